@@ -1,0 +1,66 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+AUTOMAKE_OPTIONS = nostdinc
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/sdk/include -I$(srcdir) -Ibuild-aux
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
+AM_CXXFLAGS = -std=gnu++17 -pthread -fvisibility=hidden $(WARNINGS)
+
+# Every plugin is built as plugins/KIND_NAME.la, so that the built ones share a folder too.
+plugindir = $(libdir)/levin/plugins
+PLUGIN_LDFLAGS = -module -avoid-version -shared -Wl,--as-needed
+SUPPORT_LIBS = sdk/support/libsupport.la -lm
+
+bin_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+plugin_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = README.md LICENSE
+UNIT_TESTS =
+ALL_LOCAL =
+CLEAN_LOCAL =
+INSTALL_HOOKS =
+UNINSTALL_HOOKS =
+
+include sdk/Makefile.inc
+include sdk/support/Makefile.inc
+include core/registry/Makefile.inc
+include core/graph/Makefile.inc
+include core/launch/Makefile.inc
+include core/launch/group/Makefile.inc
+include core/trainer/Makefile.inc
+include core/checkpoint/Makefile.inc
+include core/cli/Makefile.inc
+include core/Makefile.inc
+include environments/Makefile.inc
+include plugins/accelerators/cpu/Makefile.inc
+include plugins/accelerators/cuda/Makefile.inc
+include plugins/callbacks/Makefile.inc
+include plugins/collectives/Makefile.inc
+include plugins/data/Makefile.inc
+include plugins/loggers/Makefile.inc
+include plugins/models/Makefile.inc
+include plugins/optimizers/Makefile.inc
+include plugins/stores/Makefile.inc
+include plugins/strategies/Makefile.inc
+include docs/Makefile.inc
+include tests/Makefile.inc
+include tests/bench/Makefile.inc
+include tests/cluster/Makefile.inc
+include tests/gpu/Makefile.inc
+
+all-local: $(ALL_LOCAL)
+clean-local: $(CLEAN_LOCAL)
+install-data-hook: $(INSTALL_HOOKS)
+uninstall-hook: $(UNINSTALL_HOOKS)
+
+# A tarball gets the generated script, so that it needs no autotools.
+dist-hook:
+	if test -f $(srcdir)/build-aux/configure; then \
+	  rm -f $(distdir)/configure && cp $(srcdir)/build-aux/configure $(distdir)/configure; \
+	fi
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -1,0 +1,43 @@
+AC_PREREQ([2.69])
+AC_INIT([Levin], [1.0.0], [], [levin])
+AC_CONFIG_SRCDIR([sdk/include/levin/plugin.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AC_CONFIG_HEADERS([build-aux/config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+# The rebuild rules would overwrite the tracked ./configure, so they stay off.
+AM_MAINTAINER_MODE([disable])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNINGS="-Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializers"
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+LEVIN_NEED([jansson.h], [jansson], [json_loadb], [libjansson-dev])
+LEVIN_NEED([yaml.h], [yaml], [yaml_parser_load], [libyaml-dev])
+LEVIN_NEED([zlib.h], [z], [inflate], [zlib1g-dev])
+LEVIN_NEED([xxhash.h], [xxhash], [XXH3_64bits], [libxxhash-dev])
+LEVIN_NEED([csv.h], [csv], [csv_parse], [libcsv-dev])
+LEVIN_CPU
+LEVIN_DATA
+LEVIN_NEED_REPORT
+
+LEVIN_MPI
+LEVIN_GLOO
+LEVIN_CUDA
+LEVIN_TESTS
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AS_ECHO(["
+Levin $PACKAGE_VERSION will be installed in $prefix, with:
+$levin_summary"])

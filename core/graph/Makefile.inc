@@ -1,0 +1,1 @@
+GRAPH_FILES = core/graph/network.h

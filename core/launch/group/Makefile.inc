@@ -1,0 +1,1 @@
+GROUP_FILES = core/launch/group/group.h

@@ -1,0 +1,53 @@
+/* Starts a job's ranks, brings them together, and watches them until the end. */
+#ifndef LEVIN_CORE_JOB_H
+#define LEVIN_CORE_JOB_H
+
+#include "core/launch/layout.h"
+#include "core/registry/instance.h"
+
+#include <levin/collective.h>
+
+typedef struct job job;
+/* One rank of a running job. */
+typedef struct member member;
+
+/* Starts and contacts nothing. Stores are made from a copy of `shop` with services of their own. */
+levin_status job_create(const layout *layout, const workshop *shop, job **created,
+                        levin_error *error);
+/* Also unmaps what `job_share` gave out. Ignores NULL. */
+void job_destroy(job *self);
+
+/* A rank's work. `index` is its place among its task's ranks. */
+typedef levin_status (*job_body)(member *me, int32_t index, void *context, levin_error *error);
+
+/* Runs `body` for each rank that this call hosts, once all ranks have met: on the calling thread,
+ * in forked children, or on threads, of which the caller is index 0. When one rank fails or dies,
+ * all end with its status and its message, which gains its number if the fault was its alone.
+ * A timeout names the rank that stalled. LEVIN_STOPPED from a body is a clean end. */
+levin_status job_run(job *self, job_body body, void *context, levin_error *error);
+/* Whether this process was started by Levin and its parent knows how `job_run` ended. */
+int job_is_silent(const job *self);
+
+/* The host's `share`. `me` is NULL before `job_run`, which only a job that is `alone` may use. */
+levin_status job_share(job *self, member *me, const char *key, uint64_t size, levin_fill fill,
+                       void *context, const void **memory, levin_error *error);
+
+/* The host's `check`. */
+levin_status member_check(member *me, levin_error *error);
+/* For messages, and for finding the rank that stalled. Any thread; cheap. */
+void member_note_step(member *me, int64_t step);
+void member_note_exchange(member *me);
+
+/* Fails with LEVIN_INVALID on all ranks, naming the difference, unless all give the same lines of
+ * the form NAME=VALUE. Blocks. */
+levin_status member_agree(member *me, const char *facts, levin_error *error);
+
+/* The lowest rank whose memory `rank` can share. */
+int32_t member_machine(const member *me, int32_t rank);
+/* The means for some ranks, in rising order and this one among them, to open a collective. `scope`
+ * tells it apart from other sets. The result lives as long as the member. */
+levin_status member_peers(member *me, const char *scope, const int32_t *ranks, int32_t count,
+                          const levin_device *device, const levin_peers **peers,
+                          levin_error *error);
+
+#endif

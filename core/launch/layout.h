@@ -1,0 +1,33 @@
+/* Turns a launcher's task and the layout options into ranks. It only computes. */
+#ifndef LEVIN_CORE_LAYOUT_H
+#define LEVIN_CORE_LAYOUT_H
+
+#include <levin/environment.h>
+
+typedef struct layout_request {
+    int32_t launch;             /* LEVIN_LAUNCH_*. */
+    const char *environment;    /* Its name, for messages. */
+    const levin_value *devices; /* A list: one item is a count, unless a comma follows it. */
+    const levin_value *nodes, *threads;
+    int32_t visible_devices;  /* 0 if there are as many as are asked for, as on the CPU. */
+    int32_t fallback_devices; /* Ranks to start if nothing else says. */
+} layout_request;
+
+typedef struct layout {
+    layout_request request;
+    levin_task task;
+    int32_t world_size;
+    int32_t node_count; /* 0 if unknown. */
+    /* This is the job's only task, and no rank that Levin started: it may open the data and find
+     * fault with the options before any other rank exists. */
+    int32_t alone;
+    int32_t ranks_per_task;
+    int32_t index; /* Of this process among its task's ranks. */
+} layout;
+
+levin_status layout_resolve(const levin_task *task, const layout_request *request, layout *out,
+                            levin_error *error);
+/* Fills the fields from `rank` to `crowded` for the task's rank of that index. */
+void layout_place(const layout *self, int32_t index, levin_run *run);
+
+#endif

@@ -1,0 +1,1 @@
+REGISTRY_FILES = core/registry/instance.h core/registry/options.h core/registry/registry.h

@@ -1,0 +1,42 @@
+/* A set of options: text by name, which gains types and defaults as schemas are declared.
+ * Names are kept with `-` for `_`, and without a `trainer.` prefix. */
+#ifndef LEVIN_CORE_OPTIONS_H
+#define LEVIN_CORE_OPTIONS_H
+
+#include <levin/plugin.h>
+
+typedef struct options options;
+
+levin_status options_create(options **self, levin_error *error);
+levin_status options_copy(const options *self, options **copy, levin_error *error);
+void options_destroy(options *self);
+
+/* Sets a value unless it has one from a later source, checking it if it is declared. NULL takes the
+ * value back. */
+levin_status options_set(options *self, const char *name, const char *text, int32_t source,
+                         levin_error *error);
+/* Reads `--name=value`, `--name value`, and `--name` alone as "true", all as LEVIN_FROM_USER. */
+levin_status options_parse(options *self, int count, char *const *arguments, levin_error *error);
+/* Reads a YAML file as LEVIN_FROM_USER, below the values that the user has already given. */
+levin_status options_load(options *self, const char *path, levin_error *error);
+
+/* Declares `prefix`.NAME, or NAME if the prefix is NULL, for each entry of a schema, and checks the
+ * values given. `title` heads them in the help. Declaring a name again is harmless. */
+levin_status options_declare(options *self, const char *prefix, const char *title,
+                             const levin_option *schema, size_t count, levin_error *error);
+/* Fails, with the nearest declared name, on a user's option that nothing has declared.
+ * `later` is a NULL-ended list of prefixes, such as "store.", that are passed over. */
+levin_status options_check_known(const options *self, const char *const *later, levin_error *error);
+
+/* Never NULL. The pointer lasts as long as the set; the text, until that option is set again. */
+const levin_value *options_get(const options *self, const char *name);
+/* The names of all options that are set or declared, in a stable order; then NULL. */
+const char *options_name(const options *self, size_t index);
+
+levin_status options_write_help(const options *self, const levin_sink *sink, levin_error *error);
+/* Writes the options that have a value and that `wanted` accepts, for `options_load`. */
+levin_status options_write_yaml(const options *self,
+                                int (*wanted)(const char *name, const levin_value *value),
+                                const levin_sink *sink, levin_error *error);
+
+#endif

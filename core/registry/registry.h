@@ -1,0 +1,37 @@
+/* Finds plugin files, vets them without running them, and loads the ones that a run needs. */
+#ifndef LEVIN_CORE_REGISTRY_H
+#define LEVIN_CORE_REGISTRY_H
+
+#include <levin/plugin.h>
+
+/* Safe to use from several threads once it is scanned. */
+typedef struct registry registry;
+
+/* A usable plugin, which need not be loaded yet. It lives as long as its registry. */
+typedef struct plugin_entry plugin_entry;
+
+levin_status registry_create(registry **self, levin_error *error);
+void registry_destroy(registry *self);
+
+/* Adds a plugin of the program's own. It wins over any file, and survives `registry_scan`. */
+levin_status registry_add(registry *self, const levin_identity *identity,
+                          const levin_plugin *plugin, void *user, levin_error *error);
+/* Reads the search path anew. `folders` is the list --plugin-dir. */
+levin_status registry_scan(registry *self, const levin_value *folders, levin_error *error);
+
+/* By name or alias, where `-` and `_` are the same. NULL if there is no usable one. */
+plugin_entry *registry_lookup(registry *self, int32_t kind, const char *name);
+/* The same, but failing with why such a file was refused, or with the nearest name. */
+levin_status registry_find(registry *self, int32_t kind, const char *name, plugin_entry **entry,
+                           levin_error *error);
+/* The usable plugins of a kind whose priority is not negative, highest first; then NULL. */
+plugin_entry *registry_candidate(registry *self, int32_t kind, size_t index);
+
+const levin_identity *plugin_identity(const plugin_entry *entry);
+/* "environment", "strategy", ... */
+const char *plugin_kind_name(int32_t kind);
+
+/* Every file that the scan saw, as the JSON list of `levin plugins`. */
+levin_status registry_describe(registry *self, const levin_sink *sink, levin_error *error);
+
+#endif

@@ -1,0 +1,1 @@
+TRAINER_FILES = core/trainer/schedule.h

@@ -1,0 +1,21 @@
+/* The learning rate as a function of the step. */
+#ifndef LEVIN_CORE_SCHEDULE_H
+#define LEVIN_CORE_SCHEDULE_H
+
+#include "core/registry/options.h"
+
+typedef struct schedule {
+    int32_t shape;
+    double base;
+    int64_t warmup_steps, total_steps;
+} schedule;
+
+/* Declares --lr-scheduler and every --lr-scheduler.* option. */
+levin_status schedule_declare(options *options, levin_error *error);
+/* Reads them, and --optimizer.lr. `run_steps` is the run's length, or 0 if it has none. Where the
+ * schedule takes its length from that, the option is set, so that checkpoints keep it. */
+levin_status schedule_read(schedule *self, options *options, int64_t run_steps, levin_error *error);
+/* The rate for the update that follows `step` completed ones. */
+double schedule_rate(const schedule *self, int64_t step);
+
+#endif

@@ -1,0 +1,46 @@
+/* Whole reads and writes whose errors name the path, and files that appear all at once. */
+#ifndef LEVIN_SUPPORT_FILES_H
+#define LEVIN_SUPPORT_FILES_H
+
+#include <levin/types.h>
+#include <limits.h>
+
+/* Fails with "cannot VERB PATH: " and the text of errno. */
+levin_status file_fail(levin_error *error, levin_status status, const char *verb, const char *path);
+
+levin_status path_join(char joined[PATH_MAX], const char *folder, const char *name,
+                       levin_error *error);
+/* Makes a folder and any that are missing above it. */
+levin_status folder_make(const char *path, levin_error *error);
+
+/* Opens a regular file that the user named; a failure is LEVIN_INVALID. */
+levin_status file_open(const char *path, int *descriptor, uint64_t *size, levin_error *error);
+/* Reads exactly `size` bytes; an early end is LEVIN_INVALID. */
+levin_status file_read(int descriptor, const char *path, uint64_t offset, void *data, size_t size,
+                       levin_error *error);
+levin_status file_write(int descriptor, const char *path, uint64_t offset, const void *data,
+                        size_t size, levin_error *error);
+
+/* A file that is written beside its target and then renamed over it, so that a crash leaves the old
+ * file or the new one. The temporary name is fixed, so that crashes cannot pile them up. */
+typedef struct staged_file {
+    int is_open;
+    int descriptor;
+    uint64_t size;
+    char path[PATH_MAX];
+    char temporary[PATH_MAX];
+} staged_file;
+
+levin_status staged_file_open(staged_file *file, const char *path, levin_error *error);
+levin_status staged_file_write(staged_file *file, const void *data, size_t size,
+                               levin_error *error);
+levin_sink staged_file_sink(staged_file *file);
+/* Syncs and renames. If `backup` is not NULL, the old file takes that name. */
+levin_status staged_file_commit(staged_file *file, const char *backup, levin_error *error);
+/* Drops the temporary file unless it was committed. Safe on a zeroed struct. */
+void staged_file_close(staged_file *file);
+
+/* Replaces a small file, staged. */
+levin_status file_replace(const char *path, const void *data, size_t size, levin_error *error);
+
+#endif

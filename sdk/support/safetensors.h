@@ -1,0 +1,46 @@
+/* Reads safetensors files, and lays out the header of a new one. */
+#ifndef LEVIN_SUPPORT_SAFETENSORS_H
+#define LEVIN_SUPPORT_SAFETENSORS_H
+
+#include "sdk/support/buffer.h"
+
+#include <jansson.h>
+
+typedef struct safetensors_entry {
+    const char *name;
+    const char *dtype; /* As the format spells it: "F32", "BF16", "I64", ... */
+    int32_t rank;
+    int64_t shape[LEVIN_MAX_RANK];
+    int64_t count;
+    uint64_t offset, size; /* In bytes, from the start of the file. */
+} safetensors_entry;
+
+/* Starts zeroed. */
+typedef struct safetensors {
+    char *path;
+    int descriptor;
+    uint64_t file_size, data_offset;
+    size_t count;
+    safetensors_entry *entries; /* Sorted by name. */
+    json_t *header;
+} safetensors;
+
+/* Checks that the header is sound and that the tensors cover the rest of the file exactly. Any
+ * fault of the file is LEVIN_INVALID, with its path. */
+levin_status safetensors_open(safetensors *file, const char *path, levin_error *error);
+void safetensors_close(safetensors *file);
+
+const safetensors_entry *safetensors_find(const safetensors *file, const char *name);
+/* A metadata value, or NULL. */
+const char *safetensors_metadata(const safetensors *file, const char *key);
+/* Reads a whole tensor of any numeric type as floats, with little extra memory. */
+levin_status safetensors_read_floats(const safetensors *file, const safetensors_entry *entry,
+                                     float *values, levin_error *error);
+
+/* Appends everything that precedes the data of a file of F32 tensors, which follow in the order
+ * given and start at a multiple of 64 bytes. Only an entry's name, rank and shape are read.
+ * `metadata` is an object of strings; it comes first in the header, in its own order. */
+levin_status safetensors_header(const safetensors_entry *entries, size_t count, json_t *metadata,
+                                buffer *header, levin_error *error);
+
+#endif

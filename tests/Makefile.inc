@@ -1,0 +1,23 @@
+UNIT_LIBS = core/libcore.la $(CRITERION_LIBS)
+check_PROGRAMS += $(UNIT_TESTS)
+EXTRA_DIST += tests/conftest.py tests/pytest.ini tests/support tests/integration tests/reference
+
+PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
+	$(PYTHON) -m pytest -q $(PYTEST_FLAGS) $(srcdir)/tests
+
+check-units: $(check_PROGRAMS) $(check_LTLIBRARIES) all
+	@for unit in $(UNIT_TESTS); do \
+	  echo "$$unit"; LEVIN_BUILD='$(abs_builddir)' ./$$unit || exit 1; \
+	done
+
+check-local: check-units
+	$(PYTEST) -m 'not (peers or cluster or release)'
+
+# Against live PyTorch and real launchers. PYTHON must have the peers; see docs/development.md.
+check-live: $(check_PROGRAMS) $(check_LTLIBRARIES) all
+	$(PYTEST) -m '(peers or cluster) and not release'
+
+check-release: $(check_PROGRAMS) $(check_LTLIBRARIES) all
+	$(PYTEST) -m release
+
+.PHONY: check-units check-live check-release
