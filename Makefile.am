@@ -7,7 +7,7 @@ AM_CXXFLAGS = -std=gnu++17 -pthread -fvisibility=hidden $(WARNINGS)
 
 # Every plugin is built as plugins/KIND_NAME.la, so that the built ones share a folder too.
 plugindir = $(libdir)/levin/plugins
-PLUGIN_LDFLAGS = -module -avoid-version -shared -Wl,--as-needed
+AS_PLUGIN = -module -avoid-version -shared -Wl,--as-needed
 SUPPORT_LIBS = sdk/support/libsupport.la -lm
 
 bin_PROGRAMS =
