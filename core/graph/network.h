@@ -23,6 +23,9 @@ void network_destroy(network *self);
 /* In order of declaration, which is also the order of their units. */
 const network_parameter *network_parameters(const network *self, uint32_t *count);
 const levin_unit *network_units(const network *self, uint32_t *count);
+/* The schema that it was built for, with the vocabulary and classes widened to all that the model
+ * takes. A prediction has, for each sample, `classes` scores per target, or the target's values. */
+const levin_schema *network_schema(const network *self);
 /* Adds LEVIN_PARAMETER_* flags. Only before `network_plan`. */
 void network_mark(network *self, uint32_t parameter, uint32_t flags);
 /* A unit's initial weights, padding included: a function of the seed and the position alone. */

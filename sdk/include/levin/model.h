@@ -21,7 +21,7 @@ enum { LEVIN_PARAMETER_FROZEN = 1, LEVIN_PARAMETER_NO_DECAY = 2 };
 typedef struct levin_parameter {
     uint32_t struct_size;
     uint32_t flags;
-    const char *name; /* As in the checkpoint. */
+    const char *name; /* In the checkpoint it follows its unit's name and a dot. */
     int32_t rank;
     int32_t init;
     int64_t shape[LEVIN_MAX_RANK];
