@@ -1,6 +1,14 @@
 noinst_LTLIBRARIES += sdk/support/libsupport.la
 sdk_support_libsupport_la_SOURCES = \
 	sdk/support/buffer.c sdk/support/buffer.h \
+	sdk/support/cells.c sdk/support/cells.h \
 	sdk/support/clock.h \
-	sdk/support/files.c sdk/support/files.h \
-	sdk/support/safetensors.h
+	sdk/support/elements.c sdk/support/elements.h \
+	sdk/support/files.c sdk/support/files.h
+
+# Libtool links all of a convenience library, so what needs Jansson is one of its own. It goes
+# beside $(SUPPORT_LIBS).
+SAFETENSORS_LIBS = sdk/support/libsafetensors.la
+noinst_LTLIBRARIES += sdk/support/libsafetensors.la
+sdk_support_libsafetensors_la_SOURCES = sdk/support/safetensors.c sdk/support/safetensors.h
+sdk_support_libsafetensors_la_LIBADD = -ljansson

@@ -1,14 +1,18 @@
-/* Reads safetensors files, and lays out the header of a new one. */
+/* Reads safetensors files, and lays out the header of a new one. Link $(SAFETENSORS_LIBS). */
 #ifndef LEVIN_SUPPORT_SAFETENSORS_H
 #define LEVIN_SUPPORT_SAFETENSORS_H
 
 #include "sdk/support/buffer.h"
+#include "sdk/support/elements.h"
 
 #include <jansson.h>
+
+#define SAFETENSORS_MAX_HEADER (32 << 20)
 
 typedef struct safetensors_entry {
     const char *name;
     const char *dtype; /* As the format spells it: "F32", "BF16", "I64", ... */
+    element_type type; /* Its kind is 0 if Levin cannot convert it. */
     int32_t rank;
     int64_t shape[LEVIN_MAX_RANK];
     int64_t count;
@@ -28,6 +32,7 @@ typedef struct safetensors {
 /* Checks that the header is sound and that the tensors cover the rest of the file exactly. Any
  * fault of the file is LEVIN_INVALID, with its path. */
 levin_status safetensors_open(safetensors *file, const char *path, levin_error *error);
+/* Safe on a zeroed struct, and after a failed open. */
 void safetensors_close(safetensors *file);
 
 const safetensors_entry *safetensors_find(const safetensors *file, const char *name);

@@ -1,0 +1,41 @@
+/* The numeric types that files hold, and their conversion. Nothing need be aligned. */
+#ifndef LEVIN_SUPPORT_ELEMENTS_H
+#define LEVIN_SUPPORT_ELEMENTS_H
+
+#include <stdint.h>
+
+enum { ELEMENT_REAL = 1, ELEMENT_BFLOAT, ELEMENT_SIGNED, ELEMENT_UNSIGNED, ELEMENT_BOOLEAN };
+
+typedef struct element_type {
+    uint8_t kind;
+    uint8_t size; /* 1, 2, 4 or 8 bytes; reals have 2 or more. */
+    uint8_t big_endian;
+} element_type;
+
+static inline int element_is_real(element_type type)
+{
+    return type.kind == ELEMENT_REAL || type.kind == ELEMENT_BFLOAT;
+}
+
+/* Whether the bytes are this machine's `float` as they stand. */
+static inline int element_is_float(element_type type)
+{
+    return type.kind == ELEMENT_REAL && type.size == 4 &&
+           type.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+}
+
+/* An unsigned integer of up to 8 bytes. */
+static inline uint64_t element_bits(const void *source, int size, int big_endian)
+{
+    const uint8_t *bytes = source;
+    uint64_t bits = 0;
+    for (int i = 0; i < size; i++)
+        bits = bits << 8 | bytes[big_endian ? i : size - 1 - i];
+    return bits;
+}
+
+double element_value(element_type type, const void *source);
+/* A double that is too large for a float becomes an infinity. */
+void elements_to_floats(element_type type, const void *source, int64_t count, float *values);
+
+#endif

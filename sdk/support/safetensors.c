@@ -1,0 +1,306 @@
+#include "sdk/support/safetensors.h"
+
+#include "sdk/support/files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { LENGTH_BYTES = 8, ALIGNMENT = 64 };
+
+#define METADATA "__metadata__"
+
+static const struct {
+    const char *name;
+    element_type type;
+} dtypes[] = {
+    {"F32", {ELEMENT_REAL, 4}},     {"F64", {ELEMENT_REAL, 8}},     {"F16", {ELEMENT_REAL, 2}},
+    {"BF16", {ELEMENT_BFLOAT, 2}},  {"I64", {ELEMENT_SIGNED, 8}},   {"I32", {ELEMENT_SIGNED, 4}},
+    {"I16", {ELEMENT_SIGNED, 2}},   {"I8", {ELEMENT_SIGNED, 1}},    {"U64", {ELEMENT_UNSIGNED, 8}},
+    {"U32", {ELEMENT_UNSIGNED, 4}}, {"U16", {ELEMENT_UNSIGNED, 2}}, {"U8", {ELEMENT_UNSIGNED, 1}},
+    {"BOOL", {ELEMENT_BOOLEAN, 1}},
+};
+
+static levin_status bad_tensor(const safetensors *file, const char *name, const char *fault,
+                               levin_error *error)
+{
+    return levin_fail(error, LEVIN_INVALID, "%s is damaged: the tensor '%.200s' %s.", file->path,
+                      name, fault);
+}
+
+/* Says what a file is instead, where its first bytes tell. */
+static levin_status not_safetensors(const safetensors *file, const char *start, levin_error *error)
+{
+    const char *hint = "";
+    if (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\x80\2", 2) == 0)
+        hint = " It looks like a zip or pickle file; write tensors with safetensors' save_file.";
+    else if (memcmp(start, "version ", 8) == 0)
+        hint = " It looks like a Git LFS pointer; fetch the file with `git lfs pull`.";
+    return levin_fail(error, LEVIN_INVALID, "%s is not a safetensors file.%s", file->path, hint);
+}
+
+static levin_status read_header_size(safetensors *file, uint64_t *size, levin_error *error)
+{
+    char start[LENGTH_BYTES + 1];
+    if (file->file_size < sizeof start)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is truncated: %" PRIu64 " bytes are too few for a safetensors file.",
+                          file->path, file->file_size);
+    LEVIN_TRY(file_read(file->descriptor, file->path, 0, start, sizeof start, error));
+    *size = element_bits(start, LENGTH_BYTES, 0);
+    if (start[LENGTH_BYTES] != '{' || *size == 0)
+        return not_safetensors(file, start, error);
+    if (*size > SAFETENSORS_MAX_HEADER)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s has a header of %" PRIu64 " bytes; the limit is %d MiB.", file->path,
+                          *size, SAFETENSORS_MAX_HEADER >> 20);
+    file->data_offset = LENGTH_BYTES + *size;
+    if (file->data_offset > file->file_size)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is truncated: it has %" PRIu64 " bytes, but its header alone needs "
+                          "%" PRIu64 ".",
+                          file->path, file->file_size, file->data_offset);
+    return LEVIN_OK;
+}
+
+static levin_status read_header(safetensors *file, levin_error *error)
+{
+    uint64_t size = 0;
+    LEVIN_TRY(read_header_size(file, &size, error));
+    char *text = malloc(size);
+    if (!text)
+        return out_of_memory(error);
+    levin_status status = file_read(file->descriptor, file->path, LENGTH_BYTES, text, size, error);
+    json_error_t fault;
+    if (status == LEVIN_OK)
+        file->header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
+    if (status == LEVIN_OK && !file->header)
+        status = levin_fail(error, LEVIN_INVALID, "%s is damaged: at byte %d of its header, %s.",
+                            file->path, fault.position, fault.text);
+    free(text);
+    return status;
+}
+
+static int is_size(const json_t *value)
+{
+    return json_is_integer(value) && json_integer_value(value) >= 0;
+}
+
+static levin_status parse_shape(const safetensors *file, const json_t *shape,
+                                safetensors_entry *entry, levin_error *error)
+{
+    if (!json_is_array(shape))
+        return bad_tensor(file, entry->name, "has no shape", error);
+    if (json_array_size(shape) > LEVIN_MAX_RANK)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s: the tensor '%.200s' has %zu axes; the limit is %d.", file->path,
+                          entry->name, json_array_size(shape), LEVIN_MAX_RANK);
+    entry->rank = (int32_t)json_array_size(shape);
+    entry->count = 1;
+    /* Without the empty axes too, so that no product of some of the axes can overflow later. */
+    int64_t bound = sizeof(double);
+    for (int32_t axis = 0; axis < entry->rank; axis++) {
+        const json_t *length = json_array_get(shape, (size_t)axis);
+        entry->shape[axis] = json_integer_value(length);
+        if (!is_size(length) ||
+            (entry->shape[axis] > 0 && __builtin_mul_overflow(bound, entry->shape[axis], &bound)))
+            return bad_tensor(file, entry->name, "has an impossible shape", error);
+        entry->count *= entry->shape[axis];
+    }
+    return LEVIN_OK;
+}
+
+static levin_status parse_entry(const safetensors *file, const json_t *description,
+                                safetensors_entry *entry, levin_error *error)
+{
+    entry->dtype = json_string_value(json_object_get(description, "dtype"));
+    if (!entry->dtype)
+        return bad_tensor(file, entry->name, "has no dtype", error);
+    for (size_t i = 0; i < LEVIN_COUNT(dtypes); i++)
+        if (strcmp(entry->dtype, dtypes[i].name) == 0)
+            entry->type = dtypes[i].type;
+    LEVIN_TRY(parse_shape(file, json_object_get(description, "shape"), entry, error));
+
+    const json_t *offsets = json_object_get(description, "data_offsets");
+    const json_t *begin = json_array_get(offsets, 0), *end = json_array_get(offsets, 1);
+    if (json_array_size(offsets) != 2 || !is_size(begin) || !is_size(end) ||
+        json_integer_value(end) < json_integer_value(begin))
+        return bad_tensor(file, entry->name, "has no valid data_offsets", error);
+    entry->offset = file->data_offset + (uint64_t)json_integer_value(begin);
+    entry->size = (uint64_t)(json_integer_value(end) - json_integer_value(begin));
+    if (entry->type.kind && entry->size != (uint64_t)entry->count * entry->type.size)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is damaged: the tensor '%.200s' has %" PRId64 " values of %s in "
+                          "%" PRIu64 " bytes.",
+                          file->path, entry->name, entry->count, entry->dtype, entry->size);
+    return LEVIN_OK;
+}
+
+static levin_status parse_entries(safetensors *file, levin_error *error)
+{
+    file->entries = calloc(json_object_size(file->header) + 1, sizeof *file->entries);
+    if (!file->entries)
+        return out_of_memory(error);
+    for (void *at = json_object_iter(file->header); at;
+         at = json_object_iter_next(file->header, at)) {
+        const char *name = json_object_iter_key(at);
+        if (strcmp(name, METADATA) == 0)
+            continue;
+        safetensors_entry *entry = &file->entries[file->count++];
+        entry->name = name;
+        LEVIN_TRY(parse_entry(file, json_object_iter_value(at), entry, error));
+    }
+    return LEVIN_OK;
+}
+
+static int by_position(const void *first, const void *second)
+{
+    const safetensors_entry *a = first, *b = second;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    return (a->size > b->size) - (a->size < b->size);
+}
+
+static int by_name(const void *first, const void *second)
+{
+    const safetensors_entry *a = first, *b = second;
+    return strcmp(a->name, b->name);
+}
+
+static levin_status check_coverage(safetensors *file, levin_error *error)
+{
+    qsort(file->entries, file->count, sizeof *file->entries, by_position);
+    uint64_t end = file->data_offset;
+    for (size_t i = 0; i < file->count; i++) {
+        const safetensors_entry *entry = &file->entries[i];
+        if (entry->offset != end)
+            return bad_tensor(file, entry->name,
+                              entry->offset < end ? "overlaps another" : "follows a gap", error);
+        end += entry->size;
+    }
+    if (end != file->file_size)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s is %s: it has %" PRIu64 " bytes, but its header describes %" PRIu64 ".", file->path,
+            end > file->file_size ? "truncated" : "damaged", file->file_size, end);
+    return LEVIN_OK;
+}
+
+levin_status safetensors_open(safetensors *file, const char *path, levin_error *error)
+{
+    LEVIN_TRY(file_open(path, &file->descriptor, &file->file_size, error));
+    file->path = strdup(path);
+    if (!file->path) {
+        close(file->descriptor);
+        return out_of_memory(error);
+    }
+    levin_status status = read_header(file, error);
+    if (status == LEVIN_OK)
+        status = parse_entries(file, error);
+    if (status == LEVIN_OK)
+        status = check_coverage(file, error);
+    if (status == LEVIN_OK)
+        qsort(file->entries, file->count, sizeof *file->entries, by_name);
+    else
+        safetensors_close(file);
+    return status;
+}
+
+void safetensors_close(safetensors *file)
+{
+    if (file->path)
+        close(file->descriptor);
+    free(file->path);
+    free(file->entries);
+    json_decref(file->header);
+    *file = (safetensors){0};
+}
+
+const safetensors_entry *safetensors_find(const safetensors *file, const char *name)
+{
+    const safetensors_entry key = {.name = name};
+    return file->count ? bsearch(&key, file->entries, file->count, sizeof key, by_name) : NULL;
+}
+
+const char *safetensors_metadata(const safetensors *file, const char *key)
+{
+    return json_string_value(json_object_get(json_object_get(file->header, METADATA), key));
+}
+
+levin_status safetensors_read_floats(const safetensors *file, const safetensors_entry *entry,
+                                     float *values, levin_error *error)
+{
+    if (!entry->type.kind)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s: the tensor '%.200s' is of type %.20s, which Levin does not read. "
+                          "Save it as F32, F16 or BF16.",
+                          file->path, entry->name, entry->dtype);
+    if (element_is_float(entry->type))
+        return file_read(file->descriptor, file->path, entry->offset, values, entry->size, error);
+    char piece[1 << 15];
+    for (uint64_t done = 0; done < entry->size; done += sizeof piece) {
+        const size_t size = entry->size - done < sizeof piece ? entry->size - done : sizeof piece;
+        LEVIN_TRY(
+            file_read(file->descriptor, file->path, entry->offset + done, piece, size, error));
+        elements_to_floats(entry->type, piece, (int64_t)(size / entry->type.size),
+                           values + done / entry->type.size);
+    }
+    return LEVIN_OK;
+}
+
+/* Returns 0, or -1 as Jansson does. */
+static int describe(json_t *root, const safetensors_entry *entry, json_int_t *offset)
+{
+    json_t *shape = json_array();
+    json_int_t size = sizeof(float);
+    int failed = 0;
+    for (int32_t axis = 0; axis < entry->rank; axis++) {
+        failed |= json_array_append_new(shape, json_integer(entry->shape[axis]));
+        size *= entry->shape[axis];
+    }
+    json_t *description = json_pack("{s:s,s:o,s:[I,I]}", "dtype", "F32", "shape", shape,
+                                    "data_offsets", *offset, *offset + size);
+    *offset += size;
+    return failed | json_object_set_new(root, entry->name, description);
+}
+
+static levin_status append_padded(const char *text, buffer *header, levin_error *error)
+{
+    const size_t length = strlen(text);
+    const size_t padding = (ALIGNMENT - (LENGTH_BYTES + length) % ALIGNMENT) % ALIGNMENT;
+    const uint64_t size = length + padding;
+    if (size > SAFETENSORS_MAX_HEADER)
+        return levin_fail(error, LEVIN_FAILED,
+                          "a safetensors header of %" PRIu64 " bytes is past the limit of %d MiB.",
+                          size, SAFETENSORS_MAX_HEADER >> 20);
+    uint8_t prefix[LENGTH_BYTES];
+    for (int i = 0; i < LENGTH_BYTES; i++)
+        prefix[i] = (uint8_t)(size >> 8 * i);
+    LEVIN_TRY(buffer_append(header, prefix, sizeof prefix, error));
+    return buffer_printf(header, error, "%s%*s", text, (int)padding, "");
+}
+
+levin_status safetensors_header(const safetensors_entry *entries, size_t count, json_t *metadata,
+                                buffer *header, levin_error *error)
+{
+    json_t *root = json_object();
+    if (!root || (metadata && json_object_set(root, METADATA, metadata) != 0)) {
+        json_decref(root);
+        return out_of_memory(error);
+    }
+    levin_status status = LEVIN_OK;
+    json_int_t offset = 0;
+    for (size_t i = 0; i < count && status == LEVIN_OK; i++)
+        if (json_object_get(root, entries[i].name) || describe(root, &entries[i], &offset) != 0)
+            status =
+                levin_fail(error, LEVIN_FAILED,
+                           "cannot save the tensor '%.200s': names must be distinct, and UTF-8.",
+                           entries[i].name);
+    char *text = status == LEVIN_OK ? json_dumps(root, JSON_COMPACT) : NULL;
+    if (status == LEVIN_OK)
+        status = text ? append_padded(text, header, error) : out_of_memory(error);
+    free(text);
+    json_decref(root);
+    return status;
+}
