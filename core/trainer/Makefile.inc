@@ -1,1 +1,1 @@
-TRAINER_FILES = core/trainer/schedule.h
+TRAINER_FILES = core/trainer/schedule.c core/trainer/schedule.h

@@ -1,0 +1,72 @@
+noinst_LTLIBRARIES += plugins/strategies/libengine.la
+plugins_strategies_libengine_la_SOURCES = \
+	plugins/strategies/engine/bays.h \
+	plugins/strategies/engine/buckets.c plugins/strategies/engine/buckets.h \
+	plugins/strategies/engine/engine.c plugins/strategies/engine/engine.h \
+	plugins/strategies/engine/step.c \
+	plugins/strategies/engine/transfer.c
+ENGINE_LIBS = plugins/strategies/libengine.la
+
+plugin_LTLIBRARIES += plugins/strategy_single_device.la
+plugins_strategy_single_device_la_SOURCES = plugins/strategies/single_device/single_device.c
+plugins_strategy_single_device_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_single_device_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp.la
+plugins_strategy_ddp_la_SOURCES = plugins/strategies/ddp/ddp.c
+plugins_strategy_ddp_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_ddp_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp_spawn.la
+plugins_strategy_ddp_spawn_la_SOURCES = plugins/strategies/ddp_spawn/ddp_spawn.c
+plugins_strategy_ddp_spawn_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_ddp_spawn_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp_sharded.la
+plugins_strategy_ddp_sharded_la_SOURCES = plugins/strategies/ddp_sharded/ddp_sharded.c
+plugins_strategy_ddp_sharded_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_ddp_sharded_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp_sharded_spawn.la
+plugins_strategy_ddp_sharded_spawn_la_SOURCES = plugins/strategies/ddp_sharded_spawn/ddp_sharded_spawn.c
+plugins_strategy_ddp_sharded_spawn_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_ddp_sharded_spawn_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp_fully_sharded.la
+plugins_strategy_ddp_fully_sharded_la_SOURCES = plugins/strategies/ddp_fully_sharded/ddp_fully_sharded.c
+plugins_strategy_ddp_fully_sharded_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_ddp_fully_sharded_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_dp.la
+plugins_strategy_dp_la_SOURCES = plugins/strategies/dp/dp.c
+plugins_strategy_dp_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_dp_la_LIBADD = $(ENGINE_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_auto.la
+plugins_strategy_auto_la_SOURCES = plugins/strategies/auto/auto.c
+plugins_strategy_auto_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/strategy_ddp2.la
+plugins_strategy_ddp2_la_SOURCES = plugins/strategies/ddp2/ddp2.c
+plugins_strategy_ddp2_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/strategy_tpu_spawn.la
+plugins_strategy_tpu_spawn_la_SOURCES = plugins/strategies/tpu_spawn/tpu_spawn.c
+plugins_strategy_tpu_spawn_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/strategy_single_tpu.la
+plugins_strategy_single_tpu_la_SOURCES = plugins/strategies/single_tpu/single_tpu.c
+plugins_strategy_single_tpu_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/strategy_ipu.la
+plugins_strategy_ipu_la_SOURCES = plugins/strategies/ipu/ipu.c
+plugins_strategy_ipu_la_LDFLAGS = $(AS_PLUGIN)
+
+# The stub accelerators, which exist to name the stub strategies.
+plugin_LTLIBRARIES += plugins/accelerator_tpu.la
+plugins_accelerator_tpu_la_SOURCES = plugins/accelerators/tpu/tpu.c
+plugins_accelerator_tpu_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/accelerator_ipu.la
+plugins_accelerator_ipu_la_SOURCES = plugins/accelerators/ipu/ipu.c
+plugins_accelerator_ipu_la_LDFLAGS = $(AS_PLUGIN)

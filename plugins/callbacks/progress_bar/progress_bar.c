@@ -1,0 +1,247 @@
+/* Shows progress on rank 0's standard error: a bar that is redrawn on a terminal, and otherwise a
+ * plain line now and then, which suits a batch job's log. */
+#include "sdk/support/buffer.h"
+#include "sdk/support/clock.h"
+
+#include <inttypes.h>
+#include <levin/callback.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { BAR_WIDTH = 20, LINE_BYTES = 256 };
+
+/* An epoch's training, or one pass of evaluation. */
+typedef struct stretch {
+    char title[32];
+    int under_way;
+    int64_t batch, batches;
+    int64_t timed_batches, samples; /* Since this process took it up. */
+    double seconds;
+    double loss;
+} stretch;
+
+typedef struct progress {
+    const levin_host *host;
+    int terminal;
+    double interval;
+    double shown_at, counted_at;
+    stretch training, pass;
+    int validated; /* During this epoch. */
+} progress;
+
+typedef struct line {
+    char text[LINE_BYTES];
+    size_t length;
+} line;
+
+__attribute__((format(printf, 2, 3))) static void add(line *self, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(self->text + self->length, LINE_BYTES - self->length, format, arguments);
+    va_end(arguments);
+    self->length = strlen(self->text);
+}
+
+static void add_time(line *self, double seconds)
+{
+    const int64_t whole = (int64_t)fmin(ceil(seconds), 1e9);
+    if (whole >= 3600)
+        add(self, "%" PRId64 ":%02d:%02d", whole / 3600, (int)(whole / 60 % 60), (int)(whole % 60));
+    else
+        add(self, "%d:%02d", (int)(whole / 60), (int)(whole % 60));
+}
+
+static void add_metric(line *self, const levin_host *host, const char *name)
+{
+    double value = 0;
+    if (host->metric(host, name, &value))
+        add(self, "  %s %.4f", name, value);
+}
+
+static line describe(const progress *self, const stretch *of, int with_bar)
+{
+    line text = {0};
+    add(&text, "%s ", of->title);
+    if (with_bar && of->batches > 0) {
+        const int filled = (int)(BAR_WIDTH * (double)of->batch / (double)of->batches);
+        add(&text, "[%-*.*s] ", BAR_WIDTH, filled, "====================");
+    }
+    add(&text, "%" PRId64 "/%" PRId64, of->batch, of->batches);
+    if (of == &self->training && !isnan(of->loss))
+        add(&text, "  loss %.4f", of->loss);
+    if (of->seconds > 0) {
+        const double rate = (double)of->samples / of->seconds;
+        add(&text, "  %.*f samples/s", rate < 100 ? 1 : 0, rate);
+    }
+    return text;
+}
+
+/* In training, until the run's end if its limits fix one. */
+static void add_time_left(line *text, const progress *self, const stretch *of)
+{
+    const levin_run *run = self->host->run;
+    const int64_t left = of == &self->training && run->last_step > 0 ? run->last_step - run->step
+                                                                     : of->batches - of->batch;
+    if (left <= 0 || of->timed_batches == 0)
+        return;
+    add(text, "  ");
+    add_time(text, (double)left * of->seconds / (double)of->timed_batches);
+    add(text, " left");
+}
+
+static int terminal_width(void)
+{
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void show(progress *self, const stretch *of)
+{
+    const int width = self->terminal ? terminal_width() : 0;
+    line text = describe(self, of, width >= 80);
+    add_time_left(&text, self, of);
+    /* The cursor is left at the start, so that any other message replaces the bar. */
+    if (self->terminal)
+        (void)fprintf(stderr, "%.*s\033[K\r", width - 1, text.text);
+    else
+        (void)fprintf(stderr, "%s\n", text.text);
+    self->shown_at = clock_seconds();
+}
+
+static void keep(progress *self, const line *text)
+{
+    (void)fprintf(stderr, "%s%s\n", self->terminal ? "\033[K" : "", text->text);
+    self->shown_at = clock_seconds();
+}
+
+static void count(progress *self, stretch *of, const levin_event *event)
+{
+    const double now = clock_seconds();
+    of->seconds += now - self->counted_at;
+    self->counted_at = now;
+    of->batch = event->batch;
+    of->batches = event->batches;
+    of->timed_batches++;
+    of->samples += event->samples;
+    of->loss = event->loss;
+    if (now - self->shown_at >= self->interval)
+        show(self, of);
+}
+
+static void begin_epoch(progress *self)
+{
+    self->training = (stretch){.under_way = 1, .loss = NAN};
+    (void)snprintf(self->training.title, sizeof self->training.title, "Epoch %" PRId64,
+                   self->host->run->epoch);
+    self->validated = 0;
+    self->counted_at = clock_seconds();
+}
+
+static void end_epoch(progress *self, const levin_event *event)
+{
+    if (!self->training.under_way)
+        return;
+    self->training.under_way = 0;
+    if (!isnan(event->loss))
+        self->training.loss = event->loss;
+    line text = describe(self, &self->training, 0);
+    if (self->validated) {
+        add_metric(&text, self->host, "val_loss");
+        add_metric(&text, self->host, "val_acc");
+    }
+    add_time_left(&text, self, &self->training);
+    keep(self, &text);
+}
+
+static void begin_pass(progress *self, const levin_event *event)
+{
+    if (event->part != LEVIN_PART_VALIDATION)
+        end_epoch(self, event);
+    self->pass = (stretch){.batches = event->batches};
+    (void)snprintf(self->pass.title, sizeof self->pass.title, "%s",
+                   event->part == LEVIN_PART_VALIDATION ? "Validation"
+                   : event->part == LEVIN_PART_TEST     ? "Test"
+                                                        : "Prediction");
+    self->counted_at = clock_seconds();
+}
+
+static void end_pass(progress *self)
+{
+    self->counted_at = clock_seconds();
+    self->validated = 1;
+    if (!self->training.under_way) {
+        const line text = describe(self, &self->pass, 0);
+        keep(self, &text);
+    }
+}
+
+static levin_status on_event(void *opaque, const levin_event *event, levin_error *error)
+{
+    progress *self = opaque;
+    (void)error;
+    if (self->host->run->rank != 0)
+        return LEVIN_OK;
+    switch (event->kind) {
+    case LEVIN_EVENT_START: {
+        const levin_value *interval = self->host->option(self->host, "interval");
+        const char *kind = getenv("TERM");
+        self->terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+        self->interval = interval->text ? interval->real : self->terminal ? 0.1 : 10;
+        self->shown_at = clock_seconds();
+        break;
+    }
+    case LEVIN_EVENT_STEP_BEGIN:
+        if (!self->training.under_way)
+            begin_epoch(self);
+        break;
+    case LEVIN_EVENT_STEP_END:
+        count(self, &self->training, event);
+        break;
+    case LEVIN_EVENT_PASS_BEGIN:
+        begin_pass(self, event);
+        break;
+    case LEVIN_EVENT_PASS_BATCH:
+        count(self, &self->pass, event);
+        break;
+    case LEVIN_EVENT_PASS_END:
+        end_pass(self);
+        break;
+    case LEVIN_EVENT_EPOCH_END:
+    case LEVIN_EVENT_END:
+        end_epoch(self, event);
+        break;
+    default:
+        break;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status create(const levin_host *host, void **created, levin_error *error)
+{
+    progress *self = *created = calloc(1, sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    self->host = host;
+    return LEVIN_OK;
+}
+
+static const levin_option options[] = {
+    {"interval", LEVIN_OPTION_DURATION, NULL,
+     "Time between updates (default: 0.1 s on a terminal, otherwise 10 s)", NULL},
+};
+
+static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
+
+static const levin_plugin plugin = {.struct_size = sizeof plugin,
+                                    .option_count = LEVIN_COUNT(options),
+                                    .options = options,
+                                    .table = &table,
+                                    .create = create,
+                                    .destroy = free};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "progress_bar", "", "1.0", 0,
+             "Progress, rate, loss and time left, on standard error");

@@ -1,0 +1,15 @@
+/* ddp_sharded in forked children, so that a calling program is not run again. */
+#include "plugins/strategies/engine/engine.h"
+
+static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
+                            levin_error *error)
+{
+    (void)self;
+    (void)error;
+    engine_choose_fork(situation, "ddp_sharded", choice);
+    return LEVIN_OK;
+}
+
+ENGINE_PLUGIN(plugin, SHARD_GRADIENTS, resolve);
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_sharded_spawn", "", "1.0", 0,
+             "Optimizer state and gradients sharded, in children that the call forks");

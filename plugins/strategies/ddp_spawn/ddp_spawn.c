@@ -1,0 +1,15 @@
+/* ddp in forked children, so that a calling program is not run again. */
+#include "plugins/strategies/engine/engine.h"
+
+static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
+                            levin_error *error)
+{
+    (void)self;
+    (void)error;
+    engine_choose_fork(situation, "ddp", choice);
+    return LEVIN_OK;
+}
+
+ENGINE_PLUGIN(plugin, SHARD_NOTHING, resolve);
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_spawn", "", "1.0", 0,
+             "A replica per process, in children that the call forks");
