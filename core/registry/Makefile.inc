@@ -1,1 +1,29 @@
-REGISTRY_FILES = core/registry/instance.h core/registry/options.h core/registry/registry.h
+REGISTRY_FILES = \
+	core/registry/declared.h \
+	core/registry/help.c \
+	core/registry/instance.c core/registry/instance.h \
+	core/registry/names.c core/registry/names.h \
+	core/registry/note.c core/registry/note.h \
+	core/registry/options.c core/registry/options.h \
+	core/registry/registry.c core/registry/registry.h \
+	core/registry/search.c core/registry/search.h \
+	core/registry/tables.c core/registry/tables.h \
+	core/registry/values.c core/registry/values.h \
+	core/registry/yaml.c
+
+# Made here and not by configure, since make may be given other folders.
+core/registry/search.lo: build-aux/folders.h
+build-aux/folders.h: Makefile
+	@{ echo '#define LEVIN_PLUGIN_FOLDER "$(plugindir)"'; \
+	   echo "#define LEVIN_PLUGINS_FROM_BIN \"$$(realpath -ms --relative-to='$(bindir)' '$(plugindir)')\""; \
+	 } >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+CLEANFILES += build-aux/folders.h
+
+# The build tree is laid out like a prefix, so that its command finds its own plugins.
+ALL_LOCAL += lib/levin/plugins
+lib/levin/plugins:
+	@$(MKDIR_P) lib/levin plugins/.libs && ln -sfn ../../plugins/.libs $@
+CLEAN_LOCAL += clean-plugin-link
+clean-plugin-link:
+	rm -rf lib/levin

@@ -29,7 +29,10 @@ levin_status instance_declare(const workshop *shop, plugin_entry *entry, levin_e
 /* Loads, declares, probes and creates. */
 levin_status instance_create(const workshop *shop, plugin_entry *entry, instance **created,
                              levin_error *error);
-/* The same, by name. */
+/* The same without the probe, for a plan that takes the machine on trust. */
+levin_status instance_create_unprobed(const workshop *shop, plugin_entry *entry, instance **created,
+                                      levin_error *error);
+/* Like `instance_create`, by name. */
 levin_status instance_open(const workshop *shop, int32_t kind, const char *name, instance **created,
                            levin_error *error);
 /* Ignores NULL. */
@@ -38,8 +41,8 @@ void instance_destroy(instance *self);
 /* Says whether a candidate will do. LEVIN_UNSUPPORTED moves on; another failure ends the search. */
 typedef levin_status (*instance_judge)(instance *candidate, void *context, levin_error *error);
 /* Tries a kind's candidates by priority. One that does not load, probe or create is passed over,
- * and so are its options. If none will do, the status is LEVIN_UNSUPPORTED, with their reasons.
- * `judge` may be NULL. */
+ * and so are its options. If none will do, the status is LEVIN_UNSUPPORTED, with their reasons; or
+ * LEVIN_INVALID, if a wrong option ruled one out. `judge` may be NULL. */
 levin_status instance_choose(const workshop *shop, int32_t kind, instance_judge judge,
                              void *context, instance **chosen, levin_error *error);
 

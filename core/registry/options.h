@@ -1,5 +1,6 @@
 /* A set of options: text by name, which gains types and defaults as schemas are declared.
- * Names are kept with `-` for `_`, and without a `trainer.` prefix. */
+ * Names are kept with `-` for `_`, and without a `trainer.` prefix.
+ * Several threads may set, declare and get at once. */
 #ifndef LEVIN_CORE_OPTIONS_H
 #define LEVIN_CORE_OPTIONS_H
 
@@ -24,6 +25,8 @@ levin_status options_load(options *self, const char *path, levin_error *error);
  * values given. `title` heads them in the help. Declaring a name again is harmless. */
 levin_status options_declare(options *self, const char *prefix, const char *title,
                              const levin_option *schema, size_t count, levin_error *error);
+/* Undoes one such call that succeeded. */
+void options_withdraw(options *self, const char *prefix, const levin_option *schema, size_t count);
 /* Fails, with the nearest declared name, on a user's option that nothing has declared.
  * `later` is a NULL-ended list of prefixes, such as "store.", that are passed over. */
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error);
@@ -32,6 +35,9 @@ levin_status options_check_known(const options *self, const char *const *later, 
 const levin_value *options_get(const options *self, const char *name);
 /* The names of all options that are set or declared, in a stable order; then NULL. */
 const char *options_name(const options *self, size_t index);
+
+/* Whether two texts mean the same: item by item, with numbers as numbers. */
+int options_same(const char *left, const char *right);
 
 levin_status options_write_help(const options *self, const levin_sink *sink, levin_error *error);
 /* Writes the options that have a value and that `wanted` accepts, for `options_load`. */

@@ -30,6 +30,18 @@ plugin_entry *registry_candidate(registry *self, int32_t kind, size_t index);
 const levin_identity *plugin_identity(const plugin_entry *entry);
 /* "environment", "strategy", ... */
 const char *plugin_kind_name(int32_t kind);
+/* The kind of that name, or 0. */
+int32_t plugin_kind_named(const char *name);
+
+/* A plugin's tables, copied at this core's size, with the required slots checked. */
+typedef struct loaded_plugin {
+    const levin_plugin *plugin;
+    void *user;
+} loaded_plugin;
+
+/* Runs the file's code, the first time. It is never unloaded. */
+levin_status registry_load(registry *self, plugin_entry *entry, loaded_plugin *loaded,
+                           levin_error *error);
 
 /* Every file that the scan saw, as the JSON list of `levin plugins`. */
 levin_status registry_describe(registry *self, const levin_sink *sink, levin_error *error);

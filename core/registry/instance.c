@@ -1,0 +1,196 @@
+#include "core/registry/instance.h"
+
+#include "core/registry/names.h"
+#include "sdk/support/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A run has many loggers and callbacks, so their options go by their own names. */
+static const char *option_prefix(const levin_identity *identity)
+{
+    if (identity->kind == LEVIN_KIND_LOGGER || identity->kind == LEVIN_KIND_CALLBACK)
+        return identity->name;
+    return plugin_kind_name(identity->kind);
+}
+
+static const levin_value *run_option(const levin_host *host, const char *name)
+{
+    return options_get(((const instance *)host)->workshop->options, name);
+}
+
+static const levin_value *own_option(const levin_host *host, const char *name)
+{
+    char full[256];
+    (void)snprintf(full, sizeof full, "%s.%s", option_prefix(((const instance *)host)->identity),
+                   name);
+    return run_option(host, full);
+}
+
+static levin_status set_option(const levin_host *host, const char *name, const char *text,
+                               levin_error *error)
+{
+    const instance *self = (const instance *)host;
+    const levin_value *present = run_option(host, name);
+    if (present->source <= LEVIN_FROM_PLUGIN)
+        return options_set(self->workshop->options, name, text, LEVIN_FROM_PLUGIN, error);
+    if (!text || options_same(present->text, text) || names_equal(present->text, text))
+        return LEVIN_OK;
+    const char *kind = plugin_kind_name(self->identity->kind);
+    if (present->source == LEVIN_FROM_USER)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--%s=%s, but the %s %s sets it to %s. Drop the option, or make the two "
+                          "agree.",
+                          name, present->text, self->identity->name, kind, text);
+    if (host->say)
+        levin_say(host, LEVIN_WARNING, "keeping the checkpoint's --%s=%s; the %s %s asks for %s.",
+                  name, present->text, self->identity->name, kind, text);
+    return LEVIN_OK;
+}
+
+static levin_status declare(const workshop *shop, const levin_identity *identity,
+                            const levin_plugin *plugin, levin_error *error)
+{
+    char title[96];
+    (void)snprintf(title, sizeof title, "The %s %s", identity->name,
+                   plugin_kind_name(identity->kind));
+    return options_declare(shop->options, option_prefix(identity), title, plugin->options,
+                           plugin->option_count, error);
+}
+
+levin_status instance_declare(const workshop *shop, plugin_entry *entry, levin_error *error)
+{
+    loaded_plugin loaded;
+    LEVIN_TRY(registry_load(shop->plugins, entry, &loaded, error));
+    return declare(shop, plugin_identity(entry), loaded.plugin, error);
+}
+
+/* Probes and creates a plugin whose options have been declared. */
+static levin_status start(const workshop *shop, const levin_identity *identity,
+                          const loaded_plugin *loaded, int probes, instance **created,
+                          levin_error *error)
+{
+    const levin_plugin *plugin = loaded->plugin;
+    instance *self = malloc(sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    *self = (instance){shop->services, shop, identity, plugin, plugin->table, NULL};
+    self->host.struct_size = sizeof self->host;
+    self->host.abi_minor = LEVIN_ABI_MINOR;
+    self->host.user = loaded->user;
+    self->host.option = own_option;
+    self->host.run_option = run_option;
+    self->host.set_option = set_option;
+
+    levin_error_set(error, "the %s %s failed to start, and gave no reason.", identity->name,
+                    plugin_kind_name(identity->kind));
+    levin_status status = probes && plugin->probe ? plugin->probe(&self->host, error) : LEVIN_OK;
+    if (status == LEVIN_OK && plugin->create)
+        status = plugin->create(&self->host, &self->self, error);
+    else if (status == LEVIN_OK)
+        self->self = &self->host;
+    if (status == LEVIN_OK)
+        *created = self;
+    else if (self->self)
+        instance_destroy(self);
+    else
+        free(self);
+    return status;
+}
+
+static levin_status create(const workshop *shop, plugin_entry *entry, int probes,
+                           instance **created, levin_error *error)
+{
+    loaded_plugin loaded;
+    *created = NULL;
+    LEVIN_TRY(registry_load(shop->plugins, entry, &loaded, error));
+    LEVIN_TRY(declare(shop, plugin_identity(entry), loaded.plugin, error));
+    return start(shop, plugin_identity(entry), &loaded, probes, created, error);
+}
+
+levin_status instance_create(const workshop *shop, plugin_entry *entry, instance **created,
+                             levin_error *error)
+{
+    return create(shop, entry, 1, created, error);
+}
+
+levin_status instance_create_unprobed(const workshop *shop, plugin_entry *entry, instance **created,
+                                      levin_error *error)
+{
+    return create(shop, entry, 0, created, error);
+}
+
+levin_status instance_open(const workshop *shop, int32_t kind, const char *name, instance **created,
+                           levin_error *error)
+{
+    plugin_entry *entry = NULL;
+    *created = NULL;
+    LEVIN_TRY(registry_find(shop->plugins, kind, name, &entry, error));
+    return instance_create(shop, entry, created, error);
+}
+
+void instance_destroy(instance *self)
+{
+    if (!self)
+        return;
+    if (self->plugin->destroy)
+        self->plugin->destroy(self->self);
+    free(self);
+}
+
+typedef struct contest {
+    const workshop *shop;
+    instance_judge judge;
+    void *context;
+    levin_error wrong_option; /* Empty unless one ruled a candidate out. */
+} contest;
+
+/* LEVIN_UNSUPPORTED passes the candidate over. */
+static levin_status try_candidate(contest *self, plugin_entry *entry, instance **chosen,
+                                  levin_error *error)
+{
+    const levin_identity *identity = plugin_identity(entry);
+    loaded_plugin loaded;
+    if (registry_load(self->shop->plugins, entry, &loaded, error) != LEVIN_OK)
+        return LEVIN_UNSUPPORTED;
+    if (declare(self->shop, identity, loaded.plugin, error) != LEVIN_OK) {
+        self->wrong_option = *error;
+        return LEVIN_UNSUPPORTED;
+    }
+    levin_status status = LEVIN_UNSUPPORTED;
+    if (start(self->shop, identity, &loaded, 1, chosen, error) == LEVIN_OK) {
+        error->message[0] = '\0';
+        status = self->judge ? self->judge(*chosen, self->context, error) : LEVIN_OK;
+    }
+    if (status != LEVIN_OK) {
+        instance_destroy(*chosen);
+        *chosen = NULL;
+        options_withdraw(self->shop->options, option_prefix(identity), loaded.plugin->options,
+                         loaded.plugin->option_count);
+    }
+    return status;
+}
+
+levin_status instance_choose(const workshop *shop, int32_t kind, instance_judge judge,
+                             void *context, instance **chosen, levin_error *error)
+{
+    contest self = {.shop = shop, .judge = judge, .context = context};
+    char reasons[900] = "";
+    plugin_entry *entry = NULL;
+    *chosen = NULL;
+    for (size_t i = 0; (entry = registry_candidate(shop->plugins, kind, i)); i++) {
+        const levin_status status = try_candidate(&self, entry, chosen, error);
+        if (status != LEVIN_UNSUPPORTED)
+            return status;
+        const size_t used = strlen(reasons);
+        if (error->message[0])
+            (void)snprintf(reasons + used, sizeof reasons - used, "\n  %s: %.400s",
+                           plugin_identity(entry)->name, error->message);
+    }
+    if (self.wrong_option.message[0]) {
+        *error = self.wrong_option;
+        return LEVIN_INVALID;
+    }
+    return levin_fail(error, LEVIN_UNSUPPORTED, "no %s plugin will do.%s", plugin_kind_name(kind),
+                      *reasons ? reasons : " `levin plugins` lists the ones that Levin can find.");
+}

@@ -1,0 +1,90 @@
+#include "core/registry/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { COMPARED_LENGTH = 64 };
+
+static int same_letter(char left, char right)
+{
+    return left == right || (left == '-' && right == '_') || (left == '_' && right == '-');
+}
+
+static int same_text(const char *text, size_t length, const char *name)
+{
+    for (size_t i = 0; i < length; i++)
+        if (!same_letter(text[i], name[i]))
+            return 0;
+    return name[length] == '\0';
+}
+
+int names_equal(const char *left, const char *right)
+{
+    return same_text(left, strlen(left), right);
+}
+
+int names_include(const char *list, char separator, const char *name)
+{
+    while (*list) {
+        const char *end = strchrnul(list, separator);
+        if (same_text(list, (size_t)(end - list), name))
+            return 1;
+        list = *end ? end + 1 : end;
+    }
+    return 0;
+}
+
+int name_is_plain(const char *name)
+{
+    static const char letters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
+    return *name && name[strspn(name, letters)] == '\0';
+}
+
+static size_t smaller(size_t left, size_t right)
+{
+    return left < right ? left : right;
+}
+
+/* Insertions, deletions, replacements and swaps of neighbours. */
+static size_t edit_distance(const char *left, const char *right)
+{
+    const size_t rows = strnlen(left, COMPARED_LENGTH), columns = strnlen(right, COMPARED_LENGTH);
+    unsigned char cost[COMPARED_LENGTH + 1][COMPARED_LENGTH + 1] = {{0}};
+    for (size_t i = 0; i <= COMPARED_LENGTH; i++)
+        cost[i][0] = cost[0][i] = (unsigned char)i;
+    for (size_t i = 1; i <= rows; i++)
+        for (size_t j = 1; j <= columns; j++) {
+            size_t best = smaller(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = smaller(best, cost[i - 1][j - 1] + !same_letter(left[i - 1], right[j - 1]));
+            if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1])
+                best = smaller(best, cost[i - 2][j - 2] + 1U);
+            cost[i][j] = (unsigned char)best;
+        }
+    return cost[rows][columns];
+}
+
+void name_guess_offer(name_guess *guess, const char *candidate)
+{
+    /* Leaving a part out is one slip, however long: --lr for --optimizer.lr, --epochs for
+     * --max-epochs. Distances are doubled so that it ranks just behind one wrong letter. */
+    size_t distance = 2 * edit_distance(guess->wanted, candidate);
+    for (const char *mark = strpbrk(candidate, ".-_"); mark; mark = strpbrk(mark + 1, ".-_")) {
+        distance = smaller(distance, 3 + 4 * edit_distance(guess->wanted, mark + 1));
+        if (same_text(candidate, (size_t)(mark - candidate), guess->wanted))
+            distance = smaller(distance, 3);
+    }
+    if (!guess->nearest || distance < guess->distance) {
+        guess->nearest = candidate;
+        guess->distance = distance;
+    }
+}
+
+char *name_to_ascii(const char *name)
+{
+    char *copy = strdup(name);
+    for (char *letter = copy; letter && *letter; letter++)
+        if ((unsigned char)*letter >= 0x80)
+            *letter = '?';
+    return copy;
+}

@@ -1,0 +1,350 @@
+#include "core/registry/options.h"
+
+#include "core/registry/declared.h"
+#include "core/registry/names.h"
+#include "core/registry/values.h"
+#include "sdk/support/buffer.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAME_SIZE = 160 };
+
+typedef struct option {
+    struct option *next;
+    char *given; /* NULL if the value is the default. */
+    /* Plugins of one kind share a prefix, so a name can be declared in several ways. The latest
+     * holds, until it is withdrawn. */
+    const declaration *declared;
+    levin_value value;
+    char name[NAME_SIZE];
+} option;
+
+struct options {
+    pthread_mutex_t lock;
+    option *first;
+    declaration *declarations;
+};
+
+static void lock(const options *self)
+{
+    pthread_mutex_lock((pthread_mutex_t *)&self->lock);
+}
+
+static void unlock(const options *self)
+{
+    pthread_mutex_unlock((pthread_mutex_t *)&self->lock);
+}
+
+/* Returns 0 if the name does not fit. */
+static int full_name(char full[NAME_SIZE], const char *prefix, const char *name)
+{
+    static const char ignored[] = "trainer.";
+    if (!prefix && strncmp(name, ignored, strlen(ignored)) == 0)
+        name += strlen(ignored);
+    const int length =
+        snprintf(full, NAME_SIZE, "%s%s%s", prefix ? prefix : "", prefix ? "." : "", name);
+    for (char *mark = full; (mark = strchr(mark, '_'));)
+        *mark = '-';
+    return length > 0 && length < NAME_SIZE;
+}
+
+static option *find(const options *self, const char *prefix, const char *name)
+{
+    char full[NAME_SIZE];
+    option *entry = full_name(full, prefix, name) ? self->first : NULL;
+    while (entry && strcmp(entry->name, full) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+static levin_status find_or_add(options *self, const char *prefix, const char *name, option **found,
+                                levin_error *error)
+{
+    char full[NAME_SIZE];
+    if (!full_name(full, prefix, name))
+        return levin_fail(error, LEVIN_INVALID, "'--%.200s' is not an option's name.", name);
+    option **link = &self->first;
+    while (*link && strcmp((*link)->name, full) != 0)
+        link = &(*link)->next;
+    if (!*link) {
+        *link = calloc(1, sizeof **link);
+        if (!*link)
+            return out_of_memory(error);
+        memcpy((*link)->name, full, sizeof full);
+    }
+    *found = *link;
+    return LEVIN_OK;
+}
+
+/* Gives an option a declaration and a text, either of which may be NULL; or changes nothing. */
+static levin_status assign(option *entry, const declaration *declared, const char *text,
+                           int32_t source, levin_error *error)
+{
+    levin_value value = {.text = text};
+    if (declared)
+        LEVIN_TRY(value_parse(&declared->schema, entry->name,
+                              text ? text : declared->schema.fallback, &value, error));
+    value.source = text ? source : LEVIN_FROM_DEFAULT;
+    for (uint32_t i = 0; i < value.count; i++)
+        ((levin_value *)value.items)[i].source = value.source;
+    value_free(&entry->value);
+    entry->value = value;
+    entry->declared = declared;
+    return LEVIN_OK;
+}
+
+levin_status options_create(options **self, levin_error *error)
+{
+    *self = calloc(1, sizeof **self);
+    if (!*self)
+        return out_of_memory(error);
+    pthread_mutex_init(&(*self)->lock, NULL);
+    return LEVIN_OK;
+}
+
+static void declaration_free(declaration *declared)
+{
+    free(declared->title);
+    free(declared);
+}
+
+void options_destroy(options *self)
+{
+    if (!self)
+        return;
+    for (option *entry = self->first, *next = NULL; entry; entry = next) {
+        next = entry->next;
+        value_free(&entry->value);
+        free(entry->given);
+        free(entry);
+    }
+    for (declaration *declared = self->declarations, *next = NULL; declared; declared = next) {
+        next = declared->next;
+        declaration_free(declared);
+    }
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+static levin_status set(options *self, const char *name, const char *text, int32_t source,
+                        levin_error *error)
+{
+    option *entry = NULL;
+    LEVIN_TRY(find_or_add(self, NULL, name, &entry, error));
+    if (entry->value.source > source)
+        return LEVIN_OK;
+    char *copy = text ? strdup(text) : NULL;
+    if (text && !copy)
+        return out_of_memory(error);
+    const levin_status status = assign(entry, entry->declared, copy, source, error);
+    free(status == LEVIN_OK ? entry->given : copy);
+    if (status == LEVIN_OK)
+        entry->given = copy;
+    return status;
+}
+
+levin_status options_set(options *self, const char *name, const char *text, int32_t source,
+                         levin_error *error)
+{
+    lock(self);
+    const levin_status status = set(self, name, text, source, error);
+    unlock(self);
+    return status;
+}
+
+static int is_option(const char *word)
+{
+    return word[0] == '-' && word[1] == '-';
+}
+
+levin_status options_parse(options *self, int count, char *const *arguments, levin_error *error)
+{
+    for (int i = 0; i < count; i++) {
+        const char *word = arguments[i], *equals = strchrnul(word, '=');
+        if (!is_option(word) || equals == word + 2 || equals - word >= NAME_SIZE)
+            return levin_fail(error, LEVIN_INVALID,
+                              "'%.200s' is not an option. Options look like --name=value.", word);
+        char name[NAME_SIZE] = {0};
+        memcpy(name, word + 2, (size_t)(equals - word - 2));
+        const char *text = "true";
+        if (*equals)
+            text = equals + 1;
+        else if (i + 1 < count && !is_option(arguments[i + 1]))
+            text = arguments[++i];
+        LEVIN_TRY(options_set(self, name, text, LEVIN_FROM_USER, error));
+    }
+    return LEVIN_OK;
+}
+
+static int same_text(const char *left, const char *right)
+{
+    return left && right ? strcmp(left, right) == 0 : left == right;
+}
+
+static int same_rules(const levin_option *left, const levin_option *right)
+{
+    return left->type == right->type && same_text(left->fallback, right->fallback) &&
+           same_text(left->allowed, right->allowed);
+}
+
+static levin_status declare(options *self, const char *prefix, const char *title,
+                            const levin_option *schema, size_t uses, levin_error *error)
+{
+    option *entry = NULL;
+    LEVIN_TRY(find_or_add(self, prefix, schema->name, &entry, error));
+    if (entry->declared && same_rules(&entry->declared->schema, schema)) {
+        ((declaration *)entry->declared)->uses += uses;
+        return LEVIN_OK;
+    }
+    declaration *added = malloc(sizeof *added);
+    if (!added)
+        return out_of_memory(error);
+    *added = (declaration){.schema = *schema, .title = strdup(title ? title : ""), .uses = uses};
+    added->schema.name = entry->name;
+    const levin_status status = added->title
+                                    ? assign(entry, added, entry->given, entry->value.source, error)
+                                    : out_of_memory(error);
+    if (status != LEVIN_OK) {
+        declaration_free(added);
+        return status;
+    }
+    declaration **link = &self->declarations;
+    while (*link)
+        link = &(*link)->next;
+    *link = added;
+    return LEVIN_OK;
+}
+
+static void withdraw(options *self, const char *prefix, const levin_option *schema)
+{
+    option *entry = find(self, prefix, schema->name);
+    declaration **found = NULL;
+    for (declaration **link = &self->declarations; entry && *link; link = &(*link)->next)
+        if ((*link)->schema.name == entry->name && same_rules(&(*link)->schema, schema))
+            found = link;
+    if (!found || --(*found)->uses > 0)
+        return;
+    declaration *gone = *found;
+    *found = gone->next;
+    const declaration *latest = NULL;
+    for (const declaration *declared = self->declarations; declared; declared = declared->next)
+        if (declared->schema.name == entry->name)
+            latest = declared;
+    levin_error ignored;
+    if (assign(entry, latest, entry->given, entry->value.source, &ignored) != LEVIN_OK)
+        (void)assign(entry, NULL, entry->given, entry->value.source, &ignored);
+    declaration_free(gone);
+}
+
+levin_status options_declare(options *self, const char *prefix, const char *title,
+                             const levin_option *schema, size_t count, levin_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        lock(self);
+        const levin_status status = declare(self, prefix, title, &schema[i], 1, error);
+        unlock(self);
+        if (status != LEVIN_OK) {
+            options_withdraw(self, prefix, schema, i);
+            return status;
+        }
+    }
+    return LEVIN_OK;
+}
+
+void options_withdraw(options *self, const char *prefix, const levin_option *schema, size_t count)
+{
+    lock(self);
+    for (size_t i = 0; i < count; i++)
+        withdraw(self, prefix, &schema[i]);
+    unlock(self);
+}
+
+static levin_status copy_into(const options *self, options *copy, levin_error *error)
+{
+    for (const option *entry = self->first; entry; entry = entry->next)
+        LEVIN_TRY(set(copy, entry->name, NULL, LEVIN_FROM_DEFAULT, error));
+    for (const declaration *declared = self->declarations; declared; declared = declared->next)
+        LEVIN_TRY(declare(copy, NULL, declared->title, &declared->schema, declared->uses, error));
+    for (const option *entry = self->first; entry; entry = entry->next)
+        if (entry->given)
+            LEVIN_TRY(set(copy, entry->name, entry->given, entry->value.source, error));
+    return LEVIN_OK;
+}
+
+levin_status options_copy(const options *self, options **copy, levin_error *error)
+{
+    LEVIN_TRY(options_create(copy, error));
+    lock(self);
+    const levin_status status = copy_into(self, *copy, error);
+    unlock(self);
+    if (status != LEVIN_OK) {
+        options_destroy(*copy);
+        *copy = NULL;
+    }
+    return status;
+}
+
+static int has_prefix(const char *name, const char *const *prefixes)
+{
+    for (; prefixes && *prefixes; prefixes++)
+        if (strncmp(name, *prefixes, strlen(*prefixes)) == 0)
+            return 1;
+    return 0;
+}
+
+static levin_status refuse_unknown(const options *self, const char *name, levin_error *error)
+{
+    name_guess guess = {.wanted = name};
+    for (const option *entry = self->first; entry; entry = entry->next)
+        if (entry->declared)
+            name_guess_offer(&guess, entry->name);
+    if (!guess.nearest)
+        return levin_fail(error, LEVIN_INVALID, "unknown option --%s.", name);
+    return levin_fail(
+        error, LEVIN_INVALID, "unknown option --%s. Did you mean --%s?%s", name, guess.nearest,
+        strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "");
+}
+
+levin_status options_check_known(const options *self, const char *const *later, levin_error *error)
+{
+    levin_status status = LEVIN_OK;
+    lock(self);
+    for (const option *entry = self->first; entry && status == LEVIN_OK; entry = entry->next)
+        if (!entry->declared && entry->value.source == LEVIN_FROM_USER &&
+            !has_prefix(entry->name, later))
+            status = refuse_unknown(self, entry->name, error);
+    unlock(self);
+    return status;
+}
+
+const levin_value *options_get(const options *self, const char *name)
+{
+    static const levin_value nothing;
+    lock(self);
+    const option *entry = find(self, NULL, name);
+    unlock(self);
+    return entry ? &entry->value : &nothing;
+}
+
+const char *options_name(const options *self, size_t index)
+{
+    lock(self);
+    const option *entry = self->first;
+    while (entry && (!(entry->given || entry->declared) || index-- > 0))
+        entry = entry->next;
+    unlock(self);
+    return entry ? entry->name : NULL;
+}
+
+const declaration *options_next_declared(const options *self, const declaration *previous)
+{
+    for (const declaration *declared = previous ? previous->next : self->declarations; declared;
+         declared = declared->next) {
+        const option *entry = find(self, NULL, declared->schema.name);
+        if (entry && entry->declared == declared)
+            return declared;
+    }
+    return NULL;
+}

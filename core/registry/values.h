@@ -1,0 +1,15 @@
+/* Turns an option's text into a checked value, the same in every locale. */
+#ifndef LEVIN_CORE_VALUES_H
+#define LEVIN_CORE_VALUES_H
+
+#include <levin/plugin.h>
+
+/* `name` is for messages. The value borrows `text`, which may be NULL, and owns its items. */
+levin_status value_parse(const levin_option *schema, const char *name, const char *text,
+                         levin_value *value, levin_error *error);
+void value_free(levin_value *value);
+
+/* Whether the type, the allowed values and the default make sense together. */
+levin_status value_check_schema(const levin_option *schema, levin_error *error);
+
+#endif
