@@ -53,7 +53,8 @@ enum {
 };
 
 /* Every rank makes the same calls in the same order. Every wait ends after `run->timeout` with
- * LEVIN_TIMEOUT, or as soon as the host's `check` fails. */
+ * LEVIN_TIMEOUT, or as soon as the host's `check` fails. Levin checks each exchange beforehand, and
+ * after a failure it makes no other. */
 typedef struct levin_collective {
     uint32_t struct_size;
     uint32_t flags;
@@ -74,7 +75,8 @@ typedef struct levin_collective {
     /* Optional. Zeroed memory, aligned to 64 bytes, that this collective exchanges without a copy.
      * It lives until `destroy`. Blocks. */
     levin_status (*allocate)(void *self, uint64_t size, void **memory, levin_error *error);
-    /* Optional. The job has failed: drop whatever is queued, so that nothing waits for it. */
+    /* Optional. The job has failed: drop whatever is queued, so that nothing waits for it. An
+     * `exchange` that is under way on Levin's other thread must then return soon. */
     void (*abort)(void *self);
 } levin_collective;
 

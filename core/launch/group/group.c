@@ -1,0 +1,375 @@
+#include "core/launch/group/group.h"
+
+#include "core/launch/group/tiers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Host bytes travel in pieces: about this much for all ranks together, and no less for each. */
+#define TRANSIT_SIZE (1 << 20)
+#define SMALLEST_PIECE 4096
+
+struct group {
+    levin_group table; /* First, so that the table leads back to its group. */
+    const levin_device *device;
+    instance *chosen;
+    instance *local; /* The tier within a machine, if there are tiers. */
+    tiers *tiers;
+    channel collective;
+    queue *queue;
+    int32_t *ranks;
+    buffer allocations; /* Pointers to what the accelerator has given. */
+
+    size_t piece;
+    char *transit;        /* A piece per rank. */
+    void *device_transit; /* Its twin on a device. */
+    levin_bytes *gathered;
+    buffer gathered_bytes;
+};
+
+static channel channel_of(const instance *collective)
+{
+    return (channel){collective->table, collective->self};
+}
+
+typedef struct demand {
+    const levin_accelerator *accelerator;
+    const levin_peers *peers;
+    uint32_t flags;
+} demand;
+
+static levin_status judge(instance *candidate, void *context, levin_error *error)
+{
+    const demand *wanted = context;
+    const levin_collective *table = candidate->table;
+    const char *name = candidate->identity->name;
+    const int moves_device = (table->flags & LEVIN_COLLECTIVE_ON_DEVICE) != 0;
+    const int on_device = (wanted->accelerator->flags & LEVIN_ACCELERATOR_DEVICE) != 0;
+    if (moves_device != on_device)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the %s collective exchanges %s memory, but this accelerator computes in "
+                          "%s memory. Drop --collective, or change --accelerator.",
+                          name, moves_device ? "device" : "host", on_device ? "device" : "host");
+    if (moves_device && !table->join)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the %s collective works on a device but has no `join`.", name);
+    if ((table->flags & wanted->flags) != wanted->flags)
+        return levin_fail(error, LEVIN_UNSUPPORTED, "the %s collective uses a network.", name);
+    return table->suits ? table->suits(candidate->self, wanted->peers, error) : LEVIN_OK;
+}
+
+levin_status group_choose(const workshop *shop, const levin_accelerator *accelerator,
+                          const levin_peers *peers, instance **collective, levin_error *error)
+{
+    demand wanted = {accelerator, peers, 0};
+    const char *name = options_get(shop->options, "collective")->text;
+    if (!name || strcmp(name, "auto") == 0)
+        name = accelerator->collective;
+    *collective = NULL;
+    levin_status status;
+    if (name) {
+        status = instance_open(shop, LEVIN_KIND_COLLECTIVE, name, collective, error);
+        if (status == LEVIN_OK)
+            status = judge(*collective, &wanted, error);
+    } else {
+        status = instance_choose(shop, LEVIN_KIND_COLLECTIVE, judge, &wanted, collective, error);
+    }
+    if (status != LEVIN_OK) {
+        instance_destroy(*collective);
+        *collective = NULL;
+    }
+    return status == LEVIN_UNSUPPORTED ? LEVIN_INVALID : status;
+}
+
+static levin_status allocate_on_accelerator(group *self, uint64_t size, void **memory,
+                                            levin_error *error)
+{
+    const levin_device *device = self->device;
+    LEVIN_TRY(
+        device->accelerator->allocate(device->self, LEVIN_MEMORY_DEVICE, size, memory, error));
+    const levin_status status = buffer_append(&self->allocations, memory, sizeof *memory, error);
+    if (status != LEVIN_OK)
+        device->accelerator->release(device->self, LEVIN_MEMORY_DEVICE, *memory);
+    return status;
+}
+
+static levin_status table_allocate(const levin_group *table, uint64_t size, void **memory,
+                                   levin_error *error)
+{
+    group *self = (group *)table;
+    if (!self->collective.table->allocate || table->size == 1)
+        return allocate_on_accelerator(self, size, memory, error);
+    /* A collective takes one call at a time. */
+    LEVIN_TRY(queue_drain(self->queue, error));
+    return self->collective.table->allocate(self->collective.self, size, memory, error);
+}
+
+/* Checked here once, so that no collective has to. */
+static const char *fault_of(const levin_exchange *exchange, int32_t ranks)
+{
+    const int32_t kind = exchange->kind;
+    if (kind < LEVIN_ALL_REDUCE || kind > LEVIN_BROADCAST)
+        return "its kind is unknown";
+    if (exchange->type < LEVIN_F32 || exchange->type > LEVIN_U8)
+        return "its type is unknown";
+    if (kind <= LEVIN_REDUCE_SCATTER && exchange->type != LEVIN_F32 && exchange->type != LEVIN_F64)
+        return "only LEVIN_F32 and LEVIN_F64 can be summed";
+    if (exchange->count < 0 || (exchange->count > 0 && !exchange->data))
+        return "it has no buffer";
+    if (kind != LEVIN_ALL_REDUCE && kind != LEVIN_BROADCAST && exchange->count % ranks != 0)
+        return "its count is not a multiple of the number of ranks";
+    if (exchange->root < 0 || exchange->root >= ranks)
+        return "its root is not a rank";
+    return NULL;
+}
+
+static levin_status table_start(const levin_group *table, const levin_exchange *exchange,
+                                uint64_t *ticket, levin_error *error)
+{
+    levin_exchange copy = {0};
+    memcpy(&copy, exchange,
+           exchange->struct_size < sizeof copy ? exchange->struct_size : sizeof copy);
+    copy.struct_size = sizeof copy;
+    const char *fault = fault_of(&copy, table->size);
+    if (fault)
+        return levin_fail(
+            error, LEVIN_FAILED,
+            "the strategy asked for a wrong exchange (kind %d, type %d, count %" PRId64
+            ", root %d, among %d ranks): %s.",
+            copy.kind, copy.type, copy.count, copy.root, table->size, fault);
+    return queue_start(((const group *)table)->queue, &copy, ticket, error);
+}
+
+static levin_status table_wait(const levin_group *table, uint64_t ticket, levin_error *error)
+{
+    return queue_wait(((const group *)table)->queue, ticket, error);
+}
+
+/* Leaves `local` NULL if tiers would not help, or if no collective can be the lower one. */
+static void choose_local(group *self, const workshop *shop, const member *me,
+                         const levin_peers *world)
+{
+    const levin_collective *chosen = self->chosen->table;
+    if (chosen->flags & (LEVIN_COLLECTIVE_LOCAL | LEVIN_COLLECTIVE_ON_DEVICE) ||
+        !tiers_would_help(me, world->size))
+        return;
+    levin_peers machine = *world;
+    machine.share_memory = 1;
+    demand wanted = {self->device->accelerator, &machine, LEVIN_COLLECTIVE_LOCAL};
+    levin_error ignored;
+    if (instance_choose(shop, LEVIN_KIND_COLLECTIVE, judge, &wanted, &self->local, &ignored) !=
+        LEVIN_OK)
+        self->local = NULL;
+}
+
+static levin_status open_collective(group *self, const workshop *shop, member *me,
+                                    levin_error *error)
+{
+    const levin_peers *world = NULL;
+    LEVIN_TRY(
+        member_peers(me, "world", self->ranks, self->table.size, self->device, &world, error));
+    LEVIN_TRY(group_choose(shop, self->device->accelerator, world, &self->chosen, error));
+    choose_local(self, shop, me, world);
+    if (!world->share_memory) {
+        /* Machines may have different plugins installed. */
+        char facts[160];
+        (void)snprintf(facts, sizeof facts, "collective=%s\ncollective within a machine=%s\n",
+                       group_name(self), self->local ? self->local->identity->name : "none");
+        LEVIN_TRY(member_agree(me, facts, error));
+    }
+    if (!self->local) {
+        self->collective = channel_of(self->chosen);
+        return self->collective.table->open(self->collective.self, world, error);
+    }
+    LEVIN_TRY(tiers_open(me, world, channel_of(self->local), channel_of(self->chosen), &self->tiers,
+                         error));
+    self->collective = tiers_channel(self->tiers);
+    return LEVIN_OK;
+}
+
+static levin_status build(group *self, const workshop *shop, member *me, levin_error *error)
+{
+    const size_t size = (size_t)self->table.size;
+    self->piece = TRANSIT_SIZE / size > SMALLEST_PIECE ? TRANSIT_SIZE / size : SMALLEST_PIECE;
+    self->transit = calloc(size, self->piece);
+    self->gathered = calloc(size, sizeof *self->gathered);
+    self->ranks = calloc(size, sizeof *self->ranks);
+    if (!self->transit || !self->gathered || !self->ranks)
+        return out_of_memory(error);
+    for (int32_t rank = 0; rank < self->table.size; rank++)
+        self->ranks[rank] = rank;
+
+    LEVIN_TRY(open_collective(self, shop, me, error));
+    self->table.flags = self->collective.table->flags;
+    if (self->table.flags & LEVIN_COLLECTIVE_ON_DEVICE)
+        LEVIN_TRY(allocate_on_accelerator(self, size * self->piece, &self->device_transit, error));
+    return queue_create(self->collective, &self->chosen->host, me, &self->queue, error);
+}
+
+levin_status group_open(const workshop *shop, member *me, const levin_device *device,
+                        group **opened, levin_error *error)
+{
+    *opened = NULL;
+    group *self = calloc(1, sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    const levin_run *run = shop->services.run;
+    self->table = (levin_group){sizeof self->table, 0,           run->rank, run->world_size,
+                                table_allocate,     table_start, table_wait};
+    self->device = device;
+    const levin_status status = build(self, shop, me, error);
+    if (status == LEVIN_OK)
+        *opened = self;
+    else
+        group_close(self);
+    return status;
+}
+
+const levin_group *group_table(const group *self)
+{
+    return &self->table;
+}
+
+const char *group_name(const group *self)
+{
+    return self->chosen->identity->name;
+}
+
+levin_status group_poll(group *self, levin_error *error)
+{
+    if (!self || !self->collective.table->poll)
+        return LEVIN_OK;
+    return self->collective.table->poll(self->collective.self, error);
+}
+
+/* Exchanges the first `size` bytes of `transit`. */
+static levin_status exchange_transit(group *self, int32_t kind, size_t size, levin_error *error)
+{
+    const levin_device *device = self->device;
+    if (!self->device_transit)
+        return levin_group_exchange(&self->table, kind, LEVIN_U8, self->transit, (int64_t)size,
+                                    error);
+    LEVIN_TRY(device->accelerator->copy(device->self, LEVIN_COPY_TO_DEVICE, self->device_transit,
+                                        self->transit, size, error));
+    LEVIN_TRY(levin_group_exchange(&self->table, kind, LEVIN_U8, self->device_transit,
+                                   (int64_t)size, error));
+    return levin_device_copy(device, LEVIN_COPY_TO_HOST, self->transit, self->device_transit, size,
+                             error);
+}
+
+/* How many of `size` bytes lie in the piece at `offset`. */
+static size_t overlap(uint64_t size, uint64_t offset, size_t piece)
+{
+    return size <= offset ? 0 : size - offset < piece ? size - offset : piece;
+}
+
+/* Learns every rank's size, and on rank 0 makes room for the bytes. */
+static levin_status gather_sizes(group *self, uint64_t mine, uint64_t *longest, levin_error *error)
+{
+    const size_t ranks = (size_t)self->table.size;
+    memcpy(self->transit + (size_t)self->table.rank * sizeof mine, &mine, sizeof mine);
+    LEVIN_TRY(exchange_transit(self, LEVIN_ALL_GATHER, ranks * sizeof mine, error));
+    /* Each rank's bytes are aligned for any type, and followed by a zero. */
+    const size_t alignment = _Alignof(max_align_t);
+    size_t total = 0;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        uint64_t *size = &self->gathered[rank].size;
+        memcpy(size, self->transit + rank * sizeof mine, sizeof mine);
+        *longest = *size > *longest ? *size : *longest;
+        total += (*size / alignment + 1) * alignment;
+    }
+    if (self->table.rank != 0)
+        return LEVIN_OK;
+    buffer *room = &self->gathered_bytes;
+    if (total > room->capacity) {
+        buffer_free(room);
+        *room = (buffer){malloc(total), 0, total};
+    }
+    if (!room->data) {
+        room->capacity = 0;
+        return out_of_memory(error);
+    }
+    char *next = room->data;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        self->gathered[rank].data = next;
+        next[self->gathered[rank].size] = '\0';
+        next += (self->gathered[rank].size / alignment + 1) * alignment;
+    }
+    return LEVIN_OK;
+}
+
+levin_status group_gather(group *self, levin_bytes mine, const levin_bytes **all,
+                          levin_error *error)
+{
+    const size_t ranks = (size_t)self->table.size, me = (size_t)self->table.rank;
+    uint64_t longest = 0;
+    *all = NULL;
+    LEVIN_TRY(gather_sizes(self, mine.size, &longest, error));
+    for (uint64_t offset = 0; offset < longest; offset += self->piece) {
+        const size_t piece = overlap(longest, offset, self->piece);
+        if (offset < mine.size)
+            memcpy(self->transit + me * piece, (const char *)mine.data + offset,
+                   overlap(mine.size, offset, piece));
+        LEVIN_TRY(exchange_transit(self, LEVIN_GATHER, ranks * piece, error));
+        for (size_t rank = 0; me == 0 && rank < ranks; rank++) {
+            const levin_bytes theirs = self->gathered[rank];
+            if (offset < theirs.size)
+                memcpy((char *)theirs.data + offset, self->transit + rank * piece,
+                       overlap(theirs.size, offset, piece));
+        }
+    }
+    if (me == 0)
+        *all = self->gathered;
+    return LEVIN_OK;
+}
+
+levin_status group_broadcast(group *self, buffer *bytes, levin_error *error)
+{
+    const int sends = self->table.rank == 0;
+    const size_t room = self->piece * (size_t)self->table.size;
+    uint64_t size = bytes->size;
+    memcpy(self->transit, &size, sizeof size);
+    LEVIN_TRY(exchange_transit(self, LEVIN_BROADCAST, sizeof size, error));
+    memcpy(&size, self->transit, sizeof size);
+    if (!sends) {
+        bytes->size = 0;
+        if (bytes->data)
+            bytes->data[0] = '\0';
+    }
+    for (uint64_t offset = 0; offset < size; offset += room) {
+        const size_t piece = overlap(size, offset, room);
+        if (sends)
+            memcpy(self->transit, bytes->data + offset, piece);
+        LEVIN_TRY(exchange_transit(self, LEVIN_BROADCAST, piece, error));
+        if (!sends)
+            LEVIN_TRY(buffer_append(bytes, self->transit, piece, error));
+    }
+    return LEVIN_OK;
+}
+
+void group_stop(group *self, int failed)
+{
+    if (self)
+        queue_stop(self->queue, failed);
+}
+
+void group_close(group *self)
+{
+    if (!self)
+        return;
+    queue_destroy(self->queue);
+    tiers_destroy(self->tiers);
+    instance_destroy(self->chosen);
+    instance_destroy(self->local);
+    void *const *allocations = (void *const *)self->allocations.data;
+    for (size_t index = 0; index < self->allocations.size / sizeof *allocations; index++)
+        self->device->accelerator->release(self->device->self, LEVIN_MEMORY_DEVICE,
+                                           allocations[index]);
+    buffer_free(&self->allocations);
+    buffer_free(&self->gathered_bytes);
+    free(self->gathered);
+    free(self->transit);
+    free(self->ranks);
+    free(self);
+}
