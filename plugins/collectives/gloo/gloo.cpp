@@ -1,0 +1,306 @@
+/* The collective for ranks on several machines that no MPI launcher started: Gloo over TCP. */
+#include "plugins/collectives/common/inbox.h"
+
+#include <levin/collective.h>
+
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/alltoall.h>
+#include <gloo/broadcast.h>
+#include <gloo/common/error.h>
+#include <gloo/gather.h>
+#include <gloo/math.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+namespace
+{
+
+using namespace std::chrono_literals;
+using steady = std::chrono::steady_clock;
+
+/* Up to this many bytes, every rank sends its numbers to every other: one trip, not a ring's 2N. */
+constexpr size_t small_sum = 1024;
+
+/* Gloo's connections among the ranks, made in steps so that `sever` can interrupt the waits. */
+class mesh : public gloo::Context
+{
+  public:
+    mesh(const levin_peers &peers, const gloo::transport::tcp::attr &where,
+         std::chrono::milliseconds timeout)
+        : gloo::Context(peers.rank, peers.size)
+    {
+        setTimeout(timeout);
+        device_ = gloo::transport::tcp::CreateDevice(where);
+        transportContext_ = device_->createContext(rank, size);
+        transportContext_->setTimeout(timeout);
+        for (int other = 0; other < size; other++)
+            if (other != rank)
+                transportContext_->createPair(other);
+    }
+
+    levin_status connect(const levin_peers *peers, levin_error *error)
+    {
+        for (int other = 0; other < size; other++) {
+            if (other == rank)
+                continue;
+            const std::vector<char> address = getPair(other)->address().bytes();
+            LEVIN_TRY(peers->set(peers, key(rank, other).c_str(), {address.data(), address.size()},
+                                 error));
+        }
+        for (int other = 0; other < size; other++) {
+            if (other == rank)
+                continue;
+            std::vector<char> address(gloo::transport::Address::kMaxByteSize);
+            uint64_t length = address.size();
+            LEVIN_TRY(peers->get(peers, key(other, rank).c_str(), address.data(), &length, error));
+            address.resize(length);
+            getPair(other)->connect(address);
+        }
+        return LEVIN_OK;
+    }
+
+    /* Gloo has no call to cancel with. But a wait that times out closes all its connections and
+     * fails every other wait, so this one waits for nothing, for no time. */
+    void sever() noexcept
+    {
+        try {
+            createUnboundBuffer(nullptr, 0)->waitRecv(0ms);
+        } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): that is the timeout.
+        }
+    }
+
+  private:
+    static std::string key(int from, int to)
+    {
+        return std::to_string(from) + "-" + std::to_string(to);
+    }
+};
+
+class network
+{
+  public:
+    explicit network(const levin_host *given) : host(given)
+    {
+    }
+
+    ~network()
+    {
+        if (watcher.joinable()) {
+            {
+                const std::lock_guard<std::mutex> held(lock);
+                closing = true;
+            }
+            woken.notify_one();
+            watcher.join();
+        }
+        inbox_free(&arrivals);
+    }
+
+    levin_status open(const levin_peers *peers, levin_error *error)
+    {
+        if (peers->size == 1)
+            return LEVIN_OK;
+        gloo::transport::tcp::attr where;
+        if (const char *interface = host->option(host, "interface")->text)
+            where.iface = interface;
+        else
+            where.hostname = peers->local_address ? peers->local_address : "127.0.0.1";
+        const auto timeout = std::chrono::duration<double>(std::min(host->run->timeout, 1e6));
+        try {
+            links = std::make_shared<mesh>(*peers, where,
+                                           std::chrono::ceil<std::chrono::milliseconds>(timeout));
+            watcher = std::thread(&network::watch, this);
+        } catch (const std::exception &failure) {
+            return levin_fail(error, LEVIN_INVALID,
+                              "Gloo cannot listen on %s%s. Name a network interface with "
+                              "--collective.interface. Gloo says: %s",
+                              where.iface.c_str(), where.hostname.c_str(), failure.what());
+        }
+        return guarded([&] { return links->connect(peers, error); }, error);
+    }
+
+    levin_status exchange(const levin_exchange &request, levin_error *error)
+    {
+        if (!links || request.count == 0)
+            return LEVIN_OK;
+        return guarded([&] { return perform(request, error); }, error);
+    }
+
+    void abort()
+    {
+        aborted = true;
+        woken.notify_one();
+    }
+
+  private:
+    /* Severs again and again, since a wait may begin after the first time. */
+    void watch()
+    {
+        std::unique_lock<std::mutex> held(lock);
+        while (!closing) {
+            levin_error ignored;
+            if (busy && (aborted || host->check(host, &ignored) != LEVIN_OK))
+                links->sever();
+            woken.wait_for(held, 50ms);
+        }
+    }
+
+    template <typename Work> levin_status guarded(const Work &work, levin_error *error)
+    {
+        const steady::time_point began = steady::now();
+        levin_status status = LEVIN_OK;
+        busy = true;
+        try {
+            status = work();
+        } catch (const std::exception &failure) {
+            status = explain(failure.what(), steady::now() - began, error);
+        }
+        busy = false;
+        return status;
+    }
+
+    levin_status explain(const char *what, std::chrono::duration<double> waited, levin_error *error)
+    {
+        if (waited.count() >= host->run->timeout)
+            return levin_fail(error, LEVIN_TIMEOUT,
+                              "an exchange through Gloo did not end within %g s. If a rank is only "
+                              "slow, raise --timeout.",
+                              host->run->timeout);
+        /* A connection closes because its rank has failed; the job will soon know which and why. */
+        for (int turn = 0; turn < 100 && !aborted; turn++) {
+            LEVIN_TRY(host->check(host, error));
+            std::this_thread::sleep_for(10ms);
+        }
+        return levin_fail(error, LEVIN_ABORTED, "the connection to another rank broke: %s", what);
+    }
+
+    void all_to_all(char *from, char *to, size_t size)
+    {
+        gloo::AlltoallOptions options(links);
+        options.setInput(from, size);
+        options.setOutput(to, size);
+        gloo::alltoall(options);
+    }
+
+    template <typename Real> void ring_sum(const levin_exchange &request)
+    {
+        gloo::AllreduceOptions options(links);
+        options.setOutput(static_cast<Real *>(request.data), static_cast<size_t>(request.count));
+        options.setReduceFunction(
+            static_cast<void (*)(void *, const void *, const void *, size_t)>(&gloo::sum<Real>));
+        gloo::allreduce(options);
+    }
+
+    levin_status all_reduce(const levin_exchange &request, size_t size, levin_error *error)
+    {
+        const int ranks = links->size;
+        if (size <= small_sum) {
+            LEVIN_TRY(inbox_prepare(&arrivals, 2 * ranks, size, error));
+            for (int rank = 0; rank < ranks; rank++)
+                std::memcpy(arrivals.parts[ranks + rank], request.data, size);
+            all_to_all(arrivals.parts[ranks], arrivals.parts[0], size * ranks);
+            inbox_sum(&arrivals, request.type, ranks, static_cast<char *>(request.data));
+        } else if (request.type == LEVIN_F32) {
+            ring_sum<float>(request);
+        } else {
+            ring_sum<double>(request);
+        }
+        return LEVIN_OK;
+    }
+
+    levin_status perform(const levin_exchange &request, levin_error *error)
+    {
+        char *data = static_cast<char *>(request.data);
+        const auto size = static_cast<size_t>(request.count * levin_type_size(request.type));
+        const size_t part = size / links->size;
+        char *mine = data + part * links->rank;
+        if (request.kind == LEVIN_ALL_REDUCE)
+            return all_reduce(request, size, error);
+        if (request.kind == LEVIN_REDUCE_SCATTER) {
+            LEVIN_TRY(inbox_prepare(&arrivals, links->size, part, error));
+            all_to_all(data, arrivals.parts[0], size);
+            inbox_sum(&arrivals, request.type, links->size, mine);
+        } else if (request.kind == LEVIN_ALL_GATHER) {
+            gloo::AllgatherOptions options(links);
+            options.setOutput(data, size);
+            gloo::allgather(options);
+        } else if (request.kind == LEVIN_GATHER) {
+            gloo::GatherOptions options(links);
+            if (request.root == links->rank) {
+                /* Gloo copies the root's input to its place in the output, so they must differ. */
+                LEVIN_TRY(inbox_prepare(&arrivals, 1, part, error));
+                mine = static_cast<char *>(std::memcpy(arrivals.parts[0], mine, part));
+                options.setOutput(data, size);
+            }
+            options.setInput(mine, part);
+            options.setRoot(request.root);
+            gloo::gather(options);
+        } else {
+            gloo::BroadcastOptions options(links);
+            options.setOutput(data, size);
+            options.setRoot(request.root);
+            gloo::broadcast(options);
+        }
+        return LEVIN_OK;
+    }
+
+    const levin_host *host;
+    std::shared_ptr<mesh> links;
+    inbox arrivals = {};
+    std::atomic<bool> busy{false}, aborted{false};
+    std::thread watcher;
+    std::mutex lock;
+    std::condition_variable woken;
+    bool closing = false;
+};
+
+levin_status create(const levin_host *host, void **self, levin_error *error)
+{
+    *self = new (std::nothrow) network(host);
+    return *self ? LEVIN_OK : levin_fail(error, LEVIN_NO_MEMORY, "out of memory.");
+}
+
+void destroy(void *self)
+{
+    delete static_cast<network *>(self);
+}
+
+levin_status suits(void *, const levin_peers *, levin_error *)
+{
+    return LEVIN_OK;
+}
+
+levin_status open_network(void *self, const levin_peers *peers, levin_error *error)
+{
+    return static_cast<network *>(self)->open(peers, error);
+}
+
+levin_status run_exchange(void *self, const levin_exchange *request, levin_error *error)
+{
+    return static_cast<network *>(self)->exchange(*request, error);
+}
+
+void abandon(void *self)
+{
+    static_cast<network *>(self)->abort();
+}
+
+const levin_option options[] = {
+    {"interface", LEVIN_OPTION_TEXT, nullptr,
+     "Network interface to use, such as ib0; by default the one that reaches the main address"},
+};
+
+const levin_collective collective = {
+    sizeof collective, 0, suits, open_network, run_exchange, nullptr, nullptr, nullptr, abandon};
+
+const levin_plugin plugin = {
+    sizeof plugin, LEVIN_COUNT(options), options, &collective, nullptr, create, destroy};
+
+} // namespace
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "gloo", "", "1.0", 10,
+             "Through Gloo over TCP, under any launcher");

@@ -1,0 +1,224 @@
+#include "plugins/collectives/mpi/runtime.h"
+
+#include "sdk/support/buffer.h"
+#include "sdk/support/clock.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Each plugin has its own copy of this file, and only MPI itself is common to them. So the mark
+ * of abandonment is kept there, as the name of MPI_COMM_SELF. */
+#define ABANDONED "abandoned by Levin"
+
+/* The calls that MPI offers only in a blocking form run on a thread that can be left behind. */
+typedef struct errand {
+    sem_t done;
+    int code;
+    MPI_Group group;
+    MPI_Comm created;
+} errand;
+
+/* The thread that starts MPI stays, since it has to be the one that ends it. */
+static struct {
+    errand errand;
+    sem_t exiting;
+    pid_t process;
+    double timeout;
+    int failed;
+} keeper;
+
+static void abandon(void)
+{
+    MPI_Comm_set_name(MPI_COMM_SELF, ABANDONED);
+}
+
+int mpi_is_abandoned(void)
+{
+    char name[MPI_MAX_OBJECT_NAME] = "";
+    int length = 0, ended = 0;
+    MPI_Finalized(&ended);
+    if (!ended)
+        MPI_Comm_get_name(MPI_COMM_SELF, name, &length);
+    return ended || strcmp(name, ABANDONED) == 0;
+}
+
+levin_status mpi_check(int code, const char *call, levin_error *error)
+{
+    if (code == MPI_SUCCESS)
+        return LEVIN_OK;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length = 0;
+    MPI_Error_string(code, text, &length);
+    return levin_fail(error, LEVIN_FAILED, "%s failed: %s.", call, text);
+}
+
+static levin_status send_on_errand(void *(*body)(void *), errand *task, levin_error *error)
+{
+    sem_init(&task->done, 0, 0);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const int code = pthread_create(&thread, NULL, body, task);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0)
+        return levin_fail(error, LEVIN_FAILED, "cannot start a thread for MPI: %s.",
+                          strerror(code));
+    pthread_detach(thread);
+    return LEVIN_OK;
+}
+
+static int is_done(errand *task)
+{
+    if (sem_trywait(&task->done) == 0)
+        return 1;
+    clock_sleep(0.0005);
+    return 0;
+}
+
+static levin_status await_errand(const levin_host *host, errand *task, const char *call,
+                                 levin_error *error)
+{
+    const double deadline = clock_seconds() + host->run->timeout;
+    while (!is_done(task)) {
+        LEVIN_TRY(host->check(host, error));
+        if (clock_seconds() > deadline)
+            return levin_fail(error, LEVIN_TIMEOUT,
+                              "not every rank reached %s within %g s. Check that all tasks run "
+                              "levin, or raise --timeout.",
+                              call, host->run->timeout);
+    }
+    return mpi_check(task->code, call, error);
+}
+
+static void *keep(void *argument)
+{
+    errand *task = argument;
+    int provided = 0;
+    task->code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    sem_post(&task->done);
+    while (sem_wait(&keeper.exiting) != 0)
+        continue;
+    MPI_Finalize();
+    sem_post(&task->done);
+    return NULL;
+}
+
+static void finalise(int status, void *unused)
+{
+    (void)unused;
+    if (status != 0 || getpid() != keeper.process || mpi_is_abandoned())
+        return;
+    sem_post(&keeper.exiting);
+    const double deadline = clock_seconds() + keeper.timeout;
+    while (!is_done(&keeper.errand) && clock_seconds() < deadline)
+        continue;
+}
+
+static levin_status initialise(const levin_host *host, levin_error *error)
+{
+    keeper.process = getpid();
+    keeper.timeout = host->run->timeout;
+    keeper.failed = 1;
+    sem_init(&keeper.exiting, 0, 0);
+    LEVIN_TRY(send_on_errand(keep, &keeper.errand, error));
+    LEVIN_TRY(await_errand(host, &keeper.errand, "MPI_Init", error));
+    keeper.failed = 0;
+    MPI_TRY(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    return on_exit(finalise, NULL) == 0 ? LEVIN_OK : out_of_memory(error);
+}
+
+levin_status mpi_start(const levin_host *host, levin_error *error)
+{
+    int started = 0, level = 0;
+    if (!keeper.failed)
+        MPI_Initialized(&started);
+    if (keeper.failed || (started && mpi_is_abandoned()))
+        return levin_fail(
+            error, LEVIN_FAILED,
+            "MPI has ended or failed in this process, and cannot start twice. Run the "
+            "program again.");
+    if (!started)
+        LEVIN_TRY(initialise(host, error));
+    MPI_TRY(MPI_Query_thread, &level);
+    if (level < MPI_THREAD_MULTIPLE)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "Levin calls MPI from several threads, but this MPI runs without "
+                          "MPI_THREAD_MULTIPLE. A program that starts MPI itself must ask for that "
+                          "level.");
+    return LEVIN_OK;
+}
+
+static levin_status poll_request(const levin_host *host, MPI_Request *request,
+                                 const _Atomic int *aborted, levin_error *error)
+{
+    /* MPI moves data only while it is being called, so sleep only once the wait is plainly long. */
+    const double began = clock_seconds(), eager = host->run->crowded ? 0.001 : 0.05;
+    for (;;) {
+        int done = 0;
+        MPI_TRY(MPI_Test, request, &done, MPI_STATUS_IGNORE);
+        if (done)
+            return LEVIN_OK;
+        LEVIN_TRY(host->check(host, error));
+        if (aborted && atomic_load(aborted))
+            return levin_fail(error, LEVIN_ABORTED, "the exchange was abandoned.");
+        const double waited = clock_seconds() - began;
+        if (waited > host->run->timeout)
+            return levin_fail(error, LEVIN_TIMEOUT,
+                              "an exchange through MPI did not end within %g s. If a rank is only "
+                              "slow, raise --timeout.",
+                              host->run->timeout);
+        if (waited < eager)
+            sched_yield();
+        else
+            clock_sleep(waited < 1 ? 0.00005 : 0.001);
+    }
+}
+
+levin_status mpi_wait(const levin_host *host, MPI_Request *request, const _Atomic int *aborted,
+                      levin_error *error)
+{
+    const levin_status status = poll_request(host, request, aborted, error);
+    if (status != LEVIN_OK)
+        abandon();
+    return status;
+}
+
+static void *create_communicator(void *argument)
+{
+    errand *task = argument;
+    task->code = MPI_Comm_create_group(MPI_COMM_WORLD, task->group, 0, &task->created);
+    sem_post(&task->done);
+    return NULL;
+}
+
+levin_status mpi_communicator(const levin_host *host, const int32_t *ranks, int32_t count,
+                              MPI_Comm *created, levin_error *error)
+{
+    MPI_Group world, members;
+    MPI_TRY(MPI_Comm_group, MPI_COMM_WORLD, &world);
+    const int code = MPI_Group_incl(world, count, ranks, &members);
+    MPI_Group_free(&world);
+    LEVIN_TRY(mpi_check(code, "MPI_Group_incl", error));
+
+    /* Static, since a thread that is left behind keeps it; MPI is never entered again then. */
+    static errand task;
+    task.group = members;
+    levin_status status = send_on_errand(create_communicator, &task, error);
+    if (status == LEVIN_OK)
+        status = await_errand(host, &task, "MPI_Comm_create_group", error);
+    if (status != LEVIN_OK) {
+        abandon();
+        return status;
+    }
+    MPI_Group_free(&members);
+    *created = task.created;
+    MPI_TRY(MPI_Comm_set_errhandler, *created, MPI_ERRORS_RETURN);
+    return LEVIN_OK;
+}

@@ -1,0 +1,35 @@
+/* Memory that one rank makes and the others map. It has no name in any file system, so it goes when
+ * its last user does, however that one ends, and the size of /dev/shm does not limit it. */
+#ifndef LEVIN_SHM_SEGMENT_H
+#define LEVIN_SHM_SEGMENT_H
+
+#include <levin/types.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+/* How to find a segment, for as long as its maker has not called `segment_withdraw`. */
+typedef struct segment_offer {
+    int32_t process, descriptor;
+    uint64_t inode, size;
+} segment_offer;
+
+/* Starts zeroed. */
+typedef struct segment {
+    char *memory;
+    size_t size;
+    int is_offered;
+    int descriptor;
+} segment;
+
+/* LEVIN_UNSUPPORTED if `ulimit -f` forbids the size. */
+levin_status segment_create(segment *self, size_t size, segment_offer *offer, levin_error *error);
+levin_status segment_attach(segment *self, const segment_offer *offer, levin_error *error);
+/* Memory that no other rank can map. */
+levin_status segment_create_private(segment *self, size_t size, levin_error *error);
+void segment_withdraw(segment *self);
+void segment_destroy(segment *self);
+
+/* Backs the whole huge pages in a range with huge pages, where the kernel can. */
+void segment_use_huge_pages(char *memory, size_t size);
+
+#endif

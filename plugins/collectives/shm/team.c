@@ -1,0 +1,254 @@
+#include "plugins/collectives/shm/team.h"
+
+#include "sdk/support/buffer.h"
+#include "sdk/support/clock.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* In nanoseconds. Waking a sleeper costs tens of microseconds, and ranks in step rarely drift a
+ * millisecond apart. So a rank spins, then offers its core to whoever wants it, then sleeps. */
+#define SPIN_TIME 20000
+#define YIELD_TIME 2000000
+#define NAP_TIME 20000000
+
+/* Two lines apart, since processors fetch lines in pairs. */
+#define APART _Alignas(2 * CACHE_LINE)
+
+typedef struct desk {
+    APART atomic_uint barriers; /* Only read to say who is late. */
+    APART notice notices[2];
+    APART char stages[2][STAGE_SIZE];
+} desk;
+
+typedef struct board {
+    APART atomic_uint arrivals; /* Of all ranks at all barriers; it wraps. */
+    atomic_uint sleepers;
+    APART segment_offer offer; /* From rank 0, during an allocation; a size of 0 for none. */
+    desk desks[];
+} board;
+
+static board *board_of(const team *self)
+{
+    return (board *)self->board.memory;
+}
+
+notice *team_next_notice(const team *self)
+{
+    return &board_of(self)->desks[self->rank].notices[(self->barriers + 1) % 2];
+}
+
+char *team_next_stage(const team *self)
+{
+    return board_of(self)->desks[self->rank].stages[(self->barriers + 1) % 2];
+}
+
+notice *team_notice(const team *self, int32_t rank)
+{
+    return &board_of(self)->desks[rank].notices[self->barriers % 2];
+}
+
+char *team_stage(const team *self, int32_t rank)
+{
+    return board_of(self)->desks[rank].stages[self->barriers % 2];
+}
+
+static int reached(uint32_t count, uint32_t goal)
+{
+    return (int32_t)(count - goal) >= 0;
+}
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static int spin_until(board *shared, uint32_t goal)
+{
+    for (int64_t began = 0;;) {
+        for (int turn = 0; turn < 64; turn++) {
+            if (reached(atomic_load_explicit(&shared->arrivals, memory_order_acquire), goal))
+                return 1;
+            relax();
+        }
+        const int64_t now = clock_nanoseconds();
+        if (began == 0)
+            began = now;
+        if (now - began > YIELD_TIME)
+            return 0;
+        if (now - began > SPIN_TIME)
+            sched_yield();
+    }
+}
+
+static levin_status time_out(const team *self, levin_error *error)
+{
+    int32_t late = 0;
+    while (late + 1 < self->size &&
+           reached(atomic_load(&board_of(self)->desks[late].barriers), self->barriers))
+        late++;
+    return levin_fail(error, LEVIN_TIMEOUT,
+                      "rank %d did not join an exchange within %g s. If it is only slow, raise "
+                      "--timeout.",
+                      self->peers->job_ranks[late], self->host->run->timeout);
+}
+
+static levin_status sleep_until(team *self, uint32_t goal, levin_error *error)
+{
+    board *shared = board_of(self);
+    const double deadline = clock_seconds() + self->host->run->timeout;
+    for (;;) {
+        /* Either the last to arrive sees this sleeper, or the sleeper sees that arrival. */
+        atomic_fetch_add(&shared->sleepers, 1);
+        const uint32_t seen = atomic_load(&shared->arrivals);
+        const struct timespec nap = {0, NAP_TIME};
+        if (!reached(seen, goal))
+            syscall(SYS_futex, &shared->arrivals, FUTEX_WAIT, seen, &nap, NULL, 0);
+        atomic_fetch_sub(&shared->sleepers, 1);
+        if (reached(atomic_load(&shared->arrivals), goal))
+            return LEVIN_OK;
+        LEVIN_TRY(self->host->check(self->host, error));
+        if (atomic_load(&self->aborted))
+            return levin_fail(error, LEVIN_ABORTED, "the exchange was abandoned.");
+        if (clock_seconds() > deadline)
+            return time_out(self, error);
+    }
+}
+
+levin_status team_barrier(team *self, levin_error *error)
+{
+    board *shared = board_of(self);
+    const uint32_t goal = ++self->barriers * (uint32_t)self->size;
+    atomic_store_explicit(&shared->desks[self->rank].barriers, self->barriers,
+                          memory_order_relaxed);
+    if (atomic_fetch_add(&shared->arrivals, 1) + 1 == goal) {
+        if (atomic_load(&shared->sleepers) > 0)
+            syscall(SYS_futex, &shared->arrivals, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+        return LEVIN_OK;
+    }
+    if (!self->host->run->crowded && spin_until(shared, goal))
+        return LEVIN_OK;
+    return sleep_until(self, goal, error);
+}
+
+levin_status team_meet(team *self, levin_error *error)
+{
+    static const char *const kinds[] = {"an allocation", "an all-reduce", "a reduce-scatter",
+                                        "an all-gather", "a gather",      "a broadcast"};
+    LEVIN_TRY(team_barrier(self, error));
+    const notice *first = team_notice(self, 0);
+    for (int32_t rank = 1; rank < self->size; rank++) {
+        const notice *other = team_notice(self, rank);
+        if (other->kind != first->kind || other->type != first->type ||
+            other->root != first->root || other->count != first->count)
+            return levin_fail(
+                error, LEVIN_FAILED,
+                "the ranks are out of step: rank %d began %s (count %" PRId64
+                ", type %d, root %d) and rank %d %s (count %" PRId64
+                ", type %d, root %d). A plugin must make the same calls on all ranks.",
+                self->peers->job_ranks[0], kinds[first->kind], first->count, first->type,
+                first->root, self->peers->job_ranks[rank], kinds[other->kind], other->count,
+                other->type, other->root);
+    }
+    return LEVIN_OK;
+}
+
+levin_status team_open(team *self, const levin_peers *peers, levin_error *error)
+{
+    self->peers = peers;
+    self->rank = peers->rank;
+    self->size = peers->size;
+    if (!(self->buffers = calloc((size_t)self->size, sizeof *self->buffers)))
+        return out_of_memory(error);
+    segment_offer offer = {0};
+    uint64_t offer_size = sizeof offer;
+    if (self->rank == 0) {
+        const size_t size = sizeof(board) + (size_t)self->size * sizeof(desk);
+        LEVIN_TRY(segment_create(&self->board, size, &offer, error));
+        LEVIN_TRY(peers->set(peers, "board", (levin_bytes){&offer, sizeof offer}, error));
+    } else {
+        LEVIN_TRY(peers->get(peers, "board", &offer, &offer_size, error));
+        LEVIN_TRY(segment_attach(&self->board, &offer, error));
+    }
+    LEVIN_TRY(team_barrier(self, error));
+    segment_withdraw(&self->board);
+    return LEVIN_OK;
+}
+
+void team_close(team *self)
+{
+    for (int32_t index = 0; index < self->region_count; index++)
+        segment_destroy(&self->regions[index].segment);
+    segment_destroy(&self->board);
+    free(self->regions);
+    free(self->buffers);
+}
+
+/* Ranks may ask for different sizes; all get room for the largest. */
+static levin_status agree_on_stride(team *self, uint64_t size, size_t *stride, levin_error *error)
+{
+    notice *mine = team_next_notice(self);
+    memset(mine, 0, offsetof(notice, payload));
+    mine->offset = size;
+    LEVIN_TRY(team_meet(self, error));
+    size = 1;
+    for (int32_t rank = 0; rank < self->size; rank++)
+        if (team_notice(self, rank)->offset > size)
+            size = team_notice(self, rank)->offset;
+    if (size > (uint64_t)INT64_MAX / 2 / (uint64_t)self->size)
+        return levin_fail(error, LEVIN_NO_MEMORY,
+                          "cannot get %" PRIu64 " bytes of shared memory for each rank.", size);
+    const size_t unit = size < HUGE_PAGE ? (size_t)sysconf(_SC_PAGESIZE) : HUGE_PAGE;
+    *stride = (size + unit - 1) / unit * unit;
+    return LEVIN_OK;
+}
+
+/* Leaves `shared` empty on every rank if a limit on file sizes forbids it. */
+static levin_status share_segment(team *self, size_t size, segment *shared, levin_error *error)
+{
+    segment_offer *offer = &board_of(self)->offer;
+    if (self->rank == 0) {
+        *offer = (segment_offer){0};
+        const levin_status status = segment_create(shared, size, offer, error);
+        if (status != LEVIN_OK && status != LEVIN_UNSUPPORTED)
+            return status;
+    }
+    LEVIN_TRY(team_barrier(self, error));
+    if (self->rank != 0 && offer->size > 0)
+        LEVIN_TRY(segment_attach(shared, offer, error));
+    LEVIN_TRY(team_barrier(self, error));
+    segment_withdraw(shared);
+    return LEVIN_OK;
+}
+
+levin_status team_allocate(team *self, uint64_t size, void **memory, levin_error *error)
+{
+    region *regions = realloc(self->regions, ((size_t)self->region_count + 1) * sizeof *regions);
+    if (!regions)
+        return out_of_memory(error);
+    self->regions = regions;
+    region *added = &regions[self->region_count++];
+    *added = (region){0};
+
+    size_t stride = 0;
+    LEVIN_TRY(agree_on_stride(self, size, &stride, error));
+    LEVIN_TRY(share_segment(self, stride * (size_t)self->size, &added->segment, error));
+    if (added->segment.memory)
+        added->stride = stride;
+    else
+        LEVIN_TRY(segment_create_private(&added->segment, stride, error));
+    *memory = added->segment.memory + added->stride * (size_t)self->rank;
+    /* Each rank touches its own pages first, which puts them on its own NUMA node. */
+    segment_use_huge_pages(*memory, size);
+    return LEVIN_OK;
+}
