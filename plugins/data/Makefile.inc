@@ -1,0 +1,44 @@
+# Filling a batch is a few plain loops, which GCC's -O2 alone leaves scalar.
+DATA_FLAGS = $(AM_CFLAGS) -ftree-vectorize
+DATA_LIBS = plugins/data/libdata.la
+
+noinst_LTLIBRARIES += plugins/data/libdata.la
+plugins_data_libdata_la_SOURCES = \
+	plugins/data/common/array.c plugins/data/common/array.h \
+	plugins/data/common/pairs.c plugins/data/common/pairs.h \
+	plugins/data/common/source.c plugins/data/common/source.h \
+	plugins/data/common/stream.c plugins/data/common/stream.h \
+	plugins/data/common/unicode.c plugins/data/common/unicode.h
+plugins_data_libdata_la_CFLAGS = $(DATA_FLAGS)
+plugins_data_libdata_la_LIBADD = $(SUPPORT_LIBS) -lxxhash
+
+plugin_LTLIBRARIES += plugins/data_synthetic.la
+plugins_data_synthetic_la_SOURCES = plugins/data/synthetic/synthetic.c
+plugins_data_synthetic_la_CFLAGS = $(DATA_FLAGS)
+plugins_data_synthetic_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_synthetic_la_LIBADD = $(DATA_LIBS)
+
+plugin_LTLIBRARIES += plugins/data_idx.la
+plugins_data_idx_la_SOURCES = \
+	plugins/data/idx/format.c plugins/data/idx/format.h \
+	plugins/data/idx/idx.c
+plugins_data_idx_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_idx_la_LIBADD = $(DATA_LIBS) -lz
+
+plugin_LTLIBRARIES += plugins/data_arrays.la
+plugins_data_arrays_la_SOURCES = \
+	plugins/data/arrays/archive.c plugins/data/arrays/archive.h \
+	plugins/data/arrays/arrays.c \
+	plugins/data/arrays/npy.c plugins/data/arrays/npy.h
+plugins_data_arrays_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_arrays_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -lzip
+
+plugin_LTLIBRARIES += plugins/data_text.la
+plugins_data_text_la_SOURCES = plugins/data/text/text.c
+plugins_data_text_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_text_la_LIBADD = $(DATA_LIBS)
+
+plugin_LTLIBRARIES += plugins/data_tokens.la
+plugins_data_tokens_la_SOURCES = plugins/data/tokens/tokens.c
+plugins_data_tokens_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_tokens_la_LIBADD = $(DATA_LIBS)

@@ -24,19 +24,19 @@ static inline float float_of_half(uint32_t half)
     return half & 0x8000 ? -size : size;
 }
 
-static inline uint64_t load(const void *source, int size, int big_endian)
+static inline uint64_t load(const void *data, int size, int big_endian)
 {
     if (big_endian || __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
-        return element_bits(source, size, big_endian);
+        return element_bits(data, size, big_endian);
     uint64_t bits = 0;
-    memcpy(&bits, source, (size_t)size);
+    memcpy(&bits, data, (size_t)size);
     return bits;
 }
 
 __attribute__((always_inline)) static inline double decode(int kind, int size, int big_endian,
-                                                           const void *source)
+                                                           const void *data)
 {
-    const uint64_t bits = load(source, size, big_endian);
+    const uint64_t bits = load(data, size, big_endian);
     const uint64_t sign = UINT64_C(1) << (8 * size - 1);
     double wide;
     switch (kind) {
@@ -56,29 +56,29 @@ __attribute__((always_inline)) static inline double decode(int kind, int size, i
     }
 }
 
-double element_value(element_type type, const void *source)
+double element_value(element_type type, const void *data)
 {
-    return decode(type.kind, type.size, type.big_endian, source);
+    return decode(type.kind, type.size, type.big_endian, data);
 }
 
 /* Inlined once for each size, which turns the load into one instruction. */
 __attribute__((always_inline)) static inline void
-convert(element_type type, int size, const char *source, int64_t count, float *values)
+convert(element_type type, int size, const char *data, int64_t count, float *values)
 {
     for (int64_t i = 0; i < count; i++)
-        values[i] = (float)decode(type.kind, size, type.big_endian, source + i * size);
+        values[i] = (float)decode(type.kind, size, type.big_endian, data + i * size);
 }
 
-void elements_to_floats(element_type type, const void *source, int64_t count, float *values)
+void elements_to_floats(element_type type, const void *data, int64_t count, float *values)
 {
     if (element_is_float(type))
-        memcpy(values, source, (size_t)count * sizeof *values);
+        memcpy(values, data, (size_t)count * sizeof *values);
     else if (type.size == 1)
-        convert(type, 1, source, count, values);
+        convert(type, 1, data, count, values);
     else if (type.size == 2)
-        convert(type, 2, source, count, values);
+        convert(type, 2, data, count, values);
     else if (type.size == 4)
-        convert(type, 4, source, count, values);
+        convert(type, 4, data, count, values);
     else
-        convert(type, 8, source, count, values);
+        convert(type, 8, data, count, values);
 }

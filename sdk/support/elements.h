@@ -25,17 +25,17 @@ static inline int element_is_float(element_type type)
 }
 
 /* An unsigned integer of up to 8 bytes. */
-static inline uint64_t element_bits(const void *source, int size, int big_endian)
+static inline uint64_t element_bits(const void *data, int size, int big_endian)
 {
-    const uint8_t *bytes = source;
+    const uint8_t *bytes = data;
     uint64_t bits = 0;
     for (int i = 0; i < size; i++)
         bits = bits << 8 | bytes[big_endian ? i : size - 1 - i];
     return bits;
 }
 
-double element_value(element_type type, const void *source);
+double element_value(element_type type, const void *data);
 /* A double that is too large for a float becomes an infinity. */
-void elements_to_floats(element_type type, const void *source, int64_t count, float *values);
+void elements_to_floats(element_type type, const void *data, int64_t count, float *values);
 
 #endif

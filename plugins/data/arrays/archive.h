@@ -1,0 +1,35 @@
+/* Named arrays in a .safetensors or .npz file, or the one array of an .npy file, named "x". */
+#ifndef LEVIN_DATA_ARCHIVE_H
+#define LEVIN_DATA_ARCHIVE_H
+
+#include "plugins/data/common/array.h"
+#include "sdk/support/safetensors.h"
+
+enum { ARCHIVE_SAFETENSORS = 1, ARCHIVE_NPZ, ARCHIVE_NPY };
+
+/* Starts zeroed. */
+typedef struct archive {
+    const char *path;
+    int format;
+    size_t count;
+    uint64_t file_size;
+    safetensors tensors;
+    struct zip *zip;
+} archive;
+
+typedef struct archive_name {
+    char text[64];
+} archive_name;
+
+/* By a file's first bytes or, failing that, its name; or 0. */
+int archive_format(const char *path);
+levin_status archive_open(archive *self, const char *path, levin_error *error);
+void archive_close(archive *self);
+
+/* A long name is cut short. */
+archive_name archive_name_at(const archive *self, size_t index);
+/* Fills in an array whose path and name are set. Its data outlives the archive. */
+levin_status archive_read(const archive *self, source *owner, size_t index, array *values,
+                          levin_error *error);
+
+#endif

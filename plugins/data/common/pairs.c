@@ -1,0 +1,196 @@
+#include "plugins/data/common/pairs.h"
+
+#include "sdk/support/buffer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* Without --data.classes, a label past both this and the number of labels is taken for a fault,
+ * rather than for a model with that many outputs. */
+enum { PLAUSIBLE_CLASSES = 1 << 16, MAX_VOCABULARY = 1 << 24 };
+
+typedef struct pairs {
+    array inputs, targets;
+    levin_schema schema;
+} pairs;
+
+static int is_byte(element_type type)
+{
+    return type.kind == ELEMENT_UNSIGNED && type.size == 1;
+}
+
+static levin_status check_finite(const levin_host *host, const array *values, levin_error *error)
+{
+    enum { PIECE = 4096 };
+    if (!element_is_real(values->type))
+        return LEVIN_OK;
+    const int64_t count = values->shape[0] * values->width;
+    for (int64_t done = 0; done < count; done += PIECE) {
+        float piece[PIECE];
+        const int64_t length = count - done < PIECE ? count - done : PIECE;
+        const char *start = values->data + done * values->type.size;
+        LEVIN_TRY(host->check(host, error));
+        elements_to_floats(values->type, start, length, piece);
+        int sound = 1;
+        for (int64_t i = 0; i < length; i++)
+            sound &= fabsf(piece[i]) < INFINITY;
+        for (int64_t i = 0; !sound && i < length; i++)
+            if (!isfinite(piece[i]))
+                return levin_fail(error, LEVIN_INVALID,
+                                  "%s: sample %" PRId64 " of %s holds %s (at position %" PRId64
+                                  "). Replace the value, or drop the sample.",
+                                  values->path, (done + i) / values->width, values->name,
+                                  isnan(piece[i]) ? "NaN" : "a value that is infinite as a float",
+                                  (done + i) % values->width);
+    }
+    return LEVIN_OK;
+}
+
+/* Checks that all values are whole and in [0, limit), and raises `*bound` above the largest. */
+static levin_status check_whole(const array *values, const char *noun, int64_t limit,
+                                const char *advice, int64_t *bound, levin_error *error)
+{
+    const int64_t count = values->shape[0] * values->width;
+    for (int64_t i = 0; i < count; i++) {
+        const double value = element_value(values->type, values->data + i * values->type.size);
+        if (!(value >= 0 && value < (double)limit) || value != floor(value))
+            return levin_fail(error, LEVIN_INVALID,
+                              "%s: sample %" PRId64 " of %s has the %s %.15g, which is out of "
+                              "range: it must be a whole number from 0 to %" PRId64 ".%s",
+                              values->path, i / values->width, values->name, noun, value, limit - 1,
+                              value >= (double)limit ? advice : "");
+        if ((int64_t)value >= *bound)
+            *bound = (int64_t)value + 1;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status check_shape(const array *values, levin_tensor *found,
+                                const levin_tensor *expected, levin_error *error)
+{
+    char what[512];
+    (void)snprintf(what, sizeof what, "%s: the samples of %s", values->path, values->name);
+    LEVIN_TRY(shape_check(what, found, expected, error));
+    *found = *expected;
+    return LEVIN_OK;
+}
+
+static levin_status describe_inputs(const levin_host *host, const levin_data_request *request,
+                                    pairs *set, levin_error *error)
+{
+    const array *inputs = &set->inputs;
+    const levin_schema *expected = request->expected;
+    const int tokens = request->context > 0 && inputs->rank == 2 && !element_is_real(inputs->type);
+    /* A lone value becomes a vector, and an image [H,W] gains its channel. */
+    int64_t shape[LEVIN_MAX_RANK] = {1};
+    const int added = inputs->rank == 1 || inputs->rank == 3;
+    memcpy(shape + added, inputs->shape + 1, (size_t)(inputs->rank - 1) * sizeof *shape);
+    set->schema.input =
+        levin_tensor_of(NULL, tokens ? LEVIN_I32 : LEVIN_F32, inputs->rank - 1 + added, shape);
+    if (expected)
+        LEVIN_TRY(check_shape(inputs, &set->schema.input, &expected->input, error));
+    if (!tokens)
+        return check_finite(host, inputs, error);
+    set->schema.vocabulary = expected ? expected->vocabulary : 0;
+    return check_whole(inputs, "token", expected ? expected->vocabulary : MAX_VOCABULARY,
+                       expected ? " Train with a larger --model.vocab." : "",
+                       &set->schema.vocabulary, error);
+}
+
+static levin_status describe_labels(const levin_host *host, const levin_schema *expected,
+                                    pairs *set, levin_error *error)
+{
+    const array *targets = &set->targets;
+    levin_schema *schema = &set->schema;
+    const int next_tokens = schema->vocabulary > 0 && targets->width == set->inputs.width;
+    schema->classes = expected ? expected->classes : host->option(host, "classes")->integer;
+    int64_t limit = schema->classes;
+    if (limit == 0 && next_tokens)
+        limit = MAX_VOCABULARY;
+    else if (limit == 0)
+        limit = targets->shape[0] > PLAUSIBLE_CLASSES ? targets->shape[0] : PLAUSIBLE_CLASSES;
+    LEVIN_TRY(check_whole(targets, "label", limit < INT32_MAX ? limit : INT32_MAX,
+                          " If there are more classes, train with --data.classes; for regression, "
+                          "save the targets as floats.",
+                          &schema->classes, error));
+    if (next_tokens && !expected)
+        schema->vocabulary = schema->classes =
+            schema->vocabulary > schema->classes ? schema->vocabulary : schema->classes;
+    return LEVIN_OK;
+}
+
+static levin_status describe_targets(const levin_host *host, const levin_schema *expected,
+                                     pairs *set, levin_error *error)
+{
+    const array *inputs = &set->inputs, *targets = &set->targets;
+    if (targets->shape[0] != inputs->shape[0])
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s has %" PRId64 " samples in %s, but %s has %" PRId64 " in %s. The "
+                          "counts must match.",
+                          inputs->path, inputs->shape[0], inputs->name,
+                          strcmp(inputs->path, targets->path) ? targets->path : "it",
+                          targets->shape[0], targets->name);
+    const int real = expected ? expected->target.type == LEVIN_F32 : element_is_real(targets->type);
+    /* A column of labels is a label per sample, and a lone value is a vector. */
+    const int64_t one = 1;
+    const int single = targets->width == 1 && !(set->schema.vocabulary && targets->rank == 2);
+    set->schema.target =
+        levin_tensor_of(NULL, real ? LEVIN_F32 : LEVIN_I32, single ? real : targets->rank - 1,
+                        single ? &one : targets->shape + 1);
+    if (expected)
+        LEVIN_TRY(check_shape(targets, &set->schema.target, &expected->target, error));
+    return real ? check_finite(host, targets, error) : describe_labels(host, expected, set, error);
+}
+
+levin_status pairs_open(source *owner, const levin_data_request *request, const array *inputs,
+                        const array *targets, levin_dataset *dataset, levin_error *error)
+{
+    pairs *set = source_allocate(owner, sizeof *set);
+    if (!set)
+        return out_of_memory(error);
+    set->inputs = *inputs;
+    LEVIN_TRY(describe_inputs(owner->host, request, set, error));
+    dataset->fingerprint = fingerprint_add(0, inputs->data, inputs->size);
+    if (targets) {
+        set->targets = *targets;
+        LEVIN_TRY(describe_targets(owner->host, request->expected, set, error));
+        dataset->fingerprint = fingerprint_add(dataset->fingerprint, targets->data, targets->size);
+    }
+    dataset->count = inputs->shape[0];
+    dataset->schema = set->schema;
+    dataset->handle = set;
+    return LEVIN_OK;
+}
+
+static void scale_bytes(const uint8_t *restrict bytes, int64_t count, float *restrict values)
+{
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)bytes[i] / 255.0F;
+}
+
+static void gather(const array *from, int32_t type, int scaled, const levin_batch *batch, void *to)
+{
+    const int64_t width = from->width;
+    for (int64_t i = 0; i < batch->count; i++) {
+        const char *sample = from->data + batch->indices[i] * width * from->type.size;
+        if (type == LEVIN_I32)
+            for (int64_t j = 0; j < width; j++)
+                ((int32_t *)to)[i * width + j] =
+                    (int32_t)element_value(from->type, sample + j * from->type.size);
+        else if (scaled)
+            scale_bytes((const uint8_t *)sample, width, (float *)to + i * width);
+        else
+            elements_to_floats(from->type, sample, width, (float *)to + i * width);
+    }
+}
+
+levin_status pairs_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+{
+    (void)self, (void)error;
+    const pairs *set = handle;
+    gather(&set->inputs, set->schema.input.type, is_byte(set->inputs.type), batch, batch->inputs);
+    if (batch->targets && set->targets.data)
+        gather(&set->targets, set->schema.target.type, 0, batch, batch->targets);
+    return LEVIN_OK;
+}

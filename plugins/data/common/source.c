@@ -1,0 +1,177 @@
+#include "plugins/data/common/source.h"
+
+#include "sdk/support/buffer.h"
+#include "sdk/support/files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+typedef struct holding {
+    struct holding *next;
+    void *mapping;
+    size_t mapping_size;
+    max_align_t memory[];
+} holding;
+
+levin_status source_create(const levin_host *host, void **self, levin_error *error)
+{
+    source *created = calloc(1, sizeof *created);
+    if (!created)
+        return out_of_memory(error);
+    created->host = host;
+    *self = created;
+    return LEVIN_OK;
+}
+
+void source_destroy(void *self)
+{
+    source *owner = self;
+    while (owner->holdings) {
+        holding *first = owner->holdings;
+        owner->holdings = first->next;
+        if (first->mapping)
+            munmap(first->mapping, first->mapping_size);
+        free(first);
+    }
+    free(owner);
+}
+
+void *source_allocate(source *self, size_t size)
+{
+    holding *added = calloc(1, sizeof *added + size);
+    if (!added)
+        return NULL;
+    added->next = self->holdings;
+    self->holdings = added;
+    return added->memory;
+}
+
+levin_status source_map(source *self, const char *path, levin_bytes *bytes, levin_error *error)
+{
+    if (!source_allocate(self, 0))
+        return out_of_memory(error);
+    int descriptor = -1;
+    uint64_t size = 0;
+    LEVIN_TRY(file_open(path, &descriptor, &size, error));
+    void *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
+    levin_status status = LEVIN_OK;
+    if (mapping == MAP_FAILED)
+        status = size == 0 ? levin_fail(error, LEVIN_INVALID, "%s is empty.", path)
+                           : file_fail(error, LEVIN_INVALID, "map", path);
+    close(descriptor);
+    LEVIN_TRY(status);
+    self->holdings->mapping = mapping;
+    self->holdings->mapping_size = size;
+    *bytes = (levin_bytes){mapping, size};
+    return LEVIN_OK;
+}
+
+levin_status source_share(source *self, const char *path, const char *what, uint64_t size,
+                          levin_fill fill, void *context, const void **memory, levin_error *error)
+{
+    const uint64_t limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
+    if (size > limit)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s needs %" PRIu64 " MiB for %s; the limit is %" PRIu64 " MiB, half of "
+            "this machine's memory. Save it as .safetensors, which is mapped instead.",
+            path, size >> 20, what, limit >> 20);
+    char key[128];
+    (void)snprintf(key, sizeof key, "%.80s:%016" PRIx64, what,
+                   (uint64_t)XXH3_64bits_withSeed(path, strlen(path), size));
+    return self->host->share(self->host, key, size, fill, context, memory, error);
+}
+
+levin_status source_path(const source *self, const levin_data_request *request, const char **path,
+                         levin_error *error)
+{
+    *path = request->path ? request->path : self->host->option(self->host, "path")->text;
+    if (!*path)
+        return levin_fail(error, LEVIN_INVALID,
+                          "this kind of data comes from files. Give --data=PATH, or add "
+                          "--data.path=PATH.");
+    return LEVIN_OK;
+}
+
+int path_has_suffix(const char *path, const char *suffix)
+{
+    const size_t length = strlen(path), tail = strlen(suffix);
+    return length >= tail && strcasecmp(path + length - tail, suffix) == 0;
+}
+
+int path_peek(const char *path, void *start, size_t size)
+{
+    levin_error ignored;
+    int descriptor = -1;
+    uint64_t file_size = 0;
+    if (file_open(path, &descriptor, &file_size, &ignored) != LEVIN_OK)
+        return 0;
+    const levin_status status = file_read(descriptor, path, 0, start, size, &ignored);
+    close(descriptor);
+    return status == LEVIN_OK;
+}
+
+int request_part(const levin_data_request *request, const int present[LEVIN_PART_PREDICT])
+{
+    if (request->part < LEVIN_PART_PREDICT && present[request->part])
+        return request->part;
+    static const int fallbacks[] = {LEVIN_PART_TEST, LEVIN_PART_TRAIN, LEVIN_PART_VALIDATION};
+    for (size_t i = 0; request->any_part && i < LEVIN_COUNT(fallbacks); i++)
+        if (present[fallbacks[i]])
+            return fallbacks[i];
+    return -1;
+}
+
+uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
+{
+    enum { WHOLE = 4 << 20, PIECES = 64, PIECE = 4096 };
+    if (size <= WHOLE)
+        return XXH3_64bits_withSeed(data, size, fingerprint);
+    const uint64_t stride = (size - PIECE) / (PIECES - 1);
+    fingerprint ^= size;
+    for (uint64_t i = 0; i < PIECES; i++)
+        fingerprint = XXH3_64bits_withSeed((const char *)data + i * stride, PIECE, fingerprint);
+    return fingerprint;
+}
+
+shape_text shape_format(int32_t rank, const int64_t *shape)
+{
+    shape_text result = {"["};
+    size_t length = 1;
+    for (int32_t axis = 0; axis < rank; axis++)
+        length += (size_t)snprintf(result.text + length, sizeof result.text - length, "%s%" PRId64,
+                                   axis ? ", " : "", shape[axis]);
+    result.text[length] = ']';
+    return result;
+}
+
+static int32_t squeeze(const levin_tensor *tensor, int64_t *shape)
+{
+    int32_t rank = 0;
+    for (int32_t axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] != 1)
+            shape[rank++] = tensor->shape[axis];
+    return rank;
+}
+
+levin_status shape_check(const char *what, const levin_tensor *found, const levin_tensor *expected,
+                         levin_error *error)
+{
+    int64_t a[LEVIN_MAX_RANK] = {0}, b[LEVIN_MAX_RANK] = {0};
+    const int32_t found_rank = squeeze(found, a), expected_rank = squeeze(expected, b);
+    if (found->type != expected->type)
+        return levin_fail(error, LEVIN_INVALID, "%s are %s, but the model was built for %s.", what,
+                          found->type == LEVIN_I32 ? "tokens or classes" : "real numbers",
+                          found->type == LEVIN_I32 ? "real numbers" : "tokens or classes");
+    if (levin_tensor_count(found) == levin_tensor_count(expected) &&
+        (found_rank <= 1 || expected_rank <= 1 || memcmp(a, b, sizeof a) == 0))
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID, "%s have the shape %s, but the model was built for %s.",
+                      what, shape_format(found->rank, found->shape).text,
+                      shape_format(expected->rank, expected->shape).text);
+}

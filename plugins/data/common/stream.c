@@ -1,0 +1,129 @@
+#include "plugins/data/common/stream.h"
+
+#include "sdk/support/buffer.h"
+#include "sdk/support/elements.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct windows {
+    token_stream stream;
+    int64_t context, vocabulary;
+    char path[];
+} windows;
+
+/* Copies tokens out, and returns the largest. Inlined once for each size, so that it vectorises. */
+__attribute__((always_inline)) static inline uint32_t widen(const uint8_t *restrict bytes, int size,
+                                                            int64_t count, int32_t *restrict tokens)
+{
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint32_t token = (uint32_t)element_bits(bytes + i * size, size, 0);
+        tokens[i] = (int32_t)token;
+        largest = token > largest ? token : largest;
+    }
+    return largest;
+}
+
+/* Copies tokens that are all in the vocabulary, and raises `*bound` above the largest. */
+static levin_status read_tokens(const windows *set, int64_t first, int64_t count, int32_t *tokens,
+                                int64_t *bound, levin_error *error)
+{
+    const int size = set->stream.token_size;
+    const uint8_t *bytes = set->stream.data + first * size;
+    const int64_t largest = size == 1   ? widen(bytes, 1, count, tokens)
+                            : size == 2 ? widen(bytes, 2, count, tokens)
+                                        : widen(bytes, 4, count, tokens);
+    *bound = largest >= *bound ? largest + 1 : *bound;
+    for (int64_t i = 0; largest >= set->vocabulary && i < count; i++)
+        if ((uint32_t)tokens[i] >= set->vocabulary)
+            return levin_fail(error, LEVIN_INVALID,
+                              "%s: the token at position %" PRId64 " is %" PRIu32 ", which is out "
+                              "of range for a vocabulary of %" PRId64 ". Check the tokenizer, or "
+                              "train with a larger --model.vocab.",
+                              set->path, first + i, (uint32_t)tokens[i], set->vocabulary);
+    return LEVIN_OK;
+}
+
+/* Checks all of a short stream, and evenly spread pieces of a long one. */
+static levin_status scan(const windows *set, int whole, int64_t *bound, levin_error *error)
+{
+    enum { PIECE = 4096, SPREAD = 64 };
+    const int64_t count = set->stream.count, stride = whole ? PIECE : count / SPREAD;
+    int32_t tokens[PIECE];
+    for (int64_t first = 0; first < count; first += stride)
+        LEVIN_TRY(read_tokens(set, first, count - first < PIECE ? count - first : PIECE, tokens,
+                              bound, error));
+    return LEVIN_OK;
+}
+
+static levin_status choose_vocabulary(const levin_host *host, const levin_schema *expected,
+                                      windows *set, levin_error *error)
+{
+    const token_stream *stream = &set->stream;
+    const char *option = host->run_option(host, "model.vocab")->text;
+    const int64_t given = expected ? expected->vocabulary : option ? strtoll(option, NULL, 10) : 0;
+    set->vocabulary = given > 0 ? given : stream->vocabulary;
+    if (!stream->fitted && set->vocabulary >= stream->vocabulary)
+        return LEVIN_OK;
+    const int whole = stream->count * stream->token_size <= STREAM_MAX_SCAN;
+    int64_t bound = 0;
+    LEVIN_TRY(scan(set, whole, &bound, error));
+    if (given <= 0 && whole)
+        set->vocabulary = bound;
+    else if (given <= 0)
+        levin_say(host, LEVIN_NOTE,
+                  "%s is too long to search for its largest token, so the vocabulary is %" PRId64
+                  ". Set another with --model.vocab.",
+                  set->path, set->vocabulary);
+    return LEVIN_OK;
+}
+
+levin_status stream_open(source *owner, const levin_data_request *request,
+                         const token_stream *stream, levin_dataset *dataset, levin_error *error)
+{
+    const int64_t context = request->context;
+    if (context <= 0 || (request->expected && request->expected->vocabulary == 0))
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is read as a stream of tokens, which this model does not take. Use "
+                          "--model=gpt or, if the file is a table, --data=csv --data.path=FILE.",
+                          stream->path);
+    if (stream->count <= context)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s has %" PRId64 " tokens, but one sample needs %" PRId64 ". Use a "
+                          "longer file, or a smaller --model.context.",
+                          stream->path, stream->count, context + 1);
+    const size_t path_size = strlen(stream->path) + 1;
+    windows *set = source_allocate(owner, sizeof *set + path_size);
+    if (!set)
+        return out_of_memory(error);
+    set->stream = *stream;
+    set->context = context;
+    memcpy(set->path, stream->path, path_size);
+    LEVIN_TRY(choose_vocabulary(owner->host, request->expected, set, error));
+
+    const levin_tensor tokens = levin_tensor_of(NULL, LEVIN_I32, 1, &context);
+    dataset->count = (stream->count - 1) / context;
+    dataset->schema = (levin_schema){tokens, tokens, set->vocabulary, set->vocabulary};
+    dataset->fingerprint =
+        fingerprint_add(0, stream->data, (uint64_t)(stream->count * stream->token_size));
+    dataset->handle = set;
+    return LEVIN_OK;
+}
+
+levin_status stream_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+{
+    (void)self;
+    const windows *set = handle;
+    const int64_t context = set->context;
+    int32_t *inputs = batch->inputs, *targets = batch->targets;
+    int64_t bound = 0;
+    for (int64_t i = 0; i < batch->count; i++) {
+        const int64_t first = batch->indices[i] * context;
+        LEVIN_TRY(read_tokens(set, first, context, inputs + i * context, &bound, error));
+        if (targets)
+            LEVIN_TRY(read_tokens(set, first + 1, context, targets + i * context, &bound, error));
+    }
+    return LEVIN_OK;
+}
