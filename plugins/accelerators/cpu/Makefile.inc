@@ -1,0 +1,40 @@
+CPU_KERNELS = \
+	plugins/accelerators/cpu/kernels/elementwise.c \
+	plugins/accelerators/cpu/kernels/functions.h \
+	plugins/accelerators/cpu/kernels/kernels.h \
+	plugins/accelerators/cpu/kernels/layout.c \
+	plugins/accelerators/cpu/kernels/linear.c \
+	plugins/accelerators/cpu/kernels/loss.c \
+	plugins/accelerators/cpu/kernels/matrix.c \
+	plugins/accelerators/cpu/kernels/matrix.h \
+	plugins/accelerators/cpu/kernels/simd.h \
+	plugins/accelerators/cpu/kernels/table.c \
+	plugins/accelerators/cpu/kernels/update.c
+CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -ffp-contract=off
+
+# Only these libraries go beyond the baseline instruction set, and cpu.c asks before it calls one.
+CPU_SETS = plugins/accelerators/cpu/libportable.la
+plugins_accelerators_cpu_libportable_la_SOURCES = $(CPU_KERNELS)
+plugins_accelerators_cpu_libportable_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=portable
+if X86_64
+CPU_SETS += plugins/accelerators/cpu/libavx2.la plugins/accelerators/cpu/libavx512.la
+plugins_accelerators_cpu_libavx2_la_SOURCES = $(CPU_KERNELS)
+plugins_accelerators_cpu_libavx2_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=avx2 -mavx2 -mfma
+plugins_accelerators_cpu_libavx512_la_SOURCES = $(CPU_KERNELS)
+plugins_accelerators_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=avx512 -mavx512f -mavx512dq -mfma
+endif
+noinst_LTLIBRARIES += $(CPU_SETS)
+
+plugin_LTLIBRARIES += plugins/accelerator_cpu.la
+plugins_accelerator_cpu_la_SOURCES = \
+	plugins/accelerators/cpu/cpu.c \
+	plugins/accelerators/cpu/kernel.h \
+	plugins/accelerators/cpu/memory.c \
+	plugins/accelerators/cpu/memory.h \
+	plugins/accelerators/cpu/onednn.c \
+	plugins/accelerators/cpu/onednn.h \
+	plugins/accelerators/cpu/team.c \
+	plugins/accelerators/cpu/team.h
+plugins_accelerator_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
+plugins_accelerator_cpu_la_LDFLAGS = $(AS_PLUGIN) $(OPENMP_CFLAGS)
+plugins_accelerator_cpu_la_LIBADD = $(CPU_SETS) -ldnnl -lm

@@ -1,0 +1,255 @@
+/* The processor as an accelerator: chooses an instruction set, and hands operations to kernels. */
+#include "plugins/accelerators/cpu/kernel.h"
+#include "plugins/accelerators/cpu/memory.h"
+#include "plugins/accelerators/cpu/onednn.h"
+
+#include <inttypes.h>
+#include <levin/accelerator.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct processor {
+    const levin_host *host;
+    cpu_kernels find;
+    cpu_team team;
+    memory_pool memory;
+    onednn *library;
+} processor;
+
+static cpu_kernels choose_kernels(const char *name)
+{
+    const int best = strcmp(name, "auto") == 0;
+#ifdef __x86_64__
+    const int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const int avx512 =
+        avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+    if (avx512 && (best || strcmp(name, "avx512") == 0))
+        return kernel_find_avx512;
+    if (avx2 && (best || strcmp(name, "avx2") == 0))
+        return kernel_find_avx2;
+#endif
+    return best || strcmp(name, "portable") == 0 ? kernel_find_portable : NULL;
+}
+
+static levin_status check_precision(const levin_host *host, levin_error *error)
+{
+    const char *precision = host->run_option(host, "precision")->text;
+    if (!precision || strcmp(precision, "32") == 0 || strcmp(precision, "32-true") == 0)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "--precision=%s, but the cpu accelerator computes in 32-bit floats only. "
+                      "Use --precision=32, or a GPU.",
+                      precision);
+}
+
+static levin_status cpu_create(const levin_host *host, void **self, levin_error *error)
+{
+    LEVIN_TRY(check_precision(host, error));
+    const char *instructions = host->option(host, "instructions")->text;
+    const cpu_kernels find = choose_kernels(instructions ? instructions : "auto");
+    if (!find)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--accelerator.instructions=%s, but this processor lacks them. Use auto.",
+                          instructions);
+    processor *cpu = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the cpu accelerator");
+    *cpu = (processor){.host = host, .find = find, .team.threads = 1};
+    *self = cpu;
+    return LEVIN_OK;
+}
+
+static void cpu_destroy(void *self)
+{
+    processor *cpu = self;
+    onednn_destroy(cpu->library);
+    if (cpu->team.threads > 1)
+        (void)team_dismiss();
+    memory_release_all(&cpu->memory);
+    free(cpu);
+}
+
+static uint64_t cpu_capacity(void *self)
+{
+    (void)self;
+    return memory_capacity("");
+}
+
+static levin_status cpu_before_fork(void *self, levin_error *error)
+{
+    (void)self;
+    if (team_dismiss())
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "cannot fork ranks from inside an OpenMP parallel region. Start the run "
+                      "outside it, or use --strategy=dp.");
+}
+
+static levin_status cpu_open(void *self, levin_error *error)
+{
+    processor *cpu = self;
+    const levin_run *run = cpu->host->run;
+    /* Workers spin between jobs, which on a crowded machine takes time from ranks with work. */
+    cpu->team.threads = run->crowded ? 1 : (int)larger(1, smaller(run->threads, TEAM_MOST_THREADS));
+    return check_precision(cpu->host, error);
+}
+
+static levin_status cpu_allocate(void *self, int32_t where, uint64_t size, void **memory,
+                                 levin_error *error)
+{
+    (void)where;
+    return memory_allocate(&((processor *)self)->memory, size, memory, error);
+}
+
+static void cpu_release(void *self, int32_t where, void *memory)
+{
+    (void)self, (void)where;
+    memory_release(memory);
+}
+
+static levin_status cpu_copy(void *self, int32_t direction, void *to, const void *from,
+                             uint64_t size, levin_error *error)
+{
+    (void)self, (void)direction, (void)error;
+    if (size && to != from)
+        memmove(to, from, size);
+    return LEVIN_OK;
+}
+
+static levin_status decline(const levin_op *op, levin_error *error)
+{
+    return levin_fail(error, LEVIN_UNSUPPORTED,
+                      "the cpu accelerator has no kernel for operation %d with activation %d",
+                      op->code, op->activation);
+}
+
+static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs *needs,
+                                 levin_error *error)
+{
+    const processor *cpu = self;
+    const cpu_kernel *kernel = cpu->find(op->code);
+    needs->tensors = 0;
+    needs->saved_bytes = 0;
+    if (onednn_takes(op)) {
+        needs->tensors = 1 | 2;
+        return op->activation ? decline(op, error) : LEVIN_OK;
+    }
+    if (!kernel || (kernel->describe && !kernel->describe(op, needs)))
+        return decline(op, error);
+    return LEVIN_OK;
+}
+
+static levin_status grow(processor *cpu, char **memory, int64_t *bytes, int64_t wanted, int copies,
+                         levin_error *error)
+{
+    if (wanted <= *bytes)
+        return LEVIN_OK;
+    wanted = round_up(wanted, 64);
+    void *grown = NULL;
+    LEVIN_TRY(memory_allocate(&cpu->memory, (uint64_t)wanted * (uint64_t)copies, &grown, error));
+    memory_release(*memory);
+    *memory = grown;
+    *bytes = wanted;
+    return LEVIN_OK;
+}
+
+static levin_status reserve(processor *cpu, cpu_scratch scratch, levin_error *error)
+{
+    cpu_team *team = &cpu->team;
+    LEVIN_TRY(grow(cpu, &team->shared, &team->shared_bytes, scratch.shared_bytes, 1, error));
+    return grow(cpu, &team->own, &team->own_bytes, scratch.own_bytes, team->threads, error);
+}
+
+static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared, levin_error *error)
+{
+    processor *cpu = self;
+    levin_op_needs needs = {.struct_size = sizeof needs};
+    LEVIN_TRY(cpu_describe(self, op, &needs, error));
+    *prepared = NULL;
+    cpu_scratch scratch = {0};
+    const cpu_kernel *kernel = cpu->find(op->code);
+    if (onednn_takes(op))
+        LEVIN_TRY(onednn_prepare(&cpu->library, &cpu->team, op, prepared, &scratch, error));
+    else if (kernel->scratch)
+        scratch = kernel->scratch(op);
+    return reserve(cpu, scratch, error);
+}
+
+/* Data plugins vet their labels and tokens, but one from outside must not reach wild memory. */
+static levin_status check_indices(const levin_op *op, int64_t limit, levin_error *error)
+{
+    const levin_tensor *tensor = &op->inputs[op->inputs[0].type == LEVIN_I32 ? 0 : 1];
+    const int32_t *indices = tensor->data;
+    for (int64_t i = 0, count = levin_tensor_count(tensor); i < count; i++)
+        if (indices[i] < 0 || indices[i] >= limit)
+            return levin_fail(error, LEVIN_INVALID,
+                              "the data holds the label or token %" PRId32
+                              ", but the model takes 0 to %" PRId64 ". Check the data.",
+                              indices[i], limit - 1);
+    return LEVIN_OK;
+}
+
+static levin_status dispatch(processor *cpu, void *prepared, const levin_op *op, int backward,
+                             levin_error *error)
+{
+    if (onednn_takes(op))
+        return onednn_run(prepared, &cpu->team, op, backward, error);
+    const cpu_kernel *kernel = cpu->find(op->code);
+    if (!kernel || (backward && !kernel->backward))
+        return decline(op, error);
+    if (kernel->index_limit)
+        LEVIN_TRY(check_indices(op, kernel->index_limit(op), error));
+    (backward ? kernel->backward : kernel->forward)(&cpu->team, op);
+    return LEVIN_OK;
+}
+
+static levin_status run(void *self, void *prepared, const levin_op *op, int backward,
+                        levin_error *error)
+{
+    const uint64_t mode = denormals_flush();
+    const levin_status status = dispatch(self, prepared, op, backward, error);
+    denormals_restore(mode);
+    return status;
+}
+
+static levin_status cpu_forward(void *self, void *prepared, const levin_op *op, levin_error *error)
+{
+    return run(self, prepared, op, 0, error);
+}
+
+static levin_status cpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error)
+{
+    return run(self, prepared, op, 1, error);
+}
+
+static const levin_accelerator table = {
+    .struct_size = sizeof table,
+    .capacity = cpu_capacity,
+    .before_fork = cpu_before_fork,
+    .describe = cpu_describe,
+    .open = cpu_open,
+    .allocate = cpu_allocate,
+    .release = cpu_release,
+    .copy = cpu_copy,
+    .prepare = cpu_prepare,
+    .forward = cpu_forward,
+    .backward = cpu_backward,
+};
+
+static const levin_option options[] = {
+    {"instructions", LEVIN_OPTION_TEXT, "auto",
+     "Vector instructions for Levin's own kernels; auto takes the widest",
+     "auto|avx512|avx2|portable"},
+};
+
+static const levin_plugin plugin = {
+    .struct_size = sizeof plugin,
+    .option_count = LEVIN_COUNT(options),
+    .options = options,
+    .table = &table,
+    .create = cpu_create,
+    .destroy = cpu_destroy,
+};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cpu", "", "1.0", 0,
+             "The processor: vectorised kernels, oneDNN and OpenMP threads");

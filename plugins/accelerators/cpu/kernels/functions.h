@@ -1,0 +1,116 @@
+/* The exponential and the activations, on vectors, to a few units in the last place. NaN gives NaN. */
+#ifndef LEVIN_CPU_FUNCTIONS_H
+#define LEVIN_CPU_FUNCTIONS_H
+
+#include "plugins/accelerators/cpu/kernels/kernels.h"
+
+#include <math.h>
+
+/* e^x = power (1 + rest), where the power is one of two. It is 0 below about -87.7, and stops
+ * growing at 88. */
+INLINE vec exp_split(vec x, vec *power)
+{
+    /* Adding 1.5 * 2^23 rounds to an integer, and leaves it, biased, in the low bits. */
+    const vec rounder = vec_all(0x1.8p23F + 127);
+    x = vec_min(vec_all(88), vec_max(vec_all(-88), x));
+    const vec biased = vec_fma(x, vec_all((float)M_LOG2E), rounder), whole = biased - rounder;
+    *power = (vec)((uvec)biased << 23);
+    /* ln 2 in two parts, the first so short that its product is exact. */
+    vec r = vec_fma(whole, vec_all(-0x1.63p-1F), x);
+    r = vec_fma(whole, vec_all((float)(0x1.63p-1 - M_LN2)), r);
+    /* Taylor's series, in halves that do not wait for each other. */
+    const vec square = r * r;
+    const vec low = vec_fma(r, vec_all(1.0F / 6), vec_all(1.0F / 2));
+    const vec middle = vec_fma(r, vec_all(1.0F / 120), vec_all(1.0F / 24));
+    const vec high = vec_fma(r, vec_all(1.0F / 5040), vec_all(1.0F / 720));
+    return vec_fma(vec_fma(vec_fma(high, square, middle), square, low), square, r);
+}
+
+INLINE vec vec_exp(vec x)
+{
+    vec power;
+    const vec rest = exp_split(x, &power);
+    return vec_fma(power, rest, power);
+}
+
+INLINE vec vec_sigmoid(vec x)
+{
+    return 1.0F / (1.0F + vec_exp(-x));
+}
+
+INLINE vec vec_tanh(vec x)
+{
+    /* From e^2x - 1 directly, which keeps its digits near zero. */
+    vec power;
+    const vec rest = exp_split(x + x, &power), less_one = vec_fma(power, rest, power - 1.0F);
+    return less_one / (less_one + 2.0F);
+}
+
+/* Where a ReLU passed its input on; either that input or the output will do. */
+INLINE vec relu_gradient(vec value, vec gradient)
+{
+    return vec_select(value <= 0.0F, (vec){0}, gradient);
+}
+
+/* Returns the activation `code` of x, or x for code 0, and sets its derivative. */
+INLINE vec activate(int32_t code, vec x, vec *slope)
+{
+    vec y = x;
+    *slope = vec_all(1);
+    switch (code) {
+    case LEVIN_OP_RELU:
+        *slope = relu_gradient(x, *slope);
+        return vec_max((vec){0}, x);
+    case LEVIN_OP_GELU: {
+        /* (1 + tanh u) / 2 is the sigmoid of 2u. */
+        const float a = (float)(M_2_SQRTPI * M_SQRT2), b = a * 0.044715F;
+        const vec square = x * x, gate = vec_sigmoid(x * vec_fma(square, vec_all(b), vec_all(a)));
+        y = x * gate;
+        *slope = vec_fma(y * (1.0F - gate), vec_fma(square, vec_all(3 * b), vec_all(a)), gate);
+        return y;
+    }
+    case LEVIN_OP_SILU: {
+        const vec gate = vec_sigmoid(x);
+        y = x * gate;
+        *slope = vec_fma(y, 1.0F - gate, gate);
+        return y;
+    }
+    case LEVIN_OP_TANH:
+        y = vec_tanh(x);
+        *slope = 1.0F - y * y;
+        return y;
+    case LEVIN_OP_SIGMOID:
+        y = vec_sigmoid(x);
+        *slope = y * (1.0F - y);
+        return y;
+    default:
+        return y;
+    }
+}
+
+/* Calls an inline `function` with the activation's code as a constant first argument, so that each
+ * activation gets a loop of its own. */
+#define WITH_ACTIVATION(code, function, ...)                                                       \
+    ((code) == LEVIN_OP_RELU      ? function(LEVIN_OP_RELU, __VA_ARGS__)                           \
+     : (code) == LEVIN_OP_GELU    ? function(LEVIN_OP_GELU, __VA_ARGS__)                           \
+     : (code) == LEVIN_OP_SILU    ? function(LEVIN_OP_SILU, __VA_ARGS__)                           \
+     : (code) == LEVIN_OP_TANH    ? function(LEVIN_OP_TANH, __VA_ARGS__)                           \
+     : (code) == LEVIN_OP_SIGMOID ? function(LEVIN_OP_SIGMOID, __VA_ARGS__)                        \
+                                  : function(0, __VA_ARGS__))
+
+/* May pass over a NaN, which the exponentials that follow do not. */
+INLINE float row_largest(const float *row, int64_t count)
+{
+    vec largest = vec_all(-INFINITY);
+    for (int64_t i = 0; i < count; i += LANES)
+        largest = vec_max(largest, vec_fill(vec_read(row + i, count - i), count - i, -INFINITY));
+    return vec_largest(largest);
+}
+
+/* PyTorch's rule for a max pool: the first of equal values stays, and a NaN always wins. */
+INLINE ivec displaces(vec value, vec best)
+{
+    return (value > best) | (value != value); // NOLINT(misc-redundant-expression): tests for NaN
+}
+
+#endif

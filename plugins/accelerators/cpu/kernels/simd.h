@@ -1,0 +1,214 @@
+/* Vectors as wide as the instruction set that this file is compiled for. The compiler's own vector
+ * types carry the arithmetic; only what they lack is spelled out for each set. */
+#ifndef LEVIN_CPU_SIMD_H
+#define LEVIN_CPU_SIMD_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES 16
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__) && defined(__FMA__)
+#include <immintrin.h>
+#define LANES 8
+#define X86(name) _mm256_##name
+#elif defined(__x86_64__)
+#include <xmmintrin.h>
+#define LANES 4
+#define X86(name) _mm_##name
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define LANES 4
+#else
+#define LANES 4
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+/* For loops over an array of vectors, which stays in registers only if they are unrolled. */
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+/* Also what a comparison gives: all ones where it holds. */
+typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+
+INLINE vec vec_all(float value)
+{
+    return value - (vec){0};
+}
+
+INLINE vec vec_load(const float *from)
+{
+    return *(const unaligned_vec *)from;
+}
+
+INLINE void vec_store(float *to, vec values)
+{
+    *(unaligned_vec *)to = values;
+}
+
+/* True in the first `count` lanes, for 0 to LANES of them. */
+INLINE ivec vec_first(int64_t count)
+{
+    static const int32_t edge[32] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                     -1, -1, -1, -1, -1, -1, -1, -1};
+    ivec mask;
+    memcpy(&mask, edge + 16 - count, sizeof mask);
+    return mask;
+}
+
+/* These two touch at most `left` floats, so one loop serves an array's body and its end, with the
+ * same arithmetic. Missing lanes read as zero. */
+INLINE vec vec_read(const float *from, int64_t left)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        return vec_load(from);
+#ifdef __AVX512F__
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << left) - 1), from);
+#elif LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)vec_first(left));
+#else
+    float lanes[LANES] = {0};
+    for (int64_t lane = 0; lane < left; lane++)
+        lanes[lane] = from[lane];
+    return vec_load(lanes);
+#endif
+}
+
+INLINE void vec_write(float *to, vec values, int64_t left)
+{
+    if (__builtin_expect(left >= LANES, 1)) {
+        vec_store(to, values);
+        return;
+    }
+#ifdef __AVX512F__
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << left) - 1), values);
+#elif LANES == 8
+    _mm256_maskstore_ps(to, (__m256i)vec_first(left), values);
+#else
+    float lanes[LANES];
+    vec_store(lanes, values);
+    for (int64_t lane = 0; lane < left; lane++)
+        to[lane] = lanes[lane];
+#endif
+}
+
+/* Overwrites, or adds. */
+INLINE void vec_put(float *to, vec values, int64_t left, int add)
+{
+    vec_write(to, add ? values + vec_read(to, left) : values, left);
+}
+
+INLINE vec vec_select(ivec mask, vec yes, vec no)
+{
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+
+/* Puts `filler` in the lanes past an array's end. */
+INLINE vec vec_fill(vec values, int64_t left, float filler)
+{
+    return left >= LANES ? values : vec_select(vec_first(left), values, vec_all(filler));
+}
+
+/* a b + c. The compiler is told not to fuse on its own, so that it cannot round two copies of one
+ * loop differently. */
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+#if defined(X86) && defined(__FMA__)
+    return X86(fmadd_ps)(a, b, c);
+#elif defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* Both give `b` where it is NaN. */
+INLINE vec vec_max(vec a, vec b)
+{
+#ifdef X86
+    return X86(max_ps)(a, b);
+#else
+    return vec_select(a > b, a, b);
+#endif
+}
+
+INLINE vec vec_min(vec a, vec b)
+{
+#ifdef X86
+    return X86(min_ps)(a, b);
+#else
+    return vec_select(a < b, a, b);
+#endif
+}
+
+INLINE vec vec_sqrt(vec values)
+{
+#ifdef X86
+    return X86(sqrt_ps)(values);
+#elif defined(__aarch64__)
+    return vsqrtq_f32(values);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        values[lane] = __builtin_sqrtf(values[lane]);
+    return values;
+#endif
+}
+
+typedef float quad __attribute__((vector_size(16)));
+typedef union vec_quads {
+    vec whole;
+    quad quads[LANES / 4];
+} vec_quads;
+
+INLINE float vec_sum(vec values)
+{
+    const vec_quads split = {values};
+    quad sum = split.quads[0];
+    UNROLL
+    for (int i = 1; i < LANES / 4; i++)
+        sum += split.quads[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float vec_largest(vec values)
+{
+    float largest = values[0];
+    UNROLL
+    for (int lane = 1; lane < LANES; lane++)
+        largest = largest > values[lane] ? largest : values[lane];
+    return largest;
+}
+
+/* Transposes 8 by 8 floats. */
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride)
+{
+#ifdef __AVX2__
+    /* The loads exchange the 4 by 4 corners, and shuffles transpose within them. */
+    UNROLL
+    for (int half = 0; half < 8; half += 4) {
+        __m256 rows[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            rows[i] = _mm256_loadu2_m128(from + (i + 4) * from_stride + half,
+                                         from + i * from_stride + half);
+        const __m256 a = _mm256_unpacklo_ps(rows[0], rows[1]);
+        const __m256 b = _mm256_unpacklo_ps(rows[2], rows[3]);
+        const __m256 c = _mm256_unpackhi_ps(rows[0], rows[1]);
+        const __m256 d = _mm256_unpackhi_ps(rows[2], rows[3]);
+        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(a, b, 0x44));
+        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(a, b, 0xee));
+        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(c, d, 0x44));
+        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(c, d, 0xee));
+    }
+#else
+    for (int i = 0; i < 8; i++)
+        for (int j = 0; j < 8; j++)
+            to[j * to_stride + i] = from[i * from_stride + j];
+#endif
+}
+
+#endif

@@ -1,0 +1,75 @@
+#include "plugins/optimizers/common.h"
+
+#include <stdlib.h>
+
+typedef struct optimizer {
+    levin_op rule;
+    const char *const *names;
+} optimizer;
+
+levin_status optimizer_create(const levin_host *host, levin_op rule, const char *const *names,
+                              void **self, levin_error *error)
+{
+    optimizer *created = malloc(sizeof *created);
+    if (!created)
+        return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the optimizer");
+    rule.struct_size = sizeof rule;
+    rule.reals[1] = host->option(host, "weight-decay")->real;
+    *created = (optimizer){rule, names};
+    *self = created;
+    return LEVIN_OK;
+}
+
+levin_status adam_create(const levin_host *host, int decoupled, void **self, levin_error *error)
+{
+    static const char *const names[] = {"exp_avg", "exp_avg_sq", NULL};
+    const levin_value *betas = host->option(host, "betas");
+    if (betas->count != 2)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--optimizer.betas=%s, but it takes two numbers, such as 0.9,0.999.",
+                          betas->text ? betas->text : "");
+    const levin_op rule = {
+        .code = LEVIN_OP_ADAM,
+        .ints[1] = decoupled,
+        .reals = {[2] = betas->items[0].real, betas->items[1].real, host->option(host, "eps")->real},
+    };
+    return optimizer_create(host, rule, names, self, error);
+}
+
+void optimizer_destroy(void *self)
+{
+    free(self);
+}
+
+static uint32_t list_states(void *self, const char *names[LEVIN_MAX_STATES])
+{
+    uint32_t count = 0;
+    for (const char *const *name = ((const optimizer *)self)->names; *name; name++)
+        names[count++] = *name;
+    return count;
+}
+
+static levin_status update_weights(void *self, const levin_update *update, levin_error *error)
+{
+    const optimizer *settings = self;
+    const levin_device *device = update->device;
+    levin_op op = settings->rule;
+    op.reals[0] = update->learning_rate;
+    if (!update->decays)
+        op.reals[1] = 0;
+    if (op.code == LEVIN_OP_ADAM)
+        op.ints[0] = update->step;
+    op.inputs[0] = levin_device_vector(device, update->gradients, LEVIN_F32, update->count);
+    op.inputs[1] = levin_device_vector(device, update->gradient_scale, LEVIN_F32, 1);
+    for (int i = 0; settings->names[i]; i++)
+        op.inputs[2 + i] = levin_device_vector(device, update->states[i], LEVIN_F32, update->count);
+    op.output = levin_device_vector(device, update->weights, LEVIN_F32, update->count);
+    return device->accelerator->forward(device->self, NULL, &op, error);
+}
+
+const levin_optimizer optimizer_table = {
+    .struct_size = sizeof optimizer_table,
+    .flags = LEVIN_OPTIMIZER_ON_DEVICE,
+    .states = list_states,
+    .update = update_weights,
+};
