@@ -21,7 +21,7 @@ static const levin_option schema[] = {
     {"lr-scheduler.min-lr", LEVIN_OPTION_REAL, "0", "The rate that the decay falls towards",
      "[0,)"},
     {"lr-scheduler.decay-start", LEVIN_OPTION_INTEGER, NULL,
-     "Where the decay begins (default: at the end of the warm-up)", ANY_STEPS},
+     "Where the decay begins (default: warmup-steps)", ANY_STEPS},
     {"lr-scheduler.step-size", LEVIN_OPTION_INTEGER, NULL,
      "For step: steps between drops (default: a third of the decay)", SOME_STEPS},
     {"lr-scheduler.gamma", LEVIN_OPTION_REAL, "0.1", "For step: the factor of each drop", "(0,)"},
@@ -30,6 +30,8 @@ static const levin_option schema[] = {
      "[0,)"},
     {"lr-scheduler.warmup-delay", LEVIN_OPTION_INTEGER, "0",
      "Steps at that rate before the warm-up begins", ANY_STEPS},
+    {"lr-scheduler.decay-delay", LEVIN_OPTION_INTEGER, "0",
+     "Steps by which the decay's start and end are put off", ANY_STEPS},
     {"lr-scheduler.first-lr", LEVIN_OPTION_REAL, NULL,
      "A rate for the very first step, in place of the schedule's", "[0,)"},
 };
@@ -70,11 +72,11 @@ levin_status schedule_read(schedule *self, options *settings, int64_t run_steps,
         .floor = options_get(settings, "lr-scheduler.min-lr")->real,
         .gamma = options_get(settings, "lr-scheduler.gamma")->real,
         .warmup_delay = options_get(settings, "lr-scheduler.warmup-delay")->integer,
+        .decay_delay = options_get(settings, "lr-scheduler.decay-delay")->integer,
         .warmup_steps = options_get(settings, "lr-scheduler.warmup-steps")->integer,
         .step_size = options_get(settings, "lr-scheduler.step-size")->integer,
     };
-    self->decay_start =
-        decay_start->text ? decay_start->integer : self->warmup_delay + self->warmup_steps;
+    self->decay_start = decay_start->text ? decay_start->integer : self->warmup_steps;
     for (int32_t shape = 0; shape < (int32_t)LEVIN_COUNT(shape_names); shape++)
         if (strcmp(options_get(settings, "lr-scheduler")->text, shape_names[shape]) == 0)
             self->shape = shape;
@@ -114,7 +116,7 @@ double schedule_rate(const schedule *self, int64_t step)
 {
     if (step == 0 && self->first >= 0)
         return self->first;
-    if (self->shape == CONSTANT || step <= self->decay_start)
+    if (self->shape == CONSTANT || step - self->decay_delay <= self->decay_start)
         return warmup_rate(self, step);
-    return self->floor + (self->base - self->floor) * decay_left(self, step);
+    return self->floor + (self->base - self->floor) * decay_left(self, step - self->decay_delay);
 }

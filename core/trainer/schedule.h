@@ -8,7 +8,7 @@ typedef struct schedule {
     int32_t shape;
     int32_t logarithmic_warmup;
     double base, first, warmup_start, floor, gamma; /* `first` is negative if it was not given. */
-    int64_t warmup_delay, warmup_steps, decay_start, total_steps, step_size;
+    int64_t warmup_delay, warmup_steps, decay_delay, decay_start, total_steps, step_size;
 } schedule;
 
 /* Declares --lr-scheduler and every --lr-scheduler.* option. */

@@ -38,15 +38,17 @@ static int32_t stage_for(const sharding *wanted, const levin_workload *workload)
     return wanted->stage;
 }
 
-static int64_t bucket_limit(const sharding *wanted, int32_t stage, const levin_workload *workload)
+static int64_t bucket_bytes(const sharding *wanted, int32_t stage, const levin_workload *workload)
 {
     if (wanted->bucket_bytes != BUCKET_AUTOMATIC)
-        return wanted->bucket_bytes / (int64_t)sizeof(float);
+        return wanted->bucket_bytes;
     if (stage == SHARD_WEIGHTS)
         return 0;
+    const int64_t ceiling = wanted->automatic_ceiling > 0 ? wanted->automatic_ceiling : INT64_MAX;
+    /* With no overlap to gain and no memory to save, the fewest exchanges are the fastest. */
     if (stage < SHARD_GRADIENTS && (is_local(workload) || workload->world_size == 1))
-        return INT64_MAX;
-    return DEFAULT_BUCKET_BYTES / (int64_t)sizeof(float);
+        return ceiling;
+    return smaller(DEFAULT_BUCKET_BYTES, ceiling);
 }
 
 /* A unit without weights joins whichever bucket is open. */
@@ -87,7 +89,8 @@ levin_status placement_create(placement *self, const sharding *wanted,
     if (!self->buckets || !self->units || !self->bays)
         return out_of_memory(error);
 
-    group_units(self, bucket_limit(wanted, self->stage, workload), workload);
+    group_units(self, bucket_bytes(wanted, self->stage, workload) / (int64_t)sizeof(float),
+                workload);
     const int64_t granule = (int64_t)ALIGNMENT * self->shares;
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
         each->share = (each->count + granule - 1) / granule * ALIGNMENT;

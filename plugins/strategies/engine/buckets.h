@@ -17,6 +17,7 @@ typedef struct sharding {
     int32_t stage;
     /* A bucket takes units up to this size, and always at least one; or BUCKET_AUTOMATIC. */
     int64_t bucket_bytes;
+    int64_t automatic_ceiling; /* Bytes that an automatic size stays within, or 0. */
 } sharding;
 
 typedef struct bucket bucket;

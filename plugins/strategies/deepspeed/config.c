@@ -1,0 +1,196 @@
+#include "plugins/strategies/deepspeed/config.h"
+
+#include "sdk/support/cells.h"
+#include "sdk/support/files.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LARGEST_COUNT 1e15
+
+levin_status config_fail(const config *self, levin_error *error, const char *format, ...)
+{
+    char text[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return levin_fail(error, LEVIN_INVALID, "%s: %s", self->path, text);
+}
+
+levin_status config_open(config *self, const levin_host *host, const char *path, levin_error *error)
+{
+    *self = (config){.host = host, .path = path, .taken = json_array()};
+    if (!self->taken)
+        return out_of_memory(error);
+    int descriptor = -1;
+    uint64_t size = 0;
+    LEVIN_TRY(file_open(path, &descriptor, &size, error));
+    json_error_t fault;
+    self->root = json_loadfd(descriptor, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &fault);
+    close(descriptor);
+    if (!self->root)
+        return config_fail(self, error, "line %d is not valid JSON: %s.", fault.line, fault.text);
+    if (!json_is_object(self->root))
+        return config_fail(self, error, "a DeepSpeed configuration is a JSON object, not a list.");
+    return LEVIN_OK;
+}
+
+void config_close(config *self)
+{
+    json_decref(self->root);
+    json_decref(self->taken);
+}
+
+/* The object that would hold `key`, and the key's last name. */
+static json_t *parent_of(const config *self, const char *key, const char **name)
+{
+    json_t *parent = self->root;
+    for (const char *dot = NULL; (dot = strchr(key, '.')) != NULL; key = dot + 1) {
+        char section[64];
+        (void)snprintf(section, sizeof section, "%.*s", (int)(dot - key), key);
+        parent = json_object_get(parent, section);
+    }
+    *name = key;
+    return parent;
+}
+
+json_t *config_find(const config *self, const char *key)
+{
+    const char *name = NULL;
+    const json_t *parent = parent_of(self, key, &name);
+    return json_object_get(parent, name);
+}
+
+static int is_amount(const json_t *value)
+{
+    return json_is_number(value) && json_number_value(value) >= 0;
+}
+
+static int has_type(const json_t *value, int type)
+{
+    const double number = json_number_value(value);
+    switch (type) {
+    case CONFIG_BOOLEAN:
+        return json_is_boolean(value);
+    case CONFIG_COUNT:
+        return is_amount(value) && number == floor(number) && number <= LARGEST_COUNT;
+    case CONFIG_NUMBER:
+        return is_amount(value);
+    case CONFIG_TEXT:
+        return json_is_string(value);
+    default:
+        return json_array_size(value) == 2 && is_amount(json_array_get(value, 0)) &&
+               is_amount(json_array_get(value, 1));
+    }
+}
+
+levin_status config_take(config *self, const char *key, int type, setting *found,
+                         levin_error *error)
+{
+    static const char *const expected[] = {"true or false", "a whole number from 0 to 1e15",
+                                           "a number that is not negative", "a string",
+                                           "a list of two numbers that are not negative"};
+    const char *name = NULL;
+    json_t *parent = parent_of(self, key, &name);
+    json_t *value = json_object_get(parent, name);
+    *found = (setting){SETTING_ABSENT, 0, "", value};
+    if (!value)
+        return LEVIN_OK;
+    if (json_array_append(self->taken, value) != 0)
+        return out_of_memory(error);
+    json_object_del(parent, name);
+    if (json_is_null(value))
+        return LEVIN_OK;
+
+    if (json_is_string(value))
+        found->text = json_string_value(value);
+    found->state = strcmp(found->text, "auto") == 0 ? SETTING_AUTO : SETTING_GIVEN;
+    found->number = json_is_true(value) ? 1 : json_number_value(value);
+    if (found->state == SETTING_AUTO || has_type(value, type))
+        return LEVIN_OK;
+    return config_fail(self, error, "%s must be %s, or \"auto\".", key, expected[type]);
+}
+
+levin_status config_set_text(const config *self, const char *key, const char *option,
+                             const char *text, levin_error *error)
+{
+    const levin_value *present = self->host->run_option(self->host, option);
+    if (present->source == LEVIN_FROM_USER && present->text && strcmp(present->text, text) != 0)
+        return config_fail(self, error,
+                           "%s means --%s=%s, but --%s=%s was given. Drop that option, or write "
+                           "\"auto\" in the file.",
+                           key, option, text, option, present->text);
+    levin_error cause;
+    if (self->host->set_option(self->host, option, text, &cause) != LEVIN_OK)
+        return config_fail(self, error, "%s: %s", key, cause.message);
+    return LEVIN_OK;
+}
+
+/* NaN if there is no number. */
+static double read_number(const char *text, const char **end)
+{
+    char *stop = (char *)text;
+    const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+    const double number = plain ? strtod_l(text, &stop, plain) : NAN;
+    if (plain)
+        freelocale(plain);
+    if (end)
+        *end = stop;
+    return stop == text ? NAN : number;
+}
+
+static int spells(const char *text, const double *numbers, size_t count)
+{
+    for (size_t index = 0; index < count; index++)
+        if (read_number(text + (index > 0), &text) != numbers[index] ||
+            *text != (index + 1 < count ? ',' : '\0'))
+            return 0;
+    return 1;
+}
+
+static levin_status spell(buffer *text, const double *numbers, size_t count, int digits,
+                          levin_error *error)
+{
+    text->size = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (index > 0)
+            LEVIN_TRY(buffer_append(text, ",", 1, error));
+        LEVIN_TRY(cell_append_number(text, numbers[index], digits, error));
+    }
+    return LEVIN_OK;
+}
+
+levin_status config_set_numbers(const config *self, const char *key, const char *option,
+                                const double *numbers, size_t count, levin_error *error)
+{
+    const levin_value *present = self->host->run_option(self->host, option);
+    if (present->source != LEVIN_FROM_DEFAULT && present->text &&
+        spells(present->text, numbers, count))
+        return LEVIN_OK;
+    /* 15 digits spell most numbers as the user did, and 17 spell any exactly. */
+    buffer text = {0};
+    levin_status status = spell(&text, numbers, count, 15, error);
+    if (status == LEVIN_OK && !spells(text.data, numbers, count))
+        status = spell(&text, numbers, count, 17, error);
+    if (status == LEVIN_OK)
+        status = config_set_text(self, key, option, text.data, error);
+    buffer_free(&text);
+    return status;
+}
+
+levin_status config_set_number(const config *self, const char *key, const char *option,
+                               double number, levin_error *error)
+{
+    return config_set_numbers(self, key, option, &number, 1, error);
+}
+
+double config_option(const config *self, const char *option, double otherwise)
+{
+    const char *text = self->host->run_option(self->host, option)->text;
+    const double number = text ? read_number(text, NULL) : NAN;
+    return isfinite(number) ? number : otherwise;
+}
