@@ -1,0 +1,187 @@
+/* Writes TensorBoard's event files: checksummed records, each an Event in protocol buffers' wire
+ * format. The few fields needed are encoded here, which spares every user that library.
+ *
+ * Each run of the command starts a file of its own, as TensorBoard expects. */
+#include "sdk/support/buffer.h"
+#include "sdk/support/files.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <levin/logger.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A field's key is its number times 8, plus how its value is written. */
+enum { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
+enum {
+    EVENT_WALL_TIME = 1 * 8 + FIXED64,
+    EVENT_STEP = 2 * 8 + VARINT,
+    EVENT_FILE_VERSION = 3 * 8 + BYTES,
+    EVENT_SUMMARY = 5 * 8 + BYTES,
+    EVENT_SESSION_LOG = 7 * 8 + BYTES,
+    SUMMARY_VALUE = 1 * 8 + BYTES,
+    VALUE_TAG = 1 * 8 + BYTES,
+    VALUE_SIMPLE = 2 * 8 + FIXED32,
+    SESSION_STATUS = 1 * 8 + VARINT
+};
+enum { SESSION_START = 1 };
+
+typedef struct board {
+    const levin_host *host;
+    char path[PATH_MAX];
+    int descriptor;
+    uint64_t size;
+    buffer value, summary, event, record; /* Scratch, from the innermost message outwards. */
+} board;
+
+static levin_status put_varint(buffer *to, uint64_t number, levin_error *error)
+{
+    unsigned char bytes[10];
+    size_t count = 0;
+    for (; number > 0x7f; number >>= 7)
+        bytes[count++] = (unsigned char)(number | 0x80);
+    bytes[count++] = (unsigned char)number;
+    return buffer_append(to, bytes, count, error);
+}
+
+static levin_status put_fixed(buffer *to, uint64_t bits, size_t size, levin_error *error)
+{
+    const uint64_t little = htole64(bits);
+    return buffer_append(to, &little, size, error);
+}
+
+static levin_status put_bytes(buffer *to, int key, const void *data, size_t size,
+                              levin_error *error)
+{
+    LEVIN_TRY(put_varint(to, (uint64_t)key, error));
+    LEVIN_TRY(put_varint(to, size, error));
+    return buffer_append(to, data, size, error);
+}
+
+/* CRC-32C, rotated and offset as the record format demands. */
+static uint32_t checksum(const buffer *of)
+{
+    uint32_t crc = UINT32_MAX;
+    for (size_t index = 0; index < of->size; index++) {
+        crc ^= (unsigned char)of->data[index];
+        for (int bit = 0; bit < 8; bit++)
+            crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
+    }
+    crc = ~crc;
+    return ((crc >> 15) | (crc << 17)) + 0xa282ead8;
+}
+
+static levin_status write_event(board *self, int64_t step, int key, const void *data, size_t size,
+                                levin_error *error)
+{
+    buffer *event = &self->event, *record = &self->record;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const union {
+        double seconds;
+        uint64_t bits;
+    } wall = {(double)now.tv_sec + (double)now.tv_nsec * 1e-9};
+    event->size = record->size = 0;
+    LEVIN_TRY(put_varint(event, EVENT_WALL_TIME, error));
+    LEVIN_TRY(put_fixed(event, wall.bits, sizeof wall.bits, error));
+    LEVIN_TRY(put_varint(event, EVENT_STEP, error));
+    LEVIN_TRY(put_varint(event, (uint64_t)step, error));
+    LEVIN_TRY(put_bytes(event, key, data, size, error));
+
+    LEVIN_TRY(put_fixed(record, event->size, sizeof(uint64_t), error));
+    LEVIN_TRY(put_fixed(record, checksum(record), sizeof(uint32_t), error));
+    LEVIN_TRY(buffer_append(record, event->data, event->size, error));
+    LEVIN_TRY(put_fixed(record, checksum(event), sizeof(uint32_t), error));
+    LEVIN_TRY(
+        file_write(self->descriptor, self->path, self->size, record->data, record->size, error));
+    self->size += record->size;
+    return LEVIN_OK;
+}
+
+static levin_status add_scalar(board *self, const char *name, double number, levin_error *error)
+{
+    const union {
+        float number;
+        uint32_t bits;
+    } scalar = {(float)number};
+    self->value.size = 0;
+    LEVIN_TRY(put_bytes(&self->value, VALUE_TAG, name, strlen(name), error));
+    LEVIN_TRY(put_varint(&self->value, VALUE_SIMPLE, error));
+    LEVIN_TRY(put_fixed(&self->value, scalar.bits, sizeof scalar.bits, error));
+    return put_bytes(&self->summary, SUMMARY_VALUE, self->value.data, self->value.size, error);
+}
+
+static levin_status write_record(void *opaque, const levin_record *record, levin_error *error)
+{
+    board *self = opaque;
+    self->summary.size = 0;
+    LEVIN_TRY(add_scalar(self, "epoch", (double)record->epoch, error));
+    for (uint32_t index = 0; index < record->count; index++)
+        LEVIN_TRY(
+            add_scalar(self, record->metrics[index].name, record->metrics[index].value, error));
+    return write_event(self, record->step, EVENT_SUMMARY, self->summary.data, self->summary.size,
+                       error);
+}
+
+static levin_status open_log(void *opaque, levin_error *error)
+{
+    static const char version[] = "brain.Event:2", start[] = {SESSION_STATUS, SESSION_START};
+    board *self = opaque;
+    const levin_run *run = self->host->run;
+    /* TensorBoard reads a folder's files in the order of their names. */
+    struct timespec now;
+    char name[64];
+    clock_gettime(CLOCK_REALTIME, &now);
+    (void)snprintf(name, sizeof name, "events.out.tfevents.%010lld.%09ld.levin",
+                   (long long)now.tv_sec, now.tv_nsec);
+    LEVIN_TRY(path_join(self->path, run->directory, name, error));
+    self->descriptor = open(self->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (self->descriptor < 0)
+        return file_fail(error, LEVIN_FAILED, "write", self->path);
+    LEVIN_TRY(write_event(self, 0, EVENT_FILE_VERSION, version, strlen(version), error));
+    if (run->command != LEVIN_COMMAND_FIT)
+        return LEVIN_OK;
+    /* Tells TensorBoard to drop what an earlier run logged from this step on. */
+    return write_event(self, run->step + 1, EVENT_SESSION_LOG, start, sizeof start, error);
+}
+
+static levin_status flush(void *opaque, levin_error *error)
+{
+    const board *self = opaque;
+    if (fdatasync(self->descriptor) != 0)
+        return file_fail(error, LEVIN_FAILED, "write", self->path);
+    return LEVIN_OK;
+}
+
+static levin_status create(const levin_host *host, void **created, levin_error *error)
+{
+    board *self = *created = calloc(1, sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    self->host = host;
+    self->descriptor = -1;
+    return LEVIN_OK;
+}
+
+static void destroy(void *opaque)
+{
+    board *self = opaque;
+    if (self->descriptor >= 0)
+        close(self->descriptor);
+    buffer_free(&self->value);
+    buffer_free(&self->summary);
+    buffer_free(&self->event);
+    buffer_free(&self->record);
+    free(self);
+}
+
+static const levin_logger table = {
+    .struct_size = sizeof table, .open = open_log, .write = write_record, .flush = flush};
+
+static const levin_plugin plugin = {
+    .struct_size = sizeof plugin, .table = &table, .create = create, .destroy = destroy};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "tensorboard", "", "1.0", 0,
+             "Scalars in TensorBoard's event files");
