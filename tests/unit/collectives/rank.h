@@ -1,0 +1,48 @@
+/* One rank of a group, with the real registry and plugins but a stand-in for the job: ranks meet
+ * through files, and the test says which of them share a machine. */
+#ifndef LEVIN_TESTS_RANK_H
+#define LEVIN_TESTS_RANK_H
+
+#include "core/launch/group/group.h"
+
+#include <stdatomic.h>
+
+/* What all ranks have in common. */
+typedef struct scene {
+    const char *machines; /* A letter for each rank; the same letter is the same machine. */
+    const char *collective;
+    const char *folder; /* Empty at first. */
+    double timeout;
+    int has_mpi, crowded, on_device;
+    atomic_int lost; /* Makes the host's `check` fail. */
+} scene;
+
+typedef struct rank_peers {
+    levin_peers peers;
+    member *me;
+    char scope[32];
+    int32_t ranks[64];
+} rank_peers;
+
+struct member {
+    scene *scene;
+    levin_run run;
+    workshop shop;
+    levin_accelerator accelerator;
+    levin_device device;
+    rank_peers sets[3];
+    int set_count;
+    atomic_int exchanges, background_spans;
+    group *group;
+    const levin_group *table;
+};
+
+/* `me` starts zeroed. Call `rank_close` even after a failure. */
+levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *error);
+void rank_close(member *me, int failed);
+
+/* Every kind of exchange, on many sizes and in both kinds of memory, against sums worked out
+ * locally. `longest` bounds the count of a rank's part. */
+levin_status rank_check_exchanges(member *me, int64_t longest, levin_error *error);
+
+#endif
