@@ -12,7 +12,7 @@ typedef struct job job;
 typedef struct member member;
 
 /* Starts and contacts nothing. Stores are made from a copy of `shop` with services of their own. */
-levin_status job_create(const layout *layout, const workshop *shop, job **created,
+levin_status job_create(const layout *shape, const workshop *shop, job **created,
                         levin_error *error);
 /* Also unmaps what `job_share` gave out. Ignores NULL. */
 void job_destroy(job *self);
@@ -25,6 +25,11 @@ typedef levin_status (*job_body)(member *me, int32_t index, void *context, levin
  * all end with its status and its message, which gains its number if the fault was its alone.
  * A timeout names the rank that stalled. LEVIN_STOPPED from a body is a clean end. */
 levin_status job_run(job *self, job_body body, void *context, levin_error *error);
+/* Ends the process. `silent` is as for `job_is_silent`. */
+typedef void (*job_last_resort)(levin_status status, const levin_error *error, int silent);
+/* For a program that owns its process. If the job is lost and a body here has not returned soon
+ * after, `last_resort` is called, on another thread, with what `job_run` would have returned. */
+void job_set_last_resort(job *self, job_last_resort last_resort);
 /* Whether this process was started by Levin and its parent knows how `job_run` ended. */
 int job_is_silent(const job *self);
 
@@ -32,6 +37,11 @@ int job_is_silent(const job *self);
 levin_status job_share(job *self, member *me, const char *key, uint64_t size, levin_fill fill,
                        void *context, const void **memory, levin_error *error);
 
+/* As `layout_place`, but with what the ranks learnt when they met: who shares which cores. */
+void member_place(const member *me, levin_run *run);
+/* Reports the failure that the body is about to return. Calling it before the collective is closed
+ * keeps the other ranks' broken connections from being taken for the cause. */
+void member_fail(member *me, levin_status status, const levin_error *error);
 /* The host's `check`. */
 levin_status member_check(member *me, levin_error *error);
 /* For messages, and for finding the rank that stalled. Any thread; cheap. */

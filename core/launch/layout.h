@@ -3,6 +3,7 @@
 #define LEVIN_CORE_LAYOUT_H
 
 #include <levin/environment.h>
+#include <levin/strategy.h>
 
 typedef struct layout_request {
     int32_t launch;             /* LEVIN_LAUNCH_*. */
@@ -29,5 +30,15 @@ levin_status layout_resolve(const levin_task *task, const layout_request *reques
                             levin_error *error);
 /* Fills the fields from `rank` to `crowded` for the task's rank of that index. */
 void layout_place(const layout *self, int32_t index, levin_run *run);
+/* The rank in the job of the task's rank of that index. */
+static inline int32_t layout_rank(const layout *self, int32_t index)
+{
+    return self->task.rank * self->ranks_per_task + index;
+}
+/* Sets `device` for the run's local rank. */
+void layout_choose_device(const layout *self, levin_run *run);
+/* Sets `threads` and `crowded`, given how many ranks run on the cores that this one may use, and
+ * how many draw on its CPU quota. */
+void layout_share_cores(const layout *self, int32_t on_cores, int32_t on_quota, levin_run *run);
 
 #endif

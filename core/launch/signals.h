@@ -2,11 +2,29 @@
 #ifndef LEVIN_CORE_SIGNALS_H
 #define LEVIN_CORE_SIGNALS_H
 
+#include <levin/types.h>
+#include <pthread.h>
+#include <sys/types.h>
+
 /* Catches SIGINT, SIGTERM, SIGUSR1 and SIGUSR2, and ignores SIGPIPE and SIGXFSZ. A second Ctrl-C
  * ends the process at once. */
 void signals_install(void);
 void signals_restore(void);
 /* The first signal since `signals_install`, or 0. Any thread. */
 int signals_pending(void);
+
+/* Takes a signal that another rank received as if it had come here. Any thread. */
+void signals_note(int number);
+/* Passes a signal to a child, for which it does not count as a second Ctrl-C. */
+void signals_forward(pid_t child, int number);
+/* Holds the signals back in this thread, and in a program that it becomes, until the next
+ * `signals_install`. Safe between fork and exec. */
+void signals_hold(void);
+/* "SIGKILL", or "signal 40". */
+void signal_name(int number, char name[16]);
+
+/* Starts a thread that leaves all signals to the others. */
+levin_status quiet_thread_start(pthread_t *thread, void *(*work)(void *), void *context,
+                                levin_error *error);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct levin_task {
     int32_t rank, size;
     int32_t local_rank, local_size; /* Among this node's tasks; a size of 0 means unknown. */
     int32_t node_rank, node_count;  /* A count of 0 means unknown. */
-    int32_t default_devices;        /* Ranks that a lone task starts without --devices, or 0. */
+    int32_t default_devices; /* Ranks that a lone task starts by default; -1 for all GPUs; or 0. */
     int32_t main_port;
     const char *main_address;
     const char *store;    /* The store plugin through which the tasks meet. */

@@ -1,0 +1,59 @@
+#include "core/launch/children.h"
+
+#include "sdk/support/clock.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+pid_t child_fork(void)
+{
+    const pid_t parent = getpid();
+    const pid_t child = fork();
+    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
+        _exit(1);
+    return child;
+}
+
+/* Returns 0 if the child is still there at the deadline. */
+static int reap_by(pid_t child, double deadline)
+{
+    const double start = clock_seconds();
+    while (waitpid(child, NULL, WNOHANG) == 0) {
+        const double now = clock_seconds();
+        if (now >= deadline)
+            return 0;
+        clock_sleep(now - start < 0.1 ? 0.0005 : 0.01);
+    }
+    return 1;
+}
+
+void child_reap(pid_t child, double deadline)
+{
+    if (reap_by(child, deadline))
+        return;
+    kill(child, SIGKILL);
+    /* One that is stuck in a driver may not even die. */
+    (void)reap_by(child, clock_seconds() + 10);
+}
+
+void children_prepare(void)
+{
+    /* A child has none of OpenMP's threads, but would wait for them. A plugin or the program may
+     * have loaded a runtime; the core itself links none. */
+    static const char *const runtimes[] = {"libgomp.so.1", "libomp.so.5", "libomp.so"};
+    enum { OMP_PAUSE_SOFT = 1 };
+    for (size_t i = 0; i < LEVIN_COUNT(runtimes); i++) {
+        void *runtime = dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD);
+        if (!runtime)
+            continue;
+        int (*pause_all)(int) = (int (*)(int))dlsym(runtime, "omp_pause_resource_all");
+        if (pause_all)
+            pause_all(OMP_PAUSE_SOFT);
+        dlclose(runtime);
+    }
+    /* Or each child would write what is buffered once more. */
+    (void)fflush(NULL);
+}

@@ -1,0 +1,139 @@
+#include "core/launch/machine.h"
+
+#include <fcntl.h>
+#include <levin/types.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* One cpu_set_t stops at 1,024 cores. */
+typedef struct core_mask {
+    cpu_set_t sets[8];
+} core_mask;
+
+/* Leaves the text empty if the file cannot be read. */
+static void read_text(const char *folder, const char *name, char *text, size_t size)
+{
+    char path[2 * PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t count = file < 0 ? 0 : read(file, text, size - 1);
+    text[count > 0 ? count : 0] = '\0';
+    if (file >= 0)
+        close(file);
+}
+
+static core_mask allowed_cores(void)
+{
+    core_mask mask = {0};
+    (void)sched_getaffinity(0, sizeof mask, mask.sets);
+    return mask;
+}
+
+int32_t machine_cores(void)
+{
+    const core_mask mask = allowed_cores();
+    const int count = CPU_COUNT_S(sizeof mask, mask.sets);
+    return count > 0 ? count : 1;
+}
+
+static double quota_of_group(const char *folder)
+{
+    char text[64];
+    char *rest = NULL;
+    read_text(folder, "cpu.max", text, sizeof text);
+    long long quota = strtoll(text, &rest, 10);
+    long long period = strtoll(rest, NULL, 10);
+    if (!text[0]) { /* Version 1 has a file for each. */
+        read_text(folder, "cpu.cfs_quota_us", text, sizeof text);
+        quota = strtoll(text, NULL, 10);
+        read_text(folder, "cpu.cfs_period_us", text, sizeof text);
+        period = strtoll(text, NULL, 10);
+    }
+    return quota > 0 && period > 0 ? (double)quota / (double)period : 0;
+}
+
+static double tighter(double a, double b)
+{
+    return a == 0 || (b > 0 && b < a) ? b : a;
+}
+
+/* In a container the group's own folder may be missing, and the mount's top stands for it. */
+static double quota_along(const char *root, const char *mount, const char *group)
+{
+    char folder[PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%s%s%s", root, mount, group);
+    const char *top = folder + strlen(root) + strlen(mount);
+    double quota = quota_of_group(folder);
+    for (char *slash = NULL; (slash = strrchr(folder, '/')) && slash >= top;) {
+        *slash = '\0';
+        quota = tighter(quota, quota_of_group(folder));
+    }
+    return quota;
+}
+
+static int lists_cpu(char *controllers)
+{
+    for (const char *name = NULL; (name = strsep(&controllers, ","));)
+        if (strcmp(name, "cpu") == 0)
+            return 1;
+    return 0;
+}
+
+double machine_quota(const char *root)
+{
+    char text[8192];
+    read_text(root, "proc/self/cgroup", text, sizeof text);
+    double quota = 0;
+    char *lines = text;
+    for (char *line = NULL; (line = strsep(&lines, "\n"));) { /* NUMBER:CONTROLLERS:GROUP */
+        (void)strsep(&line, ":");
+        char *controllers = strsep(&line, ":");
+        if (line && !controllers[0])
+            quota = tighter(quota, quota_along(root, "/sys/fs/cgroup", line));
+        else if (line && lists_cpu(controllers))
+            quota = tighter(quota, quota_along(root, "/sys/fs/cgroup/cpu", line));
+    }
+    return quota;
+}
+
+static uint64_t kernel_mark(void)
+{
+    char text[256] = "";
+    read_text("/proc/sys/kernel/random", "boot_id", text, sizeof text);
+    if (!text[0])
+        (void)gethostname(text, sizeof text - 1);
+    return XXH3_64bits(text, strlen(text));
+}
+
+/* Whether /proc shows this process under its own number, and lets its user look inside. */
+static int is_open_to_neighbours(void)
+{
+    char number[32] = "";
+    return readlink("/proc/self", number, sizeof number - 1) > 0 &&
+           strtol(number, NULL, 10) == getpid() && prctl(PR_GET_DUMPABLE) == 1;
+}
+
+uint64_t machine_memory_mark(void)
+{
+    static const char *const spaces[] = {"/proc/self/ns/pid", "/proc/self/ns/user",
+                                         "/proc/self/ns/net"};
+    uint64_t facts[3 + LEVIN_COUNT(spaces)] = {geteuid(), getegid(),
+                                               is_open_to_neighbours() ? 0 : (uint64_t)getpid()};
+    for (size_t i = 0; i < LEVIN_COUNT(spaces); i++) {
+        struct stat space;
+        facts[3 + i] = stat(spaces[i], &space) == 0 ? space.st_ino : 0;
+    }
+    return XXH3_64bits_withSeed(facts, sizeof facts, kernel_mark());
+}
+
+uint64_t machine_cores_mark(void)
+{
+    const core_mask mask = allowed_cores();
+    return XXH3_64bits_withSeed(&mask, sizeof mask, kernel_mark());
+}

@@ -1,0 +1,251 @@
+#include "core/launch/meeting.h"
+
+#include "core/launch/member.h"
+#include "sdk/support/clock.h"
+
+#include <ifaddrs.h>
+#include <inttypes.h>
+#include <levin/store.h>
+#include <math.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* The value in the store is text: the secret, the port, and the addresses to try, in order. */
+typedef struct notice {
+    uint64_t secret;
+    int32_t port;
+    const char *addresses;
+} notice;
+
+static levin_status check_signals(const levin_host *host, levin_error *error)
+{
+    meeting *self = (meeting *)((const instance *)host)->workshop;
+    return meeting_check(&self->noticed, error);
+}
+
+void meeting_prepare(meeting *self, const layout *shape, const workshop *shop, double timeout,
+                     uint64_t call)
+{
+    *self = (meeting){.shop = *shop, .layout = shape};
+    if (shop->services.run)
+        self->run = *shop->services.run;
+    self->run.struct_size = sizeof self->run;
+    self->run.timeout = timeout;
+    layout_place(shape, 0, &self->run);
+    self->shop.services.run = &self->run;
+    self->shop.services.check = check_signals;
+    (void)snprintf(self->key, sizeof self->key, "levin-hub-%" PRIu64, call);
+}
+
+static const levin_store *store_of(const meeting *self)
+{
+    return self->store->table;
+}
+
+static levin_status open_store(meeting *self, levin_error *error)
+{
+    const levin_task *task = &self->layout->task;
+    const levin_store_address address = {sizeof address,     task->rank,
+                                         task->size,         task->rank == 0 && !task->store_served,
+                                         task->main_address, task->main_port};
+    LEVIN_TRY(instance_open(&self->shop, LEVIN_KIND_STORE, task->store ? task->store : "tcp",
+                            &self->store, error));
+    return store_of(self)->open(self->store->self, &address, error);
+}
+
+static hello greeting_of(const meeting *self, uint64_t secret, int32_t index)
+{
+    const char *name = self->layout->task.job ? self->layout->task.job : "";
+    return (hello){secret, XXH3_64bits(name, strlen(name)), layout_rank(self->layout, index),
+                   self->layout->world_size};
+}
+
+/* The address to listen at if no other machine takes part; otherwise NULL. */
+static const char *private_address(const levin_task *task)
+{
+    if (task->local_size == task->size)
+        return "127.0.0.1";
+    return task->main_address && address_is_loopback(task->main_address) ? task->main_address
+                                                                         : NULL;
+}
+
+static levin_status list_interfaces(buffer *text, levin_error *error)
+{
+    static const int families[] = {AF_INET, AF_INET6};
+    struct ifaddrs *all = NULL;
+    (void)getifaddrs(&all);
+    levin_status status = LEVIN_OK;
+    for (size_t i = 0; i < LEVIN_COUNT(families); i++)
+        for (const struct ifaddrs *each = all; each && status == LEVIN_OK; each = each->ifa_next) {
+            char address[ADDRESS_SIZE];
+            if (each->ifa_addr && each->ifa_addr->sa_family == families[i] &&
+                (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING &&
+                getnameinfo(each->ifa_addr, sizeof(struct sockaddr_in6), address, sizeof address,
+                            NULL, 0, NI_NUMERICHOST) == 0 &&
+                !strchr(address, '%'))
+                status = buffer_printf(text, error, " %s", address);
+        }
+    if (all)
+        freeifaddrs(all);
+    return status == LEVIN_OK ? buffer_printf(text, error, " 127.0.0.1") : status;
+}
+
+/* A star stands for the main address as each task knows it, since a name may mean a loopback
+ * address here and the right one elsewhere. */
+static levin_status list_addresses(const meeting *self, buffer *text, levin_error *error)
+{
+    const levin_task *task = &self->layout->task;
+    const levin_store *store = store_of(self);
+    if (private_address(task))
+        return buffer_printf(text, error, " %s", private_address(task));
+    const char *known = store->local_address ? store->local_address(self->store->self) : NULL;
+    if (known && !address_is_loopback(known))
+        LEVIN_TRY(buffer_printf(text, error, " %s", known));
+    return task->main_address ? buffer_printf(text, error, " *") : list_interfaces(text, error);
+}
+
+levin_status meeting_host(meeting *self, hub *centre, levin_error *error)
+{
+    /* A connection from each rank to the hub, one from each task to the store, and strays. */
+    descriptors_reserve(3 * (int64_t)self->layout->world_size);
+    LEVIN_TRY(open_store(self, error));
+    uint64_t secret = (uint64_t)clock_nanoseconds();
+    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
+    const hello pass = greeting_of(self, secret, 0);
+    int32_t port = 0;
+    LEVIN_TRY(hub_listen(centre, private_address(&self->layout->task), &pass, &port, error));
+
+    buffer text = {0};
+    levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", secret, port);
+    if (status == LEVIN_OK)
+        status = list_addresses(self, &text, error);
+    if (status == LEVIN_OK)
+        status = store_of(self)->set(self->store->self, self->key,
+                                     (levin_bytes){text.data, text.size}, error);
+    buffer_free(&text);
+    return status;
+}
+
+static levin_status greet(int socket, hello greeting, patience wait, levin_error *error)
+{
+    const struct {
+        message_head head;
+        hello body;
+    } sent = {{.kind = MESSAGE_HELLO, .size = sizeof greeting}, greeting};
+    message_head head;
+    levin_error reason = {""};
+    LEVIN_TRY(socket_write(socket, &sent, sizeof sent, wait, error));
+    LEVIN_TRY(socket_read(socket, &head, sizeof head, wait, error));
+    if (head.kind != MESSAGE_ADMISSION || head.size >= sizeof reason.message)
+        return levin_fail(error, LEVIN_FAILED, "something other than this Levin answers there");
+    LEVIN_TRY(socket_read(socket, reason.message, head.size, wait, error));
+    if (head.status != LEVIN_OK)
+        return levin_fail(error, LEVIN_INVALID,
+                          "rank 0 turned this task away: %s. Check the launcher's variables and "
+                          "--devices, and give each job a MASTER_PORT of its own.",
+                          reason.message);
+    return LEVIN_OK;
+}
+
+static int may_retry(levin_status status)
+{
+    return status == LEVIN_FAILED || status == LEVIN_TIMEOUT;
+}
+
+static levin_status connect_rank(meeting *self, const notice *where, int32_t index, double deadline,
+                                 int *socket, levin_error *error)
+{
+    levin_status status = levin_fail(error, LEVIN_FAILED, "its notice names no address");
+    for (const char *rest = where->addresses; *rest == ' ' && may_retry(status);) {
+        char word[ADDRESS_SIZE];
+        const size_t length = strcspn(++rest, " ");
+        (void)snprintf(word, sizeof word, "%.*s", (int)length, rest);
+        rest += length;
+        const char *address = strcmp(word, "*") == 0 ? self->layout->task.main_address : word;
+        if (!address)
+            continue;
+        const patience wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
+        status = socket_connect(address, where->port, wait, socket, error);
+        if (status == LEVIN_OK)
+            status = greet(*socket, greeting_of(self, where->secret, index), wait, error);
+        if (status != LEVIN_OK && *socket >= 0) {
+            close(*socket);
+            *socket = -1;
+        }
+        const levin_error cause = *error;
+        if (may_retry(status))
+            levin_error_set(error, "%s, port %d: %s", address, where->port, cause.message);
+    }
+    return status;
+}
+
+static notice parse_notice(const char *text)
+{
+    char *rest = NULL;
+    notice parsed = {strtoull(text, &rest, 16), 0, NULL};
+    parsed.port = (int32_t)strtol(rest, &rest, 10);
+    parsed.addresses = rest;
+    return parsed;
+}
+
+static levin_status rank_zero_is_missing(const meeting *self, levin_error *error)
+{
+    const levin_error cause = *error;
+    const size_t length = strlen(cause.message);
+    return levin_fail(error, LEVIN_TIMEOUT,
+                      "rank 0 did not arrive within %g s (--timeout), or rank %d cannot reach "
+                      "it: %s%s",
+                      self->run.timeout, self->run.rank, cause.message,
+                      length > 0 && cause.message[length - 1] == '.' ? "" : ".");
+}
+
+/* A launcher's store can outlive a restart, and hold the notice of a hub that is gone. Its secret
+ * opens no other hub, so the notice is read again until one works. */
+static levin_status find_hub(meeting *self, double deadline, buffer *text, int *socket,
+                             levin_error *error)
+{
+    const levin_sink sink = buffer_sink(text);
+    for (;;) {
+        text->size = 0;
+        LEVIN_TRY(store_of(self)->get(self->store->self, self->key,
+                                      fmax(deadline - clock_seconds(), 0.1), &sink, error));
+        LEVIN_TRY(buffer_append(text, "", 0, error));
+        const notice where = parse_notice(text->data);
+        const levin_status status = connect_rank(self, &where, 0, deadline, socket, error);
+        if (!may_retry(status))
+            return status;
+        if (clock_seconds() >= deadline)
+            return LEVIN_TIMEOUT;
+        LEVIN_TRY(meeting_check(&self->noticed, error));
+        clock_sleep(0.05);
+    }
+}
+
+levin_status meeting_join(meeting *self, int *sockets, levin_error *error)
+{
+    const double deadline = clock_seconds() + self->run.timeout;
+    buffer text = {0};
+    levin_status status = open_store(self, error);
+    if (status == LEVIN_OK)
+        status = find_hub(self, deadline, &text, &sockets[0], error);
+    for (int32_t index = 1; status == LEVIN_OK && index < self->layout->ranks_per_task; index++) {
+        const notice where = parse_notice(text.data);
+        if (may_retry(status = connect_rank(self, &where, index, deadline + 1, &sockets[index],
+                                            error)))
+            status = LEVIN_TIMEOUT;
+    }
+    buffer_free(&text);
+    meeting_close(self);
+    return status == LEVIN_TIMEOUT ? rank_zero_is_missing(self, error) : status;
+}
+
+void meeting_close(meeting *self)
+{
+    instance_destroy(self->store);
+    self->store = NULL;
+}

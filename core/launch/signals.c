@@ -1,0 +1,112 @@
+#include "core/launch/signals.h"
+
+#include "core/launch/lineage.h"
+#include "sdk/support/clock.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CAUGHT = 4 };
+static const int handled[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ};
+
+/* Tools such as timeout(1) signal the process and then its group: one request, sent twice. */
+static const int64_t echo_nanoseconds = 20000000;
+
+static struct sigaction previous[LEVIN_COUNT(handled)];
+static int installed;
+static atomic_int pending;
+static _Atomic int64_t first_interrupt;
+
+void signals_note(int number)
+{
+    int none = 0;
+    atomic_compare_exchange_strong(&pending, &none, number);
+}
+
+static void on_signal(int number, siginfo_t *origin, void *context)
+{
+    (void)context;
+    signals_note(number);
+    if (number != SIGINT || origin->si_code == SI_QUEUE)
+        return;
+    const int64_t now = clock_nanoseconds();
+    int64_t first = 0;
+    if (!atomic_compare_exchange_strong(&first_interrupt, &first, now) &&
+        now - first > echo_nanoseconds)
+        _exit(128 + SIGINT);
+}
+
+static void mask_caught(int how)
+{
+    sigset_t caught;
+    sigemptyset(&caught);
+    for (size_t i = 0; i < CAUGHT; i++)
+        sigaddset(&caught, handled[i]);
+    pthread_sigmask(how, &caught, NULL);
+}
+
+void signals_hold(void)
+{
+    mask_caught(SIG_BLOCK);
+}
+
+void signals_install(void)
+{
+    if (installed)
+        return;
+    installed = 1;
+    pending = 0;
+    first_interrupt = 0;
+    const struct sigaction note = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    const struct sigaction ignore = {.sa_handler = SIG_IGN};
+    for (size_t i = 0; i < LEVIN_COUNT(handled); i++)
+        sigaction(handled[i], i < CAUGHT ? &note : &ignore, &previous[i]);
+    if (lineage_of_process()->index > 0)
+        mask_caught(SIG_UNBLOCK);
+}
+
+void signals_restore(void)
+{
+    for (size_t i = 0; installed && i < LEVIN_COUNT(handled); i++)
+        sigaction(handled[i], &previous[i], NULL);
+    installed = 0;
+}
+
+int signals_pending(void)
+{
+    return pending;
+}
+
+void signals_forward(pid_t child, int number)
+{
+    sigqueue(child, number, (union sigval){0});
+}
+
+void signal_name(int number, char name[16])
+{
+    static const char *const names[] = {
+        [SIGHUP] = "HUP",   [SIGINT] = "INT",   [SIGQUIT] = "QUIT", [SIGILL] = "ILL",
+        [SIGTRAP] = "TRAP", [SIGABRT] = "ABRT", [SIGBUS] = "BUS",   [SIGFPE] = "FPE",
+        [SIGKILL] = "KILL", [SIGUSR1] = "USR1", [SIGSEGV] = "SEGV", [SIGUSR2] = "USR2",
+        [SIGPIPE] = "PIPE", [SIGALRM] = "ALRM", [SIGTERM] = "TERM", [SIGXCPU] = "XCPU"};
+    if (number > 0 && (size_t)number < LEVIN_COUNT(names) && names[number])
+        (void)snprintf(name, 16, "SIG%s", names[number]);
+    else
+        (void)snprintf(name, 16, "signal %d", number & 0xff);
+}
+
+levin_status quiet_thread_start(pthread_t *thread, void *(*work)(void *), void *context,
+                                levin_error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int problem = pthread_create(thread, NULL, work, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (problem != 0)
+        return levin_fail(error, LEVIN_FAILED, "cannot start a thread: %s.", strerror(problem));
+    return LEVIN_OK;
+}

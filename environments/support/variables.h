@@ -1,0 +1,29 @@
+/* Reads a launcher's variables, with errors that name them. An empty variable counts as unset. */
+#ifndef LEVIN_ENVIRONMENTS_VARIABLES_H
+#define LEVIN_ENVIRONMENTS_VARIABLES_H
+
+#include <levin/environment.h>
+
+/* NULL if it is unset. */
+const char *variable_text(const char *name);
+/* The first of the two names that is set; the second if neither is. */
+const char *variable_either(const char *preferred, const char *other);
+/* Fails if it is unset. `because` is the variable that calls for it. */
+levin_status variable_require(const char *name, const char *because, levin_error *error);
+
+/* A whole number of at least `least`. These leave `*value` alone if the variable is unset. */
+levin_status variable_wide(const char *name, int64_t least, int64_t *value, levin_error *error);
+levin_status variable_number(const char *name, int32_t least, int32_t *value, levin_error *error);
+levin_status variable_port(const char *name, int32_t *port, levin_error *error);
+/* An index and the count that it must be below, either of which may be unset. */
+levin_status variable_place(const char *index_name, const char *count_name, int32_t *index,
+                            int32_t *count, levin_error *error);
+/* Fails if the first variable's number is above the second's. */
+levin_status variable_at_most(const char *name, const char *limit_name, levin_error *error);
+
+/* Sets the main address and port to MASTER_ADDR and MASTER_PORT, each if it is set. */
+levin_status task_read_master(levin_task *task, levin_error *error);
+/* Reads RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, and MASTER_* as above. */
+levin_status task_read_torch_variables(levin_task *task, levin_error *error);
+
+#endif
