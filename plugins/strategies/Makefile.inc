@@ -99,3 +99,8 @@ plugin_LTLIBRARIES += plugins/strategy_deepspeed_stage_3.la
 plugins_strategy_deepspeed_stage_3_la_SOURCES = plugins/strategies/deepspeed_stage_3/deepspeed_stage_3.c
 plugins_strategy_deepspeed_stage_3_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_stage_3_la_LIBADD = $(DEEPSPEED_LIBS)
+
+UNIT_TESTS += tests/unit/engine_test
+tests_unit_engine_test_SOURCES = tests/unit/strategies/engine.c \
+	tests/unit/strategies/network.c tests/unit/strategies/network.h
+tests_unit_engine_test_LDADD = $(ENGINE_LIBS) $(CRITERION_LIBS)
