@@ -42,3 +42,16 @@ plugin_LTLIBRARIES += plugins/data_tokens.la
 plugins_data_tokens_la_SOURCES = plugins/data/tokens/tokens.c
 plugins_data_tokens_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_tokens_la_LIBADD = $(DATA_LIBS)
+
+plugin_LTLIBRARIES += plugins/data_csv.la
+plugins_data_csv_la_SOURCES = \
+	plugins/data/csv/cell.c plugins/data/csv/cell.h \
+	plugins/data/csv/csv.c \
+	plugins/data/csv/encode.c plugins/data/csv/encode.h \
+	plugins/data/csv/encoding.c plugins/data/csv/encoding.h \
+	plugins/data/csv/layout.c plugins/data/csv/layout.h \
+	plugins/data/csv/learn.c \
+	plugins/data/csv/records.c plugins/data/csv/records.h \
+	plugins/data/csv/table.c plugins/data/csv/table.h
+plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_csv_la_LIBADD = $(DATA_LIBS) -lcsv -ljansson -lutf8proc

@@ -41,7 +41,7 @@ static int is_utf8(const uint8_t *bytes, uint64_t size)
     return 1;
 }
 
-const char *unicode_guess(levin_bytes text)
+const char *unicode_guess(levin_bytes text, const char *legacy)
 {
     const uint8_t *bytes = text.data;
     uint64_t zeros[2] = {0};
@@ -52,7 +52,7 @@ const char *unicode_guess(levin_bytes text)
         return "UTF-16LE";
     if (zeros[0] > sample / 8 && zeros[0] > 8 * zeros[1])
         return "UTF-16BE";
-    return is_utf8(bytes, text.size) ? NULL : "WINDOWS-1252";
+    return is_utf8(bytes, text.size) ? NULL : legacy;
 }
 
 typedef struct conversion {

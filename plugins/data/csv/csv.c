@@ -1,0 +1,225 @@
+/* A table with a row per sample. */
+#include "plugins/data/csv/encode.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct csv {
+    source source;
+    encoding code; /* Has no fields until a table or a checkpoint gives them. */
+} csv;
+
+static levin_status csv_create(const levin_host *host, void **self, levin_error *error)
+{
+    csv *created = calloc(1, sizeof *created);
+    if (!created)
+        return out_of_memory(error);
+    created->source.host = host;
+    *self = created;
+    return LEVIN_OK;
+}
+
+static void csv_destroy(void *self)
+{
+    encoding_free(&((csv *)self)->code);
+    source_destroy(self);
+}
+
+static levin_status csv_save_state(void *self, const levin_sink *sink, levin_error *error)
+{
+    const encoding *code = &((csv *)self)->code;
+    if (code->count == 0)
+        return LEVIN_OK;
+    buffer text = {0};
+    levin_status status = encoding_save(code, &text, error);
+    if (status == LEVIN_OK)
+        status = sink->write(sink->context, text.data, text.size, error);
+    buffer_free(&text);
+    return status;
+}
+
+static levin_status csv_load_state(void *self, levin_bytes state, levin_error *error)
+{
+    encoding *code = &((csv *)self)->code;
+    encoding_free(code);
+    return state.size > 0 ? encoding_load(code, state, error) : LEVIN_OK;
+}
+
+static levin_status settle_encoding(csv *self, const levin_data_request *request, const table *rows,
+                                    levin_error *error)
+{
+    const levin_host *host = self->source.host;
+    const char *path = rows->file.path, *target = host->option(host, "target")->text;
+    if (self->code.count > 0) {
+        const char *known = field_name(encoding_target(&self->code));
+        if (target && table_find(rows, target) != table_find(rows, known))
+            return levin_fail(
+                error, LEVIN_INVALID,
+                "--data.target is '%s', but the model was trained on the target '%s'.",
+                cell_excerpt(target).text, cell_excerpt(known).text);
+        return LEVIN_OK;
+    }
+    if (request->expected)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s is a table, but the model was not trained on one, so nothing says how "
+            "to encode its columns. Use the format of the training data.",
+            path);
+    if (request->part == LEVIN_PART_PREDICT)
+        return levin_fail(error, LEVIN_INVALID,
+                          "the rows of %s need the encoding of the training table, which only a "
+                          "checkpoint holds. Give --ckpt-path.",
+                          path);
+    if (request->part != LEVIN_PART_TRAIN)
+        levin_say(host, LEVIN_WARNING,
+                  "%s is encoded by its own means and categories. For those of the training table, "
+                  "give --ckpt-path.",
+                  path);
+    return encoding_learn(&self->code, rows, error);
+}
+
+static levin_schema schema_of(const encoding *code, int with_target)
+{
+    const int64_t width = encoding_width(code), one = 1;
+    levin_schema schema = {levin_tensor_of(NULL, LEVIN_F32, 1, &width)};
+    if (with_target && encoding_target(code)->categories) {
+        schema.target = levin_tensor_of(NULL, LEVIN_I32, 0, NULL);
+        schema.classes = field_width(encoding_target(code));
+    } else if (with_target) {
+        schema.target = levin_tensor_of(NULL, LEVIN_F32, 1, &one);
+    }
+    return schema;
+}
+
+static levin_status check_expected(const levin_schema *schema, const levin_schema *expected,
+                                   levin_error *error)
+{
+    LEVIN_TRY(shape_check("the table's rows", &schema->input, &expected->input, error));
+    if (schema->target.type)
+        LEVIN_TRY(shape_check("the table's targets", &schema->target, &expected->target, error));
+    if (schema->classes > expected->classes)
+        return levin_fail(error, LEVIN_INVALID, "the table has more classes than the model.");
+    return LEVIN_OK;
+}
+
+static levin_status open_table(csv *self, const levin_data_request *request, const table *rows,
+                               levin_dataset *dataset, levin_error *error)
+{
+    const int with_target = !request_ignores_targets(request);
+    LEVIN_TRY(settle_encoding(self, request, rows, error));
+    dataset->schema = schema_of(&self->code, with_target);
+    if (request->expected)
+        LEVIN_TRY(check_expected(&dataset->schema, request->expected, error));
+    encoded *set = dataset->handle = source_allocate(&self->source, sizeof *set);
+    if (!set)
+        return out_of_memory(error);
+    LEVIN_TRY(encode_table(&self->code, rows, with_target, &self->source, set, error));
+    dataset->count = set->rows;
+    dataset->fingerprint =
+        fingerprint_add(0, set->values, (uint64_t)set->rows * set->fields * sizeof(float));
+    return LEVIN_OK;
+}
+
+static levin_status csv_open(void *self, const levin_data_request *request, levin_dataset *dataset,
+                             levin_error *error)
+{
+    dataset->count = 0;
+    if (!request_takes_whole_file(request))
+        return LEVIN_OK;
+    const char *path = NULL;
+    LEVIN_TRY(source_path(self, request, &path, error));
+    /* An owner of its own, so that the text is unmapped once it is encoded. */
+    void *text = NULL;
+    LEVIN_TRY(source_create(((source *)self)->host, &text, error));
+    table rows = {0};
+    levin_status status = table_open(&rows, text, path, error);
+    if (status == LEVIN_OK)
+        status = open_table(self, request, &rows, dataset, error);
+    table_close(&rows);
+    source_destroy(text);
+    return status;
+}
+
+static levin_status csv_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+{
+    (void)error;
+    const encoding *code = &((csv *)self)->code;
+    const encoded *set = handle;
+    const size_t target = code->count - 1;
+    float *input = batch->inputs;
+    for (int64_t i = 0; i < batch->count; i++) {
+        const float *row = set->values + (size_t)batch->indices[i] * set->fields;
+        for (size_t j = 0; j < target; j++) {
+            if (!code->fields[j].categories) {
+                *input++ = row[j];
+                continue;
+            }
+            const int64_t width = field_width(&code->fields[j]);
+            memset(input, 0, (size_t)width * sizeof *input);
+            if (row[j] >= 0)
+                input[(int64_t)row[j]] = 1;
+            input += width;
+        }
+        if (!batch->targets || set->fields == target)
+            continue;
+        if (code->fields[target].categories)
+            ((int32_t *)batch->targets)[i] = (int32_t)row[target];
+        else
+            ((float *)batch->targets)[i] = row[target];
+    }
+    return LEVIN_OK;
+}
+
+static const char *csv_class_name(void *self, int64_t index)
+{
+    return json_string_value(json_array_get(((csv *)self)->code.class_names, (size_t)index));
+}
+
+static void csv_restore_targets(void *self, float *values, int64_t count)
+{
+    const encoding *code = &((csv *)self)->code;
+    const field *target = code->count > 0 ? encoding_target(code) : NULL;
+    for (int64_t i = 0; target && !target->categories && i < count; i++)
+        values[i] = (float)(values[i] * target->scale + target->mean);
+}
+
+static int32_t csv_recognise(void *self, const char *path)
+{
+    (void)self;
+    /* The last three are refused with advice. */
+    static const char *const suffixes[] = {".csv", ".tsv", ".tab", ".csv.gz", ".xlsx", ".xls"};
+    for (size_t i = 0; i < LEVIN_COUNT(suffixes); i++)
+        if (path_has_suffix(path, suffixes[i]))
+            return 1;
+    return 0;
+}
+
+static const levin_option options[] = {
+    SOURCE_PATH_OPTION,
+    {"target", LEVIN_OPTION_TEXT, NULL, "The column to predict; by default the last"},
+    {"task", LEVIN_OPTION_TEXT, "auto", "Whether a target of numbers holds classes or values",
+     "auto|classification|regression"},
+    {"ignore", LEVIN_OPTION_TEXT | LEVIN_OPTION_LIST, NULL, "Columns to leave out"},
+    {"categorical", LEVIN_OPTION_TEXT | LEVIN_OPTION_LIST, NULL,
+     "Columns to one-hot encode even though they hold numbers"},
+    {"match-case", LEVIN_OPTION_BOOLEAN, "false", "Letter case tells categories and classes apart"},
+    {"header", LEVIN_OPTION_TEXT, "auto", "Whether a row names the columns", "auto|true|false"},
+    {"separator", LEVIN_OPTION_TEXT, "auto", "What stands between cells",
+     "auto|comma|semicolon|tab|pipe"},
+    {"decimal", LEVIN_OPTION_TEXT, "auto",
+     "The decimal mark where, as in 1,234, it could be either", "auto|point|comma"},
+    {"encoding", LEVIN_OPTION_TEXT, "WINDOWS-1252", "The encoding of a file that is not Unicode"},
+};
+
+static const levin_data slots = {sizeof slots, csv_recognise,  csv_open,
+                                 csv_fill,     csv_class_name, csv_restore_targets};
+static const levin_plugin plugin = {sizeof plugin,
+                                    LEVIN_COUNT(options),
+                                    options,
+                                    &slots,
+                                    .create = csv_create,
+                                    .destroy = csv_destroy,
+                                    .save_state = csv_save_state,
+                                    .load_state = csv_load_state};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "csv", "tsv", "1.0", 40, "A table with a row per sample");

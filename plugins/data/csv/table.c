@@ -1,0 +1,299 @@
+#include "plugins/data/csv/table.h"
+
+#include "plugins/data/common/unicode.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static levin_status refuse_other_formats(const document *file, levin_error *error)
+{
+    static const struct {
+        const char *magic, *name;
+    } formats[] = {{"PK\3\4", "a workbook or a zip archive"},
+                   {"\xd0\xcf\x11\xe0", "an Excel workbook"},
+                   {"\x1f\x8b", "compressed with gzip"},
+                   {"version https://git-lfs", "a Git LFS pointer"}};
+    for (size_t i = 0; i < LEVIN_COUNT(formats); i++) {
+        const size_t length = strlen(formats[i].magic);
+        if (file->text.size >= length && memcmp(file->text.data, formats[i].magic, length) == 0)
+            return levin_fail(error, LEVIN_INVALID, "%s is %s. Save the table as plain CSV.",
+                              file->path, formats[i].name);
+    }
+    return LEVIN_OK;
+}
+
+static levin_status load_text(document *file, source *owner, levin_error *error)
+{
+    LEVIN_TRY(source_map(owner, file->path, &file->text, error));
+    LEVIN_TRY(refuse_other_formats(file, error));
+    const char *legacy = file->host->option(file->host, "encoding")->text;
+    const char *encoding = unicode_take_mark(&file->text);
+    if (!encoding)
+        encoding = unicode_guess(file->text, legacy);
+    if (!encoding)
+        return LEVIN_OK;
+    LEVIN_TRY(unicode_convert(owner, file->path, encoding, &file->text, error));
+    if (encoding == legacy)
+        levin_say(file->host, LEVIN_NOTE, "%s is not UTF-8, so it is read as --data.encoding=%s.",
+                  file->path, legacy);
+    return LEVIN_OK;
+}
+
+levin_status table_key(const table *self, const record *row, size_t index, int match_case,
+                       buffer *key, levin_error *error)
+{
+    levin_error reason;
+    const levin_status status = cell_key(row->cells[index], match_case, key, &reason);
+    if (status == LEVIN_INVALID)
+        return line_fail(&self->file, row->line, error,
+                         "the text in column %zu %.80s. Change it, or leave the column out with "
+                         "--data.ignore.",
+                         index + 1, reason.message);
+    return status == LEVIN_OK ? status : out_of_memory(error);
+}
+
+static levin_status add_column(table *self, const record *row, size_t index, buffer *key,
+                               levin_error *error)
+{
+    key->size = 0;
+    LEVIN_TRY(self->layout.has_header ? table_key(self, row, index, 0, key, error)
+                                      : buffer_printf(key, error, "%zu", index + 1));
+    char *name = strdup(self->layout.has_header && key->size ? row->cells[index] : key->data);
+    self->columns[index].name = name;
+    if (!name)
+        return out_of_memory(error);
+    if (key->size == 0)
+        return LEVIN_OK;
+    const json_t *earlier = json_object_get(self->positions, key->data);
+    if (earlier)
+        return line_fail(&self->file, row->line, error,
+                         "columns %d and %zu are both named '%s'. Rename one or, if this line is "
+                         "not the header, delete it or give --data.header=false.",
+                         (int)json_integer_value(earlier) + 1, index + 1, cell_excerpt(name).text);
+    return json_object_set_new(self->positions, key->data, json_integer((json_int_t)index)) == 0
+               ? LEVIN_OK
+               : out_of_memory(error);
+}
+
+static levin_status name_columns(void *context, const record *row, levin_error *error)
+{
+    table *self = context;
+    levin_status status = LEVIN_OK;
+    buffer key = {0};
+    if (row->line == self->layout.line)
+        for (size_t i = 0; i < self->layout.width && status == LEVIN_OK; i++)
+            status = add_column(self, row, i, &key, error);
+    buffer_free(&key);
+    return status;
+}
+
+static int is_number(reading number)
+{
+    return !isnan(number.values[MARK_POINT]) || !isnan(number.values[MARK_COMMA]);
+}
+
+/* A comment, a code fence, or a rule of dashes. */
+static int is_decoration(const table *self, const record *row)
+{
+    if (self->layout.width == 1)
+        return 0;
+    if (row->count == 1 && (row->cells[0][0] == '#' || strcmp(row->cells[0], "```") == 0))
+        return 1;
+    for (size_t i = 0; i < row->span; i++)
+        if (row->cells[i][strspn(row->cells[i], "-")] != '\0')
+            return 0;
+    return 1;
+}
+
+/* The last row, with nothing but numbers beside a word such as "Total". */
+static int is_total(const record *row)
+{
+    static const char *const words[] = {"total", "total:", "totals", "grand total", "sum"};
+    const char *rest = row->rest.data;
+    for (uint64_t i = 0; i < row->rest.size; i++)
+        if (!strchr(" \t\r\n,;|\"", rest[i]))
+            return 0;
+    int named = 0;
+    for (size_t i = 0; i < LEVIN_COUNT(words); i++)
+        named |= strcasecmp(row->cells[0], words[i]) == 0;
+    for (size_t i = 1; named && i < row->span; i++)
+        named = !*row->cells[i] || is_number(cell_read(row->cells[i]));
+    return named;
+}
+
+typedef struct row_filter {
+    const table *table;
+    record_visitor visit;
+    void *context;
+    int64_t total_line;
+} row_filter;
+
+static levin_status filter_row(void *context, const record *row, levin_error *error)
+{
+    row_filter *filter = context;
+    const table *self = filter->table;
+    const size_t width = self->layout.width;
+    if (row->line < self->layout.line + self->layout.has_header || is_decoration(self, row))
+        return LEVIN_OK;
+    if (width > 1 && is_total(row)) {
+        filter->total_line = row->line;
+        return LEVIN_OK;
+    }
+    if (row->count < width || row->span > width)
+        return line_fail(&self->file, row->line, error,
+                         "the table has %zu columns, as line %" PRId64 " shows, but this row has "
+                         "%zu. %s",
+                         width, self->layout.line, row->count < width ? row->count : row->span,
+                         row->count < width ? "Complete the row, or delete it."
+                                            : "Put quotes around a cell that holds the separator, "
+                                              "such as a number with a decimal comma.");
+    return filter->visit(filter->context, row, error);
+}
+
+levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error)
+{
+    row_filter filter = {self, visit, context};
+    return records_read(&self->file, INT64_MAX, filter_row, &filter, error);
+}
+
+static void sight(sighting *first, int64_t line, const char *cell)
+{
+    if (!first->line)
+        *first = (sighting){line, cell_excerpt(cell)};
+}
+
+static void survey_cell(column *self, int64_t line, const char *cell)
+{
+    const reading number = cell_read(cell);
+    if (!is_number(number)) {
+        if (!cell_is_missing(cell)) {
+            self->words++;
+            sight(&self->word, line, cell);
+        }
+        return;
+    }
+    self->numbers++;
+    for (int mark = 0; mark < MARKS; mark++) {
+        const double value = number.values[mark], other = number.values[MARKS - 1 - mark];
+        if (isnan(value))
+            continue;
+        if (value != other)
+            sight(isnan(other) ? &self->needs[mark] : &self->ambiguous, line, cell);
+        /* Welford's update, which stays accurate where the mean dwarfs the spread. */
+        moments *sums = &self->moments[mark];
+        const double distance = value - sums->mean;
+        sums->mean += distance / (double)self->numbers;
+        sums->squares += distance * (value - sums->mean);
+        sums->has_fraction |= value != floor(value);
+    }
+}
+
+static levin_status survey_row(void *context, const record *row, levin_error *error)
+{
+    (void)error;
+    table *self = context;
+    self->rows++;
+    for (size_t i = 0; i < self->layout.width; i++)
+        survey_cell(&self->columns[i], row->line, row->cells[i]);
+    return LEVIN_OK;
+}
+
+static levin_status survey(table *self, levin_error *error)
+{
+    const document *file = &self->file;
+    row_filter filter = {self, survey_row, self};
+    LEVIN_TRY(records_read(file, INT64_MAX, filter_row, &filter, error));
+    if (self->rows == 0)
+        return line_fail(file, self->layout.line, error, "there are no rows below this header.");
+    for (size_t i = 0; i < self->layout.width; i++)
+        for (int mark = 0; mark < MARKS; mark++)
+            self->needs[mark] |= self->columns[i].words == 0 && self->columns[i].needs[mark].line;
+    if (self->layout.before > 0 || !self->layout.has_header)
+        levin_say(file->host, LEVIN_NOTE, "%s: the table starts on line %" PRId64 ", with %s.",
+                  file->path, self->layout.line,
+                  self->layout.has_header ? "its header" : "no header");
+    if (filter.total_line)
+        levin_say(file->host, LEVIN_WARNING, "%s: line %" PRId64 " holds totals, and is left out.",
+                  file->path, filter.total_line);
+    return LEVIN_OK;
+}
+
+levin_status table_open(table *self, source *owner, const char *path, levin_error *error)
+{
+    self->file = (document){owner->host, path};
+    LEVIN_TRY(load_text(&self->file, owner, error));
+    LEVIN_TRY(layout_find(&self->file, &self->layout, error));
+    self->columns = calloc(self->layout.width, sizeof *self->columns);
+    self->positions = json_object();
+    if (!self->columns || !self->positions)
+        return out_of_memory(error);
+    LEVIN_TRY(records_read(&self->file, self->layout.before + 1, name_columns, self, error));
+    return survey(self, error);
+}
+
+void table_close(table *self)
+{
+    for (size_t i = 0; self->columns && i < self->layout.width; i++)
+        free(self->columns[i].name);
+    free(self->columns);
+    json_decref(self->positions);
+    *self = (table){0};
+}
+
+int64_t table_find(const table *self, const char *name)
+{
+    buffer key = {0};
+    levin_error ignored;
+    const json_t *position = cell_key(name, 0, &key, &ignored) == LEVIN_OK
+                                 ? json_object_get(self->positions, key.data)
+                                 : NULL;
+    buffer_free(&key);
+    return position ? json_integer_value(position) : -1;
+}
+
+levin_status table_lacks(const table *self, const char *name, const char *wanted_by,
+                         levin_error *error)
+{
+    enum { ROOM = 300 };
+    char names[ROOM + sizeof(excerpt) + 8];
+    size_t shown = 0;
+    for (size_t length = 0; shown < self->layout.width && length < ROOM; shown++)
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s'%s'",
+                                   shown ? ", " : "", cell_excerpt(self->columns[shown].name).text);
+    return line_fail(&self->file, self->layout.line, error, "there is no column '%s', %s. %s %s%s.",
+                     cell_excerpt(name).text, wanted_by,
+                     self->layout.has_header ? "The header has" : "With no header, the columns are",
+                     names, shown < self->layout.width ? " and more" : "");
+}
+
+levin_status table_mark(const table *self, size_t index, int *mark, levin_error *error)
+{
+    const column *numbers = &self->columns[index];
+    const sighting *point = &numbers->needs[MARK_POINT], *comma = &numbers->needs[MARK_COMMA];
+    const sighting *ambiguous = &numbers->ambiguous;
+    const char *given = self->file.host->option(self->file.host, "decimal")->text;
+    if (point->line && comma->line)
+        return line_fail(&self->file, comma->line, error,
+                         "'%s' in the column '%s' has a decimal comma, but '%s' on line %" PRId64
+                         " has a decimal point. Write them alike.",
+                         comma->cell.text, cell_excerpt(numbers->name).text, point->cell.text,
+                         point->line);
+    if (point->line || comma->line || !ambiguous->line)
+        *mark = comma->line ? MARK_COMMA : MARK_POINT;
+    else if (strcmp(given, "auto") != 0)
+        *mark = strcmp(given, "comma") == 0 ? MARK_COMMA : MARK_POINT;
+    else if (self->needs[MARK_POINT] != self->needs[MARK_COMMA])
+        *mark = self->needs[MARK_COMMA] ? MARK_COMMA : MARK_POINT;
+    /* Semicolons are the sign of a country that writes a thousand as 1.000. */
+    else if (strchr(ambiguous->cell.text, '.') && self->file.separator != ';')
+        *mark = MARK_POINT;
+    else
+        return line_fail(&self->file, ambiguous->line, error,
+                         "'%s' in the column '%s' could have decimals or thousands. Name the "
+                         "decimal mark with --data.decimal=point or --data.decimal=comma.",
+                         ambiguous->cell.text, cell_excerpt(numbers->name).text);
+    return LEVIN_OK;
+}
