@@ -104,3 +104,10 @@ UNIT_TESTS += tests/unit/engine_test
 tests_unit_engine_test_SOURCES = tests/unit/strategies/engine.c \
 	tests/unit/strategies/network.c tests/unit/strategies/network.h
 tests_unit_engine_test_LDADD = $(ENGINE_LIBS) $(CRITERION_LIBS)
+
+plugin_LTLIBRARIES += plugins/strategy_horovod.la
+plugins_strategy_horovod_la_SOURCES = plugins/strategies/horovod/horovod.c
+plugins_strategy_horovod_la_LDFLAGS = $(AS_PLUGIN)
+plugins_strategy_horovod_la_LIBADD = $(ENGINE_LIBS)
+
+include plugins/strategies/ddp_ray/Makefile.inc

@@ -33,7 +33,6 @@ class mesh : public gloo::Context
          std::chrono::milliseconds timeout)
         : gloo::Context(peers.rank, peers.size)
     {
-        setTimeout(timeout);
         device_ = gloo::transport::tcp::CreateDevice(where);
         transportContext_ = device_->createContext(rank, size);
         transportContext_->setTimeout(timeout);
@@ -109,10 +108,8 @@ class network
             where.iface = interface;
         else
             where.hostname = peers->local_address ? peers->local_address : "127.0.0.1";
-        const auto timeout = std::chrono::duration<double>(std::min(host->run->timeout, 1e6));
         try {
-            links = std::make_shared<mesh>(*peers, where,
-                                           std::chrono::ceil<std::chrono::milliseconds>(timeout));
+            links = std::make_shared<mesh>(*peers, where, timeout());
             watcher = std::thread(&network::watch, this);
         } catch (const std::exception &failure) {
             return levin_fail(error, LEVIN_INVALID,
@@ -127,6 +124,7 @@ class network
     {
         if (!links || request.count == 0)
             return LEVIN_OK;
+        links->setTimeout(timeout());
         return guarded([&] { return perform(request, error); }, error);
     }
 
@@ -137,6 +135,13 @@ class network
     }
 
   private:
+    /* Capped at some days, since Gloo passes it on as an int. */
+    std::chrono::milliseconds timeout() const
+    {
+        const std::chrono::duration<double> seconds(std::min(host->run->timeout, 4e5));
+        return std::chrono::ceil<std::chrono::milliseconds>(seconds);
+    }
+
     /* Severs again and again, since a wait may begin after the first time. */
     void watch()
     {
