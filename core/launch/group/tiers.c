@@ -174,7 +174,7 @@ static void tiers_abort(void *context)
     const tiers *self = context;
     if (self->within.table->abort)
         self->within.table->abort(self->within.self);
-    if (leads(self) && self->between.table->abort)
+    if (self->between.table->abort)
         self->between.table->abort(self->between.self);
 }
 
@@ -244,8 +244,12 @@ levin_status tiers_open(member *me, const levin_peers *world, channel within, ch
     (void)snprintf(scope, sizeof scope, "machine%d", self->mine.machine);
     levin_status status =
         open_tier(me, within, scope, neighbours, self->neighbours, world->device, error);
+    /* The others open theirs alone, since MPI starts only once all its processes ask it to. */
+    (void)snprintf(scope, sizeof scope, "rank%d", self->rank);
     if (status == LEVIN_OK && leads(self))
         status = open_tier(me, between, "leaders", leaders, self->machines, world->device, error);
+    else if (status == LEVIN_OK)
+        status = open_tier(me, between, scope, &self->rank, 1, world->device, error);
     free(leaders);
     return status;
 }

@@ -157,7 +157,7 @@ Test(tiers, only_one_rank_of_a_machine_joins_the_network)
         const member *me = &cast[rank].me;
         cr_expect_str_eq(cast[rank].collective, "gloo");
         cr_expect_eq(me->sets[1].ranks[1], rank % 2 + 2);
-        cr_expect_eq(me->set_count, rank < 2 ? 3 : 2);
+        cr_expect_eq(me->sets[2].peers.size, rank < 2 ? 2 : 1);
     }
 }
 
