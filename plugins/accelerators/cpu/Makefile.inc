@@ -1,4 +1,8 @@
 CPU_KERNELS = \
+	plugins/accelerators/cpu/kernels/attention.c \
+	plugins/accelerators/cpu/kernels/convolution.c \
+	plugins/accelerators/cpu/kernels/convolution.h \
+	plugins/accelerators/cpu/kernels/convolution_gradient.c \
 	plugins/accelerators/cpu/kernels/elementwise.c \
 	plugins/accelerators/cpu/kernels/functions.h \
 	plugins/accelerators/cpu/kernels/kernels.h \
@@ -7,6 +11,8 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/loss.c \
 	plugins/accelerators/cpu/kernels/matrix.c \
 	plugins/accelerators/cpu/kernels/matrix.h \
+	plugins/accelerators/cpu/kernels/norm.c \
+	plugins/accelerators/cpu/kernels/pool.c \
 	plugins/accelerators/cpu/kernels/simd.h \
 	plugins/accelerators/cpu/kernels/table.c \
 	plugins/accelerators/cpu/kernels/update.c

@@ -15,7 +15,7 @@
 #define LANES 8
 #define X86(name) _mm256_##name
 #elif defined(__x86_64__)
-#include <xmmintrin.h>
+#include <emmintrin.h>
 #define LANES 4
 #define X86(name) _mm_##name
 #elif defined(__aarch64__)
@@ -181,6 +181,40 @@ INLINE float vec_largest(vec values)
     for (int lane = 1; lane < LANES; lane++)
         largest = largest > values[lane] ? largest : values[lane];
     return largest;
+}
+
+/* A byte for each lane. Compilers convert these lane by lane for AVX2, so that has its own. */
+typedef uint8_t byte_vec __attribute__((vector_size(LANES)));
+
+INLINE ivec bytes_read(const uint8_t *from, int64_t left)
+{
+    byte_vec bytes = {0};
+    if (left >= LANES)
+        memcpy(&bytes, from, LANES);
+    else
+        for (int64_t lane = 0; lane < left; lane++)
+            bytes[lane] = from[lane];
+#if LANES == 8
+    return (ivec)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#else
+    return __builtin_convertvector(bytes, ivec);
+#endif
+}
+
+INLINE void bytes_write(uint8_t *to, ivec values, int64_t left)
+{
+#if LANES == 8
+    const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                           _mm256_extracti128_si256((__m256i)values, 1));
+    const byte_vec bytes = (byte_vec)_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
+#else
+    const byte_vec bytes = __builtin_convertvector(values, byte_vec);
+#endif
+    if (left >= LANES)
+        memcpy(to, &bytes, LANES);
+    else
+        for (int64_t lane = 0; lane < left; lane++)
+            to[lane] = (uint8_t)values[lane];
 }
 
 /* Transposes 8 by 8 floats. */

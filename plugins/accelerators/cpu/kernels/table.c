@@ -2,7 +2,13 @@
 
 static const cpu_kernel *const by_code[] = {
     [LEVIN_OP_LINEAR] = &IN_SET(linear),
+    [LEVIN_OP_CONVOLUTION] = &IN_SET(pooled_convolution),
+    [LEVIN_OP_MAX_POOL] = &IN_SET(pool),
+    [LEVIN_OP_AVERAGE_POOL] = &IN_SET(pool),
     [LEVIN_OP_EMBEDDING] = &IN_SET(embedding),
+    [LEVIN_OP_LAYER_NORM] = &IN_SET(norm),
+    [LEVIN_OP_RMS_NORM] = &IN_SET(norm),
+    [LEVIN_OP_ATTENTION] = &IN_SET(attention),
     [LEVIN_OP_RELU] = &IN_SET(activation),
     [LEVIN_OP_GELU] = &IN_SET(activation),
     [LEVIN_OP_SILU] = &IN_SET(activation),
