@@ -1,0 +1,55 @@
+/* The checkpoint format: a safetensors file with a version and a checksum in its metadata.
+ * docs/checkpoints.md describes it. */
+#ifndef LEVIN_CORE_CHECKPOINT_H
+#define LEVIN_CORE_CHECKPOINT_H
+
+#include "core/graph/network.h"
+#include "sdk/support/safetensors.h"
+
+#define CHECKPOINT_VERSION 1
+#define CHECKPOINT_VERSION_KEY "levin.version"
+#define CHECKPOINT_CHECKSUM_KEY "levin.checksum"
+#define CHECKPOINT_BLANK_CHECKSUM "0000000000000000"
+#define CHECKPOINT_STATE_PREFIX "optimizer."
+
+/* Opens a checkpoint and reads it through. A damaged one is LEVIN_INVALID; a sound one of a newer
+ * format is LEVIN_UNSUPPORTED. */
+levin_status checkpoint_open(safetensors *file, const char *path, levin_error *error);
+/* Where the checksum's digits are within the first bytes of a file, or NULL. */
+char *checkpoint_find_checksum(char *head, size_t size);
+
+/* A model's weights and optimizer state, as a strategy holds them. */
+typedef struct model_state {
+    const network *network;
+    const instance *strategy;
+    uint32_t state_count; /* 0 to move the weights alone. */
+    const char *state_names[LEVIN_MAX_STATES];
+} model_state;
+
+/* The host memory that moving a state takes: one plane of its largest unit. */
+uint64_t model_state_transfer_bytes(const network *net);
+
+/* Streams a checkpoint, a unit at a time, into an empty file. Every rank calls it; one that is not
+ * to write gives a descriptor of -1. Refuses values that are not finite. `metadata` is an object of
+ * strings. */
+levin_status checkpoint_write(const model_state *state, json_t *metadata, int descriptor,
+                              const char *path, levin_error *error);
+
+/* The tensor in a file for each of a model's parameters. */
+typedef struct weight_source {
+    const safetensors *file;
+    const safetensors_entry **entries;
+} weight_source;
+
+/* Fails, naming the tensor, unless the file holds exactly this model's parameters. `importer` is
+ * the model if it may rename them, or NULL. */
+levin_status weight_source_match(weight_source *self, const safetensors *file, const network *net,
+                                 const instance *importer, levin_error *error);
+void weight_source_free(weight_source *self);
+
+/* Hands the strategy its state: from a source or, if that is zeroed, new from the seed.
+ * Every rank calls it. */
+levin_status model_state_load(const model_state *state, const weight_source *source, uint64_t seed,
+                              levin_error *error);
+
+#endif

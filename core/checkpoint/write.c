@@ -1,0 +1,165 @@
+/* Streams a model's state into a checkpoint. Tensors lie in the order in which the strategy hands
+ * them over: by unit, and within a unit by plane. */
+#include "core/checkpoint/checkpoint.h"
+#include "sdk/support/files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+typedef struct piece {
+    const network_parameter *parameter;
+    uint32_t plane;
+} piece;
+
+typedef struct writer {
+    const model_state *state;
+    int descriptor;
+    const char *path;
+    uint64_t offset;
+    XXH3_state_t *hash;
+    size_t count;
+    piece *pieces;
+    safetensors_entry *entries;
+    buffer header;
+    float *values;
+} writer;
+
+static levin_status add_piece(writer *self, const network_parameter *parameter, uint32_t plane,
+                              levin_error *error)
+{
+    buffer name = {0};
+    if (plane == 0)
+        LEVIN_TRY(buffer_printf(&name, error, "%s", parameter->spec.name));
+    else
+        LEVIN_TRY(buffer_printf(&name, error, CHECKPOINT_STATE_PREFIX "%s.%s",
+                                self->state->state_names[plane - 1], parameter->spec.name));
+    safetensors_entry *entry = &self->entries[self->count];
+    entry->name = name.data;
+    entry->rank = parameter->spec.rank;
+    memcpy(entry->shape, parameter->spec.shape, sizeof entry->shape);
+    self->pieces[self->count++] = (piece){parameter, plane};
+    return LEVIN_OK;
+}
+
+static levin_status list_pieces(writer *self, levin_error *error)
+{
+    uint32_t count = 0;
+    const network_parameter *parameters = network_parameters(self->state->network, &count);
+    const uint32_t planes = 1 + self->state->state_count;
+    self->pieces = calloc((size_t)count * planes + 1, sizeof *self->pieces);
+    self->entries = calloc((size_t)count * planes + 1, sizeof *self->entries);
+    if (!self->pieces || !self->entries)
+        return out_of_memory(error);
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && parameters[end].unit == parameters[first].unit)
+            end++;
+        for (uint32_t plane = 0; plane < planes; plane++)
+            for (uint32_t i = first; i < end; i++)
+                if (plane == 0 || !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN))
+                    LEVIN_TRY(add_piece(self, &parameters[i], plane, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status emit(writer *self, const void *data, size_t size, levin_error *error)
+{
+    if (self->descriptor < 0)
+        return LEVIN_OK;
+    XXH3_64bits_update(self->hash, data, size);
+    self->offset += size;
+    return file_write(self->descriptor, self->path, self->offset - size, data, size, error);
+}
+
+static levin_status emit_header(writer *self, json_t *metadata, levin_error *error)
+{
+    char version[16];
+    (void)snprintf(version, sizeof version, "%d", CHECKPOINT_VERSION);
+    /* The checksum goes first, where a reader finds it in the first bytes of the file. */
+    json_t *all = json_pack("{ssss}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
+                            CHECKPOINT_VERSION_KEY, version);
+    const levin_status status =
+        all && json_object_update(all, metadata) == 0
+            ? safetensors_header(self->entries, self->count, all, &self->header, error)
+            : out_of_memory(error);
+    json_decref(all);
+    LEVIN_TRY(status);
+    return emit(self, self->header.data, self->header.size, error);
+}
+
+static int all_finite(const float *values, int64_t count)
+{
+    const uint32_t exponent = 0x7f800000;
+    uint32_t bad = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        bad |= (bits & exponent) == exponent;
+    }
+    return !bad;
+}
+
+static levin_status emit_tensors(writer *self, levin_error *error)
+{
+    const instance *strategy = self->state->strategy;
+    const levin_strategy *table = strategy->table;
+    for (size_t i = 0; i < self->count; i++) {
+        const piece *now = &self->pieces[i];
+        const network_parameter *parameter = now->parameter;
+        if (i == 0 || now[-1].plane != now->plane || now[-1].parameter->unit != parameter->unit)
+            LEVIN_TRY(
+                table->read(strategy->self, parameter->unit, now->plane, self->values, error));
+        const float *values = self->values + parameter->offset;
+        if (!all_finite(values, parameter->count))
+            return levin_fail(error, LEVIN_FAILED,
+                              "%s is not finite after step %" PRId64 ", so it was not saved, and "
+                              "the last checkpoint is unchanged. Lower --optimizer.lr, or set "
+                              "--gradient-clip-val.",
+                              self->entries[i].name, strategy->host.run->step);
+        LEVIN_TRY(emit(self, values, (size_t)parameter->count * sizeof(float), error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status seal(writer *self, levin_error *error)
+{
+    if (self->descriptor < 0)
+        return LEVIN_OK;
+    char digits[sizeof CHECKPOINT_BLANK_CHECKSUM];
+    (void)snprintf(digits, sizeof digits, "%016" PRIx64, (uint64_t)XXH3_64bits_digest(self->hash));
+    const char *place = checkpoint_find_checksum(self->header.data, self->header.size);
+    if (!place)
+        return levin_fail(error, LEVIN_FAILED, "the header of %s has no checksum.", self->path);
+    return file_write(self->descriptor, self->path, (uint64_t)(place - self->header.data), digits,
+                      sizeof digits - 1, error);
+}
+
+static levin_status write_all(writer *self, json_t *metadata, levin_error *error)
+{
+    self->hash = XXH3_createState();
+    self->values = malloc(model_state_transfer_bytes(self->state->network));
+    if (!self->hash || !self->values)
+        return out_of_memory(error);
+    XXH3_64bits_reset(self->hash);
+    LEVIN_TRY(list_pieces(self, error));
+    if (self->descriptor >= 0)
+        LEVIN_TRY(emit_header(self, metadata, error));
+    LEVIN_TRY(emit_tensors(self, error));
+    return seal(self, error);
+}
+
+levin_status checkpoint_write(const model_state *state, json_t *metadata, int descriptor,
+                              const char *path, levin_error *error)
+{
+    writer self = {.state = state, .descriptor = descriptor, .path = path};
+    const levin_status status = write_all(&self, metadata, error);
+    for (size_t i = 0; i < self.count; i++)
+        free((char *)self.entries[i].name);
+    free(self.entries);
+    free(self.pieces);
+    free(self.values);
+    buffer_free(&self.header);
+    XXH3_freeState(self.hash);
+    return status;
+}
