@@ -88,8 +88,9 @@ static void sort_words(int count, char **words, invocation *given)
 static levin_status open_trainer(const invocation *given, levin_trainer **trainer,
                                  levin_error *error)
 {
-    LEVIN_TRY(
-        levin_trainer_create(LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS, trainer, error));
+    LEVIN_TRY(levin_trainer_create(LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS |
+                                       LEVIN_TRAINER_OWNS_PROCESS,
+                                   trainer, error));
     return levin_trainer_parse(*trainer, given->count, given->words, error);
 }
 

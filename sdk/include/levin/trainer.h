@@ -1,7 +1,7 @@
 /* Levin as a library. The `levin` command is a thin client of this header.
  *
  * A trainer belongs to one thread, and a process makes one running call at a time. The library
- * never exits, and puts back the signal handlers that a call changed. Under a strategy that starts
+ * never exits unasked, and puts back the signal handlers that a call changed. Under a strategy that starts
  * ranks by running the program again, such as ddp, every rank runs the same `main` and must make
  * the same running calls in the same order. */
 #ifndef LEVIN_TRAINER_H
@@ -17,7 +17,10 @@ enum {
     /* Print notes and warnings to standard error, and show the progress bar by default. */
     LEVIN_TRAINER_VERBOSE = 1,
     /* Keep no weights after a call, which saves writing them to a temporary file. */
-    LEVIN_TRAINER_FORGET_WEIGHTS = 2
+    LEVIN_TRAINER_FORGET_WEIGHTS = 2,
+    /* The one case in which the library exits: the job is lost, and a second later this rank is
+     * still inside a plugin or a kernel. It then prints the error and ends the process. */
+    LEVIN_TRAINER_OWNS_PROCESS = 4
 };
 
 LEVIN_EXPORT levin_status levin_trainer_create(uint32_t flags, levin_trainer **trainer,

@@ -1,0 +1,31 @@
+/* An open accelerator, and waits for it that end when the job does. */
+#ifndef LEVIN_CORE_DEVICE_H
+#define LEVIN_CORE_DEVICE_H
+
+#include "core/launch/group/group.h"
+
+typedef struct device {
+    levin_device table; /* First, so that the table leads back here. */
+    const levin_host *host;
+    group *ranks; /* Whose exchanges may be queued on the device; NULL if there are none. */
+} device;
+
+levin_status device_open(device *self, const instance *accelerator, levin_error *error);
+
+/* Whether its memory and its work are apart from the host's. */
+int device_is_remote(const device *self);
+
+/* `memory` points to a pointer of any type. */
+levin_status device_allocate(device *self, int32_t where, uint64_t size, void *memory,
+                             levin_error *error);
+void device_release(device *self, int32_t where, void *memory);
+levin_status device_queue_copy(device *self, int32_t direction, void *to, const void *from,
+                               uint64_t size, levin_error *error);
+/* Queues one of the operations on vectors. */
+levin_status device_apply(device *self, const levin_op *op, levin_error *error);
+
+/* On the host, work is done when its call returns, and these do nothing. */
+levin_status device_mark(device *self, uint64_t *mark, levin_error *error);
+levin_status device_wait(device *self, uint64_t mark, levin_error *error);
+
+#endif

@@ -1,0 +1,25 @@
+#include "core/trainer/json.h"
+#include "core/registry/names.h"
+
+#include <stdlib.h>
+
+int text_is_utf8(const char *text)
+{
+    json_t *string = json_string(text);
+    const int valid = string != NULL;
+    json_decref(string);
+    return valid;
+}
+
+json_t *json_text(const char *text)
+{
+    if (!text)
+        return json_null();
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    char *plain = name_to_ascii(text);
+    string = json_string(plain);
+    free(plain);
+    return string;
+}

@@ -1,0 +1,50 @@
+/* Named sums and weights, and their merging over ranks. */
+#ifndef LEVIN_CORE_METRICS_H
+#define LEVIN_CORE_METRICS_H
+
+#include "core/launch/group/group.h"
+
+#include <jansson.h>
+
+typedef struct metric {
+    char name[112];
+    double sum, weight;
+} metric;
+
+/* Starts zeroed. Metrics stay in the order of their first mention. */
+typedef struct metrics {
+    buffer items;
+} metrics;
+
+static inline size_t metrics_count(const metrics *self)
+{
+    return self->items.size / sizeof(metric);
+}
+
+static inline metric *metrics_at(const metrics *self, size_t index)
+{
+    return (metric *)self->items.data + index;
+}
+
+static inline void metrics_clear(metrics *self)
+{
+    self->items.size = 0;
+}
+
+void metrics_free(metrics *self);
+
+levin_status metrics_add(metrics *self, const char *name, double sum, double weight,
+                         levin_error *error);
+levin_status metrics_set(metrics *self, const char *name, double value, levin_error *error);
+/* Returns 0 if there is no such metric, or it has no weight. */
+int metrics_value(const metrics *self, const char *name, double *value);
+
+/* Makes `all` the sum of every rank's `mine`, by name. Every rank calls it; `ranks` is NULL for a
+ * rank on its own. */
+levin_status metrics_merge(const metrics *mine, group *ranks, metrics *all, levin_error *error);
+
+/* As {name: [sum, weight]}, where null stands for a sum that is not finite. */
+json_t *metrics_to_json(const metrics *self);
+levin_status metrics_from_json(metrics *self, json_t *json, levin_error *error);
+
+#endif
