@@ -1,6 +1,6 @@
 /* An exchange takes one of three ways. A small one travels inside the notices and costs one
  * barrier. Buffers that every rank can map are worked on where they lie, between two barriers.
- * Any others pass through the stages, at one barrier a piece. */
+ * Any others pass through the stages, a piece at a time. */
 #include "plugins/collectives/common/sum.h"
 #include "plugins/collectives/shm/team.h"
 
@@ -40,7 +40,7 @@ static int sums(const transfer *work)
     return work->kind == LEVIN_ALL_REDUCE || work->kind == LEVIN_REDUCE_SCATTER;
 }
 
-/* What the others copy from a rank, once any summing is done. */
+/* What the others copy from a rank, in an exchange that does not sum. */
 static range offered(const transfer *work, int32_t rank)
 {
     if (work->kind == LEVIN_BROADCAST)
@@ -94,24 +94,40 @@ static levin_status exchange_in_place(team *self, const transfer *work, levin_er
     return team_barrier(self, error);
 }
 
-/* Each stage holds a piece of every rank's part. */
+enum { TO_STAGE, FROM_STAGE };
+
+/* Moves a piece of every other rank's part. */
+static void move_pieces(const team *self, const transfer *work, int direction, char *stage,
+                        size_t slot, size_t offset)
+{
+    for (int32_t rank = 0; rank < self->size; rank++) {
+        const range piece = piece_of(part_of(work, rank), offset, slot);
+        char *staged = stage + slot * (size_t)rank, *own = work->data + piece.begin;
+        if (rank != self->rank)
+            memcpy(direction == TO_STAGE ? staged : own, direction == TO_STAGE ? own : staged,
+                   piece.end - piece.begin);
+    }
+}
+
+/* An all-reduce writes each sum back into the stages that its terms came from. */
 static levin_status sum_through_stages(team *self, const transfer *work, levin_error *error)
 {
     const size_t slot = STAGE_SIZE / (size_t)self->size / CACHE_LINE * CACHE_LINE;
+    const int to_all = work->kind == LEVIN_ALL_REDUCE;
     for (size_t offset = 0; offset < work->part; offset += slot) {
-        for (int32_t rank = 0; rank < self->size; rank++) {
-            const range piece = piece_of(part_of(work, rank), offset, slot);
-            if (rank != self->rank)
-                memcpy(team_next_stage(self) + slot * (size_t)rank, work->data + piece.begin,
-                       piece.end - piece.begin);
-        }
+        char *stage = team_next_stage(self);
+        move_pieces(self, work, TO_STAGE, stage, slot, offset);
         LEVIN_TRY(team_barrier(self, error));
         const range mine = piece_of(part_of(work, self->rank), offset, slot);
         for (int32_t rank = 0; rank < self->size; rank++)
             self->buffers[rank] = team_stage(self, rank) + slot * (size_t)self->rank;
         self->buffers[self->rank] = work->data + mine.begin;
-        sum_buffers(work->type, self->buffers, self->size, &self->buffers[self->rank], 1, 0,
-                    mine.end - mine.begin);
+        sum_buffers(work->type, self->buffers, self->size, &self->buffers[to_all ? 0 : self->rank],
+                    to_all ? self->size : 1, 0, mine.end - mine.begin);
+        if (to_all) {
+            LEVIN_TRY(team_barrier(self, error));
+            move_pieces(self, work, FROM_STAGE, stage, slot, offset);
+        }
     }
     return LEVIN_OK;
 }
@@ -182,8 +198,6 @@ levin_status team_exchange(team *self, const levin_exchange *exchange, levin_err
     LEVIN_TRY(team_meet(self, error));
     if (find_buffers(self))
         return exchange_in_place(self, &work, error);
-    if (sums(&work))
-        LEVIN_TRY(sum_through_stages(self, &work, error));
-    return work.kind == LEVIN_REDUCE_SCATTER ? LEVIN_OK
-                                             : collect_through_stages(self, &work, error);
+    return sums(&work) ? sum_through_stages(self, &work, error)
+                       : collect_through_stages(self, &work, error);
 }
