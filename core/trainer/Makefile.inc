@@ -4,6 +4,7 @@ TRAINER_FILES = \
 	core/trainer/device.c \
 	core/trainer/device.h \
 	core/trainer/evaluate.c \
+	core/trainer/export.c \
 	core/trainer/fit.c \
 	core/trainer/json.c \
 	core/trainer/json.h \

@@ -212,6 +212,9 @@ levin_status session_update(const levin_workload *workload, int32_t holding,
 levin_status session_fit(session *self, levin_error *error);
 levin_status session_evaluate(session *self, int32_t part, levin_error *error);
 
+/* export.c. It needs only `session_prepare`. */
+levin_status session_export(session *self, levin_error *error);
+
 /* rank.c: a job's body. */
 levin_status rank_run(member *me, int32_t index, void *context, levin_error *error);
 

@@ -51,7 +51,7 @@ static levin_status settle_sizes(gpt *self, const levin_schema *data, levin_erro
                           "model gpt needs sequences of tokens. Give it --data=FILE.txt or "
                           "--data=FILE.bin, or use --model=mlp.");
     self->layers = size(host, "layers", 0);
-    self->heads = size(host, "heads", 0);
+    self->heads = size(host, "heads", 1);
     self->width = size(host, "width", 0);
     self->positions = size(host, "positions", tokens);
     self->vocab =

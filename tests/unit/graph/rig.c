@@ -12,8 +12,8 @@ static levin_status build(void *context, levin_graph *graph, levin_error *error)
 static levin_status describe(void *context, const levin_op *op, levin_op_needs *needs,
                              levin_error *error)
 {
-    const bool fused = op->activation || op->inputs[3].type ||
-                       (op->code == LEVIN_OP_CONVOLUTION && op->ints[2]);
+    const bool fused =
+        op->activation || op->inputs[3].type || (op->code == LEVIN_OP_CONVOLUTION && op->ints[2]);
     if (fused && !((rig *)context)->fuses)
         return levin_fail(error, LEVIN_UNSUPPORTED, "no fusions.");
     needs->tensors = op->code == LEVIN_OP_ADD ? 0 : 3;
@@ -75,7 +75,7 @@ static levin_status enter(void *context, levin_visit *visit, levin_error *error)
     visit->weights = self->weights[visit->unit];
     visit->gradients = self->gradients[visit->unit];
     visit->accumulate = visit->pass > 0;
-    return buffer_printf(&self->visits, error, "%c%u ", " EFB"[visit->direction], visit->unit);
+    return buffer_printf(&self->visits, error, "%c%u ", " EFB"[visit->direction], visit -> unit);
 }
 
 static levin_status leave(void *context, const levin_visit *visit, levin_error *error)
