@@ -5,10 +5,12 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-#include "sdk/support/files.h"
+#include "sdk/support/threads.h"
+#include "sdk/support/drain.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -54,17 +56,8 @@ typedef struct command {
 
 static levin_status read_arguments(command *self, levin_error *error)
 {
-    static const char path[] = "/proc/self/cmdline";
-    const int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return file_fail(error, LEVIN_FAILED, "read", path);
-    levin_status status = LEVIN_OK;
-    char piece[4096];
-    for (ssize_t count = 0; status == LEVIN_OK && (count = read(file, piece, sizeof piece)) > 0;)
-        status = buffer_append(&self->words, piece, (size_t)count, error);
-    close(file);
-    LEVIN_TRY(status);
-
+    const levin_sink sink = buffer_sink(&self->words);
+    LEVIN_TRY(file_drain("/proc/self/cmdline", &sink, error));
     self->arguments = calloc(self->words.size + 1, sizeof(char *));
     if (!self->arguments)
         return out_of_memory(error);

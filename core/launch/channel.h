@@ -3,8 +3,7 @@
 #ifndef LEVIN_CORE_CHANNEL_H
 #define LEVIN_CORE_CHANNEL_H
 
-#include "sdk/support/buffer.h"
-#include "sdk/support/sockets.h"
+#include "sdk/support/stream.h"
 
 enum {
     MESSAGE_HELLO = 0x4c560101, /* A `hello`, over the network. The number is the protocol's. */
@@ -53,23 +52,12 @@ typedef struct welcome {
     char address[ADDRESS_SIZE]; /* At which other machines reach rank 0's. */
 } welcome;
 
-/* Starts zeroed but for its socket. No call blocks. */
-typedef struct channel {
-    int socket; /* -1 once closed. */
-    buffer incoming, outgoing;
-    size_t taken; /* Of `incoming`. */
-} channel;
-
 /* Queues a message whose body is `text` with its closing zero, unless that is NULL, and then
- * `bytes`. Sends what it can. A broken connection shows in `channel_receive`. */
-void channel_send(channel *self, message_head head, const char *text, levin_bytes bytes);
-void channel_flush(channel *self);
-/* Takes in some of what has arrived. Returns 0 once the other end has gone. */
-int channel_receive(channel *self);
-/* Returns 1 with a message that is valid until the next `channel_receive`, 0 if none is complete,
+ * `bytes`. Sends what it can. A broken connection shows in `stream_receive`. */
+void channel_send(stream *self, message_head head, const char *text, levin_bytes bytes);
+/* Returns 1 with a message that is valid until the next `stream_receive`, 0 if none is complete,
  * or -1 if the next is larger than `limit`. */
-int channel_next(channel *self, size_t limit, message *next);
-void channel_close(channel *self);
+int channel_next(stream *self, size_t limit, message *next);
 
 /* The text at the start of a body; empty if there is none. */
 const char *message_text(const message *self);

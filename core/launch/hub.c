@@ -3,6 +3,7 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 #include "sdk/support/table.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@ static const levin_bytes nothing = {NULL, 0};
 struct hub {
     roster roster;
     /* A ring, so that the oldest makes way. Their epoll slots follow the seats'. */
-    channel *guests;
+    stream *guests;
     uint32_t guest_count, next_guest;
     int events, listener;
     hello pass;
@@ -48,11 +49,11 @@ static void watch(hub *self, int operation, int socket, uint32_t slot)
 }
 
 /* A forked child may still hold the socket, so closing alone would not end its events. */
-static void hang_up(hub *self, channel *line)
+static void hang_up(hub *self, stream *line)
 {
     if (line->socket >= 0)
         watch(self, EPOLL_CTL_DEL, line->socket, 0);
-    channel_close(line);
+    stream_close(line);
 }
 
 static void decide(hub *self, levin_status status, const char *text)
@@ -280,7 +281,7 @@ static void serve_seat(hub *self, int32_t rank)
     seat *sender = &self->roster.seats[rank];
     if (sender->channel.socket < 0)
         return;
-    const int open = channel_receive(&sender->channel);
+    const int open = stream_receive(&sender->channel);
     message received;
     int more = 0;
     while ((more = channel_next(&sender->channel, MESSAGE_LIMIT, &received)) > 0)
@@ -308,7 +309,7 @@ static levin_status vet(const hub *self, const hello *greeting, levin_error *ref
     return LEVIN_OK;
 }
 
-static void admit(hub *self, channel *guest, const hello *greeting)
+static void admit(hub *self, stream *guest, const hello *greeting)
 {
     const levin_status status = vet(self, greeting, &self->refusal);
     channel_send(guest, (message_head){.kind = MESSAGE_ADMISSION, .status = status},
@@ -322,15 +323,15 @@ static void admit(hub *self, channel *guest, const hello *greeting)
     seat *taken = &self->roster.seats[greeting->rank];
     taken->channel = *guest;
     taken->state = SEAT_TAKEN;
-    *guest = (channel){.socket = -1};
+    *guest = (stream){.socket = -1};
     watch(self, EPOLL_CTL_MOD, taken->channel.socket, (uint32_t)greeting->rank);
 }
 
-static void serve_guest(hub *self, channel *guest)
+static void serve_guest(hub *self, stream *guest)
 {
     if (guest->socket < 0)
         return;
-    const int open = channel_receive(guest);
+    const int open = stream_receive(guest);
     message received;
     hello greeting;
     const int more = channel_next(guest, sizeof greeting, &received);
@@ -376,7 +377,7 @@ static void review(hub *self, double now)
     self->started += paused;
     for (seat *each = self->roster.seats; each < self->roster.seats + self->roster.size; each++) {
         each->heard = each->heard + paused < now ? each->heard + paused : now;
-        channel_flush(&each->channel);
+        stream_flush(&each->channel);
     }
     levin_error verdict;
     if (self->decided)
@@ -494,17 +495,16 @@ void hub_destroy(hub *self)
         pthread_join(self->thread, NULL);
     for (int32_t rank = 0; rank < self->roster.size; rank++) {
         seat *each = &self->roster.seats[rank];
-        channel_close(&each->channel);
+        stream_close(&each->channel);
         free(each->awaited);
         free(each->facts);
         free(each->last_words);
     }
     for (uint32_t index = 0; index < self->guest_count; index++)
-        channel_close(&self->guests[index]);
-    const int descriptors[] = {self->events, self->listener, self->decision};
-    for (size_t i = 0; i < LEVIN_COUNT(descriptors); i++)
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
+        stream_close(&self->guests[index]);
+    descriptor_close(&self->listener);
+    descriptor_close(&self->events);
+    descriptor_close(&self->decision);
     table_free(&self->values);
     free(self->roster.seats);
     free(self->guests);

@@ -7,6 +7,7 @@
 #include "core/launch/shares.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -293,8 +294,7 @@ levin_status job_run(job *self, job_body body, void *context, levin_error *error
     const levin_status status = launch(self, error);
 
     for (int32_t index = 0; index < count; index++)
-        if (self->sockets[index] >= 0)
-            close(self->sockets[index]);
+        descriptor_close(&self->sockets[index]);
     free(self->sockets);
     self->sockets = NULL;
     meeting_close(&self->meeting);

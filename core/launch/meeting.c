@@ -173,10 +173,8 @@ static levin_status connect_rank(meeting *self, const notice *where, int32_t ind
         status = socket_connect(address, where->port, wait, socket, error);
         if (status == LEVIN_OK)
             status = greet(*socket, greeting_of(self, where->secret, index), wait, error);
-        if (status != LEVIN_OK && *socket >= 0) {
-            close(*socket);
-            *socket = -1;
-        }
+        if (status != LEVIN_OK)
+            descriptor_close(socket);
         const levin_error cause = *error;
         if (may_retry(status))
             levin_error_set(error, "%s, port %d: %s", address, where->port, cause.message);
@@ -230,9 +228,8 @@ levin_status meeting_join(meeting *self, int *sockets, levin_error *error)
 {
     const double deadline = clock_seconds() + self->run.timeout;
     buffer text = {0};
-    levin_status status = open_store(self, error);
-    if (status == LEVIN_OK)
-        status = find_hub(self, deadline, &text, &sockets[0], error);
+    LEVIN_TRY(open_store(self, error));
+    levin_status status = find_hub(self, deadline, &text, &sockets[0], error);
     for (int32_t index = 1; status == LEVIN_OK && index < self->layout->ranks_per_task; index++) {
         const notice where = parse_notice(text.data);
         if (may_retry(status = connect_rank(self, &where, index, deadline + 1, &sockets[index],

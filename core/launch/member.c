@@ -5,6 +5,7 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 
 #include <math.h>
 #include <poll.h>
@@ -33,7 +34,7 @@ struct member {
 
     pthread_mutex_t lock; /* For all that follows. */
     pthread_cond_t changed;
-    channel channel;
+    stream channel;
     double heard;
     welcome welcome;
     int32_t *machines;
@@ -135,7 +136,7 @@ static void on_message(member *me, const message *received)
 
 static void take_messages(member *me)
 {
-    const int open = channel_receive(&me->channel);
+    const int open = stream_receive(&me->channel);
     message received;
     int more = 0;
     while ((more = channel_next(&me->channel, MESSAGE_LIMIT, &received)) > 0) {
@@ -175,7 +176,7 @@ static void follow_hub(member *me)
         now = clock_seconds();
         if (now - before > 0.5) /* This process was stopped, which is not the hub's fault. */
             me->heard += now - before;
-        channel_flush(&me->channel);
+        stream_flush(&me->channel);
         if (line.revents & ~POLLOUT)
             take_messages(me);
         if (now >= next_beat) {
@@ -185,7 +186,7 @@ static void follow_hub(member *me)
         check_hub_is_alive(me, now);
         pthread_cond_broadcast(&me->changed);
     }
-    channel_close(&me->channel);
+    stream_close(&me->channel);
 }
 
 static void *listen_to_hub(void *context)
@@ -298,6 +299,9 @@ void member_place(const member *me, levin_run *run)
         run->local_size = neighbours;
         layout_choose_device(shape, run);
     }
+    /* MPI's launchers do not number their nodes. */
+    for (int32_t rank = 0; shape->node_count == 0 && shape->task.node_rank == 0 && rank < me->machines[me->rank]; rank++)
+        run->node_rank += me->machines[rank] == rank;
     layout_share_cores(shape, (int32_t)me->welcome.core_sharers, neighbours, run);
 }
 
@@ -460,7 +464,7 @@ levin_status member_run(const member_plan *plan, levin_error *error)
         me.sets = next;
     }
     pthread_cond_destroy(&me.changed);
-    channel_close(&me.channel);
+    stream_close(&me.channel);
     buffer_free(&me.answer);
     free(me.machines);
     return status;

@@ -9,7 +9,7 @@
 enum { SEAT_EMPTY, SEAT_TAKEN, SEAT_ARRIVED, SEAT_DONE, SEAT_FAILED };
 
 typedef struct seat {
-    channel channel;
+    stream channel;
     int state;
     pid_t child; /* If the hub's process started it. */
     arrival arrival;

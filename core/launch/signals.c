@@ -3,6 +3,7 @@
 #include "core/launch/lineage.h"
 #include "sdk/support/clock.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -95,18 +96,4 @@ void signal_name(int number, char name[16])
         (void)snprintf(name, 16, "SIG%s", names[number]);
     else
         (void)snprintf(name, 16, "signal %d", number & 0xff);
-}
-
-levin_status quiet_thread_start(pthread_t *thread, void *(*work)(void *), void *context,
-                                levin_error *error)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int problem = pthread_create(thread, NULL, work, context);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (problem != 0)
-        return levin_fail(error, LEVIN_FAILED, "cannot start a thread: %s.", strerror(problem));
-    return LEVIN_OK;
 }

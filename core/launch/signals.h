@@ -3,7 +3,6 @@
 #define LEVIN_CORE_SIGNALS_H
 
 #include <levin/types.h>
-#include <pthread.h>
 #include <sys/types.h>
 
 /* Catches SIGINT, SIGTERM, SIGUSR1 and SIGUSR2, and ignores SIGPIPE and SIGXFSZ. A second Ctrl-C
@@ -22,9 +21,5 @@ void signals_forward(pid_t child, int number);
 void signals_hold(void);
 /* "SIGKILL", or "signal 40". */
 void signal_name(int number, char name[16]);
-
-/* Starts a thread that leaves all signals to the others. */
-levin_status quiet_thread_start(pthread_t *thread, void *(*work)(void *), void *context,
-                                levin_error *error);
 
 #endif

@@ -1,5 +1,7 @@
 #include "environments/support/variables.h"
 
+#include "sdk/support/drain.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -85,6 +87,15 @@ levin_status variable_at_most(const char *name, const char *limit_name, levin_er
         return levin_fail(error, LEVIN_INVALID, "%s=%d contradicts %s=%d: it cannot be more.", name,
                           value, limit_name, limit);
     return LEVIN_OK;
+}
+
+levin_status variable_file(const char *name, buffer *text, levin_error *error)
+{
+    levin_error cause;
+    const levin_sink sink = buffer_sink(text);
+    if (file_drain(variable_text(name), &sink, &cause) != LEVIN_OK)
+        return levin_fail(error, LEVIN_INVALID, "%s: %s", name, cause.message);
+    return buffer_append(text, "", 0, error);
 }
 
 levin_status task_read_master(levin_task *task, levin_error *error)

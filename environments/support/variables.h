@@ -2,6 +2,8 @@
 #ifndef LEVIN_ENVIRONMENTS_VARIABLES_H
 #define LEVIN_ENVIRONMENTS_VARIABLES_H
 
+#include "sdk/support/buffer.h"
+
 #include <levin/environment.h>
 
 /* NULL if it is unset. */
@@ -20,6 +22,8 @@ levin_status variable_place(const char *index_name, const char *count_name, int3
                             int32_t *count, levin_error *error);
 /* Fails if the first variable's number is above the second's. */
 levin_status variable_at_most(const char *name, const char *limit_name, levin_error *error);
+/* Appends the text of the file that a variable names, which must be set. */
+levin_status variable_file(const char *name, buffer *text, levin_error *error);
 
 /* Sets the main address and port to MASTER_ADDR and MASTER_PORT, each if it is set. */
 levin_status task_read_master(levin_task *task, levin_error *error);

@@ -213,6 +213,13 @@ int address_is_loopback(const char *address)
     return inet_pton(AF_INET6, address, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
 }
 
+void descriptor_close(int *descriptor)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
 void descriptors_reserve(int64_t count)
 {
     const rlim_t wanted = (rlim_t)count + 768;

@@ -34,6 +34,8 @@ void socket_address(int connection, char address[ADDRESS_SIZE]);
 /* Whether the text is a numeric address that only this machine can reach. */
 int address_is_loopback(const char *address);
 
+/* Closes a descriptor unless it is -1, and leaves it so. */
+void descriptor_close(int *descriptor);
 /* Raises the soft limit on open files, as far as it may, to leave room for `count` more. */
 void descriptors_reserve(int64_t count);
 

@@ -1,0 +1,98 @@
+/* IBM LSF, with tasks started by jsrun. */
+#include "environments/support/variables.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct lsf {
+    buffer hosts; /* The rank file, cut into words. */
+    char job[32];
+} lsf;
+
+static const char *const marks[] = {"LSB_JOBID", "LSB_DJOB_RANKFILE", "JSM_NAMESPACE_RANK",
+                                    "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"};
+
+static int32_t detect(void *self)
+{
+    (void)self;
+    for (size_t i = 0; i < LEVIN_COUNT(marks); i++)
+        if (!variable_text(marks[i]))
+            return 0;
+    return 1;
+}
+
+/* One of the two may lack its domain. */
+static int is_same_host(const char *a, const char *b)
+{
+    const size_t shorter = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
+    return strncmp(a, b, shorter) == 0 && (!a[shorter] || a[shorter] == '.') &&
+           (!b[shorter] || b[shorter] == '.');
+}
+
+/* The file has a line for the launch node, and then each node's name once for each of its slots. */
+static levin_status read_hosts(lsf *self, levin_task *task, levin_error *error)
+{
+    static const char blanks[] = " \t\r\n";
+    buffer_free(&self->hosts);
+    LEVIN_TRY(variable_file("LSB_DJOB_RANKFILE", &self->hosts, error));
+    char *rest = NULL;
+    (void)strtok_r(self->hosts.data, blanks, &rest);
+    const char *host = task->main_address = strtok_r(NULL, blanks, &rest);
+    if (!host)
+        return levin_fail(error, LEVIN_INVALID,
+                          "LSB_DJOB_RANKFILE=%s names no host after the launch node.",
+                          variable_text("LSB_DJOB_RANKFILE"));
+    char own[256] = "";
+    (void)gethostname(own, sizeof own - 1);
+    int32_t node = 0;
+    while (host && !is_same_host(host, own)) {
+        const char *next = strtok_r(NULL, blanks, &rest);
+        node += next && strcmp(next, host) != 0;
+        host = next;
+    }
+    task->node_rank = host ? node : 0;
+    return LEVIN_OK;
+}
+
+static levin_status describe(void *opaque, levin_task *task, levin_error *error)
+{
+    lsf *self = opaque;
+    for (size_t i = 0; i < LEVIN_COUNT(marks); i++)
+        LEVIN_TRY(variable_require(marks[i], "--environment=lsf", error));
+    int64_t job = 0;
+    LEVIN_TRY(variable_wide("LSB_JOBID", 0, &job, error));
+    LEVIN_TRY(
+        variable_place("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank, &task->size, error));
+    LEVIN_TRY(variable_place("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
+                             &task->local_rank, &task->local_size, error));
+    LEVIN_TRY(read_hosts(self, task, error));
+    (void)snprintf(self->job, sizeof self->job, "lsf-%" PRId64, job);
+    task->job = self->job;
+    task->launched = 1;
+    task->reason = "jsrun started this task of an LSF job";
+    task->store = "tcp";
+    task->main_port = (int32_t)(10000 + job % 1000);
+    return task_read_master(task, error);
+}
+
+static levin_status create(const levin_host *host, void **self, levin_error *error)
+{
+    (void)host;
+    *self = calloc(1, sizeof(lsf));
+    return *self ? LEVIN_OK : out_of_memory(error);
+}
+
+static void destroy(void *opaque)
+{
+    lsf *self = opaque;
+    buffer_free(&self->hosts);
+    free(self);
+}
+
+static const levin_environment environment = {sizeof environment, detect, describe, NULL};
+static const levin_plugin plugin = {
+    .struct_size = sizeof plugin, .table = &environment, .create = create, .destroy = destroy};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", "1.0.0", 30, "IBM LSF with jsrun");
