@@ -19,7 +19,7 @@ TRAINER_FILES = \
 	core/trainer/plugins.c \
 	core/trainer/prepare.c \
 	core/trainer/rank.c \
-	core/trainer/report.c \
+	core/trainer/result.c \
 	core/trainer/rounds.c \
 	core/trainer/sampler.c \
 	core/trainer/sampler.h \

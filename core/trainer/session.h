@@ -228,7 +228,7 @@ levin_status call_read_options(call *self, levin_error *error);
 levin_status call_run(call *self, levin_error *error);
 void call_destroy(call *self);
 
-/* report.c. A rank leaves its result; the caller then reads it, or describes its plan. */
+/* result.c. A rank leaves its result; the caller then reads it, or describes its plan. */
 levin_status report_leave(session *self, levin_error *error);
 levin_status report_collect(call *self, json_t **report, buffer *answer, levin_error *error);
 
