@@ -131,8 +131,8 @@ static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs 
     needs->tensors = 0;
     needs->saved_bytes = 0;
     if (onednn_takes(op)) {
-        needs->tensors = 1 | 2;
-        return op->activation ? decline(op, error) : LEVIN_OK;
+        needs->tensors = 1 | 2 | (op->activation ? LEVIN_NEEDS_OUTPUT : 0);
+        return op->activation && op->activation != LEVIN_OP_RELU ? decline(op, error) : LEVIN_OK;
     }
     if (!kernel || (kernel->describe && !kernel->describe(op, needs)))
         return decline(op, error);
@@ -193,7 +193,7 @@ static levin_status dispatch(processor *cpu, void *prepared, const levin_op *op,
                              levin_error *error)
 {
     if (onednn_takes(op))
-        return onednn_run(prepared, &cpu->team, op, backward, error);
+        return onednn_run(prepared, &cpu->team, cpu->find(LEVIN_OP_RELU), op, backward, error);
     const cpu_kernel *kernel = cpu->find(op->code);
     if (!kernel || (backward && !kernel->backward))
         return decline(op, error);

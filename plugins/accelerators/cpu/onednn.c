@@ -199,6 +199,12 @@ static int64_t input_count(const levin_op *op, int input)
     return op->inputs[input].type ? levin_tensor_count(&op->inputs[input]) : 0;
 }
 
+/* Scratch memory begins with the gradient before a fused ReLU. */
+static int64_t inner_bytes(const levin_op *op)
+{
+    return op->activation ? round_up(float_bytes(levin_tensor_count(&op->output)), 64) : 0;
+}
+
 levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_op *op,
                             void **prepared, cpu_scratch *scratch, levin_error *error)
 {
@@ -217,7 +223,7 @@ levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_
         const pass *each = &self->passes[which];
         const int64_t bytes = each->filter_bytes + each->workspace_bytes + float_bytes(spare[which]);
         if (each->primitive)
-            scratch->shared_bytes = larger(scratch->shared_bytes, bytes);
+            scratch->shared_bytes = larger(scratch->shared_bytes, inner_bytes(op) + bytes);
     }
     return LEVIN_OK;
 }
@@ -270,15 +276,17 @@ static void gradient_add(const levin_op *op, int input, const float *restrict sp
 }
 
 static dnnl_status_t pass_apply(const convolution *self, int which, const levin_op *op,
-                                char *scratch)
+                                const cpu_team *team)
 {
+    char *scratch = team->shared + inner_bytes(op);
+    void *gradient = op->activation ? team->shared : op->output_gradient.data;
     const pass *each = &self->passes[which];
     float *spare = (float *)(scratch + each->filter_bytes + each->workspace_bytes);
     void *data[ROLES] = {
         [IMAGE] = op->inputs[IMAGE].data,
         [FILTERS] = scratch,
         [BIAS] = op->inputs[BIAS].data,
-        [RESULT] = which == FORWARD ? op->output.data : op->output_gradient.data,
+        [RESULT] = which == FORWARD ? op->output.data : gradient,
         [WORKSPACE] = scratch + each->filter_bytes,
         [STORED_FILTERS] = op->inputs[FILTERS].data,
     };
@@ -303,13 +311,20 @@ static void do_nothing(const void *context, cpu_part part)
     (void)context, (void)part;
 }
 
-levin_status onednn_run(void *prepared, const cpu_team *team, const levin_op *op, int backward,
+levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu, const levin_op *op, int backward,
                         levin_error *error)
 {
     const convolution *self = prepared;
     const levin_tensor *gradients = op->input_gradients;
     const int wanted[PASSES] = {!backward, backward && gradients[IMAGE].type,
                                 backward && (gradients[FILTERS].type || gradients[BIAS].type)};
+    levin_op rectify = {.code = LEVIN_OP_RELU,
+                        .inputs = {op->output},
+                        .output = op->output,
+                        .output_gradient = op->output_gradient,
+                        .input_gradients = {{team->shared, LEVIN_F32}}};
+    if (op->activation && backward)
+        relu->backward(team, &rectify);
     /* Any job leaves the workers, which oneDNN shares, flushing denormals. */
     team_run(team, team->threads, do_nothing, NULL);
     const int threads = omp_get_max_threads();
@@ -317,8 +332,10 @@ levin_status onednn_run(void *prepared, const cpu_team *team, const levin_op *op
     dnnl_status_t status = dnnl_success;
     for (int which = 0; which < PASSES && status == dnnl_success; which++)
         if (wanted[which])
-            status = pass_apply(self, which, op, team->shared);
+            status = pass_apply(self, which, op, team);
     omp_set_num_threads(threads);
+    if (op->activation && !backward)
+        relu->forward(team, &rectify);
     return report(status, op, error);
 }
 

@@ -14,7 +14,8 @@ static inline int onednn_takes(const levin_op *op)
 /* Starts the library if `*library` is NULL, so that a run without convolutions never does. */
 levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_op *op,
                             void **prepared, cpu_scratch *scratch, levin_error *error);
-levin_status onednn_run(void *prepared, const cpu_team *team, const levin_op *op, int backward,
+/* A fused ReLU is left to `relu`, since oneDNN's turns NaN into zero. */
+levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu, const levin_op *op, int backward,
                         levin_error *error);
 /* Frees what was prepared too. Ignores NULL. */
 void onednn_destroy(onednn *library);

@@ -48,7 +48,7 @@ Test(cpu_operations, convolution_matches_with_and_without_a_pool)
         const levin_tensor filters =
             FLOATS(draw(seed, 5, 37), channels, draw(seed, 6, 5), draw(seed, 7, 5));
         levin_op op = convolution_of(image, filters, stride, draw(seed, 8, 3) - 1, pool);
-        op.activation = pool && seed % 3 ? LEVIN_OP_RELU : 0;
+        op.activation = seed % 3 ? LEVIN_OP_RELU : 0;
         if (seed % 4)
             op.inputs[2] = FLOATS(filters.shape[0]);
         trial_run(op, 0.5F);
@@ -60,7 +60,7 @@ Test(cpu_operations, convolution_matches_across_batches_of_windows_and_threads)
     for (int pool = 0; pool <= 2; pool += 2) {
         levin_op op = convolution_of(image_of(4, 2, 17, 19), FLOATS(83, 2, 3, 3), 1, 1, pool);
         op.inputs[2] = FLOATS(83);
-        op.activation = pool ? LEVIN_OP_RELU : 0;
+        op.activation = LEVIN_OP_RELU;
         trial_run(op, 0.5F);
     }
 }
