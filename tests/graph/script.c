@@ -7,7 +7,10 @@
 
 #define MOST_ENTRIES 1024
 
-static const levin_option options[] = {{"script", LEVIN_OPTION_TEXT, NULL, "The JSON file", NULL}};
+static const levin_option options[] = {
+    {"script", LEVIN_OPTION_TEXT, NULL, "The JSON file", NULL},
+    {"context", LEVIN_OPTION_INTEGER, "1", "Tokens per sample", NULL},
+};
 
 static levin_status product_forward(void *context, const levin_op *op, const levin_device *device,
                                     levin_error *error)
@@ -118,7 +121,14 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     return LEVIN_OK;
 }
 
-static const levin_model model = {.struct_size = sizeof model, .build = build};
+static int64_t tokens_per_sample(void *self)
+{
+    const levin_host *host = self;
+    return host->option(host, "context")->integer;
+}
+
+static const levin_model model = {
+    .struct_size = sizeof model, .context = tokens_per_sample, .build = build};
 static const levin_plugin plugin = {sizeof plugin, LEVIN_COUNT(options), options, &model};
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "script", "", "1.0", 0, "Any graph, for tests");

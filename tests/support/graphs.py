@@ -61,7 +61,9 @@ class Graph:
         return self("multiply", self("reshape", INPUT, shape=shape), self.parameter(*shape, scale=1))
 
     def tokens(self, length, vocabulary):
-        self.x = self.random.integers(vocabulary, size=(SAMPLES, length), dtype=np.int32)
+        """Makes the input a run of tokens, and the target the token after each."""
+        stream = self.random.integers(vocabulary, size=SAMPLES * length + 1, dtype=np.int32)
+        self.x, self.y = stream[:-1].reshape(SAMPLES, length), stream[1:].reshape(SAMPLES, length)
         return INPUT
 
     def labels(self, classes, *shape):
@@ -99,12 +101,18 @@ class Graph:
     def arguments(self, folder):
         """Writes the graph, its weights and its data, and returns the options that name them."""
         (folder / "script.json").write_text(json.dumps(self.entries))
+        if self.x.dtype == np.int32:
+            data = folder / "data.bin"
+            np.append(self.x, self.y[-1, -1]).astype("<u2").tofile(data)
+        else:
+            data = tensors.save(folder / "data.safetensors", {"x": self.x, "y": self.y})
         return [
             f"--plugin-dir={BUILD / 'tests' / 'graph' / '.libs'}",
             "--model=script",
             f"--model.script={folder / 'script.json'}",
             f"--init-weights={tensors.save(folder / 'weights.safetensors', self.weights)}",
-            f"--data={tensors.save(folder / 'data.safetensors', {'x': self.x, 'y': self.y})}",
+            f"--data={data}",
+            f"--model.context={self.x.shape[1]}",
         ]
 
 
@@ -287,7 +295,7 @@ def tied_table(g):
     g.unit()
     x = g("tanh", g("add", x, g("first_rows", g.parameter(9, 6), ints=(4,))))
     g.unit()
-    g("cross_entropy", g("linear", x, table, 0), g.labels(11, 4))
+    g("cross_entropy", g("linear", x, table, 0), TARGET)
 
 
 def unused_and_frozen(g):
@@ -314,7 +322,7 @@ CASES = {
     "max_pool_overlapping": lambda g: g("max_pool", g.source(3, 7, 6), ints=(3, 2, 1)),
     "average_pool": lambda g: g("average_pool", g.source(3, 7, 5), ints=(2, 2, 0)),
     "average_pool_overlapping": lambda g: g("average_pool", g.source(3, 7, 6), ints=(3, 2, 1)),
-    "embedding": lambda g: g("embedding", g.tokens(6, 7), g.parameter(9, 5)),
+    "embedding": lambda g: g("cross_entropy", g("embedding", g.tokens(6, 7), g.parameter(9, 8)), TARGET),
     "layer_norm": lambda g: g("layer_norm", g.source(3, 19), g.parameter(19), g.parameter(19), real=1e-5),
     "layer_norm_without_bias": lambda g: g("layer_norm", g.source(7), g.parameter(7), 0, real=0.1),
     "rms_norm": lambda g: g("rms_norm", g.source(3, 19), g.parameter(19), real=0.1),
@@ -390,7 +398,8 @@ def make_random(seed, length=14):
         lambda: g(ACTIVATIONS[g.random.integers(1, len(ACTIVATIONS))], pick()),
         lambda: g("reshape", g("reshape", pick(), shape=(-1,)), shape=shape),
         lambda: g("add", pick(), weight(4, 4)),
-        lambda: g("multiply", pick(), pick()),
+        # Squashed, since a chain of products would outgrow single precision, in PyTorch too.
+        lambda: g("tanh", g("multiply", pick(), pick())),
         *[lambda: g("add", pick(), pick())] * 4,
     ]
     for _ in range(length):
