@@ -3,6 +3,7 @@
 #include "sdk/support/clock.h"
 
 #include <levin/logger.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -172,10 +173,11 @@ levin_status session_publish(session *self, levin_error *error)
     metrics_clear(&self->pending);
     for (size_t i = 0; status == LEVIN_OK && i < metrics_count(&merged); i++) {
         const metric *item = metrics_at(&merged, i);
-        if (item->weight == 0)
-            continue;
-        const levin_metric value = {item->name, item->sum / item->weight};
-        status = metrics_set(&self->latest, value.name, value.value, error);
+        const int measured = item->weight != 0;
+        const levin_metric value = {item->name, measured ? item->sum / item->weight : NAN,
+                                    item->weight};
+        if (measured)
+            status = metrics_set(&self->latest, value.name, value.value, error);
         if (status == LEVIN_OK)
             status = buffer_append(&values, &value, sizeof value, error);
     }

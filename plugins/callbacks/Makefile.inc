@@ -8,9 +8,10 @@ plugins_callbacks_libwatch_la_SOURCES = \
 	plugins/callbacks/watch/watch.c plugins/callbacks/watch/watch.h
 
 plugin_LTLIBRARIES += plugins/callback_model_checkpoint.la
-plugins_callback_model_checkpoint_la_SOURCES = plugins/callbacks/model_checkpoint/model_checkpoint.c
+plugins_callback_model_checkpoint_la_SOURCES = plugins/callbacks/model_checkpoint/model_checkpoint.c \
+	plugins/callbacks/model_checkpoint/shelf.c plugins/callbacks/model_checkpoint/shelf.h
 plugins_callback_model_checkpoint_la_LDFLAGS = $(AS_PLUGIN)
-plugins_callback_model_checkpoint_la_LIBADD = plugins/callbacks/libwatch.la $(SUPPORT_LIBS)
+plugins_callback_model_checkpoint_la_LIBADD = plugins/callbacks/libwatch.la $(SUPPORT_LIBS) -ljansson
 
 plugin_LTLIBRARIES += plugins/callback_early_stopping.la
 plugins_callback_early_stopping_la_SOURCES = plugins/callbacks/early_stopping/early_stopping.c

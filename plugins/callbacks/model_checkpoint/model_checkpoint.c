@@ -1,109 +1,44 @@
 /* Saves more often than the trainer does, and keeps the best or the newest checkpoints under names
  * of their own. Every rank keeps the same ranking, so that all of them ask for the same files. */
-#include "plugins/callbacks/watch/watch.h"
-#include "sdk/support/buffer.h"
-#include "sdk/support/files.h"
+#include "plugins/callbacks/model_checkpoint/shelf.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { NAME_BYTES = 80 };
-
-typedef struct entry {
-    double score;
-    int64_t epoch, step;
-} entry;
 
 typedef struct keeper {
     const levin_host *host;
     watch metric;
-    int64_t every;  /* Steps between saves, or 0. */
-    int64_t most;   /* Entries to keep. */
-    buffer ranking; /* Entries, best first. */
-    buffer doomed;  /* Entries whose files go once `awaited` is safely written. */
-    char awaited[NAME_BYTES];
+    int64_t every; /* Steps between saves, or 0. */
+    int64_t most;  /* Entries to keep. */
+    buffer ranking;
+    entry latest;  /* The last to have earned a place. */
     int64_t epoch; /* Of the latest step. */
 } keeper;
 
-static void name_of(const entry *kept, char name[NAME_BYTES])
-{
-    (void)snprintf(name, NAME_BYTES, "epoch=%" PRId64 "-step=%" PRId64 ".safetensors", kept->epoch,
-                   kept->step);
-}
-
-static levin_status path_of(const keeper *self, const entry *kept, char path[PATH_MAX],
-                            levin_error *error)
-{
-    char folder[PATH_MAX], name[NAME_BYTES];
-    name_of(kept, name);
-    LEVIN_TRY(path_join(folder, self->host->run->directory, "checkpoints", error));
-    return path_join(path, folder, name, error);
-}
-
-static int64_t length_of(const buffer *entries)
-{
-    return (int64_t)(entries->size / sizeof(entry));
-}
-
-/* Enters the present weights in the ranking, if they earn a place, and has them saved. */
+/* Has the present weights saved, if they earn a place in the ranking. */
 static levin_status offer(keeper *self, double score, levin_error *error)
 {
     const entry offered = {score, self->epoch, self->host->run->step};
-    const int64_t count = length_of(&self->ranking);
-    entry *ranked = (entry *)self->ranking.data;
     int64_t place = 0;
-    for (int64_t index = 0; index < count; index++) {
-        if (ranked[index].step == offered.step)
-            return LEVIN_OK;
-        place += ranked[index].score <= score;
-    }
-    if (isnan(score) || place >= self->most)
+    if (!isfinite(score))
         return LEVIN_OK;
-
-    LEVIN_TRY(buffer_append(&self->ranking, &offered, sizeof offered, error));
-    ranked = (entry *)self->ranking.data;
-    memmove(ranked + place + 1, ranked + place, (size_t)(count - place) * sizeof offered);
-    ranked[place] = offered;
-    for (int64_t last = count; last >= self->most; last--) {
-        LEVIN_TRY(buffer_append(&self->doomed, &ranked[last], sizeof offered, error));
-        self->ranking.size -= sizeof offered;
-    }
-    name_of(&offered, self->awaited);
-    return self->host->save_as(self->host, self->awaited, error);
+    LEVIN_TRY(ranking_insert(&self->ranking, &offered, &place, error));
+    if (ranking_length(&self->ranking) > self->most)
+        self->ranking.size = (size_t)self->most * sizeof(entry);
+    if (place >= self->most)
+        return LEVIN_OK;
+    self->latest = offered;
+    return self->host->save_as(self->host, entry_name(&offered).text, error);
 }
 
-static levin_status remove_doomed(keeper *self, const char *saved, levin_error *error)
+static levin_status on_saved(const keeper *self, const char *path, levin_error *error)
 {
-    const char *slash = strrchr(saved, '/');
-    if (strcmp(slash ? slash + 1 : saved, self->awaited) != 0)
+    const char *slash = strrchr(path, '/');
+    if (self->host->run->rank != 0 ||
+        strcmp(slash ? slash + 1 : path, entry_name(&self->latest).text) != 0)
         return LEVIN_OK;
-    for (int64_t index = 0; self->host->run->rank == 0 && index < length_of(&self->doomed);
-         index++) {
-        char path[PATH_MAX];
-        LEVIN_TRY(path_of(self, (const entry *)self->doomed.data + index, path, error));
-        if (unlink(path) != 0 && errno != ENOENT)
-            levin_say(self->host, LEVIN_WARNING, "cannot remove %s: %s.", path, strerror(errno));
-    }
-    self->doomed.size = 0;
-    return LEVIN_OK;
-}
-
-static levin_status announce_best(const keeper *self, levin_error *error)
-{
-    const entry *best = (const entry *)self->ranking.data;
-    char path[PATH_MAX];
-    if (!self->metric.name || self->ranking.size == 0)
-        return LEVIN_OK;
-    LEVIN_TRY(path_of(self, best, path, error));
-    /* A run that was resumed into a new folder has left its earlier files behind. */
-    levin_say(self->host, LEVIN_NOTE, "the best %s was %g, at step %" PRId64 ": %s",
-              self->metric.name, best->score * self->metric.sign, best->step,
-              access(path, F_OK) == 0 ? path : "before this run was resumed.");
-    return LEVIN_OK;
+    return shelf_add(&self->metric, &self->latest, self->most, error);
 }
 
 static levin_status on_event(void *opaque, const levin_event *event, levin_error *error)
@@ -115,7 +50,7 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     if (event->kind == LEVIN_EVENT_START || event->kind == LEVIN_EVENT_STEP_BEGIN)
         self->epoch = run->epoch;
     if (event->kind == LEVIN_EVENT_SAVED && event->path)
-        return remove_doomed(self, event->path, error);
+        return on_saved(self, event->path, error);
 
     const int periodic =
         self->every > 0 && event->kind == LEVIN_EVENT_STEP_END && run->step % self->every == 0;
@@ -130,7 +65,9 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     LEVIN_TRY(watch_check(&self->metric, event, &due, &score, error));
     if (due)
         return offer(self, score, error);
-    return event->kind == LEVIN_EVENT_END ? announce_best(self, error) : LEVIN_OK;
+    if (event->kind == LEVIN_EVENT_END && self->metric.name && run->rank == 0)
+        return shelf_announce_best(&self->metric, error);
+    return LEVIN_OK;
 }
 
 static levin_status check(void *opaque, levin_error *error)
@@ -167,6 +104,8 @@ static levin_status create(const levin_host *host, void **created, levin_error *
     const levin_value *most = host->option(host, "save-top-k");
     self->host = host;
     self->metric = watch_create(host, "model-checkpoint");
+    if (!self->metric.name)
+        self->metric.sign = -1;
     self->every = host->option(host, "every-n-train-steps")->integer;
     self->most = !most->text         ? self->metric.name != NULL
                  : most->integer < 0 ? INT64_MAX
@@ -178,7 +117,6 @@ static void destroy(void *opaque)
 {
     keeper *self = opaque;
     buffer_free(&self->ranking);
-    buffer_free(&self->doomed);
     free(self);
 }
 

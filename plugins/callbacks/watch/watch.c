@@ -25,7 +25,10 @@ levin_status watch_check(watch *self, const levin_event *event, int *due, double
     if (validates ? event->kind != LEVIN_EVENT_PASS_END || event->part != LEVIN_PART_VALIDATION
                   : event->kind != LEVIN_EVENT_EPOCH_END)
         return LEVIN_OK;
-    if (!host->metric(host, self->name, score))
+    /* The host has train_loss only as of the last logged step. */
+    if (strcmp(self->name, "train_loss") == 0)
+        *score = event->loss;
+    else if (!host->metric(host, self->name, score))
         return levin_fail(error, LEVIN_INVALID,
                           "--%s.monitor=%s, but this run has no such metric. Use a column of "
                           "metrics.csv, such as val_loss or train_loss_epoch.",

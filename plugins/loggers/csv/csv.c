@@ -41,10 +41,8 @@ static const char *cell_end(const char *cell, const char *end)
 /* Finds a metric's column, adding it to the header in memory if it is new. */
 static levin_status find_column(csv_log *self, const char *name, size_t *column, levin_error *error)
 {
-    const int reserved = strcmp(name, "epoch") == 0 || strcmp(name, "step") == 0;
     self->text.size = 0;
-    LEVIN_TRY(reserved ? buffer_printf(&self->text, error, "metric/%s", name)
-                       : cell_append_text(&self->text, name, error));
+    LEVIN_TRY(cell_append_text(&self->text, name, error));
     const char *cell = self->header.data, *end = cell + self->header.size;
     for (*column = 0; *column < self->columns; ++*column) {
         const size_t length = (size_t)(cell_end(cell, end) - cell);
@@ -83,7 +81,7 @@ static levin_status copy_rows(csv_log *self, old_rows *old, staged_file *file, l
     buffer *text = &self->text;
     text->size = 0;
     LEVIN_TRY(buffer_printf(text, error, "%s\n", self->header.data));
-    for (self->rows = 0; self->rows < old->most && old->next < old->end; self->rows++) {
+    for (self->rows = 0; self->rows < old->most && old->next; self->rows++) {
         const size_t length = kept_length(old);
         if (length == 0)
             break;
@@ -203,7 +201,7 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
     for (size_t column = FIXED_COLUMNS; column < self->columns; column++) {
         const levin_metric *metric = ((const levin_metric **)self->values.data)[column];
         LEVIN_TRY(buffer_append(row, ",", 1, error));
-        if (metric)
+        if (metric && metric->weight != 0)
             LEVIN_TRY(cell_append_number(row, metric->value, FLOAT_DIGITS, error));
     }
     LEVIN_TRY(buffer_append(row, "\n", 1, error));

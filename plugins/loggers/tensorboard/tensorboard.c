@@ -119,8 +119,9 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
     self->summary.size = 0;
     LEVIN_TRY(add_scalar(self, "epoch", (double)record->epoch, error));
     for (uint32_t index = 0; index < record->count; index++)
-        LEVIN_TRY(
-            add_scalar(self, record->metrics[index].name, record->metrics[index].value, error));
+        if (record->metrics[index].weight != 0)
+            LEVIN_TRY(
+                add_scalar(self, record->metrics[index].name, record->metrics[index].value, error));
     return write_event(self, record->step, EVENT_SUMMARY, self->summary.data, self->summary.size,
                        error);
 }

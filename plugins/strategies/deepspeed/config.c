@@ -118,12 +118,6 @@ levin_status config_take(config *self, const char *key, int type, setting *found
 levin_status config_set_text(const config *self, const char *key, const char *option,
                              const char *text, levin_error *error)
 {
-    const levin_value *present = self->host->run_option(self->host, option);
-    if (present->source == LEVIN_FROM_USER && present->text && strcmp(present->text, text) != 0)
-        return config_fail(self, error,
-                           "%s means --%s=%s, but --%s=%s was given. Drop that option, or write "
-                           "\"auto\" in the file.",
-                           key, option, text, option, present->text);
     levin_error cause;
     if (self->host->set_option(self->host, option, text, &cause) != LEVIN_OK)
         return config_fail(self, error, "%s: %s", key, cause.message);
@@ -131,35 +125,29 @@ levin_status config_set_text(const config *self, const char *key, const char *op
 }
 
 /* NaN if there is no number. */
-static double read_number(const char *text, const char **end)
+static double read_number(const char *text)
 {
-    char *stop = (char *)text;
+    char *end = NULL;
     const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    const double number = plain ? strtod_l(text, &stop, plain) : NAN;
-    if (plain)
-        freelocale(plain);
-    if (end)
-        *end = stop;
-    return stop == text ? NAN : number;
+    if (!plain)
+        return NAN;
+    const double number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end == text ? NAN : number;
 }
 
-static int spells(const char *text, const double *numbers, size_t count)
+static levin_status spell(buffer *text, const double *numbers, size_t count, levin_error *error)
 {
-    for (size_t index = 0; index < count; index++)
-        if (read_number(text + (index > 0), &text) != numbers[index] ||
-            *text != (index + 1 < count ? ',' : '\0'))
-            return 0;
-    return 1;
-}
-
-static levin_status spell(buffer *text, const double *numbers, size_t count, int digits,
-                          levin_error *error)
-{
-    text->size = 0;
     for (size_t index = 0; index < count; index++) {
         if (index > 0)
             LEVIN_TRY(buffer_append(text, ",", 1, error));
-        LEVIN_TRY(cell_append_number(text, numbers[index], digits, error));
+        /* 15 digits spell most numbers as the user did, and 17 spell any exactly. */
+        const size_t start = text->size;
+        LEVIN_TRY(cell_append_number(text, numbers[index], 15, error));
+        if (read_number(text->data + start) != numbers[index]) {
+            text->size = start;
+            LEVIN_TRY(cell_append_number(text, numbers[index], 17, error));
+        }
     }
     return LEVIN_OK;
 }
@@ -167,15 +155,8 @@ static levin_status spell(buffer *text, const double *numbers, size_t count, int
 levin_status config_set_numbers(const config *self, const char *key, const char *option,
                                 const double *numbers, size_t count, levin_error *error)
 {
-    const levin_value *present = self->host->run_option(self->host, option);
-    if (present->source != LEVIN_FROM_DEFAULT && present->text &&
-        spells(present->text, numbers, count))
-        return LEVIN_OK;
-    /* 15 digits spell most numbers as the user did, and 17 spell any exactly. */
     buffer text = {0};
-    levin_status status = spell(&text, numbers, count, 15, error);
-    if (status == LEVIN_OK && !spells(text.data, numbers, count))
-        status = spell(&text, numbers, count, 17, error);
+    levin_status status = spell(&text, numbers, count, error);
     if (status == LEVIN_OK)
         status = config_set_text(self, key, option, text.data, error);
     buffer_free(&text);
@@ -191,6 +172,6 @@ levin_status config_set_number(const config *self, const char *key, const char *
 double config_option(const config *self, const char *option, double otherwise)
 {
     const char *text = self->host->run_option(self->host, option)->text;
-    const double number = text ? read_number(text, NULL) : NAN;
+    const double number = text ? read_number(text) : NAN;
     return isfinite(number) ? number : otherwise;
 }

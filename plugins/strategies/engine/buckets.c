@@ -128,7 +128,7 @@ static void assign_bays(placement *self, int gradients, arena *from)
     bay *unused = self->bays + (gradients ? self->bucket_count : 0);
     bay *shared[2] = {NULL, NULL};
     int64_t sizes[2] = {0, 0};
-    uint32_t turn = 0;
+    uint32_t turn = 0, opened = 0;
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
         if (gradients && !each->trains)
             continue;
@@ -137,13 +137,13 @@ static void assign_bays(placement *self, int gradients, arena *from)
             *bay_of(each, gradients) = unused++;
             continue;
         }
-        if (!shared[turn])
-            shared[turn] = unused++;
+        if (turn == opened)
+            shared[opened++] = unused++;
         sizes[turn] = larger(sizes[turn], each->count);
         *bay_of(each, gradients) = shared[turn];
         turn = self->turns > 1 ? 1 - turn : 0;
     }
-    for (turn = 0; turn < 2 && shared[turn]; turn++)
+    for (turn = 0; turn < opened; turn++)
         shared[turn]->data = take(from, sizes[turn]);
 }
 

@@ -9,6 +9,7 @@ LEVIN_BEGIN_DECLS
 typedef struct levin_metric {
     const char *name;
     double value;
+    double weight; /* 0 if the metric was named but not measured; then `value` is NaN. */
 } levin_metric;
 
 /* Metrics that were merged over all ranks at one moment. */

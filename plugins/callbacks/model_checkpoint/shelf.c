@@ -1,0 +1,149 @@
+#include "plugins/callbacks/model_checkpoint/shelf.h"
+
+#include "sdk/support/files.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIST_NAME "kept_checkpoints.json"
+
+file_name entry_name(const entry *self)
+{
+    file_name name;
+    (void)snprintf(name.text, sizeof name.text, "epoch=%" PRId64 "-step=%" PRId64 ".safetensors",
+                   self->epoch, self->step);
+    return name;
+}
+
+levin_status ranking_insert(buffer *ranking, const entry *added, int64_t *place, levin_error *error)
+{
+    LEVIN_TRY(buffer_append(ranking, added, sizeof *added, error));
+    entry *ranked = (entry *)ranking->data;
+    int64_t others = 0;
+    for (int64_t index = 0; index + 1 < ranking_length(ranking); index++)
+        if (ranked[index].step != added->step)
+            ranked[others++] = ranked[index];
+    for (*place = others; *place > 0 && ranked[*place - 1].score > added->score; --*place)
+        ranked[*place] = ranked[*place - 1];
+    ranked[*place] = *added;
+    ranking->size = (size_t)(others + 1) * sizeof *added;
+    return LEVIN_OK;
+}
+
+static levin_status path_of(const watch *metric, const entry *kept, char path[PATH_MAX],
+                            levin_error *error)
+{
+    char folder[PATH_MAX];
+    LEVIN_TRY(path_join(folder, metric->host->run->directory, "checkpoints", error));
+    return path_join(path, folder, entry_name(kept).text, error);
+}
+
+/* Without a metric, the step is what is ranked. */
+static json_t *describe_order(const watch *metric)
+{
+    return json_pack("{ssss}", "monitor", metric->name ? metric->name : "step", "mode",
+                     metric->sign > 0 ? "min" : "max");
+}
+
+static levin_status read_entries(const watch *metric, json_t *listed, buffer *ranking,
+                                 levin_error *error)
+{
+    for (size_t index = 0; index < json_array_size(listed); index++) {
+        json_int_t epoch = 0, step = 0;
+        double value = 0;
+        if (json_unpack(json_array_get(listed, index), "{sIsIsF}", "epoch", &epoch, "step", &step,
+                        "value", &value) != 0)
+            continue;
+        const entry found = {value * metric->sign, epoch, step};
+        char path[PATH_MAX];
+        LEVIN_TRY(path_of(metric, &found, path, error));
+        if (access(path, F_OK) == 0)
+            LEVIN_TRY(buffer_append(ranking, &found, sizeof found, error));
+    }
+    return LEVIN_OK;
+}
+
+/* The listed files that exist. A list that is damaged, or of another order, counts as empty, which
+ * leaves its files alone. */
+static levin_status read_list(const watch *metric, buffer *ranking, levin_error *error)
+{
+    char path[PATH_MAX];
+    LEVIN_TRY(path_join(path, metric->host->run->directory, LIST_NAME, error));
+    json_t *list = json_load_file(path, 0, NULL), *order = describe_order(metric);
+    levin_status status = LEVIN_OK;
+    if (json_equal(json_object_get(list, "order"), order))
+        status = read_entries(metric, json_object_get(list, "checkpoints"), ranking, error);
+    json_decref(list);
+    json_decref(order);
+    return status;
+}
+
+static levin_status write_list(const watch *metric, const entry *ranked, int64_t count,
+                               levin_error *error)
+{
+    char path[PATH_MAX];
+    LEVIN_TRY(path_join(path, metric->host->run->directory, LIST_NAME, error));
+    json_t *listed = json_array();
+    int failed = 0;
+    for (int64_t index = 0; index < count; index++) {
+        const entry *kept = &ranked[index];
+        failed |= json_array_append_new(
+            listed,
+            json_pack("{sssIsIsf}", "file", entry_name(kept).text, "epoch", (json_int_t)kept->epoch,
+                      "step", (json_int_t)kept->step, "value", kept->score * metric->sign));
+    }
+    json_t *list = json_pack("{soso}", "order", describe_order(metric), "checkpoints", listed);
+    char *text = failed ? NULL : json_dumps(list, JSON_INDENT(2));
+    const levin_status status =
+        text ? file_replace(path, text, strlen(text), error) : out_of_memory(error);
+    free(text);
+    json_decref(list);
+    return status;
+}
+
+static levin_status prune(const watch *metric, const buffer *ranking, int64_t most,
+                          levin_error *error)
+{
+    const entry *ranked = (const entry *)ranking->data;
+    int64_t count = ranking_length(ranking);
+    for (; count > most; count--) {
+        char path[PATH_MAX];
+        LEVIN_TRY(path_of(metric, &ranked[count - 1], path, error));
+        if (unlink(path) != 0 && errno != ENOENT)
+            levin_say(metric->host, LEVIN_WARNING, "cannot remove %s: %s.", path, strerror(errno));
+    }
+    return write_list(metric, ranked, count, error);
+}
+
+levin_status shelf_add(const watch *metric, const entry *added, int64_t most, levin_error *error)
+{
+    buffer ranking = {0};
+    int64_t place = 0;
+    levin_status status = read_list(metric, &ranking, error);
+    if (status == LEVIN_OK)
+        status = ranking_insert(&ranking, added, &place, error);
+    if (status == LEVIN_OK)
+        status = prune(metric, &ranking, most, error);
+    buffer_free(&ranking);
+    return status;
+}
+
+levin_status shelf_announce_best(const watch *metric, levin_error *error)
+{
+    buffer ranking = {0};
+    char path[PATH_MAX];
+    levin_status status = read_list(metric, &ranking, error);
+    const entry *best = (const entry *)ranking.data;
+    if (status == LEVIN_OK && best)
+        status = path_of(metric, best, path, error);
+    if (status == LEVIN_OK && best)
+        levin_say(metric->host, LEVIN_NOTE,
+                  "the best %s in this folder is %g, from step %" PRId64 ": %s", metric->name,
+                  best->score * metric->sign, best->step, path);
+    buffer_free(&ranking);
+    return status;
+}
