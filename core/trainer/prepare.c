@@ -159,7 +159,9 @@ static levin_status measure_run(session *self, levin_error *error)
                                            "val-check-interval"};
     for (size_t i = 0; i < LEVIN_COUNT(portions); i++)
         LEVIN_TRY(settings_portion(self->shop.options, portions[i], 1, &limit, error));
-    return schedule_read(&self->schedule, self->shop.options, run->last_step, error);
+    /* To the schedule, a length of 0 means a run without end. */
+    return schedule_read(&self->schedule, self->shop.options,
+                         self->last_step == 0 ? 1 : run->last_step, error);
 }
 
 static uint64_t replica_bytes(const levin_workload *workload)
