@@ -50,6 +50,7 @@ include plugins/strategies/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc
 include tests/bench/Makefile.inc
+include tests/trainer/Makefile.inc
 include tests/cluster/Makefile.inc
 include tests/gpu/Makefile.inc
 
