@@ -1,0 +1,17 @@
+"""Programs from conda-forge for the release tests, installed once."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def conda_prefix(require, name, *packages):
+    prefix = Path(os.environ.get("LEVIN_CACHE", Path.home() / ".cache" / "levin")) / name
+    record = prefix / "levin-packages"
+    if not record.exists() or record.read_text() != " ".join(packages):
+        require(shutil.which("micromamba"), f"micromamba is needed to install {name}")
+        verb = "install" if (prefix / "conda-meta").exists() else "create"
+        subprocess.run(["micromamba", verb, "-y", "-q", "-p", prefix, "-c", "conda-forge", *packages], check=True)
+        record.write_text(" ".join(packages))
+    return prefix
