@@ -151,10 +151,9 @@ static void locate(const team *self, const transfer *work, notice *mine)
 {
     mine->region = -1;
     for (int32_t index = 0; index < self->region_count; index++) {
-        const region *candidate = &self->regions[index];
-        const uintptr_t offset = (uintptr_t)work->data - (uintptr_t)candidate->segment.memory;
-        if (candidate->stride > 0 && offset < candidate->segment.size &&
-            work->size <= candidate->segment.size - offset) {
+        const segment *candidate = &self->regions[index];
+        const uintptr_t offset = (uintptr_t)work->data - (uintptr_t)candidate->memory;
+        if (offset < candidate->size && work->size <= candidate->size - offset) {
             mine->region = index;
             mine->offset = offset;
             return;
@@ -169,7 +168,7 @@ static int find_buffers(team *self)
         const notice *theirs = team_notice(self, rank);
         if (theirs->region < 0)
             return 0;
-        self->buffers[rank] = self->regions[theirs->region].segment.memory + theirs->offset;
+        self->buffers[rank] = self->regions[theirs->region].memory + theirs->offset;
     }
     return 1;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,8 +19,15 @@ static levin_status cannot_have(size_t size, levin_error *error)
                       "cannot get %zu bytes of shared memory: %s.", size, strerror(errno));
 }
 
-/* Maps at a multiple of the huge page size, without which huge pages cannot be used. */
-static levin_status map(segment *self, int descriptor, size_t size, levin_error *error)
+static levin_status cannot_reach(const char *what, levin_error *error)
+{
+    return levin_fail(error, LEVIN_FAILED,
+                      "cannot open another rank's shared memory (%s): %s. Try --collective=gloo.",
+                      what, strerror(errno));
+}
+
+/* Takes addresses from a multiple of the huge page size, without which huge pages are not used. */
+static levin_status reserve(segment *self, size_t size, levin_error *error)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size = (size + page - 1) / page * page;
@@ -32,56 +40,87 @@ static levin_status map(segment *self, int descriptor, size_t size, levin_error 
     munmap(room + skipped + size, HUGE_PAGE - skipped);
     self->memory = room + skipped;
     self->size = size;
-    const int flags = MAP_FIXED | (descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
-    if (mmap(self->memory, size, PROT_READ | PROT_WRITE, flags, descriptor, 0) == MAP_FAILED)
-        return cannot_have(size, error);
     return LEVIN_OK;
+}
+
+static int map_file(const segment *self, int descriptor)
+{
+    return mmap(self->memory, self->size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED,
+                descriptor, 0) == self->memory;
+}
+
+static levin_status create_file(segment *self, segment_offer *offer, levin_error *error)
+{
+    self->descriptor = memfd_create("levin-shm", MFD_CLOEXEC);
+    self->is_offered = self->descriptor >= 0;
+    struct stat facts;
+    if (!self->is_offered || ftruncate(self->descriptor, (off_t)self->size) != 0 ||
+        fstat(self->descriptor, &facts) != 0 || !map_file(self, self->descriptor))
+        return cannot_have(self->size, error);
+    *offer = (segment_offer){getpid(), self->descriptor, facts.st_ino, self->size};
+    return LEVIN_OK;
+}
+
+/* It is removed at once; Linux lets others attach until its last user has gone. */
+static levin_status create_system_v(segment *self, segment_offer *offer, levin_error *error)
+{
+    const int id = shmget(IPC_PRIVATE, self->size, IPC_CREAT | SHM_NORESERVE | 0600);
+    if (id < 0)
+        return cannot_have(self->size, error);
+    const levin_status status = shmat(id, self->memory, SHM_REMAP) == self->memory
+                                    ? LEVIN_OK
+                                    : cannot_have(self->size, error);
+    shmctl(id, IPC_RMID, NULL);
+    *offer = (segment_offer){getpid(), -1, (uint64_t)id, self->size};
+    return status;
 }
 
 levin_status segment_create(segment *self, size_t size, segment_offer *offer, levin_error *error)
 {
+    LEVIN_TRY(reserve(self, size, error));
+    /* `ulimit -f` holds for a memory file too, but not for System V memory. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
-        return levin_fail(error, LEVIN_UNSUPPORTED,
-                          "the shm collective needs %zu bytes of shared memory, which counts as a "
-                          "file, and files are limited to %zu. Raise `ulimit -f`.",
-                          size, (size_t)limit.rlim_cur);
-    self->descriptor = memfd_create("levin-shm", MFD_CLOEXEC);
-    if (self->descriptor < 0)
-        return cannot_have(size, error);
-    self->is_offered = 1;
-    struct stat facts;
-    if (ftruncate(self->descriptor, (off_t)size) != 0 || fstat(self->descriptor, &facts) != 0)
-        return cannot_have(size, error);
-    *offer = (segment_offer){getpid(), self->descriptor, facts.st_ino, size};
-    return map(self, self->descriptor, size, error);
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && self->size > limit.rlim_cur)
+        return create_system_v(self, offer, error);
+    return create_file(self, offer, error);
 }
 
-levin_status segment_attach(segment *self, const segment_offer *offer, levin_error *error)
+/* These two look before they open: if the maker has died, the offer may lead to anything. */
+
+static levin_status attach_file(segment *self, const segment_offer *offer, levin_error *error)
 {
     char path[64];
     (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", offer->process, offer->descriptor);
-    /* Looked at before it is opened: if its maker has died, the path may lead anywhere. */
     struct stat facts;
-    int descriptor = -1;
-    if (stat(path, &facts) == 0) {
-        errno = ESTALE;
-        if (facts.st_ino == offer->inode && (uint64_t)facts.st_size == offer->size)
-            descriptor = open(path, O_RDWR | O_CLOEXEC);
-    }
+    errno = ESTALE;
+    if (stat(path, &facts) != 0 || facts.st_ino != offer->identity ||
+        (uint64_t)facts.st_size != offer->size)
+        return cannot_reach(path, error);
+    const int descriptor = open(path, O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
-        return levin_fail(
-            error, LEVIN_FAILED,
-            "cannot open another rank's shared memory, %s: %s. Try --collective=gloo.", path,
-            strerror(errno));
-    const levin_status status = map(self, descriptor, offer->size, error);
+        return cannot_reach(path, error);
+    const levin_status status =
+        map_file(self, descriptor) ? LEVIN_OK : cannot_have(self->size, error);
     close(descriptor);
     return status;
 }
 
-levin_status segment_create_private(segment *self, size_t size, levin_error *error)
+static levin_status attach_system_v(segment *self, const segment_offer *offer, levin_error *error)
 {
-    return map(self, -1, size, error);
+    const int id = (int)offer->identity;
+    struct shmid_ds facts;
+    errno = ESTALE;
+    if (shmctl(id, IPC_STAT, &facts) != 0 || facts.shm_cpid != offer->process ||
+        facts.shm_segsz != offer->size || shmat(id, self->memory, SHM_REMAP) != self->memory)
+        return cannot_reach("System V", error);
+    return LEVIN_OK;
+}
+
+levin_status segment_attach(segment *self, const segment_offer *offer, levin_error *error)
+{
+    LEVIN_TRY(reserve(self, offer->size, error));
+    return offer->descriptor < 0 ? attach_system_v(self, offer, error)
+                                 : attach_file(self, offer, error);
 }
 
 void segment_withdraw(segment *self)

@@ -9,8 +9,10 @@
 
 /* How to find a segment, for as long as its maker has not called `segment_withdraw`. */
 typedef struct segment_offer {
-    int32_t process, descriptor;
-    uint64_t inode, size;
+    int32_t process;
+    int32_t descriptor; /* -1 for System V memory. */
+    uint64_t identity;  /* The descriptor's inode, or the System V id. */
+    uint64_t size;
 } segment_offer;
 
 /* Starts zeroed. */
@@ -21,11 +23,8 @@ typedef struct segment {
     int descriptor;
 } segment;
 
-/* LEVIN_UNSUPPORTED if `ulimit -f` forbids the size. */
 levin_status segment_create(segment *self, size_t size, segment_offer *offer, levin_error *error);
 levin_status segment_attach(segment *self, const segment_offer *offer, levin_error *error);
-/* Memory that no other rank can map. */
-levin_status segment_create_private(segment *self, size_t size, levin_error *error);
 void segment_withdraw(segment *self);
 void segment_destroy(segment *self);
 

@@ -30,7 +30,7 @@ typedef struct desk {
 typedef struct board {
     APART atomic_uint arrivals; /* Of all ranks at all barriers; it wraps. */
     atomic_uint sleepers;
-    APART segment_offer offer; /* From rank 0, during an allocation; a size of 0 for none. */
+    APART segment_offer offer; /* From rank 0, during an allocation. */
     desk desks[];
 } board;
 
@@ -188,7 +188,7 @@ levin_status team_open(team *self, const levin_peers *peers, levin_error *error)
 void team_close(team *self)
 {
     for (int32_t index = 0; index < self->region_count; index++)
-        segment_destroy(&self->regions[index].segment);
+        segment_destroy(&self->regions[index]);
     segment_destroy(&self->board);
     free(self->regions);
     free(self->buffers);
@@ -213,18 +213,13 @@ static levin_status agree_on_stride(team *self, uint64_t size, size_t *stride, l
     return LEVIN_OK;
 }
 
-/* Leaves `shared` empty on every rank if a limit on file sizes forbids it. */
 static levin_status share_segment(team *self, size_t size, segment *shared, levin_error *error)
 {
     segment_offer *offer = &board_of(self)->offer;
-    if (self->rank == 0) {
-        *offer = (segment_offer){0};
-        const levin_status status = segment_create(shared, size, offer, error);
-        if (status != LEVIN_OK && status != LEVIN_UNSUPPORTED)
-            return status;
-    }
+    if (self->rank == 0)
+        LEVIN_TRY(segment_create(shared, size, offer, error));
     LEVIN_TRY(team_barrier(self, error));
-    if (self->rank != 0 && offer->size > 0)
+    if (self->rank != 0)
         LEVIN_TRY(segment_attach(shared, offer, error));
     LEVIN_TRY(team_barrier(self, error));
     segment_withdraw(shared);
@@ -233,21 +228,17 @@ static levin_status share_segment(team *self, size_t size, segment *shared, levi
 
 levin_status team_allocate(team *self, uint64_t size, void **memory, levin_error *error)
 {
-    region *regions = realloc(self->regions, ((size_t)self->region_count + 1) * sizeof *regions);
+    segment *regions = realloc(self->regions, ((size_t)self->region_count + 1) * sizeof *regions);
     if (!regions)
         return out_of_memory(error);
     self->regions = regions;
-    region *added = &regions[self->region_count++];
-    *added = (region){0};
+    segment *added = &regions[self->region_count++];
+    *added = (segment){0};
 
     size_t stride = 0;
     LEVIN_TRY(agree_on_stride(self, size, &stride, error));
-    LEVIN_TRY(share_segment(self, stride * (size_t)self->size, &added->segment, error));
-    if (added->segment.memory)
-        added->stride = stride;
-    else
-        LEVIN_TRY(segment_create_private(&added->segment, stride, error));
-    *memory = added->segment.memory + added->stride * (size_t)self->rank;
+    LEVIN_TRY(share_segment(self, stride * (size_t)self->size, added, error));
+    *memory = added->memory + stride * (size_t)self->rank;
     /* Each rank touches its own pages first, which puts them on its own NUMA node. */
     segment_use_huge_pages(*memory, size);
     return LEVIN_OK;

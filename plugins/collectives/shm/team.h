@@ -28,12 +28,6 @@ typedef struct notice {
     char payload[NOTICE_PAYLOAD]; /* A few numbers share the cache line above. */
 } notice;
 
-/* The result of one `allocate`: each rank's buffer, `stride` bytes apart. */
-typedef struct region {
-    segment segment;
-    size_t stride; /* 0 if the segment is private. */
-} region;
-
 typedef struct team {
     const levin_host *host;
     const levin_peers *peers;
@@ -41,7 +35,7 @@ typedef struct team {
     segment board;
     uint32_t barriers; /* How many this rank has reached. */
     atomic_int aborted;
-    region *regions;
+    segment *regions; /* One for each `allocate`, with the ranks' buffers in a row. */
     int32_t region_count;
     char **buffers; /* By rank, for the exchange under way. */
 } team;

@@ -226,7 +226,7 @@ Test(shm, gives_each_rank_zeroed_memory_of_its_own_and_leaves_nothing_behind)
 
 Test(shm, works_under_a_limit_on_file_sizes)
 {
-    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, 1 << 20}), 0);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4096, 4096}), 0);
     succeeds("aa", "shm", allocate_unlike_sizes);
 }
 
