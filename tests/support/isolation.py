@@ -11,7 +11,7 @@ from support.command import wait_until
 
 
 def can_isolate():
-    if not all(shutil.which(tool) for tool in ("unshare", "nsenter", "ip")):
+    if not all(shutil.which(tool) for tool in ("unshare", "nsenter", "ip", "hostname")):
         return False
     return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
 
@@ -20,14 +20,15 @@ class Island:
     """`prefix` runs a command inside. Leaving the `with` block ends every process there."""
 
     def __enter__(self):
-        script = "ip link set lo up && echo up && exec cat"
+        # With this host name, nothing asks a name server for it.
+        script = "ip link set lo up && hostname localhost && echo up && exec cat"
         self.holder = subprocess.Popen(
-            ["unshare", "--net", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            ["unshare", "--net", "--uts", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         assert self.holder.stdout.readline() == "up\n"
         self.name = os.readlink(f"/proc/{self.holder.pid}/ns/net")
         assert self.name != os.readlink("/proc/self/ns/net")
-        self.prefix = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        self.prefix = ["nsenter", f"--target={self.holder.pid}", "--net", "--uts"]
         assert subprocess.check_output([*self.prefix, "ip", "route", "show"]) == b""
         return self
 
