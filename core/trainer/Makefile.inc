@@ -1,5 +1,6 @@
 TRAINER_FILES = \
 	core/trainer/call.c \
+	core/trainer/continuation.c \
 	core/trainer/datasets.c \
 	core/trainer/device.c \
 	core/trainer/device.h \
@@ -17,6 +18,10 @@ TRAINER_FILES = \
 	core/trainer/origin.c \
 	core/trainer/outputs.c \
 	core/trainer/plugins.c \
+	core/trainer/predict.c \
+	core/trainer/predict.h \
+	core/trainer/predictions.c \
+	core/trainer/predictions.h \
 	core/trainer/prepare.c \
 	core/trainer/rank.c \
 	core/trainer/result.c \
@@ -25,6 +30,7 @@ TRAINER_FILES = \
 	core/trainer/sampler.h \
 	core/trainer/schedule.c \
 	core/trainer/schedule.h \
+	core/trainer/scorer.c \
 	core/trainer/selection.c \
 	core/trainer/services.c \
 	core/trainer/session.c \

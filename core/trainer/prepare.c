@@ -238,6 +238,7 @@ static levin_status check_accelerator(const session *self, levin_error *error)
 
 levin_status session_prepare(session *self, levin_error *error)
 {
+    LEVIN_TRY(predict_check(self, error));
     const levin_value *time = session_option(self, "max-time");
     self->deadline = time->text ? self->call->started + time->real : INFINITY;
     self->seed = (uint64_t)session_option(self, "seed")->integer;

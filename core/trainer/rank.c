@@ -134,6 +134,8 @@ static levin_status work(session *self, levin_error *error)
         return session_evaluate(self, LEVIN_PART_VALIDATION, error);
     case LEVIN_COMMAND_TEST:
         return session_evaluate(self, LEVIN_PART_TEST, error);
+    case LEVIN_COMMAND_PREDICT:
+        return session_predict(self, error);
     case LEVIN_COMMAND_EXPORT:
         return session_export(self, error);
     default:

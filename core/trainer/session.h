@@ -212,6 +212,10 @@ levin_status session_update(const levin_workload *workload, int32_t holding,
 levin_status session_fit(session *self, levin_error *error);
 levin_status session_evaluate(session *self, int32_t part, levin_error *error);
 
+/* predict.c. The check needs no data or model, and passes any other command. */
+levin_status predict_check(const session *self, levin_error *error);
+levin_status session_predict(session *self, levin_error *error);
+
 /* export.c. It needs only `session_prepare`. */
 levin_status session_export(session *self, levin_error *error);
 

@@ -87,15 +87,27 @@ static const levin_option output[] = {
     {"output", TEXT, NULL, "What `predict` or `export` writes"},
 };
 
+static const levin_option prediction[] = {
+    {"probabilities", BOOLEAN, "false", "Write each class's probability too"},
+    {"prompt", TEXT, NULL, "Text for a byte-level model to continue"},
+    {"max-new-tokens", INTEGER, "256", "Bytes to add to it", "[0,100000000]"},
+    {"temperature", REAL, "0.8", "Higher is bolder; 0 takes the likeliest byte", "[0,)"},
+    {"top-k", INTEGER, "0", "Draw from the K likeliest bytes only; 0 for all", "[0,)"},
+};
+
 static const struct {
     const char *title;
     const levin_option *options;
     size_t count;
 } sections[] = {
-    {"Plugins", general, LEVIN_COUNT(general)},    {"Layout", layout, LEVIN_COUNT(layout)},
-    {"Model", model, LEVIN_COUNT(model)},          {"Data", data, LEVIN_COUNT(data)},
-    {"Training", training, LEVIN_COUNT(training)}, {"Length", length, LEVIN_COUNT(length)},
+    {"Plugins", general, LEVIN_COUNT(general)},
+    {"Layout", layout, LEVIN_COUNT(layout)},
+    {"Model", model, LEVIN_COUNT(model)},
+    {"Data", data, LEVIN_COUNT(data)},
+    {"Training", training, LEVIN_COUNT(training)},
+    {"Length", length, LEVIN_COUNT(length)},
     {"Output", output, LEVIN_COUNT(output)},
+    {"Prediction", prediction, LEVIN_COUNT(prediction)},
 };
 
 /* A name covers the options below it too: "model" covers "model.hidden". The first match counts. */

@@ -78,6 +78,7 @@ static levin_status choose_separator(document *file, sample *best, levin_error *
         const levin_status status = take_sample(&trial, &taken, &reason);
         /* Nothing but the right separator makes a record too wide to be read at all. */
         const int better = !file->separator || taken.agreeing > best->agreeing ||
+                           (status == LEVIN_OK && taken.count == 0) ||
                            (status != LEVIN_OK && best->agreeing == 0);
         if (better) {
             file->separator = trial.separator;

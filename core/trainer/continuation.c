@@ -1,0 +1,175 @@
+/* Continues --prompt with a byte-level model, a byte at a time. Rank 0 computes; the others go
+ * through the passes with no sample, since they may hold shards of the weights. */
+#include "core/trainer/predict.h"
+#include "sdk/support/files.h"
+
+#include <inttypes.h>
+#include <levin/random.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BYTES = 256 };
+
+typedef struct writer {
+    session *session;
+    scorer model;
+    int32_t *window, *on_device; /* The model's input: the text's last bytes, then zeros. */
+    buffer text;
+    staged_file file;
+} writer;
+
+static levin_status check_model(const levin_schema *schema, levin_error *error)
+{
+    if (schema->vocabulary == 0 || schema->classes == 0 ||
+        levin_tensor_count(&schema->input) != levin_tensor_count(&schema->target))
+        return levin_fail(error, LEVIN_INVALID,
+                          "--prompt needs a model that predicts the next token, such as gpt. For "
+                          "this one, give --data and --output instead.");
+    if (schema->vocabulary > BYTES || schema->classes > schema->vocabulary)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--prompt needs a byte-level model, but this one has a vocabulary of "
+                          "%" PRId64 ", and Levin has no tokenizer. Use `levin export`, and "
+                          "generate with transformers.",
+                          schema->vocabulary > BYTES ? schema->vocabulary : schema->classes);
+    return LEVIN_OK;
+}
+
+static int descending(const void *first, const void *second)
+{
+    const float a = *(const float *)first, b = *(const float *)second;
+    return (a < b) - (a > b);
+}
+
+static int64_t draw(const session *self, float *scores, int64_t count, uint64_t position)
+{
+    const double temperature = session_option(self, "temperature")->real;
+    const int64_t top = session_option(self, "top-k")->integer;
+    const int64_t best = scores_best(scores, count);
+    if (temperature == 0)
+        return best;
+    if (top > 0 && top < count) {
+        float sorted[BYTES];
+        memcpy(sorted, scores, (size_t)count * sizeof *scores);
+        qsort(sorted, (size_t)count, sizeof *sorted, descending);
+        for (int64_t i = 0; i < count; i++)
+            scores[i] = scores[i] < sorted[top - 1] ? -INFINITY : scores[i];
+    }
+    scores_to_probabilities(scores, count, temperature);
+    double left = levin_random_uniform(levin_random(self->seed, SEED_STEP), position);
+    for (int64_t i = 0; i < count; i++) {
+        left -= scores[i];
+        if (left < 0)
+            return i;
+    }
+    return best; /* Rounding left the sum a little short of one. */
+}
+
+static levin_status add_byte(writer *self, levin_error *error)
+{
+    session *owner = self->session;
+    delivery batch = {{.count = owner->run.rank == 0, .step_samples = 1, .passes = 1},
+                      self->on_device};
+    if (batch.parcel.count == 0)
+        return scorer_run(&self->model, &batch, error);
+    const int64_t context = self->model.targets, classes = self->model.classes;
+    const int64_t used = smaller(context, (int64_t)self->text.size);
+    const uint8_t *recent = (const uint8_t *)self->text.data + self->text.size - used;
+    for (int64_t i = 0; i < context; i++)
+        self->window[i] = i < used ? recent[i] : 0;
+    LEVIN_TRY(device_queue_copy(&owner->device, LEVIN_COPY_TO_DEVICE, self->on_device, self->window,
+                                (uint64_t)context * sizeof *self->window, error));
+    LEVIN_TRY(scorer_run(&self->model, &batch, error));
+    const uint8_t byte =
+        (uint8_t)draw(owner, self->model.outputs + (used - 1) * classes, classes, self->text.size);
+    return buffer_append(&self->text, &byte, 1, error);
+}
+
+/* The length of the character at `text`, or 0 if it is not UTF-8 or would steer a terminal. */
+static size_t printable_length(const uint8_t *text)
+{
+    const uint8_t lead = text[0];
+    if (lead < 0x80)
+        return (lead >= ' ' && lead != 0x7f) || lead == '\n' || lead == '\t' || lead == '\r';
+    const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    uint32_t code = lead & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+    static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    const int sound = lead >= 0xc2 && lead <= 0xf4 && code >= lowest[length] && code <= 0x10ffff &&
+                      (code < 0xd800 || code > 0xdfff);
+    return sound ? length : 0;
+}
+
+/* A model can draw any byte, but the answer is text: U+FFFD stands for each that is not. */
+static levin_status append_printable(buffer *to, const char *text, size_t size, levin_error *error)
+{
+    LEVIN_TRY(buffer_append(to, "", 0, error));
+    for (size_t i = 0; i < size;) {
+        const size_t length = printable_length((const uint8_t *)text + i);
+        LEVIN_TRY(length ? buffer_append(to, text + i, length, error)
+                         : buffer_append(to, "\xef\xbf\xbd", 3, error));
+        i += length ? length : 1;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status begin(writer *self, const char *prompt, levin_error *error)
+{
+    session *owner = self->session;
+    const levin_schema *schema = network_schema(owner->network);
+    const char *path = session_option(owner, "output")->text;
+    LEVIN_TRY(check_model(schema, error));
+    LEVIN_TRY(buffer_printf(&self->text, error, "%s", *prompt ? prompt : "\n"));
+    for (const uint8_t *byte = (const uint8_t *)self->text.data; *byte; byte++)
+        if (*byte >= schema->vocabulary)
+            return levin_fail(error, LEVIN_INVALID,
+                              "--prompt holds the byte %d, but the model's vocabulary is %" PRId64
+                              ".",
+                              *byte, schema->vocabulary);
+    if (path && owner->run.rank == 0 && staged_file_open(&self->file, path, error) != LEVIN_OK)
+        return LEVIN_INVALID;
+    LEVIN_TRY(scorer_open(&self->model, owner, 1, error));
+    const uint64_t size = (uint64_t)self->model.targets * sizeof *self->window;
+    LEVIN_TRY(device_allocate(&owner->device, LEVIN_MEMORY_STAGING, size, &self->window, error));
+    return device_allocate(&owner->device, LEVIN_MEMORY_DEVICE, size, &self->on_device, error);
+}
+
+static levin_status write_text(writer *self, levin_error *error)
+{
+    session *owner = self->session;
+    const char *prompt = session_option(owner, "prompt")->text;
+    const int64_t count = session_option(owner, "max-new-tokens")->integer;
+    LEVIN_TRY(begin(self, prompt, error));
+    for (int64_t i = 0; i < count && !owner->signal && !owner->stop; i++) {
+        LEVIN_TRY(add_byte(self, error));
+        LEVIN_TRY(session_vote(owner, error));
+    }
+    if (owner->run.rank != 0 || owner->signal)
+        return LEVIN_OK;
+    /* An empty prompt was given a line end to start from. */
+    const size_t skipped = *prompt == '\0';
+    buffer *answer = &owner->answer;
+    LEVIN_TRY(
+        append_printable(answer, self->text.data + skipped, self->text.size - skipped, error));
+    if (!self->file.is_open)
+        return LEVIN_OK;
+    LEVIN_TRY(staged_file_write(&self->file, answer->data, answer->size, error));
+    return staged_file_commit(&self->file, NULL, error);
+}
+
+levin_status predict_continuation(session *self, levin_error *error)
+{
+    writer work = {self};
+    const levin_status status = write_text(&work, error);
+    session_stop_loader(self, NULL, status, error);
+    device_release(&self->device, LEVIN_MEMORY_DEVICE, work.on_device);
+    device_release(&self->device, LEVIN_MEMORY_STAGING, work.window);
+    scorer_close(&work.model);
+    staged_file_close(&work.file);
+    buffer_free(&work.text);
+    return status;
+}

@@ -1,0 +1,190 @@
+"""The csv plugin: the encoding against NumPy, and tables as people save them."""
+
+import csv
+import io
+import re
+import unicodedata
+
+import numpy as np
+import pytest
+from support.datasets import Reader
+
+CLEAN = """length,income,colour,species
+5.1,1200.5,red,virginica
+-4.25,35000,dark blue,setosa
+,1500000,grün,virginica
+5.8,800,red,Écume
+0.5,990,,virginica
+"""
+
+
+def standard(*values):
+    column = np.array(values, float)
+    return np.nan_to_num((column - np.nanmean(column)) / np.nanstd(column))
+
+
+X = np.c_[
+    standard(5.1, -4.25, np.nan, 5.8, 0.5),
+    standard(1200.5, 35000, 1500000, 800, 990),
+    [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 0]],
+]
+
+
+@pytest.fixture
+def table(levin, tmp_path):
+    reader = Reader(levin, "csv")
+
+    def save(text, name="a.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return name
+
+    reader.save = save
+    return reader
+
+
+def rewritten(text, **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows(csv.reader(io.StringIO(text)))
+    return file.getvalue()
+
+
+HEADER, BODY = CLEAN.split("\n", 1)
+SEMICOLONS = CLEAN.replace(",", ";")
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": CLEAN.replace("grün", unicodedata.normalize("NFD", "grün")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "thousands": CLEAN.replace("1200.5", '"$1,200.50"').replace("35000", '"35,000"').replace("1500000", "1 500 000"),
+    "european thousands": SEMICOLONS.replace(".", ",").replace("1200,5", "1.200,5 €").replace("35000", "35.000"),
+    "other numbers": CLEAN.replace("-4.25", "(4.25)").replace("5.1", "５.1e0").replace("0.5,9", "50%,9"),
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "words for empty": CLEAN.replace("\n,", "\nN/A,"),
+    "quotes": rewritten(CLEAN, quoting=csv.QUOTE_ALL, delimiter=";"),
+    "line break in quotes": CLEAN.replace("dark blue", '"dark,\n""blue"""'),
+    "stray quote": CLEAN.replace("dark blue", 'dark 5" blue'),
+    "spaces": CLEAN.replace(",", " , "),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "title": "Flowers, by hand\n\n" + CLEAN,
+    "padded title": "Survey;2024;;\n;;;\n" + SEMICOLONS,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "group names": "Size,,Look,\n" + CLEAN,
+    "totals": CLEAN + "Total,1537990.5,,\n",
+    "letter case": HEADER.upper() + "\n" + BODY.replace("red,virginica", "RED.,Virginica"),
+    "index column": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "no header": BODY,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_means_the_same_however_it_was_saved(table, form):
+    found = table.train(table.save(FORMS[form]))
+    assert found.names == ["setosa", "virginica", "Écume"]
+    assert found.y[:, 0].tolist() == [1, 0, 1, 2, 1]
+    np.testing.assert_allclose(found.x, X, atol=1e-6)
+
+
+def test_numbers_are_read_as_python_reads_them(table):
+    random = np.random.default_rng(0)
+    forms = random.choice(["{:.4f}", "{:.17g}", "{:+.2e}", "{:.0f}", "{:,.2f}", "{:.30f}"], 300)
+    texts = [form.format(random.normal() * 10.0 ** random.integers(-3, 6)) for form in forms]
+    found = table.train(table.save("a\tb\n" + "".join(f"{text}\tx\n" for text in texts)))
+    np.testing.assert_allclose(found.x[:, 0], standard(*(text.replace(",", "") for text in texts)), atol=1e-6)
+
+
+def test_later_tables_get_the_training_encoding_by_column_name(table):
+    new = table.save("Colour;note;INCOME;length\nGRÜN;x;1500000;\nmauve;y;990;0,5\n", "new.csv")
+    _, found = table.sets("train", table.save(CLEAN), "predict", new)
+    np.testing.assert_allclose(found.x, X[[2, 4]], atol=1e-6)
+    assert "first 'mauve' on line 3" in found.notes
+
+
+def test_a_table_without_a_header_may_lack_its_target_in_prediction(table):
+    sets = table.sets(
+        "--data.target=1", "train", table.save("a,1.5,7\nb,2.5,9\n"), "predict", table.save("2.5,7\n", "new.csv")
+    )
+    assert sets[1].x.tolist() == [[1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("targets", "options", "names"),
+    [
+        ("0 1 2", [], ["0", "1", "2"]),
+        ("10 9 10.0 9", [], ["9", "10"]),
+        ("235000 410000 199000", [], []),
+        ("0.5 1 1 0.5", [], []),
+        ("0 1 0 1", ["--data.task=regression"], []),
+        ("0.5 7 -3", ["--data.task=classification"], ["-3", "0.5", "7"]),
+        ("a A b", ["--data.match-case=true"], ["A", "a", "b"]),
+    ],
+)
+def test_a_target_holds_classes_or_values(table, targets, options, names):
+    text = "y,x\n" + "".join(f"{target},{i}\n" for i, target in enumerate(targets.split()))
+    found = table.train(table.save(text), "--data.target=Y", *options)
+    assert found.names == names
+    if not names:
+        np.testing.assert_allclose(found.y[:, 0], np.array(targets.split(), float), rtol=1e-6, atol=1e-6)
+
+
+def test_options_settle_what_a_file_leaves_open(table):
+    thousands = table.save("x;y\n1.000;a\n500;b\n")
+    assert table.train(thousands, "--data.decimal=comma").x[:, 0].tolist() == [1, -1]
+    assert table.train(thousands, "--data.decimal=point").x[:, 0].tolist() == [-1, 1]
+    years = table.save("2019,2020,y\n1,2,a\n3,4,b\n")
+    assert table.train(years, "--data.header=true").count == 2
+    assert table.train(years, "--data.header=false").count == 3
+    doors = table.save("id,doors,y\n1,2,a\n2,4,b\n3,5more,a\n")
+    assert table.train(doors, "--data.ignore=id", "--data.categorical=doors").x.tolist() == np.eye(3).tolist()
+    cyrillic = table.save("x,y\n1,да\n2,нет\n".encode("cp1251"))
+    assert table.train(cyrillic, "--data.encoding=CP1251").names == ["да", "нет"]
+
+
+FAULTS = {
+    "line 3: 'about 4' is not a number, but the column 'length'": CLEAN.replace("-4.25", "about 4"),
+    "line 3: 'inf' is not a number": CLEAN.replace("-4.25", "inf"),
+    "line 3: 'x?[2J' is not a number": CLEAN.replace("-4.25", "x\x1b[2J"),
+    "line 2: 'cm' is not a number": f"{HEADER}\ncm,,,\n{BODY}",
+    "line 6: the table has 4 columns, as line 1 shows, but this row has 3": CLEAN.replace(",,", ","),
+    "line 3: the table has 4 columns, as line 1 shows, but this row has 5": CLEAN.replace("-4.25", "-4,25"),
+    "line 6: the target, 'species', has no value": CLEAN.replace("Écume", "").replace("dark blue", '"a\r\nb"'),
+    "line 3: a quote opens here and is never closed": CLEAN.replace("dark", '"dark'),
+    "line 3: a quote opens here, and the next one, on line 4": CLEAN.replace("dark", '"dark').replace("grün", '"g"'),
+    "line 3: '-4,25' in the column 'length' has a decimal comma, but '5.1' on line 2": SEMICOLONS.replace("4.", "4,"),
+    "line 2: '1,234' in the column 'x' could have decimals or thousands": "x;y\n1,234;a\n5;b\n",
+    "line 1: these whole numbers could be the header": "1,2,a\n3,4,b\n",
+    "line 1: columns 1 and 2 are both named 'LENGTH'": CLEAN.replace("income", "LENGTH"),
+    "no rows below this header": HEADER,
+    "no column to learn from": "a b\n1 2\n",
+    "too large": CLEAN.replace("800", "1e999"),
+    "is empty": "\n,,\n",
+    "workbook": b"PK\3\4....",
+    "limit of 65536 columns": "a," * 65537,
+    "limit of 1024 bytes": CLEAN.replace("grün", "g" * 1025),
+    "limit of 10000 different values": "id,y\n" + "".join(f"n{i},a\n" for i in range(10001)),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_is_named_with_its_line(table, message):
+    assert message in table.refusal("train", table.save(FAULTS[message]))
+
+
+def test_a_later_table_must_fit_the_first(table):
+    def refusal(text):
+        return table.refusal("train", table.save(CLEAN), "val+", table.save(text, "b.csv"))
+
+    assert "b.csv, line 3: the label 'rose' is out of range" in refusal(CLEAN.replace("setosa", "rose"))
+    assert "no column 'income', which the model was trained on" in refusal(CLEAN.replace("income", "pay"))
+    assert "line 2: 'low' is not a number" in refusal(f"{HEADER}\n1,low,red,setosa\n")
+    assert "The header has 'length', 'income'" in table.refusal("--data.target=kind", "train", "a.csv")

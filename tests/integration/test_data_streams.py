@@ -1,0 +1,75 @@
+"""The text and tokens plugins."""
+
+import numpy as np
+import pytest
+from support.datasets import Reader, llmc_header
+
+TOKENS = np.random.default_rng(0).integers(0, 900, 31).astype("<u2")
+TEXT = "Grüße aus Köln,\r\nund so weiter.\n"
+
+
+@pytest.fixture
+def tokens(levin):
+    return Reader(levin, "tokens")
+
+
+def assert_windows(found, stream, context):
+    count = (len(stream) - 1) // context
+    np.testing.assert_array_equal(found.x, stream[: count * context].reshape(count, context))
+    np.testing.assert_array_equal(found.y, stream[1 : count * context + 1].reshape(count, context))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_is_its_bytes_in_utf8(levin, tmp_path, encoding):
+    (tmp_path / "a.txt").write_bytes(TEXT.encode(encoding))
+    found = Reader(levin, "text").train("a.txt", "--model.context=7")
+    assert found.vocabulary == 256
+    assert_windows(found, np.frombuffer(TEXT.encode(), np.uint8), 7)
+
+
+@pytest.mark.parametrize("context", [1, 6, 30])
+@pytest.mark.parametrize(
+    "data",
+    [TOKENS.tobytes(), llmc_header(31) + TOKENS.tobytes(), llmc_header(31, 20240801, 7) + TOKENS.astype("<u4").tobytes()],
+    ids=["bare", "gpt2", "llama3"],
+)
+def test_tokens_are_cut_into_shifted_windows(tokens, tmp_path, data, context):
+    (tmp_path / "a.bin").write_bytes(data)
+    found = tokens.train("a.bin", f"--model.context={context}")
+    assert found.vocabulary == found.classes == TOKENS.max() + 1
+    assert_windows(found, TOKENS, context)
+
+
+FAULTS = {
+    "61 bytes, is odd": TOKENS.tobytes()[:-1],
+    "is truncated: its header promises 32 tokens": llmc_header(32) + TOKENS.tobytes(),
+    "ends within its header": llmc_header(31)[:100],
+    "in version 2": llmc_header(31, version=2) + TOKENS.tobytes(),
+    "has 4 tokens, but one sample needs 5": TOKENS[:4].tobytes(),
+    "position 31 is 900, which is out of range for a vocabulary of 900": TOKENS.tobytes() + b"\x84\x03",
+    "is empty": b"",
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_tokens_name_the_fault(tokens, tmp_path, message):
+    (tmp_path / "a.bin").write_bytes(FAULTS[message])
+    assert message in tokens.refusal("--model.context=4", "--model.vocab=900", "train", "a.bin")
+
+
+def test_a_stream_needs_a_model_that_takes_tokens(tokens, tmp_path):
+    TOKENS.tofile(tmp_path / "a.bin")
+    assert "--model=gpt" in tokens.refusal("train", "a.bin")
+
+
+def test_tokens_past_4_gib_are_reached_and_checked_when_they_are_used(tokens, tmp_path):
+    count = 5 << 30 >> 1
+    with open(tmp_path / "a.bin", "wb") as file:
+        file.seek(2 * count - 2 * 30)
+        file.write(TOKENS[:30].tobytes() + bytes(2))
+    found = tokens.train("a.bin", "--model.context=10")
+    assert (found.count, found.vocabulary) == (count // 10, 65536)
+    np.testing.assert_array_equal(found.x[-3:].ravel(), TOKENS[:30])
+    refusal = tokens.refusal("--model.context=10", "--model.vocab=10", "train", "a.bin")
+    assert f"position {count - 30} is {TOKENS[0]}" in refusal
+    (tmp_path / "a.bin").unlink()

@@ -1,0 +1,120 @@
+/* Prints what a data plugin makes of files, as a JSON object per line:
+ *
+ *     data_dump PLUGIN.so [--OPTION=VALUE]... [PART PATH]...
+ *
+ * PART is train, val or test; the same with a + after it, for a file that the user named for that
+ * purpose; or predict. The first set decides what is expected of the others, and each of those is
+ * opened by a plugin restarted from its saved state. PATH may be empty. Of a set with more than
+ * 1,000 samples, only the first and last 10 are printed. */
+#include "tests/unit/data/rig.h"
+
+#include <dlfcn.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+static json_t *list_values(const levin_tensor *tensor, const void *values)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; values && i < levin_tensor_count(tensor); i++)
+        json_array_append_new(list, tensor->type == LEVIN_I32
+                                        ? json_integer(((const int32_t *)values)[i])
+                                        : json_real(((const float *)values)[i]));
+    return list;
+}
+
+static json_t *list_shape(const levin_tensor *tensor)
+{
+    json_t *list = json_array();
+    for (int32_t axis = 0; axis < tensor->rank; axis++)
+        json_array_append_new(list, json_integer(tensor->shape[axis]));
+    return list;
+}
+
+static levin_status add_sample(const data_rig *rig, const levin_dataset *dataset, int64_t index,
+                               json_t *set, levin_error *error)
+{
+    const levin_schema *schema = &dataset->schema;
+    void *input = NULL, *target = NULL;
+    const levin_status status = rig_sample(rig, dataset, index, &input, &target, error);
+    if (status == LEVIN_OK) {
+        if (schema->target.type == LEVIN_F32 && rig->data->restore_targets)
+            rig->data->restore_targets(rig->self, target, levin_tensor_count(&schema->target));
+        json_array_append_new(json_object_get(set, "x"), list_values(&schema->input, input));
+        json_array_append_new(json_object_get(set, "y"), list_values(&schema->target, target));
+    }
+    free(input);
+    free(target);
+    return status;
+}
+
+static levin_status print_set(const data_rig *rig, const levin_dataset *dataset, levin_error *error)
+{
+    const levin_schema *schema = &dataset->schema;
+    char fingerprint[20];
+    (void)snprintf(fingerprint, sizeof fingerprint, "%llx", (unsigned long long)dataset->fingerprint);
+    json_t *set = json_pack("{s:I,s:o,s:o,s:I,s:I,s:s,s:[],s:[],s:[]}", "count", dataset->count,
+                            "shape", list_shape(&schema->input), "target_shape",
+                            list_shape(&schema->target), "vocabulary", schema->vocabulary, "classes",
+                            schema->classes, "fingerprint", fingerprint, "names", "x", "y");
+    for (int64_t i = 0; rig->data->class_name && i < schema->classes; i++)
+        json_array_append_new(json_object_get(set, "names"),
+                              json_string(rig->data->class_name(rig->self, i)));
+    levin_status status = LEVIN_OK;
+    for (int64_t i = 0; i < dataset->count && status == LEVIN_OK; i++) {
+        if (dataset->count > 1000 && i == 10)
+            i = dataset->count - 10;
+        status = add_sample(rig, dataset, i, set, error);
+    }
+    json_dumpf(set, stdout, JSON_COMPACT);
+    putchar('\n');
+    json_decref(set);
+    return status;
+}
+
+static levin_status dump_all(data_rig *rig, char **words, levin_error *error)
+{
+    levin_schema first = {0};
+    for (int i = 0; words[i] && words[i + 1]; i += 2) {
+        const char *part = words[i], *path = *words[i + 1] ? words[i + 1] : NULL;
+        const levin_data_request request = {
+            sizeof request,
+            strstr(part, "train")  ? LEVIN_PART_TRAIN
+            : strstr(part, "val")  ? LEVIN_PART_VALIDATION
+            : strstr(part, "test") ? LEVIN_PART_TEST
+                                   : LEVIN_PART_PREDICT,
+            path,
+            strchr(part, '+') || strcmp(part, "predict") == 0,
+            options_get(rig->options, "model.context")->integer,
+            i > 0 ? &first : NULL};
+        levin_dataset dataset = {sizeof dataset};
+        if (i > 0)
+            LEVIN_TRY(rig_restart(rig, error));
+        LEVIN_TRY(rig->data->open(rig->self, &request, &dataset, error));
+        LEVIN_TRY(print_set(rig, &dataset, error));
+        first = i == 0 ? dataset.schema : first;
+    }
+    return LEVIN_OK;
+}
+
+int main(int count, char **words)
+{
+    void *library = count > 1 ? dlopen(words[1], RTLD_NOW) : NULL;
+    const levin_plugin *(*entry)(void) = library ? dlsym(library, "levin_plugin_entry_v1") : NULL;
+    if (!entry) {
+        (void)fprintf(stderr, "cannot load the plugin: %s\n", dlerror());
+        return 1;
+    }
+    int end = 2;
+    while (end < count && strncmp(words[end], "--", 2) == 0)
+        end++;
+    data_rig rig = {.plugin = entry(), .verbose = 1};
+    levin_error error;
+    levin_status status = rig_create(&rig, end - 2, words + 2, &error);
+    if (status == LEVIN_OK)
+        status = dump_all(&rig, words + end, &error);
+    if (status != LEVIN_OK)
+        (void)fprintf(stderr, "%s\n", error.message);
+    rig_destroy(&rig);
+    return status == LEVIN_OK ? 0 : status == LEVIN_INVALID ? 2 : 1;
+}
