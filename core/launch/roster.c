@@ -24,11 +24,11 @@ static phrase name_of(int32_t rank, const arrival *who)
 }
 
 /* Steps travel with the signs of life, so a rank may have come a little further. */
-static phrase after_step(int64_t step)
+static phrase near_step(int64_t step)
 {
     phrase when = {""};
     if (step > 0)
-        (void)snprintf(when.text, sizeof when.text, " after step %" PRId64, step);
+        (void)snprintf(when.text, sizeof when.text, " near step %" PRId64, step);
     return when;
 }
 
@@ -102,7 +102,7 @@ static levin_status lost(phrase name, int64_t step, levin_error *verdict)
 {
     return levin_fail(verdict, LEVIN_ABORTED,
                       "%s was lost%s: its process ended, or its connection broke.%s", name.text,
-                      after_step(step).text, advice(step));
+                      near_step(step).text, advice(step));
 }
 
 levin_status roster_loss(const roster *self, int32_t rank, levin_error *verdict)
@@ -114,7 +114,7 @@ levin_status roster_loss(const roster *self, int32_t rank, levin_error *verdict)
         return lost(name, gone->step, verdict);
     return levin_fail(verdict, LEVIN_ABORTED, "%s %s%s.%s", name.text, fate,
                       gone->state < SEAT_ARRIVED ? " before it joined the others"
-                                                 : after_step(gone->step).text,
+                                                 : near_step(gone->step).text,
                       advice(gone->step));
 }
 
@@ -128,7 +128,7 @@ static levin_status silent(phrase name, int64_t step, double timeout, levin_erro
     return levin_fail(verdict, LEVIN_TIMEOUT,
                       "%s stalled or was lost%s: no sign of life within %g s (--timeout). The "
                       "process is stopped, or its machine or network is down.%s",
-                      name.text, after_step(step).text, timeout, advice(step));
+                      name.text, near_step(step).text, timeout, advice(step));
 }
 
 levin_status rank_zero_silence(const arrival *rank_zero, int64_t step, double timeout,
@@ -178,7 +178,7 @@ static levin_status find_laggards(roster *self, levin_error *verdict)
     return levin_fail(verdict, LEVIN_TIMEOUT,
                       "%s stalled%s: the others waited for %g s. If its work needs longer, raise "
                       "--timeout.",
-                      name.text, after_step(first->step).text, self->timeout);
+                      name.text, near_step(first->step).text, self->timeout);
 }
 
 /* A wait that was cut short or ran out is more often an effect than a cause. */

@@ -1,0 +1,60 @@
+"""Open MPI's mpirun, on one host and across two network namespaces."""
+
+import shlex
+import shutil
+
+import pytest
+from support.parity import assert_parity
+from support.ranks import CALLER, CALLER_ENV, ENDLESS, TINY, TROUBLE, Host, calls, has_plugin, places, trouble, two_hosts
+
+pytestmark = pytest.mark.cluster
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+
+
+@pytest.fixture(autouse=True)
+def open_mpi(require):
+    require(shutil.which("mpirun"), "mpirun is missing (Debian: openmpi-bin)")
+    require(has_plugin("store_mpi"), "Levin was built without MPI")
+
+
+@pytest.fixture
+def mpirun(require):
+    with Host(require) as host:
+        yield [*host.prefix, *MPIRUN]
+
+
+@pytest.fixture
+def mpirun_on_two(require, tmp_path):
+    with two_hosts(require) as (first, second):
+        remote_shell = tmp_path / "remote-shell"
+        remote_shell.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(second.prefix)} sh -c "$*"\n')
+        remote_shell.chmod(0o755)
+        yield [*first.prefix, *MPIRUN, "--mca", "plm_rsh_agent", remote_shell, "--host", "192.0.2.1:2,192.0.2.2:2"]
+
+
+@pytest.mark.parametrize(("asked", "chosen"), [("mpi", "mpi"), ("auto", "shm")])
+def test_three_ranks(levin, mpirun, asked, chosen):
+    report = assert_parity(levin, "mlp", "sgd", f"--collective={asked}", prefix=[*mpirun, "-n", 3])
+    assert (report["environment"], report["collective"], report["world_size"]) == ("mpi", chosen, 3)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "options", "collective"), [(["-n", 4], [], "mpi"), (["-npernode", 1], ["--devices=2"], "gloo")]
+)
+def test_two_hosts(levin, mpirun_on_two, tasks, options, collective):
+    report = assert_parity(levin, "mlp", "sgd", *TROUBLE, *options, prefix=[*mpirun_on_two, *tasks])
+    assert (report["collective"], report["world_size"]) == (collective, 4)
+    assert [(place["node_rank"], place["local_rank"]) for place in places(levin, 4)] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+
+
+def test_a_program_makes_several_calls(levin, mpirun):
+    words = [*TINY, "--collective=mpi", "fit", "test", "gather"]
+    made = calls(levin.run(*words, program=CALLER, env=CALLER_ENV, prefix=[*mpirun, "-n", 2]).stdout)
+    assert [(call.status, call.world_size) for call in made] == [(0, 2)] * 6
+
+
+def test_a_stalled_rank_is_named(levin, mpirun):
+    options = [*ENDLESS, "--collective=mpi", "--timeout=4", *trouble(2, "hang")]
+    stderr = levin.run("fit", *options, prefix=[*mpirun, "-n", 3], status=1).stderr
+    assert "levin: rank 2 (" in stderr
+    assert ") stalled" in stderr

@@ -1,0 +1,128 @@
+"""A real Slurm of two nodes, inside a network namespace."""
+
+import importlib.util
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from support.command import PROGRAM, wait_until
+from support.parity import Case, assert_parity
+from support.ranks import ENDLESS, TINY, TROUBLE, Host, await_end, has_plugin, pids, places, trouble
+
+pytestmark = pytest.mark.cluster
+SANDBOX = Path(__file__).with_name("slurm-sandbox")
+
+
+@pytest.fixture
+def cluster(require):
+    require(shutil.which("srun"), "Slurm is missing (Debian: slurm-wlm munge)")
+    require(has_plugin("collective_gloo"), "Levin was built without Gloo")
+    # Not under pytest's folder, whose path is too long for a socket.
+    with Host(require) as host, tempfile.TemporaryDirectory(prefix="levin-slurm-") as folder:
+        try:
+            subprocess.run([*host.prefix, SANDBOX, "up", folder], check=True, timeout=120)
+            yield [*host.prefix, "env", f"SLURM_CONF={folder}/slurm.conf"]
+        finally:
+            subprocess.run([*host.prefix, SANDBOX, "down", folder], check=True, timeout=120)
+
+
+def slurm(levin, cluster, program, *arguments):
+    return levin.run(*arguments, prefix=cluster, program=program).stdout.strip()
+
+
+def submit(levin, cluster, options, *command):
+    (levin.folder / "job.sh").write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command))}\n")
+    files = ["--output=out", "--error=err", "--open-mode=truncate"]
+    return slurm(levin, cluster, "sbatch", "--parsable", *files, *options.split(), "job.sh")
+
+
+def await_job(levin, cluster, job, exit_status=0):
+    """Returns what Slurm knows of the job in the end."""
+
+    def ended():
+        shown = slurm(levin, cluster, "scontrol", "show", "job", job)
+        return ("JobState=COMPLETED" in shown or "JobState=FAILED" in shown) and shown
+
+    shown = wait_until(lambda: ended() or time.sleep(0.2), 120)
+    assert f"ExitCode={exit_status}:0" in shown, (levin.folder / "err").read_text()
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("srun", "options", "expected", "collective"),
+    [
+        ("-N2 -n4", [], [(0, 0), (0, 1), (1, 0), (1, 1)], "gloo"),
+        ("-N2 -n3", [], [(0, 0), (0, 1), (1, 0)], "gloo"),
+        ("-N2 -n3 --distribution=cyclic", ["--strategy=fsdp"], [(0, 0), (1, 0), (0, 1)], "gloo"),
+        ("-N2 -n2", ["--devices=2"], [(0, 0), (0, 1), (1, 0), (1, 1)], "gloo"),
+        ("-N1 -n2 --mpi=pmi2", ["--strategy=ddp_spawn"], [(0, 0), (0, 1)], "shm"),
+    ],
+)
+def test_srun_gives_the_weights_of_one_process(levin, cluster, srun, options, expected, collective):
+    tasks = ["--ntasks-per-node=2"] if srun == "-N2 -n4" else []
+    report = assert_parity(levin, "mlp", "sgd", *TROUBLE, *options, prefix=[*cluster, "srun", *srun.split(), *tasks])
+    assert (report["environment"], report["collective"], report["world_size"]) == ("slurm", collective, len(expected))
+    assert [(place["node_rank"], place["local_rank"]) for place in places(levin, len(expected))] == expected
+
+
+def test_srun_with_pmix_uses_mpi(levin, cluster, require):
+    require(has_plugin("collective_mpi"), "Levin was built without MPI")
+    env = {"OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
+    report = assert_parity(levin, "mlp", "sgd", prefix=[*cluster, "srun", "--mpi=pmix", "-N2", "-n3"], env=env)
+    assert (report["environment"], report["collective"], report["world_size"]) == ("slurm", "mpi", 3)
+
+
+def test_torchrun_inside_srun_gives_the_ranks(levin, cluster, require):
+    require(importlib.util.find_spec("torch"), "PyTorch is missing")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--rdzv-id=7", "--no-python"]
+    report = assert_parity(levin, "mlp", "sgd", prefix=[*cluster, "srun", "-N2", "-n2", *torchrun, *meeting])
+    assert (report["environment"], report["world_size"]) == ("torchelastic", 4)
+
+
+def test_a_batch_script_on_one_node_starts_its_own_ranks(levin, cluster):
+    case = Case(levin.folder, "mlp")
+    await_job(levin, cluster, submit(levin, cluster, "-N1 -n3", PROGRAM, "fit", *case.arguments, "--json"))
+    report = json.loads((levin.folder / "out").read_text())
+    assert (report["environment"], report["world_size"]) == ("slurm", 3)
+    case.check(levin, report)
+
+
+def test_a_batch_script_on_two_nodes_is_told_to_use_srun(levin, cluster):
+    await_job(levin, cluster, submit(levin, cluster, "-N2 -n2", PROGRAM, "fit", "--max-steps=1"), exit_status=2)
+    assert f"srun {PROGRAM} fit --max-steps=1" in (levin.folder / "err").read_text()
+
+
+def test_a_signalled_job_is_requeued_once_and_finishes_its_own_run(levin, cluster):
+    case = Case(levin.folder, "mlp")
+    command = [PROGRAM, "fit", *case.arguments, *TROUBLE, *trouble(1, "await-signal"), "--json"]
+    job = submit(levin, cluster, "-N2 -n3 --requeue", "srun", *command)
+    wait_until((levin.folder / "troubled").exists)
+    # A neighbour's run, which is newer.
+    levin.run("fit", *TINY)
+    slurm(levin, cluster, "scancel", "--signal=USR1", job)
+    wait_until(lambda: "Restarts=1" in slurm(levin, cluster, "scontrol", "show", "job", job) or time.sleep(0.2))
+    levin.run("fit", *TINY)
+    assert "Restarts=1" in await_job(levin, cluster, job)
+    report = json.loads((levin.folder / "out").read_text())
+    assert report["run_dir"].endswith("version_0")
+    case.check(levin, report)
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_killing_a_task_ends_the_others_although_srun_would_not(levin, cluster, victim):
+    process = levin.start("fit", *ENDLESS, prefix=[*cluster, "srun", "-N2", "-n3"])
+    ranks = pids(levin, 3)
+    os.kill(ranks[victim], signal.SIGKILL)
+    await_end(ranks, 2)
+    finished = levin.finish(process, status=None)
+    assert finished.returncode != 0
+    assert finished.stderr.count(f"pid {ranks[victim]}) was lost") == 2

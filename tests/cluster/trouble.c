@@ -1,0 +1,74 @@
+/* A callback that makes one rank misbehave at one step. Every rank leaves a file `rank-N` with its
+ * process and its place, and the troubled one leaves `troubled`. It strikes only if that file is
+ * not there yet, so a restarted job runs through. */
+#include <fcntl.h>
+#include <levin/callback.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static levin_status introduce(const levin_run *run, levin_error *error)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "rank-%d", run->rank);
+    FILE *file = fopen(name, "we");
+    if (!file)
+        return levin_fail(error, LEVIN_FAILED, "cannot write %s.", name);
+    (void)fprintf(file,
+                  "{\"pid\": %d, \"local_rank\": %d, \"local_size\": %d, \"node_rank\": %d, "
+                  "\"threads\": %d}\n",
+                  getpid(), run->local_rank, run->local_size, run->node_rank, run->threads);
+    (void)fclose(file);
+    return LEVIN_OK;
+}
+
+static levin_status strike(const char *deed, levin_error *error)
+{
+    if (strcmp(deed, "fail") == 0)
+        return levin_fail(error, LEVIN_FAILED, "the disk is on fire.");
+    if (strcmp(deed, "refuse") == 0)
+        return levin_fail(error, LEVIN_INVALID, "the input is wrong.");
+    if (strcmp(deed, "die") == 0)
+        (void)raise(SIGKILL);
+    if (strcmp(deed, "exit") == 0)
+        _exit(0);
+    const struct timespec long_while = {600, 0};
+    while (nanosleep(&long_while, NULL) != 0 && strcmp(deed, "hang") == 0)
+        continue;
+    return LEVIN_OK;
+}
+
+static levin_status event(void *self, const levin_event *what, levin_error *error)
+{
+    const levin_host *host = self;
+    if (what->kind == LEVIN_EVENT_START)
+        return introduce(host->run, error);
+    if (what->kind != LEVIN_EVENT_STEP_BEGIN)
+        return LEVIN_OK;
+    const struct timespec pace = {0, (long)(host->option(host, "pace")->real * 1e9)};
+    nanosleep(&pace, NULL);
+    if (host->run->rank != host->option(host, "rank")->integer ||
+        host->run->step != host->option(host, "step")->integer)
+        return LEVIN_OK;
+    const int mark = open("troubled", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (mark < 0)
+        return LEVIN_OK;
+    close(mark);
+    return strike(host->option(host, "deed")->text, error);
+}
+
+static const levin_option options[] = {
+    {"rank", LEVIN_OPTION_INTEGER, "-1", "The rank that misbehaves", NULL},
+    {"step", LEVIN_OPTION_INTEGER, "3", "After this many steps", NULL},
+    {"deed", LEVIN_OPTION_TEXT, "hang", "What it does", "hang|await-signal|fail|refuse|die|exit"},
+    {"pace", LEVIN_OPTION_REAL, "0", "Seconds that every rank sleeps in each step", "[0,1)"},
+};
+
+static const levin_callback callback = {.struct_size = sizeof callback, .event = event};
+static const levin_plugin plugin = {.struct_size = sizeof plugin,
+                                    .option_count = LEVIN_COUNT(options),
+                                    .options = options,
+                                    .table = &callback};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "trouble", "", "1.0", -1, "Misbehaves, for the tests");
