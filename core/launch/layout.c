@@ -164,8 +164,10 @@ levin_status layout_resolve(const levin_task *task, const layout_request *reques
                             levin_error *error)
 {
     *out = (layout){.request = *request, .task = *task, .node_count = 1, .ranks_per_task = 1};
+    if (task->is_one_rank)
+        out->request.devices = NULL;
     int32_t devices = 0;
-    LEVIN_TRY(count_devices(request, &devices, error));
+    LEVIN_TRY(count_devices(&out->request, &devices, error));
     if (request->launch == LEVIN_LAUNCH_NONE) {
         isolate(&out->task);
     } else {
@@ -205,6 +207,8 @@ void layout_share_cores(const layout *self, int32_t on_cores, int32_t on_quota, 
     if (quota > 0 && quota < cores)
         cores = quota;
     run->threads = cores >= 1 ? (int32_t)cores : 1;
+    if (self->task.threads > 0 && self->task.threads < run->threads)
+        run->threads = self->task.threads;
     if (threads && threads->text && threads->integer > 0)
         run->threads = (int32_t)threads->integer;
     run->crowded = run->threads > cores;
