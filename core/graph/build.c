@@ -147,6 +147,9 @@ static levin_status use_node(builder *self, levin_node used, levin_error *error)
     if (used != 0 && used == graph->loss)
         return levin_fail(error, LEVIN_INVALID, "the loss cannot be an operation's input.");
     const node *source = &graph->nodes[graph->nodes[used].source];
+    /* Outside training, dropout is a view too. */
+    while (source->operation.code == LEVIN_OP_DROPOUT)
+        source = &graph->nodes[graph->nodes[source->operation.inputs[0]].source];
     if (used != 0 && source->parameter >= 0)
         graph->units[source->unit].last_user = graph->unit_count - 1;
     return LEVIN_OK;

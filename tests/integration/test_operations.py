@@ -42,6 +42,7 @@ def dropped_ones(samples, width, rates, on_input=False):
     """Drops from a row of ones, so that the gradient counts how often each column was kept."""
     g = Graph()
     g.x, g.y = np.ones((samples, width), np.float32), np.zeros((samples, width), np.float32)
+    g.unit()
     weight = g.parameter(width)
     g.weights["p0"][:] = 1
     x = INPUT if on_input else g("multiply", INPUT, weight)
@@ -83,3 +84,25 @@ def test_dropout_is_drawn_anew_each_step_and_absent_in_evaluation(levin):
     report = levin.json("fit", *arguments, "--optimizer.lr=0", "--max-steps=3", "--log-every-n-steps=1")
     assert len(set(levin.losses(report))) == 3
     assert levin.json("test", *arguments)["metrics"]["test_loss"] == pytest.approx(1)
+
+
+def test_a_weight_that_passes_through_dropout_is_still_there_for_a_later_unit(levin):
+    g = Graph()
+    g.x, g.y = g.normal(5, 7), g.normal(5, 3)
+    g.unit()
+    weight = g("reshape", g("dropout", g.parameter(21), real=0.5), shape=(3, 7))
+    g.unit()
+    g("mean_squared_error", g("linear", INPUT, weight, 0), TARGET)
+    expected = ((g.x @ g.weights["p0"].reshape(3, 7).T - g.y) ** 2).mean()
+    assert levin.json("test", *g.arguments(levin.folder))["metrics"]["test_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(16, 20))
+def test_random_graphs_survive_full_sharding(levin, seed):
+    """That strategy lends a few buffers to all units, so a weight read after its visit would be another's."""
+    graph = graphs.make_random(seed, 24)
+    expected = graphs.levin_gradients(levin, graph)[1]
+    layout = ["--strategy=ddp_fully_sharded", "--devices=2", "--batch-size=2", "--accumulate-grad-batches=2"]
+    actual = graphs.levin_gradients(levin, graph, *layout, "--activation-checkpointing")[1]
+    for name, gradient in expected.items():
+        graphs.assert_close(actual[name], gradient, name)

@@ -290,6 +290,7 @@ def joined_images(g, axis):
 
 
 def tied_table(g):
+    g.unit()
     table = g.parameter(11, 6)
     x = g("embedding", g.tokens(4, 11), table)
     g.unit()
@@ -299,6 +300,7 @@ def tied_table(g):
 
 
 def unused_and_frozen(g):
+    g.unit()
     g.parameter(3)
     x = g("linear", g.source(7), g.parameter(5, 7, frozen=True), g.parameter(5))
     g("tanh", linear(g, x, 5, 2))
@@ -378,6 +380,7 @@ def make_case(name):
 def make_random(seed, length=14):
     """A tangle of shared values, ties, frozen weights and units. Every node is both an image and rows."""
     g = Graph(seed)
+    g.unit()
     shape = (3, 4, 4)
     nodes, known = [g.source(*shape)], {}
 
