@@ -13,6 +13,9 @@ typedef struct invocation {
     int json, help, version, print_config;
 } invocation;
 
+int new_plugin(const invocation *given);
+int check_plugin(const invocation *given);
+
 /* Prints "levin: MESSAGE" unless the status is LEVIN_OK, and returns the exit status for it. */
 int report_status(levin_status status, const levin_error *error);
 /* These turn what --json would print into a few lines for people. */

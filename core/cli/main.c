@@ -12,6 +12,7 @@ typedef struct command {
     /* A running call of the trainer, or else a function of the command's own. */
     levin_status (*call)(levin_trainer *trainer, levin_error *error);
     int (*run)(const invocation *given);
+    const char *details;
 } command;
 
 static int list_plugins(const invocation *given);
@@ -29,6 +30,13 @@ static const command commands[] = {
      levin_trainer_plan},
     {"plugins", "[--plugin-dir=LIST] [--json]", "List every plugin file, and why one is not used",
      NULL, list_plugins},
+    {"new-plugin", "KIND NAME", "Write a small working plugin in ./NAME", NULL, new_plugin,
+     "KIND is environment, strategy, store, collective, accelerator, model, optimizer, data,\n"
+     "logger or callback. Then `make -C NAME install` puts it where Levin looks."},
+    {"check-plugin", "FILE [--timeout=120] [--json] [OPTIONS]",
+     "Run the conformance checks of a plugin's kind", NULL, check_plugin,
+     "Each check runs in a child process, for at most --timeout. Other options go to the plugin,\n"
+     "such as --model.width=32; --data=PATH gives a model or a data plugin a file to work on."},
 };
 
 static void print_usage(FILE *stream)
@@ -46,6 +54,8 @@ static void print_usage(FILE *stream)
 static void print_heading(const command *chosen)
 {
     printf("Usage: levin %s %s\n\n%s.\n", chosen->name, chosen->operands, chosen->summary);
+    if (chosen->details)
+        printf("\n%s\n", chosen->details);
     if (chosen->call)
         printf("\nThis command:\n  %-34s%s\n  %-34s%s\n  %-34s%s\n", "--json",
                "Print the result as JSON.", "--print-config",

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* A run has many loggers and callbacks, so their options go by their own names. */
-static const char *option_prefix(const levin_identity *identity)
+const char *instance_prefix(const levin_identity *identity)
 {
     if (identity->kind == LEVIN_KIND_LOGGER || identity->kind == LEVIN_KIND_CALLBACK)
         return identity->name;
@@ -22,7 +22,7 @@ static const levin_value *run_option(const levin_host *host, const char *name)
 static const levin_value *own_option(const levin_host *host, const char *name)
 {
     char full[256];
-    (void)snprintf(full, sizeof full, "%s.%s", option_prefix(((const instance *)host)->identity),
+    (void)snprintf(full, sizeof full, "%s.%s", instance_prefix(((const instance *)host)->identity),
                    name);
     return run_option(host, full);
 }
@@ -54,7 +54,7 @@ static levin_status declare(const workshop *shop, const levin_identity *identity
     char title[96];
     (void)snprintf(title, sizeof title, "The %s %s", identity->name,
                    plugin_kind_name(identity->kind));
-    return options_declare(shop->options, option_prefix(identity), title, plugin->options,
+    return options_declare(shop->options, instance_prefix(identity), title, plugin->options,
                            plugin->option_count, error);
 }
 
@@ -165,7 +165,7 @@ static levin_status try_candidate(contest *self, plugin_entry *entry, instance *
     if (status != LEVIN_OK) {
         instance_destroy(*chosen);
         *chosen = NULL;
-        options_withdraw(self->shop->options, option_prefix(identity), loaded.plugin->options,
+        options_withdraw(self->shop->options, instance_prefix(identity), loaded.plugin->options,
                          loaded.plugin->option_count);
     }
     return status;

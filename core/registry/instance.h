@@ -24,6 +24,8 @@ typedef struct instance {
     void *self;
 } instance;
 
+/* What precedes the dot in the names of a plugin's options. */
+const char *instance_prefix(const levin_identity *identity);
 /* Loads a plugin and declares its options. */
 levin_status instance_declare(const workshop *shop, plugin_entry *entry, levin_error *error);
 /* Loads, declares, probes and creates. */

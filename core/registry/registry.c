@@ -228,7 +228,10 @@ static levin_status load_file(plugin_entry *entry, levin_error *error)
     LEVIN_TRY(search_vet(entry->path, &now, error));
     if (now.kind != entry->identity.kind || strcmp(now.name, entry->identity.name) != 0)
         return levin_fail(error, LEVIN_INVALID, "it has been replaced by another plugin");
-    void *library = dlopen(entry->path, RTLD_NOW | RTLD_LOCAL);
+    /* Past any link, so that $ORIGIN in its library path is the folder that it was built for. */
+    char target[PATH_MAX];
+    void *library =
+        dlopen(realpath(entry->path, target) ? target : entry->path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return levin_fail(error, LEVIN_INVALID, "%s", dlerror());
     const levin_plugin *(*get_plugin)(void) =

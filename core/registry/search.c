@@ -159,7 +159,7 @@ static levin_status visit_users_folder(search *self, levin_error *error)
 }
 
 /* Looks from the object that holds this code, so that a prefix can be moved. */
-static const char *installed_folder(char folder[PATH_MAX])
+const char *search_installed_folder(char folder[PATH_MAX])
 {
     /* The second of each pair is where a build tree has them. */
     static const char *const from_library[] = {"levin/plugins", "../levin/plugins"};
@@ -189,7 +189,7 @@ static levin_status visit_all(search *self, const levin_value *folders, levin_er
         LEVIN_TRY(visit_folder(self, folders->items[i].text, 1, error));
     LEVIN_TRY(visit_variable(self, error));
     LEVIN_TRY(visit_users_folder(self, error));
-    return visit_folder(self, installed_folder(installed), 0, error);
+    return visit_folder(self, search_installed_folder(installed), 0, error);
 }
 
 levin_status search_plugins(const levin_value *folders, search_visitor visit, void *context,

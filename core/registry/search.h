@@ -3,6 +3,7 @@
 #define LEVIN_CORE_SEARCH_H
 
 #include <levin/plugin.h>
+#include <limits.h>
 
 /* `refusal` says why the file cannot be used, or is NULL. */
 typedef levin_status (*search_visitor)(void *context, const char *path,
@@ -12,6 +13,9 @@ typedef levin_status (*search_visitor)(void *context, const char *path,
 /* Visits files in the order in which they win. `folders` is the list --plugin-dir, or NULL. */
 levin_status search_plugins(const levin_value *folders, search_visitor visit, void *context,
                             levin_error *error);
+
+/* The folder of the built-in plugins: `folder`, filled in, or else the configured one. */
+const char *search_installed_folder(char folder[PATH_MAX]);
 
 /* Vets one file, by its absolute path, as `note_read` does; and checks who may write to it. */
 levin_status search_vet(const char *path, levin_identity *identity, levin_error *error);

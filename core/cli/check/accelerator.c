@@ -1,0 +1,113 @@
+/* An accelerator is compared with plain arithmetic, and with the cpu accelerator on whole models.
+ */
+#include "core/cli/check/check.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { COUNT = 1003, SIZE = COUNT * sizeof(float) };
+
+static levin_status create(subject *self, instance **accelerator, levin_error *error)
+{
+    self->run.accelerator = self->identity.name;
+    LEVIN_TRY(check_create(self, accelerator, error));
+    if (!((const levin_accelerator *)(*accelerator)->table)->open)
+        return levin_fail(error, CHECK_SKIPPED, "it has no `open`, so it is a stub.");
+    return LEVIN_OK;
+}
+
+static levin_status open_device(subject *self, device *opened, levin_error *error)
+{
+    instance *accelerator = NULL;
+    LEVIN_TRY(create(self, &accelerator, error));
+    return device_open(opened, accelerator, error);
+}
+
+static levin_status keeps_memory(subject *self, levin_error *error)
+{
+    static const unsigned char zeros[SIZE];
+    unsigned char ones[SIZE], seen[SIZE];
+    device opened = {0};
+    LEVIN_TRY(open_device(self, &opened, error));
+    memset(ones, 1, SIZE);
+    /* Later rounds are likely to be given the memory that earlier ones dirtied. */
+    for (int round = 0; round < 8; round++) {
+        void *first = NULL, *second = NULL;
+        LEVIN_TRY(device_allocate(&opened, LEVIN_MEMORY_DEVICE, SIZE, &first, error));
+        LEVIN_TRY(device_allocate(&opened, LEVIN_MEMORY_DEVICE, SIZE, &second, error));
+        EXPECT((uintptr_t)first % 64 == 0, "`allocate` does not align to 64 bytes.");
+        LEVIN_TRY(levin_device_copy(&opened.table, LEVIN_COPY_TO_HOST, seen, first, SIZE, error));
+        EXPECT(memcmp(seen, zeros, SIZE) == 0, "`allocate` does not zero the memory.");
+        LEVIN_TRY(device_queue_copy(&opened, LEVIN_COPY_TO_DEVICE, first, ones, SIZE, error));
+        LEVIN_TRY(device_queue_copy(&opened, LEVIN_COPY_ON_DEVICE, second, first, SIZE, error));
+        LEVIN_TRY(levin_device_copy(&opened.table, LEVIN_COPY_TO_HOST, seen, second, SIZE, error));
+        EXPECT(memcmp(seen, ones, SIZE) == 0, "bytes change on their way there and back.");
+        device_release(&opened, LEVIN_MEMORY_DEVICE, first);
+        device_release(&opened, LEVIN_MEMORY_DEVICE, second);
+    }
+    return LEVIN_OK;
+}
+
+static levin_status scales_and_adds(subject *self, levin_error *error)
+{
+    float values[COUNT], *x = NULL, *y = NULL;
+    device opened = {0};
+    const levin_device *table = &opened.table;
+    LEVIN_TRY(open_device(self, &opened, error));
+    LEVIN_TRY(device_allocate(&opened, LEVIN_MEMORY_DEVICE, SIZE, &x, error));
+    LEVIN_TRY(device_allocate(&opened, LEVIN_MEMORY_DEVICE, SIZE, &y, error));
+    for (int i = 0; i < COUNT; i++)
+        values[i] = NAN;
+    LEVIN_TRY(levin_device_copy(table, LEVIN_COPY_TO_DEVICE, y, values, SIZE, error));
+    for (int i = 0; i < COUNT; i++)
+        values[i] = (float)i;
+    LEVIN_TRY(levin_device_copy(table, LEVIN_COPY_TO_DEVICE, x, values, SIZE, error));
+    LEVIN_TRY(levin_device_scale_add(table, 2, x, 0, y, COUNT, error));
+    LEVIN_TRY(levin_device_scale_add(table, 3, x, -0.5, y, COUNT, error));
+    LEVIN_TRY(levin_device_scale_add(table, 0, NULL, 4, y, COUNT, error));
+    LEVIN_TRY(levin_device_copy(table, LEVIN_COPY_TO_HOST, values, y, SIZE, error));
+    for (int i = 0; i < COUNT; i++)
+        EXPECT(values[i] == (float)(8 * i),
+               "element %d is %g, not %d. A term whose factor is 0 must not be read.", i, values[i],
+               8 * i);
+    return LEVIN_OK;
+}
+
+static levin_status matches_cpu(subject *self, const char *model, levin_error *error)
+{
+    instance *accelerator = NULL;
+    LEVIN_TRY(create(self, &accelerator, error));
+    return check_same_weights(self, model, "--devices=1", "", error);
+}
+
+static levin_status trains_mlp(subject *self, levin_error *error)
+{
+    return matches_cpu(self, SMALL_MLP " --gradient-clip-val=0.5", error);
+}
+
+static levin_status trains_cnn(subject *self, levin_error *error)
+{
+    return matches_cpu(self, SMALL_CNN " --model.dropout=0.25", error);
+}
+
+static levin_status trains_gpt(subject *self, levin_error *error)
+{
+    return matches_cpu(self, SMALL_GPT, error);
+}
+
+static levin_status repeats(subject *self, levin_error *error)
+{
+    instance *accelerator = NULL;
+    LEVIN_TRY(create(self, &accelerator, error));
+    return check_resumes(self, "--devices=1 " SMALL_MLP, error);
+}
+
+const check accelerator_checks[] = {
+    {"gives zeroed, aligned memory, and copies to and from it", keeps_memory},
+    {"scales and adds vectors", scales_and_adds},
+    {"trains mlp to the cpu accelerator's weights", trains_mlp},
+    {"trains cnn to them", trains_cnn},
+    {"trains gpt to them", trains_gpt},
+    {"gives the same bits in every run", repeats},
+    {0},
+};

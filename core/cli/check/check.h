@@ -1,0 +1,91 @@
+/* The conformance checks of `levin check-plugin`.
+ *
+ * Each check runs in a process of its own that ends with it, so a check frees nothing, and a
+ * plugin that crashes or hangs fails only that check. */
+#ifndef LEVIN_CLI_CHECK_H
+#define LEVIN_CLI_CHECK_H
+
+#include "core/registry/instance.h"
+#include "core/trainer/device.h"
+
+#include <levin/data.h>
+#include <limits.h>
+
+/* Not a failure: the check does not apply, for the reason given. */
+enum { CHECK_SKIPPED = 100 };
+
+/* The plugin under test, and a stand-in for the trainer to create it in. */
+typedef struct subject {
+    levin_identity identity;
+    plugin_entry *entry;
+    workshop shop;
+    levin_run run;
+    int word_count; /* The user's options, which the plugin's runs get too. */
+    char **words;
+    double time_limit;
+    char folder[PATH_MAX]; /* This check's own. */
+    struct team *team;     /* Inside `check_ranks`. */
+} subject;
+
+typedef levin_status (*check_body)(subject *self, levin_error *error);
+
+typedef struct check {
+    const char *claim; /* NULL ends a list. */
+    check_body body;
+} check;
+
+extern const check common_checks[], environment_checks[], strategy_checks[], store_checks[],
+    collective_checks[], accelerator_checks[], model_checks[], optimizer_checks[], data_checks[],
+    logger_checks[], callback_checks[];
+
+/* Fails the check unless the condition holds. */
+#define EXPECT(condition, ...)                                                                     \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return levin_fail(error, LEVIN_FAILED, __VA_ARGS__);                                   \
+    } while (0)
+
+/* child.c: processes. */
+
+/* Runs a check in a child, for at most the time limit. */
+levin_status check_in_child(subject *self, check_body body, levin_error *error);
+/* Runs `body` as that many ranks, each a process with its own `run`. */
+levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_error *error);
+/* Waits until all ranks have called it. If one fails instead, the others are killed. */
+void check_barrier(const subject *self);
+/* Marks the job as lost, so that the host's `check` fails on every rank. */
+void check_lose_job(const subject *self);
+int check_job_is_lost(const subject *self);
+/* Zeroed memory, aligned to a page, that lasts to the end of the check and that ranks started
+ * later share. A lack of it ends the check. */
+__attribute__((returns_nonnull)) void *check_memory(uint64_t size);
+
+/* bench.c: the stand-in for the trainer. */
+
+void check_furnish(subject *self);
+levin_status check_create(subject *self, instance **created, levin_error *error);
+levin_status check_open_cpu(subject *self, instance **cpu, device *opened, levin_error *error);
+/* Opens the training part of --data, with the plugin in `*data`, or if that is NULL a suitable
+ * one. */
+levin_status check_open_data(subject *self, int64_t context, instance **data, levin_dataset *set,
+                             levin_error *error);
+uint64_t check_sample_size(const levin_tensor *tensor);
+
+/* runs.c: real runs of `levin fit`, whose options are given as words with spaces between. */
+
+#define SMALL_MLP "--model.hidden=17,9"
+#define SMALL_CNN "--model=cnn --model.channels=3,5 --model.hidden=7"
+#define SMALL_GPT "--model=gpt --model.layers=2 --model.heads=2 --model.width=16 --model.context=8"
+#define PLAIN_SGD "--optimizer=sgd --optimizer.lr=0.02 --optimizer.momentum=0.9"
+
+/* Trains `model` with the plugin and the options `with`, and without the plugin and with the
+ * options `without`, and compares the weights. */
+levin_status check_same_weights(subject *self, const char *model, const char *with,
+                                const char *without, levin_error *error);
+/* A stopped and resumed run must end with the bits of an unbroken one. */
+levin_status check_resumes(subject *self, const char *words, levin_error *error);
+/* The test loss must be lower after some steps than after one. */
+levin_status check_learns(subject *self, const char *words, levin_error *error);
+levin_status check_finishes(subject *self, const char *words, levin_error *error);
+
+#endif

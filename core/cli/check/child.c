@@ -1,0 +1,161 @@
+/* Runs a check, or each rank of one, in a child process, and reads its fate. */
+#include "core/cli/check/check.h"
+#include "sdk/support/clock.h"
+#include "sdk/support/files.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MAX_RANKS = 4 };
+static const double POLL_SECONDS = 0.001;
+
+typedef struct verdict {
+    int given;
+    levin_status status;
+    levin_error error;
+} verdict;
+
+/* In memory that the children share with their parent. */
+typedef struct team {
+    atomic_int lost, arrivals;
+    verdict verdicts[MAX_RANKS];
+} team;
+
+/* Where this process, if it is a check, leaves its verdict. */
+static verdict *own_verdict;
+
+__attribute__((noreturn)) static void conclude(levin_status status)
+{
+    own_verdict->status = status;
+    own_verdict->given = 1;
+    _exit(0);
+}
+
+static void *map_shared(uint64_t size)
+{
+    void *memory = mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void *check_memory(uint64_t size)
+{
+    void *memory = map_shared(size);
+    if (!memory)
+        conclude(levin_fail(&own_verdict->error, LEVIN_NO_MEMORY, "cannot allocate %llu bytes.",
+                            (unsigned long long)size));
+    return memory;
+}
+
+static pid_t start(subject *self, team *ranks, int32_t rank, int32_t size, check_body body)
+{
+    const pid_t parent = getpid();
+    (void)fflush(NULL);
+    const pid_t child = fork();
+    if (child != 0)
+        return child;
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+        _exit(1);
+    /* Standard output carries the report, whatever the plugin prints. */
+    (void)dup2(STDERR_FILENO, STDOUT_FILENO);
+    self->team = ranks;
+    self->run.rank = self->run.local_rank = rank;
+    self->run.world_size = self->run.local_size = size;
+    own_verdict = &ranks->verdicts[rank];
+    conclude(body(self, &own_verdict->error));
+}
+
+/* Returns 0 if the child is still running. */
+static int collect(pid_t child, verdict *result)
+{
+    int fate = 0;
+    if (waitpid(child, &fate, WNOHANG) == 0)
+        return 0;
+    if (WIFSIGNALED(fate))
+        result->status = levin_fail(&result->error, LEVIN_FAILED,
+                                    "it crashed (%s). Run this command under a debugger that "
+                                    "follows children to see where.",
+                                    strsignal(WTERMSIG(fate)));
+    else if (!result->given)
+        result->status = levin_fail(
+            &result->error, LEVIN_FAILED,
+            "it ended the process, with status %d. Return an error instead.", WEXITSTATUS(fate));
+    else if (result->status != LEVIN_OK && !result->error.message[0])
+        levin_error_set(&result->error, "it failed with status %d, and no message. Use levin_fail.",
+                        result->status);
+    return 1;
+}
+
+/* The first failure is the cause; later ones follow from it. */
+static levin_status await(team *ranks, pid_t *children, int32_t size, double seconds,
+                          levin_error *error)
+{
+    const double deadline = clock_seconds() + seconds;
+    for (int32_t left = size; left > 0; clock_sleep(POLL_SECONDS)) {
+        for (int32_t rank = 0; rank < size; rank++) {
+            verdict *result = &ranks->verdicts[rank];
+            if (children[rank] <= 0 || !collect(children[rank], result))
+                continue;
+            children[rank] = 0;
+            left--;
+            if (result->status == LEVIN_OK)
+                continue;
+            *error = result->error;
+            if (size > 1 && result->status != CHECK_SKIPPED)
+                levin_error_set(error, "rank %d of %d: %.990s", rank, size, result->error.message);
+            return result->status;
+        }
+        if (left > 0 && clock_seconds() > deadline)
+            return levin_fail(error, LEVIN_TIMEOUT,
+                              "it did not finish within %g seconds. If it is only slow, raise "
+                              "--timeout.",
+                              seconds);
+    }
+    return LEVIN_OK;
+}
+
+levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_error *error)
+{
+    team *shared = map_shared(sizeof *shared);
+    if (!shared)
+        return out_of_memory(error);
+    pid_t children[MAX_RANKS] = {0};
+    levin_status status = LEVIN_OK;
+    for (int32_t rank = 0; rank < ranks && status == LEVIN_OK; rank++)
+        if ((children[rank] = start(self, shared, rank, ranks, body)) < 0)
+            status = file_fail(error, LEVIN_FAILED, "start", "a process");
+    if (status == LEVIN_OK)
+        status = await(shared, children, ranks, self->time_limit, error);
+    for (int32_t rank = 0; rank < ranks; rank++)
+        if (children[rank] > 0 && kill(children[rank], SIGKILL) == 0)
+            (void)waitpid(children[rank], NULL, 0);
+    munmap(shared, sizeof *shared + 1);
+    return status;
+}
+
+levin_status check_in_child(subject *self, check_body body, levin_error *error)
+{
+    return check_ranks(self, 1, body, error);
+}
+
+void check_barrier(const subject *self)
+{
+    const int size = self->run.world_size;
+    const int goal = (atomic_fetch_add(&self->team->arrivals, 1) / size + 1) * size;
+    while (atomic_load(&self->team->arrivals) < goal)
+        clock_sleep(POLL_SECONDS);
+}
+
+void check_lose_job(const subject *self)
+{
+    atomic_store(&self->team->lost, 1);
+}
+
+int check_job_is_lost(const subject *self)
+{
+    return atomic_load(&self->team->lost);
+}

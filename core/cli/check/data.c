@@ -1,0 +1,165 @@
+/* A data plugin's samples must be sound, and depend on nothing but their index. */
+#include "core/cli/check/check.h"
+#include "sdk/support/files.h"
+
+#include <levin/random.h>
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+enum { SAMPLES = 64, THREADS = 4, CONTEXT = 8, UNWRITTEN = 0xff };
+
+typedef struct source {
+    instance *data;
+    levin_dataset set;
+    uint64_t sizes[2]; /* Of one sample's input and target. */
+    int64_t indices[SAMPLES];
+} source;
+
+/* Inputs and targets for all the indices, and for one more that no `fill` may touch. */
+typedef struct samples {
+    const source *from;
+    unsigned char *parts[2];
+    levin_status status;
+    levin_error error;
+} samples;
+
+static levin_status open_source(subject *plugin, source *self, levin_error *error)
+{
+    const int has_path = options_get(plugin->shop.options, "data")->source == LEVIN_FROM_USER;
+    LEVIN_TRY(check_create(plugin, &self->data, error));
+    levin_status status = check_open_data(plugin, 0, &self->data, &self->set, error);
+    levin_error ignored; /* A stream of tokens needs a length to cut samples to. */
+    if (status == LEVIN_INVALID &&
+        check_open_data(plugin, CONTEXT, &self->data, &self->set, &ignored) == LEVIN_OK)
+        status = LEVIN_OK;
+    if (status == LEVIN_INVALID && !has_path)
+        return levin_fail(error, CHECK_SKIPPED, "it needs a file. Add --data=PATH.");
+    LEVIN_TRY(status);
+
+    const levin_schema *schema = &self->set.schema;
+    EXPECT(self->set.count > 0, "it has no training samples.");
+    EXPECT(schema->input.type == (schema->vocabulary > 0 ? LEVIN_I32 : LEVIN_F32),
+           "inputs must be LEVIN_F32, or LEVIN_I32 with a vocabulary.");
+    EXPECT(schema->target.type == (schema->classes > 0 ? LEVIN_I32 : LEVIN_F32),
+           "training targets must be LEVIN_F32, or LEVIN_I32 with a number of classes.");
+    self->sizes[0] = check_sample_size(&schema->input);
+    self->sizes[1] = check_sample_size(&schema->target);
+    self->indices[1] = self->set.count - 1;
+    for (uint64_t i = 2; i < SAMPLES; i++)
+        self->indices[i] = (int64_t)(levin_random(0, i) % (uint64_t)self->set.count);
+    return LEVIN_OK;
+}
+
+static void make_room(samples *room, const source *from)
+{
+    *room = (samples){.from = from};
+    for (int part = 0; part < 2; part++) {
+        const uint64_t size = (SAMPLES + 1) * from->sizes[part];
+        room->parts[part] = memset(check_memory(size), UNWRITTEN, size);
+    }
+}
+
+static levin_status fill(const samples *room, int64_t first, int64_t count, int with_targets,
+                         levin_error *error)
+{
+    const source *from = room->from;
+    const levin_batch batch = {.struct_size = sizeof batch,
+                               .count = count,
+                               .indices = from->indices + first,
+                               .random_key = 7,
+                               .inputs = room->parts[0] + first * from->sizes[0],
+                               .targets =
+                                   with_targets ? room->parts[1] + first * from->sizes[1] : NULL};
+    return ((const levin_data *)from->data->table)
+        ->fill(from->data->self, from->set.handle, &batch, error);
+}
+
+/* `limit` is the number of tokens or classes, or 0 for real values. */
+static levin_status check_values(const samples *room, int part, int64_t limit, levin_error *error)
+{
+    const char *name = part == 0 ? "input" : "target";
+    const uint64_t width = room->from->sizes[part] / 4;
+    const float *reals = (const float *)room->parts[part];
+    const int32_t *integers = (const int32_t *)room->parts[part];
+    for (uint64_t i = 0; i < SAMPLES * width; i++)
+        EXPECT(
+            limit ? integers[i] >= 0 && integers[i] < limit : isfinite(reals[i]),
+            "value %llu of sample %lld's %s is %g: unwritten, or outside what the schema allows.",
+            (unsigned long long)(i % width), (long long)room->from->indices[i / width], name,
+            limit ? (double)integers[i] : reals[i]);
+    EXPECT(room->parts[part][SAMPLES * room->from->sizes[part]] == UNWRITTEN,
+           "it writes more than the schema's %s for each sample.", name);
+    return LEVIN_OK;
+}
+
+static levin_status follows_schema(subject *plugin, levin_error *error)
+{
+    source from = {0};
+    samples room;
+    LEVIN_TRY(open_source(plugin, &from, error));
+    make_room(&room, &from);
+    LEVIN_TRY(fill(&room, 0, SAMPLES, 1, error));
+    LEVIN_TRY(check_values(&room, 0, from.set.schema.vocabulary, error));
+    LEVIN_TRY(check_values(&room, 1, from.set.schema.classes, error));
+    return fill(&room, 0, SAMPLES, 0, error);
+}
+
+static void *fill_backwards(void *opaque)
+{
+    samples *room = opaque;
+    for (int64_t i = SAMPLES - 1; i >= 0 && room->status == LEVIN_OK; i--)
+        room->status = fill(room, i, 1, 1, &room->error);
+    return NULL;
+}
+
+static levin_status depends_on_index_alone(subject *plugin, levin_error *error)
+{
+    source from = {0};
+    samples whole, singly[THREADS];
+    pthread_t threads[THREADS];
+    LEVIN_TRY(open_source(plugin, &from, error));
+    make_room(&whole, &from);
+    LEVIN_TRY(fill(&whole, 0, SAMPLES, 1, error));
+    int started = 0;
+    for (; started < THREADS; started++) {
+        make_room(&singly[started], &from);
+        if (pthread_create(&threads[started], NULL, fill_backwards, &singly[started]) != 0)
+            break;
+    }
+    for (int i = 0; i < started; i++)
+        pthread_join(threads[i], NULL);
+    EXPECT(started == THREADS, "cannot start a thread.");
+    for (int i = 0; i < THREADS; i++) {
+        EXPECT(singly[i].status == LEVIN_OK, "%s", singly[i].error.message);
+        for (int part = 0; part < 2; part++)
+            EXPECT(!memcmp(singly[i].parts[part], whole.parts[part], SAMPLES * from.sizes[part]),
+                   "samples change with their batch, their order or the thread. Draw randomness "
+                   "from `random_key` and the index, and change nothing in `fill`.");
+    }
+    return LEVIN_OK;
+}
+
+static levin_status refuses_missing_file(subject *plugin, levin_error *error)
+{
+    instance *data = NULL;
+    levin_dataset set;
+    char path[PATH_MAX];
+    LEVIN_TRY(check_create(plugin, &data, error));
+    if (!((const levin_data *)data->table)->recognise)
+        return levin_fail(error, CHECK_SKIPPED, "it has no `recognise`, so it is given no files.");
+    LEVIN_TRY(path_join(path, plugin->folder, "missing", error));
+    LEVIN_TRY(options_set(plugin->shop.options, "data", path, LEVIN_FROM_USER, error));
+    levin_error reason = {""};
+    const levin_status status = check_open_data(plugin, CONTEXT, &data, &set, &reason);
+    EXPECT(status == LEVIN_INVALID && reason.message[0],
+           "for a missing file, `open` gives status %d, not LEVIN_INVALID with a message.", status);
+    return LEVIN_OK;
+}
+
+const check data_checks[] = {
+    {"fills batches as its schema says", follows_schema},
+    {"gives the same sample in any batch, order and thread", depends_on_index_alone},
+    {"refuses a missing file with a message", refuses_missing_file},
+    {0},
+};

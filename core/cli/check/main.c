@@ -1,0 +1,159 @@
+/* `levin check-plugin`: runs the checks of a plugin's kind, and reports on each. */
+#include "core/cli/check/check.h"
+#include "core/cli/cli.h"
+#include "core/registry/search.h"
+#include "core/trainer/settings.h"
+#include "sdk/support/files.h"
+
+#include <ftw.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const double DEFAULT_TIME_LIMIT = 120;
+
+static const check *const checks_of_kind[] = {
+    [LEVIN_KIND_ENVIRONMENT] = environment_checks,
+    [LEVIN_KIND_STRATEGY] = strategy_checks,
+    [LEVIN_KIND_STORE] = store_checks,
+    [LEVIN_KIND_COLLECTIVE] = collective_checks,
+    [LEVIN_KIND_ACCELERATOR] = accelerator_checks,
+    [LEVIN_KIND_MODEL] = model_checks,
+    [LEVIN_KIND_OPTIMIZER] = optimizer_checks,
+    [LEVIN_KIND_DATA] = data_checks,
+    [LEVIN_KIND_LOGGER] = logger_checks,
+    [LEVIN_KIND_CALLBACK] = callback_checks,
+};
+
+typedef struct examination {
+    subject plugin;
+    char path[PATH_MAX];
+    char scratch[PATH_MAX]; /* Empty until it exists. */
+    json_t *results;        /* NULL unless the report is JSON. */
+    int passed, skipped, failed;
+} examination;
+
+static void record(examination *self, const char *claim, levin_status status, const char *reason)
+{
+    const int passed = status == LEVIN_OK, skipped = status == CHECK_SKIPPED;
+    const char *word = passed ? "ok" : skipped ? "skipped" : "failed";
+    ++*(passed ? &self->passed : skipped ? &self->skipped : &self->failed);
+    if (self->results)
+        json_array_append_new(self->results,
+                              json_pack("{s:s, s:s, s:o?}", "check", claim, "status", word,
+                                        "reason", passed ? NULL : json_string(reason)));
+    else if (passed)
+        printf("%-8s %s\n", word, claim);
+    else
+        printf("%-8s %s\n         %s\n", skipped ? word : "FAILED", claim, reason);
+}
+
+/* Returns whether all passed. With `in_turn`, each check rests on those before it. */
+static int run_checks(examination *self, const check *checks, int in_turn)
+{
+    int all = 1;
+    for (; checks->claim && (all || !in_turn); checks++) {
+        char number[16];
+        levin_error error;
+        (void)snprintf(number, sizeof number, "%d", self->passed + self->skipped + self->failed);
+        levin_status status = path_join(self->plugin.folder, self->scratch, number, &error);
+        if (status == LEVIN_OK)
+            status = folder_make(self->plugin.folder, &error);
+        if (status == LEVIN_OK)
+            status = check_in_child(&self->plugin, checks->body, &error);
+        record(self, checks->claim, status, error.message);
+        all = all && status == LEVIN_OK;
+    }
+    return all;
+}
+
+static levin_status read_request(examination *self, const invocation *given, levin_error *error)
+{
+    subject *plugin = &self->plugin;
+    if (given->count == 0 || strncmp(given->words[0], "--", 2) == 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "check-plugin takes a file first, as in: levin check-plugin mine.so");
+    if (!realpath(given->words[0], self->path))
+        return file_fail(error, LEVIN_INVALID, "read", given->words[0]);
+    plugin->word_count = given->count - 1;
+    plugin->words = given->words + 1;
+    LEVIN_TRY(options_create(&plugin->shop.options, error));
+    LEVIN_TRY(options_parse(plugin->shop.options, plugin->word_count, plugin->words, error));
+    LEVIN_TRY(settings_declare(plugin->shop.options, 0, error));
+    const levin_value *limit = options_get(plugin->shop.options, "timeout");
+    plugin->time_limit = limit->source == LEVIN_FROM_USER ? limit->real : DEFAULT_TIME_LIMIT;
+    return LEVIN_OK;
+}
+
+/* Puts a link to the file, and to nothing else, at the head of the search path. */
+static levin_status stage(examination *self, levin_error *error)
+{
+    workshop *shop = &self->plugin.shop;
+    const char *temporary = getenv("TMPDIR");
+    char path[PATH_MAX];
+    LEVIN_TRY(path_join(path, temporary && *temporary == '/' ? temporary : "/tmp",
+                        "levin-check-XXXXXX", error));
+    if (!mkdtemp(path))
+        return file_fail(error, LEVIN_FAILED, "create", path);
+    memcpy(self->scratch, path, sizeof path);
+    LEVIN_TRY(path_join(path, self->scratch, basename(self->path), error));
+    if (symlink(self->path, path) != 0)
+        return file_fail(error, LEVIN_FAILED, "create", path);
+
+    const char *others = options_get(shop->options, "plugin-dir")->text;
+    buffer folders = {0};
+    levin_status status =
+        buffer_printf(&folders, error, "%s,%s", self->scratch, others ? others : "");
+    if (status == LEVIN_OK)
+        status = options_set(shop->options, "plugin-dir", folders.data, LEVIN_FROM_USER, error);
+    buffer_free(&folders);
+    LEVIN_TRY(status);
+    LEVIN_TRY(registry_create(&shop->plugins, error));
+    LEVIN_TRY(registry_scan(shop->plugins, options_get(shop->options, "plugin-dir"), error));
+    return registry_find(shop->plugins, self->plugin.identity.kind, self->plugin.identity.name,
+                         &self->plugin.entry, error);
+}
+
+static levin_status examine(examination *self, levin_error *error)
+{
+    const levin_identity *identity = &self->plugin.identity;
+    levin_error refusal;
+    const levin_status vetted = search_vet(self->path, &self->plugin.identity, &refusal);
+    if (vetted == LEVIN_OK && !self->results)
+        printf("%s %s %s\n", plugin_kind_name(identity->kind), identity->name, identity->version);
+    record(self, "is a plugin that this Levin accepts", vetted, refusal.message);
+    if (vetted != LEVIN_OK)
+        return LEVIN_OK;
+    LEVIN_TRY(stage(self, error));
+    check_furnish(&self->plugin);
+    if (run_checks(self, common_checks, 1))
+        run_checks(self, checks_of_kind[identity->kind], 0);
+    return LEVIN_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
+{
+    (void)facts, (void)type, (void)walk;
+    (void)remove(path);
+    return 0;
+}
+
+int check_plugin(const invocation *given)
+{
+    examination self = {.results = given->json ? json_array() : NULL};
+    levin_error error;
+    levin_status status = read_request(&self, given, &error);
+    if (status == LEVIN_OK)
+        status = examine(&self, &error);
+    if (status == LEVIN_OK && self.results && json_dumpf(self.results, stdout, JSON_INDENT(2)) == 0)
+        putchar('\n');
+    else if (status == LEVIN_OK)
+        printf("%d passed, %d skipped, %d failed\n", self.passed, self.skipped, self.failed);
+    if (self.scratch[0])
+        (void)nftw(self.scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    json_decref(self.results);
+    registry_destroy(self.plugin.shop.plugins);
+    options_destroy(self.plugin.shop.options);
+    return status == LEVIN_OK && self.failed ? EXIT_FAILED : report_status(status, &error);
+}

@@ -1,0 +1,275 @@
+/* A model's gradients are compared with finite differences of its loss, on a few real samples. */
+#include "core/cli/check/check.h"
+#include "core/graph/network.h"
+
+#include <levin/random.h>
+#include <math.h>
+#include <string.h>
+
+enum { SAMPLES = 3 };
+
+/* Of a gradient's size. Single precision and kinks such as ReLU's allow nothing much tighter. */
+static const double TOLERANCE = 0.02;
+
+typedef struct held_unit {
+    float *weights, *gradients;
+    float *loans[2]; /* In turn, what the model is lent while `moving`. */
+    int turn;
+} held_unit;
+
+/* A model on the CPU, with the simplest strategy that there is. */
+typedef struct trial {
+    network *net;
+    device host;
+    instance strategy;
+    const levin_unit *units;
+    held_unit *held;
+    uint32_t unit_count;
+    int moving;
+    char *inputs, *targets;
+    uint64_t input_size, target_size;
+} trial;
+
+static levin_status enter(void *opaque, levin_visit *visit, levin_error *error)
+{
+    const trial *self = opaque;
+    held_unit *unit = &self->held[visit->unit];
+    const size_t size = (size_t)self->units[visit->unit].count * sizeof(float);
+    (void)error;
+    visit->weights =
+        self->moving ? memcpy(unit->loans[unit->turn ^= 1], unit->weights, size) : unit->weights;
+    visit->gradients = unit->gradients;
+    visit->accumulate = visit->pass > 0;
+    return LEVIN_OK;
+}
+
+static levin_status leave(void *opaque, const levin_visit *visit, levin_error *error)
+{
+    const trial *self = opaque;
+    const held_unit *unit = &self->held[visit->unit];
+    (void)error;
+    for (int64_t i = 0; self->moving && i < self->units[visit->unit].count; i++)
+        unit->loans[unit->turn][i] = NAN;
+    return LEVIN_OK;
+}
+
+static levin_status read_samples(subject *plugin, const instance *model, trial *self,
+                                 levin_dataset *set, levin_error *error)
+{
+    const levin_model *table = model->table;
+    instance *data = NULL;
+    LEVIN_TRY(check_open_data(plugin, table->context ? table->context(model->self) : 0, &data, set,
+                              error));
+    EXPECT(set->count > 0, "--data has no training samples.");
+    const int64_t indices[SAMPLES] = {0, 1 % set->count, 2 % set->count};
+    self->input_size = check_sample_size(&set->schema.input);
+    self->target_size = check_sample_size(&set->schema.target);
+    self->inputs = check_memory(SAMPLES * self->input_size);
+    self->targets = check_memory(SAMPLES * self->target_size);
+    const levin_batch batch = {sizeof batch, SAMPLES, indices, 0, 0, self->inputs, self->targets};
+    return ((const levin_data *)data->table)->fill(data->self, set->handle, &batch, error);
+}
+
+static levin_status prepare(subject *plugin, trial *self, levin_error *error)
+{
+    static const levin_strategy table = {sizeof table, .enter = enter, .leave = leave};
+    const network_use use = {.samples = SAMPLES, .mode = LEVIN_PASS_TRAIN};
+    instance *model = NULL, *cpu = NULL;
+    levin_dataset set;
+    uint64_t activation_bytes = 0;
+    LEVIN_TRY(check_create(plugin, &model, error));
+    LEVIN_TRY(read_samples(plugin, model, self, &set, error));
+    levin_error reason;
+    const levin_status status = network_build(model, &set.schema, &self->net, &reason);
+    EXPECT(status == LEVIN_OK, "%.900s If it needs other data, add --data=PATH.", reason.message);
+    LEVIN_TRY(check_open_cpu(plugin, &cpu, &self->host, error));
+    LEVIN_TRY(network_plan(self->net, cpu, &use, &activation_bytes, error));
+    LEVIN_TRY(network_open(self->net, &self->host.table, error));
+
+    self->strategy = (instance){.table = &table, .self = self};
+    self->units = network_units(self->net, &self->unit_count);
+    self->held = check_memory(self->unit_count * sizeof *self->held);
+    for (uint32_t i = 0; i < self->unit_count; i++) {
+        const int64_t count = self->units[i].count;
+        float *floats = check_memory(4 * (uint64_t)count * sizeof *floats);
+        self->held[i] =
+            (held_unit){floats, floats + count, {floats + 2 * count, floats + 3 * count}};
+        network_initialise(self->net, i, 0, floats);
+    }
+    return LEVIN_OK;
+}
+
+/* Runs the samples in one pass, or the first of them in a pass of its own. */
+static levin_status run(trial *self, int32_t mode, uint32_t passes, double *loss,
+                        levin_error *error)
+{
+    levin_totals totals = {0};
+    for (uint32_t index = 0; index < passes; index++) {
+        const levin_pass pass = {.struct_size = sizeof pass,
+                                 .mode = mode,
+                                 .count = index + 1 < passes ? 1 : SAMPLES - index,
+                                 .first_sample = index,
+                                 .random_key = 1,
+                                 .inputs = self->inputs + index * self->input_size,
+                                 .targets = self->targets + index * self->target_size,
+                                 .totals = &totals};
+        LEVIN_TRY(network_run(self->net, &self->strategy, &pass, index, passes, error));
+    }
+    EXPECT(totals.weight > 0, "it adds no weight to `totals`.");
+    *loss = totals.loss;
+    return LEVIN_OK;
+}
+
+static float *copy_of(const float *values, int64_t count)
+{
+    const size_t size = (size_t)count * sizeof *values;
+    return memcpy(check_memory(size), values, size);
+}
+
+static double length_of(const float *values, int64_t count)
+{
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += (double)values[i] * values[i];
+    return sqrt(squares);
+}
+
+/* One parameter's gradient, and a direction in which to test it. */
+typedef struct probe {
+    const network_parameter *parameter;
+    const float *start, *gradient;
+    double length;
+    int along; /* The gradient's own direction shows a wrong size; random signs, missing terms. */
+} probe;
+
+/* Moves the weights by about `step` each, and returns the change in the loss that the gradient
+ * predicts. */
+static double displace(const trial *self, const probe *test, double step)
+{
+    const int64_t count = test->parameter->count;
+    float *weights = self->held[test->parameter->unit].weights + test->parameter->offset;
+    const double scale = sqrt((double)count) / test->length;
+    double change = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double sign = levin_random(2, (uint64_t)i) % 2 ? 1 : -1;
+        weights[i] =
+            (float)(test->start[i] + step * (test->along ? scale * test->gradient[i] : sign));
+        change += test->gradient[i] * ((double)weights[i] - test->start[i]);
+    }
+    return change;
+}
+
+/* No one step suits every parameter: a large one meets curvature, and a small one rounding. */
+static levin_status try_probe(trial *self, int32_t mode, const probe *test, levin_error *error)
+{
+    static const double steps[] = {1e-3, 1e-4, 1e-2, 1e-5, 3e-4, 3e-3, 3e-5, 3e-6, 3e-2};
+    double closest = INFINITY, claimed = NAN, measured = NAN;
+    for (size_t i = 0; i < LEVIN_COUNT(steps); i++) {
+        double above = 0, below = 0, predicted = displace(self, test, steps[i]);
+        LEVIN_TRY(run(self, mode, 1, &above, error));
+        predicted -= displace(self, test, -steps[i]);
+        LEVIN_TRY(run(self, mode, 1, &below, error));
+        displace(self, test, 0);
+        const double slope = predicted / (2 * steps[i]), truth = (above - below) / (2 * steps[i]);
+        /* What rounding leaves of a slope at the larger steps, where the loss is flat. */
+        const double floor = steps[i] >= 1e-3 ? 2e-5 * fabs(above) : 0;
+        if (fabs(slope - truth) <= TOLERANCE * fmax(fabs(slope), test->length) + floor &&
+            (truth != 0 || floor > 0))
+            return LEVIN_OK;
+        if (truth != 0 && !(fabs(slope - truth) >= closest))
+            closest = fabs(slope - truth), claimed = slope, measured = truth;
+    }
+    return levin_fail(error, LEVIN_FAILED,
+                      "for %s, the gradient gives a slope of %.4g %s, where the loss has %.4g. It "
+                      "must be the gradient of the loss sum, not of its mean.",
+                      test->parameter->spec.name, claimed,
+                      test->along ? "in its own direction" : "in a random direction", measured);
+}
+
+static float **keep_gradients(const trial *self)
+{
+    float **kept = check_memory(self->unit_count * sizeof *kept);
+    for (uint32_t i = 0; i < self->unit_count; i++)
+        kept[i] = copy_of(self->held[i].gradients, self->units[i].count);
+    return kept;
+}
+
+static levin_status matches_differences(subject *plugin, levin_error *error)
+{
+    trial self = {0};
+    double trained = 0, evaluated = 0;
+    LEVIN_TRY(prepare(plugin, &self, error));
+    LEVIN_TRY(run(&self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
+    LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &trained, error));
+    EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);
+    /* Without dropout, the quicker pass gives the same loss. */
+    const int32_t mode = trained == evaluated ? LEVIN_PASS_EVALUATE : LEVIN_PASS_TRAIN;
+    float **gradients = keep_gradients(&self);
+    uint32_t count = 0;
+    const network_parameter *parameters = network_parameters(self.net, &count);
+    for (const network_parameter *each = parameters; each < parameters + count; each++) {
+        if (each->spec.flags & LEVIN_PARAMETER_FROZEN)
+            continue;
+        probe test = {each, copy_of(self.held[each->unit].weights + each->offset, each->count),
+                      gradients[each->unit] + each->offset};
+        test.length = length_of(test.gradient, each->count);
+        EXPECT(isfinite(test.length), "the gradient of %s is not finite.", each->spec.name);
+        for (test.along = test.length > 0; test.along >= 0; test.along--)
+            LEVIN_TRY(try_probe(&self, mode, &test, error));
+    }
+    return LEVIN_OK;
+}
+
+/* Runs again in another way, which must change nothing. */
+static levin_status is_unchanged(subject *plugin, int moving, uint32_t passes, const char *advice,
+                                 levin_error *error)
+{
+    trial self = {0};
+    double before = 0, after = 0;
+    LEVIN_TRY(prepare(plugin, &self, error));
+    LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &before, error));
+    float **gradients = keep_gradients(&self);
+    self.moving = moving;
+    LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, passes, &after, error));
+    EXPECT(fabs(after - before) <= 1e-4 * fabs(before), "the loss went from %.7g to %.7g. %s",
+           before, after, advice);
+    for (uint32_t unit = 0; unit < self.unit_count; unit++) {
+        const int64_t count = self.units[unit].count;
+        const double length = length_of(gradients[unit], count);
+        for (int64_t i = 0; i < count; i++)
+            gradients[unit][i] -= self.held[unit].gradients[i];
+        EXPECT(length_of(gradients[unit], count) <= 1e-3 * length + 1e-7,
+               "the gradient of the unit %s changed. %s", self.units[unit].name, advice);
+    }
+    return LEVIN_OK;
+}
+
+static levin_status adds_up(subject *plugin, levin_error *error)
+{
+    return is_unchanged(plugin, 0, 2,
+                        "Add to the gradients and the totals, sum over the samples, and draw "
+                        "randomness from `random_key` and `first_sample`.",
+                        error);
+}
+
+static levin_status follows_its_weights(subject *plugin, levin_error *error)
+{
+    return is_unchanged(plugin, 1, 1,
+                        "Take the pointers from `pass->weights` in every call, and only those of "
+                        "the current unit.",
+                        error);
+}
+
+static levin_status shards(subject *plugin, levin_error *error)
+{
+    return check_same_weights(plugin, "--max-steps=2", "--strategy=ddp_fully_sharded --devices=2",
+                              "", error);
+}
+
+const check model_checks[] = {
+    {"has the gradients that finite differences give", matches_differences},
+    {"gives the same sums however a batch is split", adds_up},
+    {"keeps no pointer to weights from one call to the next", follows_its_weights},
+    {"trains fully sharded to one process's weights", shards},
+    {0},
+};

@@ -1,0 +1,57 @@
+/* Loggers and callbacks must bear whatever a run may send them. */
+#include "core/cli/check/check.h"
+
+#include <levin/callback.h>
+#include <levin/logger.h>
+#include <math.h>
+
+static levin_status takes_any_record(subject *self, levin_error *error)
+{
+    static const levin_metric metrics[] = {
+        {"train_loss", 0.5}, {"%s%n, \"odd\"\n", NAN}, {"../../größe", -INFINITY}, {"=1+1", 1e300}};
+    instance *logger = NULL;
+    LEVIN_TRY(check_create(self, &logger, error));
+    const levin_logger *table = logger->table;
+    LEVIN_TRY(table->open(logger->self, error));
+    for (uint32_t count = 1; count <= LEVIN_COUNT(metrics); count++) {
+        const levin_record record = {sizeof record, count, metrics, self->run.step = count, 0};
+        LEVIN_TRY(table->write(logger->self, &record, error));
+    }
+    if (table->flush)
+        LEVIN_TRY(table->flush(logger->self, error));
+    instance_destroy(logger);
+    return LEVIN_OK;
+}
+
+static levin_status ignores_later_events(subject *self, levin_error *error)
+{
+    const levin_event unknown = {.struct_size = sizeof unknown, .kind = 1000, .loss = NAN};
+    instance *callback = NULL;
+    LEVIN_TRY(check_create(self, &callback, error));
+    return ((const levin_callback *)callback->table)->event(callback->self, &unknown, error);
+}
+
+static levin_status watches_two_ranks(subject *self, levin_error *error)
+{
+    return check_finishes(self, "--strategy=ddp --devices=2 --log-every-n-steps=1 " SMALL_MLP,
+                          error);
+}
+
+static levin_status watches_a_resumed_run(subject *self, levin_error *error)
+{
+    return check_resumes(self, "--log-every-n-steps=2 " SMALL_MLP, error);
+}
+
+const check logger_checks[] = {
+    {"takes new metrics at any time, odd names, and values that are not finite", takes_any_record},
+    {"logs a run of two ranks", watches_two_ranks},
+    {"logs a run that is stopped and resumed", watches_a_resumed_run},
+    {0},
+};
+
+const check callback_checks[] = {
+    {"ignores an event that it does not know", ignores_later_events},
+    {"watches a run of two ranks", watches_two_ranks},
+    {"watches a run that is stopped and resumed", watches_a_resumed_run},
+    {0},
+};

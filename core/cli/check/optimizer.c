@@ -1,0 +1,125 @@
+/* An optimizer must not care how its weights are cut up, since strategies cut them differently. */
+#include "core/cli/check/check.h"
+#include "core/registry/names.h"
+
+#include <levin/optimizer.h>
+#include <levin/random.h>
+#include <math.h>
+
+enum { COUNT = 1000, STEPS = 3 };
+
+/* Each array has one more element, which no update may touch. */
+typedef struct planes {
+    float values[1 + LEVIN_MAX_STATES][COUNT + 1];
+} planes;
+
+typedef struct trial {
+    instance *optimizer;
+    device host;
+    const char *states[LEVIN_MAX_STATES];
+    uint32_t state_count;
+    double rate;
+} trial;
+
+static levin_status prepare(subject *plugin, trial *self, levin_error *error)
+{
+    instance *cpu = NULL;
+    LEVIN_TRY(check_create(plugin, &self->optimizer, error));
+    const levin_optimizer *table = self->optimizer->table;
+    const levin_value *rate = options_get(plugin->shop.options, "optimizer.lr");
+    EXPECT(rate->real > 0, "it has no real option \"lr\" with a default above zero.");
+    self->rate = rate->real;
+    self->state_count = table->states ? table->states(self->optimizer->self, self->states) : 0;
+    EXPECT(self->state_count <= LEVIN_MAX_STATES, "it has %u states, and %d is the most.",
+           self->state_count, LEVIN_MAX_STATES);
+    for (uint32_t i = 0; i < self->state_count; i++) {
+        EXPECT(self->states[i] && name_is_plain(self->states[i]),
+               "state %u needs a name of letters, digits and '_'.", i);
+        for (uint32_t other = 0; other < i; other++)
+            EXPECT(!names_equal(self->states[i], self->states[other]), "two states are named %s.",
+                   self->states[i]);
+    }
+    return check_open_cpu(plugin, &cpu, &self->host, error);
+}
+
+/* Takes a few steps, in runs of at most `piece` weights, with the gradients given as multiples of
+ * `scale`. */
+static levin_status optimise(const trial *self, int64_t piece, float scale, planes *result,
+                             levin_error *error)
+{
+    float gradients[COUNT];
+    *result = (planes){0};
+    for (uint64_t i = 0; i <= COUNT; i++)
+        result->values[0][i] = levin_random_uniform(0, i) - 0.5F;
+    const float last = result->values[0][COUNT];
+    for (int64_t step = 1; step <= STEPS; step++) {
+        for (uint64_t i = 0; i < COUNT; i++)
+            gradients[i] = (levin_random_uniform((uint64_t)step, i) - 0.5F) / scale;
+        for (int64_t at = 0; at < COUNT; at += piece) {
+            levin_update update = {.struct_size = sizeof update,
+                                   .decays = 1,
+                                   .count = COUNT - at < piece ? COUNT - at : piece,
+                                   .weights = result->values[0] + at,
+                                   .gradients = gradients + at,
+                                   .gradient_scale = &scale,
+                                   .step = step,
+                                   .learning_rate = self->rate,
+                                   .device = &self->host.table};
+            for (uint32_t i = 0; i < self->state_count; i++)
+                update.states[i] = result->values[1 + i] + at;
+            LEVIN_TRY(((const levin_optimizer *)self->optimizer->table)
+                          ->update(self->optimizer->self, &update, error));
+        }
+    }
+    for (uint32_t plane = 0; plane <= self->state_count; plane++)
+        EXPECT(result->values[plane][COUNT] == (plane == 0 ? last : 0), "it writes past `count`.");
+    return LEVIN_OK;
+}
+
+static levin_status is_unchanged(subject *plugin, int64_t piece, float scale, const char *advice,
+                                 levin_error *error)
+{
+    trial self = {0};
+    planes plain, varied;
+    LEVIN_TRY(prepare(plugin, &self, error));
+    LEVIN_TRY(optimise(&self, COUNT, 1, &plain, error));
+    LEVIN_TRY(optimise(&self, piece, scale, &varied, error));
+    for (uint32_t plane = 0; plane <= self.state_count; plane++)
+        for (int i = 0; i < COUNT; i++) {
+            const float expected = plain.values[plane][i], actual = varied.values[plane][i];
+            EXPECT(fabsf(actual - expected) <= 1e-6F * fmaxf(1, fabsf(expected)),
+                   "element %d of %s is %.9g instead of %.9g. %s", i,
+                   plane ? self.states[plane - 1] : "the weights", actual, expected, advice);
+        }
+    return LEVIN_OK;
+}
+
+static levin_status ignores_cuts(subject *plugin, levin_error *error)
+{
+    return is_unchanged(plugin, 37, 1,
+                        "Treat each element on its own, and count steps by `update->step`.", error);
+}
+
+static levin_status applies_scale(subject *plugin, levin_error *error)
+{
+    return is_unchanged(plugin, COUNT, 1.0F / 64, "Multiply each gradient by `*gradient_scale`.",
+                        error);
+}
+
+static levin_status learns(subject *plugin, levin_error *error)
+{
+    return check_learns(plugin, SMALL_MLP, error);
+}
+
+static levin_status resumes(subject *plugin, levin_error *error)
+{
+    return check_resumes(plugin, "--strategy=ddp_sharded --devices=2 " SMALL_MLP, error);
+}
+
+const check optimizer_checks[] = {
+    {"gives the same weights however they are cut into runs", ignores_cuts},
+    {"applies the gradients' scale", applies_scale},
+    {"lowers the loss", learns},
+    {"resumes bit for bit when sharded", resumes},
+    {0},
+};

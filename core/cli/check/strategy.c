@@ -1,0 +1,106 @@
+/* A strategy must resolve soundly, and train as faithfully as it claims to. */
+#include "core/cli/check/check.h"
+
+#include <levin/strategy.h>
+
+static levin_status resolve(const instance *strategy, int32_t launched, int32_t ranks,
+                            levin_choice *choice, levin_error *error)
+{
+    const levin_situation situation = {sizeof situation, launched, ranks,
+                                       launched ? "torchelastic" : "local", "cpu"};
+    *choice = (levin_choice){.struct_size = sizeof *choice};
+    error->message[0] = '\0';
+    return ((const levin_strategy *)strategy->table)
+        ->resolve(strategy->self, &situation, choice, error);
+}
+
+static levin_status resolves_once(subject *self, const instance *strategy, int32_t launched,
+                                  int32_t ranks, levin_error *error)
+{
+    levin_choice choice, again;
+    if (resolve(strategy, launched, ranks, &choice, error) != LEVIN_OK) {
+        EXPECT(error->message[0], "it refuses %d ranks without a message.", ranks);
+        return LEVIN_OK;
+    }
+    LEVIN_TRY(resolve(strategy, launched, ranks, &again, error));
+    EXPECT(choice.launch == again.launch && !choice.replacement == !again.replacement,
+           "it answers the same question in two ways.");
+    plugin_entry *replacement = NULL;
+    if (choice.replacement)
+        return registry_find(self->shop.plugins, LEVIN_KIND_STRATEGY, choice.replacement,
+                             &replacement, error);
+    EXPECT(choice.launch >= LEVIN_LAUNCH_NONE && choice.launch <= LEVIN_LAUNCH_DELEGATE,
+           "for %d ranks it sets neither `launch` nor `replacement`.", ranks);
+    EXPECT(choice.launch != LEVIN_LAUNCH_DELEGATE ||
+               ((const levin_strategy *)strategy->table)->launch,
+           "it asks for LEVIN_LAUNCH_DELEGATE, but has no `launch` slot.");
+    return LEVIN_OK;
+}
+
+static levin_status resolves(subject *self, levin_error *error)
+{
+    instance *strategy = NULL;
+    LEVIN_TRY(check_create(self, &strategy, error));
+    for (int32_t ranks = 1; ranks <= 5; ranks++)
+        for (int32_t launched = 0; launched <= 1; launched++)
+            LEVIN_TRY(resolves_once(self, strategy, launched, ranks, error));
+    return LEVIN_OK;
+}
+
+/* Skips the check unless the strategy trains here, and claims to do so at least that faithfully. */
+static levin_status require(subject *self, int32_t fidelity, levin_error *error)
+{
+    instance *strategy = NULL;
+    levin_choice choice;
+    LEVIN_TRY(check_create(self, &strategy, error));
+    const int32_t claimed = ((const levin_strategy *)strategy->table)->fidelity;
+    if (claimed > fidelity)
+        return levin_fail(error, CHECK_SKIPPED, "it declares itself %s.",
+                          claimed == LEVIN_STRATEGY_STUB ? "a stub" : "approximate");
+    if (resolve(strategy, 0, 2, &choice, error) == LEVIN_OK &&
+        choice.launch == LEVIN_LAUNCH_DELEGATE)
+        return levin_fail(error, CHECK_SKIPPED,
+                          "its ranks run elsewhere, on a service of its own.");
+    return LEVIN_OK;
+}
+
+static levin_status learns(subject *self, levin_error *error)
+{
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_APPROXIMATE, error));
+    return check_learns(self, "--devices=2 " SMALL_MLP, error);
+}
+
+static levin_status exact_alone(subject *self, levin_error *error)
+{
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
+    return check_same_weights(self, SMALL_MLP, "--devices=1", "", error);
+}
+
+static levin_status exact_when_uneven(subject *self, levin_error *error)
+{
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
+    return check_same_weights(self, SMALL_MLP " --gradient-clip-val=0.5",
+                              "--devices=3 --accumulate-grad-batches=2", "", error);
+}
+
+static levin_status exact_when_tied(subject *self, levin_error *error)
+{
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
+    return check_same_weights(self, SMALL_GPT " --freeze=*.h.0.*", "--devices=2", "", error);
+}
+
+static levin_status resumes(subject *self, levin_error *error)
+{
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
+    return check_resumes(self, "--devices=2 " SMALL_MLP, error);
+}
+
+const check strategy_checks[] = {
+    {"accepts, hands over or refuses, always alike", resolves},
+    {"lowers the loss on two ranks", learns},
+    {"gives one process's weights on one rank", exact_alone},
+    {"gives them on three, with accumulation, clipping and idle ranks", exact_when_uneven},
+    {"gives them on two, with tied and frozen weights", exact_when_tied},
+    {"resumes bit for bit", resumes},
+    {0},
+};
