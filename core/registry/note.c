@@ -78,8 +78,9 @@ static int find_notes(const unsigned char *notes, uint64_t size, uint64_t alignm
         const uint64_t body = round_up(at + sizeof note + note.n_namesz, alignment);
         if (body + note.n_descsz > size)
             break;
-        if (note.n_type == LEVIN_NOTE_TYPE && note.n_namesz == sizeof LEVIN_NOTE_OWNER &&
-            memcmp(notes + at + sizeof note, LEVIN_NOTE_OWNER, sizeof LEVIN_NOTE_OWNER) == 0) {
+        if (note.n_type == LEVIN_ELF_NOTE_TYPE && note.n_namesz == sizeof LEVIN_ELF_NOTE_OWNER &&
+            memcmp(notes + at + sizeof note, LEVIN_ELF_NOTE_OWNER, sizeof LEVIN_ELF_NOTE_OWNER) ==
+                0) {
             memcpy(identity, notes + body,
                    note.n_descsz < sizeof *identity ? note.n_descsz : sizeof *identity);
             found++;

@@ -61,7 +61,8 @@ static levin_status write_line(void *opaque, const levin_record *record, levin_e
     locale_t before = uselocale(self->plain);
     fprintf(self->file, "{\"epoch\": %" PRId64 ", \"step\": %" PRId64, record->epoch, record->step);
     for (uint32_t i = 0; i < record->count; i++)
-        write_metric(self->file, &record->metrics[i]);
+        if (record->metrics[i].weight > 0)
+            write_metric(self->file, &record->metrics[i]);
     fputs("}\n", self->file);
     uselocale(before);
     /* Whole lines at once, for whoever follows the file. */

@@ -42,7 +42,8 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
     const logger *self = opaque;
     fprintf(self->file, "epoch %" PRId64 ", step %" PRId64 ":", record->epoch, record->step);
     for (uint32_t i = 0; i < record->count; i++)
-        fprintf(self->file, " %s=%g", record->metrics[i].name, record->metrics[i].value);
+        if (record->metrics[i].weight > 0)
+            fprintf(self->file, " %s=%g", record->metrics[i].name, record->metrics[i].value);
     return fputc('\n', self->file) == EOF ? cannot_write(self, error) : LEVIN_OK;
 }
 

@@ -19,7 +19,7 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     /* A unit is what a sharding strategy gathers at a time. */
     levin_graph_unit(graph, "hidden");
     levin_node x = levin_flatten(graph, graph->input);
-    x = levin_gelu(graph, levin_linear_layer(graph, "", x, host->option(host, "width")->integer));
+    x = levin_relu(graph, levin_linear_layer(graph, "", x, host->option(host, "width")->integer));
 
     levin_graph_unit(graph, "head");
     levin_loss(graph, levin_linear_layer(graph, "", x, levin_graph_outputs(graph)));

@@ -32,6 +32,7 @@ typedef struct examination {
     char scratch[PATH_MAX]; /* Empty until it exists. */
     json_t *results;        /* NULL unless the report is JSON. */
     int passed, skipped, failed;
+    levin_error last_reason;
 } examination;
 
 static void record(examination *self, const char *claim, levin_status status, const char *reason)
@@ -43,10 +44,11 @@ static void record(examination *self, const char *claim, levin_status status, co
         json_array_append_new(self->results,
                               json_pack("{s:s, s:s, s:o?}", "check", claim, "status", word,
                                         "reason", passed ? NULL : json_string(reason)));
-    else if (passed)
+    else if (passed || (skipped && strcmp(reason, self->last_reason.message) == 0))
         printf("%-8s %s\n", word, claim);
     else
         printf("%-8s %s\n         %s\n", skipped ? word : "FAILED", claim, reason);
+    levin_error_set(&self->last_reason, "%s", passed ? "" : reason);
 }
 
 /* Returns whether all passed. With `in_turn`, each check rests on those before it. */

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SAMPLES = 3 };
+enum { SAMPLES = 3, MANY_TARGETS = 32 };
 
 /* Of a gradient's size. Single precision and kinks such as ReLU's allow nothing much tighter. */
 static const double TOLERANCE = 0.02;
@@ -26,6 +26,7 @@ typedef struct trial {
     held_unit *held;
     uint32_t unit_count;
     int moving;
+    int64_t samples;
     char *inputs, *targets;
     uint64_t input_size, target_size;
 } trial;
@@ -62,6 +63,7 @@ static levin_status read_samples(subject *plugin, const instance *model, trial *
                               error));
     EXPECT(set->count > 0, "--data has no training samples.");
     const int64_t indices[SAMPLES] = {0, 1 % set->count, 2 % set->count};
+    self->samples = SAMPLES;
     self->input_size = check_sample_size(&set->schema.input);
     self->target_size = check_sample_size(&set->schema.target);
     self->inputs = check_memory(SAMPLES * self->input_size);
@@ -107,7 +109,7 @@ static levin_status run(trial *self, int32_t mode, uint32_t passes, double *loss
     for (uint32_t index = 0; index < passes; index++) {
         const levin_pass pass = {.struct_size = sizeof pass,
                                  .mode = mode,
-                                 .count = index + 1 < passes ? 1 : SAMPLES - index,
+                                 .count = index + 1 < passes ? 1 : self->samples - index,
                                  .first_sample = index,
                                  .random_key = 1,
                                  .inputs = self->inputs + index * self->input_size,
@@ -199,6 +201,9 @@ static levin_status matches_differences(subject *plugin, levin_error *error)
     trial self = {0};
     double trained = 0, evaluated = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
+    /* Long sequences are slow, and one of them already has many targets. */
+    if (self.target_size >= MANY_TARGETS * sizeof(int32_t))
+        self.samples = 1;
     LEVIN_TRY(run(&self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
     LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &trained, error));
     EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);

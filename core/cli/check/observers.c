@@ -7,8 +7,11 @@
 
 static levin_status takes_any_record(subject *self, levin_error *error)
 {
-    static const levin_metric metrics[] = {
-        {"train_loss", 0.5}, {"%s%n, \"odd\"\n", NAN}, {"../../größe", -INFINITY}, {"=1+1", 1e300}};
+    static const levin_metric metrics[] = {{"train_loss", 0.5, 1},
+                                           {"%s%n, \"odd\"\n", NAN, 1},
+                                           {"../../größe", -INFINITY, 1},
+                                           {"=1+1", 1e300, 1},
+                                           {"unmeasured", NAN, 0}};
     instance *logger = NULL;
     LEVIN_TRY(check_create(self, &logger, error));
     const levin_logger *table = logger->table;

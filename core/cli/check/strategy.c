@@ -86,7 +86,7 @@ static levin_status exact_when_uneven(subject *self, levin_error *error)
 static levin_status exact_when_tied(subject *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
-    return check_same_weights(self, SMALL_GPT " --freeze=*.h.0.*", "--devices=2", "", error);
+    return check_same_weights(self, SMALL_GPT " --freeze=h.0.*", "--devices=2", "", error);
 }
 
 static levin_status resumes(subject *self, levin_error *error)

@@ -82,14 +82,14 @@ typedef struct levin_identity {
     char summary[128];
 } levin_identity;
 
-#define LEVIN_NOTE_OWNER "Levin"
-#define LEVIN_NOTE_TYPE 1
+#define LEVIN_ELF_NOTE_OWNER "Levin"
+#define LEVIN_ELF_NOTE_TYPE 1
 
-typedef struct levin_note {
+typedef struct levin_elf_note {
     uint32_t owner_size, identity_size, type;
     char owner[8];
     levin_identity identity;
-} levin_note;
+} levin_elf_note;
 
 #define LEVIN_IDENTITY(kind, name, aliases, version, priority, summary)                            \
     {                                                                                              \
@@ -97,10 +97,10 @@ typedef struct levin_note {
     }
 
 #ifdef __clang__ /* Its AddressSanitizer would pad the note. */
-#define LEVIN_NOTE_ATTRIBUTES                                                                      \
+#define LEVIN_ELF_NOTE_ATTRIBUTES                                                                  \
     __attribute__((used, section(".note.levin"), aligned(4), no_sanitize("address")))
 #else
-#define LEVIN_NOTE_ATTRIBUTES __attribute__((used, section(".note.levin"), aligned(4)))
+#define LEVIN_ELF_NOTE_ATTRIBUTES __attribute__((used, section(".note.levin"), aligned(4)))
 #endif
 
 LEVIN_EXPORT const levin_plugin *levin_plugin_entry_v1(void);
@@ -114,9 +114,9 @@ LEVIN_EXPORT const levin_plugin *levin_plugin_entry_v1(void);
     {                                                                                              \
         return &(plugin);                                                                          \
     }                                                                                              \
-    LEVIN_NOTE_ATTRIBUTES static const levin_note levin_plugin_note = {                            \
-        sizeof LEVIN_NOTE_OWNER, sizeof(levin_identity), LEVIN_NOTE_TYPE, LEVIN_NOTE_OWNER,        \
-        LEVIN_IDENTITY(kind, name, aliases, version, priority, summary)}
+    LEVIN_ELF_NOTE_ATTRIBUTES static const levin_elf_note levin_plugin_note = {                    \
+        sizeof LEVIN_ELF_NOTE_OWNER, sizeof(levin_identity), LEVIN_ELF_NOTE_TYPE,                  \
+        LEVIN_ELF_NOTE_OWNER, LEVIN_IDENTITY(kind, name, aliases, version, priority, summary)}
 
 LEVIN_END_DECLS
 #endif
