@@ -53,8 +53,12 @@ static levin_status apply_precision(config *file, levin_error *error)
         return config_fail(file, error,
                            "Levin does not support fp16.enabled. Use bf16, which needs no loss "
                            "scaling, or neither.");
-    if (brain.number != 0)
-        return config_set_text(file, key, "precision", "bf16-mixed", error);
+    if (brain.number != 0) {
+        LEVIN_TRY(config_set_text(file, key, "precision", "bf16-mixed", error));
+        /* An accelerator that lacks it will name the option, which the user never wrote. */
+        levin_say(file->host, LEVIN_NOTE, "%s: %s means --precision=bf16-mixed.", file->path, key);
+        return LEVIN_OK;
+    }
     if (brain.state == SETTING_GIVEN && present && strcmp(present, "bf16-mixed") == 0)
         return config_set_text(file, key, "precision", "32", error);
     return LEVIN_OK;

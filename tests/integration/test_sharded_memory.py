@@ -1,0 +1,66 @@
+"""Sharding saves the memory that the ZeRO paper says it does."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import pytest
+
+MIB = 1 << 20
+RANKS = 4
+LAYERS, WIDTH, CONTEXT, VOCAB = 16, 512, 64, 256
+BLOCK = 12 * WIDTH**2 + 13 * WIDTH
+WEIGHTS = LAYERS * BLOCK + (VOCAB + CONTEXT + 2) * WIDTH
+OPTIONS = [
+    "--model=gpt", f"--model.layers={LAYERS}", f"--model.width={WIDTH}", "--model.heads=8",
+    f"--model.context={CONTEXT}", f"--model.vocab={VOCAB}", "--batch-size=1", f"--devices={RANKS}",
+    "--accelerator=cpu", "--data.val-samples=4", "--data.test-samples=4", "--max-steps=2",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("strategy", "bytes_per_weight", "whole_blocks"),
+    [
+        ("deepspeed_stage_1", 8 + 8 / RANKS, 0),
+        ("deepspeed", 4 + 12 / RANKS, 1),
+        ("ddp_sharded", 4 + 12 / RANKS, 1),
+        ("deepspeed_stage_3", 16 / RANKS, 2),
+        ("ddp_fully_sharded", 16 / RANKS, 2),
+    ],
+)
+def test_planned_state_is_the_papers_and_the_block_at_work(levin, strategy, bytes_per_weight, whole_blocks):
+    planned = levin.json("plan", *OPTIONS, f"--strategy={strategy}")["memory"]["state_bytes"]
+    assert planned == pytest.approx(bytes_per_weight * WEIGHTS + 4 * whole_blocks * BLOCK, rel=0.02)
+
+
+def proportional_size(pid):
+    """The bytes of a process and its descendants, with shared pages counted once."""
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        own = next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+        children = [
+            child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
+        ]
+        return own + sum(map(proportional_size, children))
+    return 0
+
+
+def peak_size(levin, *options):
+    process, peak = levin.start("fit", *options), 0
+    while process.poll() is None:
+        peak = max(peak, proportional_size(process.pid))
+        time.sleep(0.02)
+    levin.finish(process)
+    return peak
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(("strategy", "most_mib"), [("ddp_sharded", 1850), ("ddp_fully_sharded", 1250)])
+def test_peak_memory_is_bounded_and_predicted_saving_and_loading_included(levin, strategy, most_mib):
+    options = [*OPTIONS, f"--strategy={strategy}"]
+    planned = RANKS * levin.json("plan", *options)["memory"]["total_bytes"]
+    for run in ([], ["--ckpt-path=last", "--max-steps=3"]):
+        peak = peak_size(levin, *options, *run)
+        print(f"{strategy} {' '.join(run)}: peak {peak / MIB:.0f} MiB, planned {planned / MIB:.0f} MiB")
+        assert peak <= most_mib * MIB
+        assert planned == pytest.approx(peak, rel=0.15)
