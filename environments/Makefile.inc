@@ -39,3 +39,8 @@ plugin_LTLIBRARIES += plugins/environment_torchelastic.la
 plugins_environment_torchelastic_la_SOURCES = environments/torchelastic/torchelastic.c
 plugins_environment_torchelastic_la_LDFLAGS = $(AS_PLUGIN)
 plugins_environment_torchelastic_la_LIBADD = $(ENVIRONMENT_LIBS)
+
+plugin_LTLIBRARIES += plugins/environment_ray.la
+plugins_environment_ray_la_SOURCES = environments/ray/ray.c
+plugins_environment_ray_la_LDFLAGS = $(AS_PLUGIN)
+plugins_environment_ray_la_LIBADD = $(ENVIRONMENT_LIBS)

@@ -20,7 +20,7 @@ static const levin_option options[] = {
      "The cluster, as HOST:PORT (default: RAY_ADDRESS, or the one that this machine belongs to)"},
     {"cpus-per-worker", LEVIN_OPTION_REAL, "1", "CPUs to reserve for each rank", "(0,)"},
     {"gpus-per-worker", LEVIN_OPTION_INTEGER, NULL,
-     "GPUs to reserve for each rank (default: 1 with --accelerator=cuda, else 0)", "[0,1]"},
+     "GPUs to reserve for each rank (default: 1 if the accelerator is cuda, else 0)", "[0,1]"},
     {"placement", LEVIN_OPTION_TEXT, "pack", "How Ray distributes the ranks over its nodes",
      "pack|spread|strict_pack|strict_spread"},
     {"python", LEVIN_OPTION_TEXT, "python3", "A Python that has the cluster's version of Ray"},
@@ -70,12 +70,8 @@ static levin_status compose(const levin_host *host, const char *const *arguments
     (void)snprintf(workers, sizeof workers, "%d", ranks);
     (void)snprintf(timeout, sizeof timeout, "%.0fe-3", host->run->timeout * 1000);
     const char *gpus = host->option(host, "gpus-per-worker")->text;
-    const char *accelerator = host->run_option(host, "accelerator")->text;
     if (!gpus)
-        gpus = host->run_option(host, "gpus")->integer > 0 ||
-                       (accelerator && strcmp(accelerator, "cuda") == 0)
-                   ? "1"
-                   : "0";
+        gpus = strcmp(host->run->accelerator, "cuda") == 0 ? "1" : "0";
     const char *program = host->option(host, "program")->text;
     const char *const parts[][2] = {
         {"", host->option(host, "python")->text},
@@ -86,7 +82,6 @@ static levin_status compose(const levin_host *host, const char *const *arguments
         {"--cpus=", host->option(host, "cpus-per-worker")->text},
         {"--gpus=", gpus},
         {"--placement=", host->option(host, "placement")->text},
-        {"--set-threads", host->run_option(host, "threads")->source == LEVIN_FROM_USER ? NULL : ""},
         {"--", ""},
         {"", program ? program : arguments[0]},
     };

@@ -1,7 +1,7 @@
 """Runs a levin command as a group of ranks on an existing Ray cluster. The ddp_ray strategy starts it.
 
-It reserves a placement group, starts the command once in each bundle with RANK, WORLD_SIZE and the other variables
-of a launch by hand, passes on output and signals, and exits with the job's status.
+It reserves a placement group, starts the command once in each bundle with the variables that the ray
+environment reads, passes on output and signals, and exits with the job's status.
 """
 
 from __future__ import annotations
@@ -173,13 +173,11 @@ class Job:
         return [places[index] for index in order]
 
     def start(self, places: list[Place]) -> None:
-        command = list(self.settings.command)
-        if self.settings.set_threads:
-            command.append(f"--threads={max(1, math.floor(self.settings.cpus))}")
         nodes = [place.node for place in places]
         common = {
-            # The nodes may carry the marks of whichever launcher started Ray itself.
-            "LEVIN_ENVIRONMENT": "local",
+            "LEVIN_RAY_JOB": self.group.id.hex(),
+            "LEVIN_RAY_NODES": len(set(nodes)),
+            "LEVIN_RAY_THREADS": max(1, math.floor(self.settings.cpus)),
             "WORLD_SIZE": len(places),
             "MASTER_ADDR": places[0].address,
             "MASTER_PORT": places[0].free_port,
@@ -195,7 +193,7 @@ class Job:
                 "NODE_RANK": len(set(nodes[: rank + 1])) - 1,
             }
             texts = {name: str(value) for name, value in variables.items()}
-            starts.append(worker.start.remote(command, os.getcwd(), texts))
+            starts.append(worker.start.remote(self.settings.command, os.getcwd(), texts))
         for rank, reason in enumerate(self.ray.get(starts, timeout=self.settings.timeout)):
             if reason:
                 raise Failure(
@@ -248,7 +246,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--cpus", type=float, required=True)
     parser.add_argument("--gpus", type=int, required=True)
     parser.add_argument("--placement", required=True)
-    parser.add_argument("--set-threads", action="store_true", help="give each rank --threads to match its CPUs")
     parser.add_argument("command", nargs="+")
     return parser.parse_args()
 
