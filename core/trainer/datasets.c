@@ -65,7 +65,8 @@ static levin_status open_part(session *self, int32_t part, int required, levin_e
     const char *own =
         part == LEVIN_PART_TRAIN ? NULL : session_option(self, PART_OPTIONS[part])->text;
     const char *name = own ? own : session_option(self, "data")->text;
-    const instance *data = self->data[part] ? self->data[part] : self->data[0];
+    const instance *data =
+        part != LEVIN_PART_TRAIN && self->data[part] ? self->data[part] : self->data[0];
     const levin_model *model = self->model->table;
     const levin_data_request request = {
         .struct_size = sizeof request,

@@ -61,16 +61,18 @@ static levin_status open_accelerator(call *self, const char *name, levin_error *
     session *primary = &self->primary;
     instance_destroy(primary->accelerator);
     primary->accelerator = NULL;
+    instance *opened = NULL;
     if (name) {
         plugin_entry *entry = NULL;
         LEVIN_TRY(registry_find(self->plugins, LEVIN_KIND_ACCELERATOR, name, &entry, error));
         LEVIN_TRY((takes_devices_on_trust(self) ? instance_create_unprobed : instance_create)(
-            &primary->shop, entry, &primary->accelerator, error));
+            &primary->shop, entry, &opened, error));
     } else {
-        LEVIN_TRY(instance_choose(&primary->shop, LEVIN_KIND_ACCELERATOR, NULL, NULL,
-                                  &primary->accelerator, error));
+        LEVIN_TRY(
+            instance_choose(&primary->shop, LEVIN_KIND_ACCELERATOR, NULL, NULL, &opened, error));
     }
-    primary->run.accelerator = primary->accelerator->identity->name;
+    primary->accelerator = opened;
+    primary->run.accelerator = opened->identity->name;
     return LEVIN_OK;
 }
 
@@ -124,15 +126,16 @@ static levin_status resolve_strategy(call *self, levin_choice *choice, levin_err
     for (int round = 0; round < MAX_REPLACEMENTS; round++) {
         instance_destroy(primary->strategy);
         primary->strategy = NULL;
-        LEVIN_TRY(
-            instance_open(&primary->shop, LEVIN_KIND_STRATEGY, name, &primary->strategy, error));
-        const levin_strategy *strategy = primary->strategy->table;
+        instance *opened = NULL;
+        LEVIN_TRY(instance_open(&primary->shop, LEVIN_KIND_STRATEGY, name, &opened, error));
+        primary->strategy = opened;
+        const levin_strategy *strategy = opened->table;
         *choice = (levin_choice){.struct_size = sizeof *choice};
-        LEVIN_TRY(strategy->resolve(primary->strategy->self, &situation, choice, error));
+        LEVIN_TRY(strategy->resolve(opened->self, &situation, choice, error));
         if (choice->reason && (choice->replacement || round == 0))
             (void)snprintf(reason, sizeof reason, "%s", choice->reason);
         if (!choice->replacement) {
-            explain(self, "strategy %s: %s", primary->strategy->identity->name, reason);
+            explain(self, "strategy %s: %s", opened->identity->name, reason);
             return LEVIN_OK;
         }
         (void)snprintf(name, sizeof name, "%s", choice->replacement);
