@@ -35,6 +35,15 @@ LEVIN_GLOO
 LEVIN_CUDA
 LEVIN_TESTS
 
+# Last, so that the probes above run without them.
+AC_ARG_ENABLE([sanitizers],
+  [AS_HELP_STRING([--enable-sanitizers], [build with AddressSanitizer and UndefinedBehaviorSanitizer])])
+AS_IF([test "$enable_sanitizers" = yes], [
+  SANITIZERS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+  CFLAGS="$CFLAGS -O1 $SANITIZERS"
+  CXXFLAGS="$CXXFLAGS -O1 $SANITIZERS"])
+AC_SUBST([SANITIZERS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

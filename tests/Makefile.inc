@@ -3,6 +3,7 @@ check_PROGRAMS += $(UNIT_TESTS)
 EXTRA_DIST += tests/conftest.py tests/pytest.ini tests/support tests/integration tests/reference
 
 PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
+	LEVIN_SANITIZERS='$(SANITIZERS)' \
 	$(PYTHON) -m pytest -q $(PYTEST_FLAGS) $(srcdir)/tests
 
 # `all` is a make of its own, so it must be over before anything that shares its files is built.
