@@ -180,10 +180,9 @@ static levin_status plan_memory(session *self, levin_error *error)
     const int32_t command = self->run.command;
     const network_use use = {
         .samples = self->batching.pass,
-        .mode = session_trains(self) ? LEVIN_PASS_TRAIN
-                : command == LEVIN_COMMAND_VALIDATE || command == LEVIN_COMMAND_TEST
-                    ? LEVIN_PASS_EVALUATE
-                    : LEVIN_PASS_PREDICT,
+        .mode = session_trains(self)               ? LEVIN_PASS_TRAIN
+                : command == LEVIN_COMMAND_PREDICT ? LEVIN_PASS_PREDICT
+                                                   : LEVIN_PASS_EVALUATE,
         .recompute = (int32_t)session_option(self, "activation-checkpointing")->integer,
     };
     LEVIN_TRY(network_plan(self->network, self->accelerator, &use, &self->activation_bytes, error));

@@ -69,6 +69,15 @@ static json_t *describe_run(const session *self, const levin_bytes *peaks)
                         count_or_null(samples[LEVIN_PART_VALIDATION]), "test",
                         count_or_null(samples[LEVIN_PART_TEST]), "step_ms", json_measure(step_ms),
                         "peak_rss_mib", memory, "signal", count_or_null(self->signal)));
+    const int32_t command = self->run.command;
+    if (command == LEVIN_COMMAND_PREDICT || command == LEVIN_COMMAND_EXPORT)
+        json_object_set_new(json, "output",
+                            json_text(self->signal ? NULL : session_option(self, "output")->text));
+    if (command == LEVIN_COMMAND_PREDICT) {
+        json_object_set_new(json, "text", json_text(self->answer.data));
+        json_object_set_new(json_object_get(json, "samples"), "predict",
+                            count_or_null(samples[LEVIN_PART_PREDICT]));
+    }
     return json;
 }
 
