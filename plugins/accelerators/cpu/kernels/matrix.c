@@ -100,59 +100,103 @@ void matrix_tile(const matrix *a, const float *panel, int64_t depth, float *c, i
         partial_tile(a, panel, depth, c, c_stride, smaller(rows, TILE_ROWS), columns, add);
 }
 
-/* A transposed left factor would take a cache line for each step of a tile, all in a few sets. */
-static void gather_rows(float *to, matrix a, int64_t rows, int64_t depth)
+/* Memory that will be read next, as runs of floats. Asking for a little of it before each tile
+ * hides its latency behind the arithmetic. */
+typedef struct lookahead {
+    const float *run;
+    int64_t runs, length, stride, done;
+} lookahead;
+
+INLINE void look_ahead(lookahead *next, int64_t lines)
 {
-    for (int64_t k = 0; k < depth; k++) {
-        const float *from = a.data + k * a.across;
-        for (int64_t i = 0; i < rows; i += LINE_FLOATS)
-            __builtin_prefetch(from + 16 * a.across + i, 0, 3);
-        floats_put(to + k * BLOCK_ROWS, from, rows, 0);
+    for (; lines > 0 && next->runs > 0; lines--) {
+        __builtin_prefetch(next->run + next->done, 0, 2);
+        next->done += LINE_FLOATS;
+        if (next->done >= next->length)
+            *next = (lookahead){next->run + next->stride, next->runs - 1, next->length, next->stride};
     }
 }
 
 /* What one set of panels covers. */
 typedef struct block {
-    cpu_range columns, depths;
+    const matrix_product *product;
+    cpu_range rows, columns;
+    int64_t first, depth; /* Along the axis that is summed. */
     const float *panels;
 } block;
 
-static void multiply_strip(const matrix_product *product, const block *part, matrix a,
-                           cpu_range rows)
+static void multiply_strip(const block *self, matrix a, int64_t top, lookahead next)
 {
-    const int64_t depth = part->depths.end - part->depths.begin, stride = product->columns;
-    const int64_t count = rows.end - rows.begin, columns = part->columns.end - part->columns.begin;
-    float *c = product->c + rows.begin * stride + part->columns.begin;
+    const matrix_product *product = self->product;
+    const int64_t stride = product->columns, columns = self->columns.end - self->columns.begin;
+    const int64_t rows = smaller(TILE_ROWS, self->rows.end - top);
+    const int64_t lines =
+        divide_up(next.runs * divide_up(next.length, LINE_FLOATS), divide_up(columns, PANEL));
+    float *c = product->c + top * stride + self->columns.begin;
     for (int64_t j = 0; j < columns; j += PANEL) {
-        /* This tile's part of the result, and a little of the next strip's left factor. */
         UNROLL
         for (int i = 0; i < TILE_ROWS; i++) {
             UNROLL
-            for (int line = 0; line < PANEL; line += LINE_FLOATS) {
-                __builtin_prefetch(c + i * stride + j + line, 1, 3);
-                __builtin_prefetch(a.data + (TILE_ROWS + i) * a.down + j + line, 0, 2);
-            }
+            for (int line = 0; line < PANEL; line += LINE_FLOATS)
+                __builtin_prefetch(c + i * stride + j + line, 1);
         }
-        matrix_tile(&a, part->panels + j * depth, depth, c + j, stride, count, columns - j,
-                    product->add || part->depths.begin);
+        look_ahead(&next, lines);
+        matrix_tile(&a, self->panels + j * self->depth, self->depth, c + j, stride, rows,
+                    columns - j, product->add || self->first);
     }
-    if (product->finish && part->depths.end == product->depth)
-        product->finish(product->context, rows, part->columns);
+    if (product->finish && self->first + self->depth == product->depth)
+        product->finish(product->context, (cpu_range){top, top + rows}, self->columns);
 }
 
-static void multiply_block(const matrix_product *product, const block *part, cpu_range rows,
-                           float *gathered)
+static void multiply_rows(const block *self)
 {
-    for (int64_t top = rows.begin; top < rows.end; top += BLOCK_ROWS) {
-        const int64_t bottom = smaller(top + BLOCK_ROWS, rows.end);
-        matrix a = matrix_from(product->a, top, part->depths.begin);
-        if (a.across != 1) {
-            gather_rows(gathered, a, bottom - top, part->depths.end - part->depths.begin);
-            a = (matrix){gathered, 1, BLOCK_ROWS};
+    for (int64_t top = self->rows.begin; top < self->rows.end; top += TILE_ROWS) {
+        const matrix a = matrix_from(self->product->a, top, self->first);
+        const int64_t left = self->rows.end - top;
+        const lookahead next = {a.data + TILE_ROWS * a.down, smaller(TILE_ROWS, left - TILE_ROWS),
+                                self->depth, a.down};
+        multiply_strip(self, a, top, next);
+    }
+}
+
+/* Copies some columns of a transposed left factor into strips, each of them column-major. */
+static void gather(float *strips, matrix a, int64_t rows, cpu_range columns)
+{
+    for (int64_t k = columns.begin; k < columns.end; k++) {
+        const float *from = a.data + k * a.across;
+        float *to = strips + k * TILE_ROWS;
+        int64_t i = 0;
+        for (; i + TILE_ROWS <= rows; i += TILE_ROWS, to += STRIP_FLOATS)
+            memcpy(to, from + i, sizeof(float[TILE_ROWS]));
+        for (; i < rows; i++)
+            *to++ = from[i];
+    }
+}
+
+/* Read in place, a transposed left factor would cost a cache line for each step of a tile. So its
+ * rows are gathered, a bundle of strips at a time, and a piece of the next bundle after each strip. */
+static void multiply_transposed_rows(const block *self, float *strips)
+{
+    enum { STRIPS = BLOCK_ROWS / TILE_ROWS };
+    float *coming = strips + STRIPS * STRIP_FLOATS;
+    const matrix a = matrix_from(self->product->a, 0, self->first);
+    const int64_t end = self->rows.end;
+    gather(strips, matrix_from(a, self->rows.begin, 0), smaller(BLOCK_ROWS, end - self->rows.begin),
+           (cpu_range){0, self->depth});
+    for (int64_t top = self->rows.begin; top < end; top += BLOCK_ROWS) {
+        const int64_t later = larger(0, smaller(BLOCK_ROWS, end - top - BLOCK_ROWS));
+        const matrix source = matrix_from(a, later ? top + BLOCK_ROWS : top, 0);
+        for (int i = 0; i < STRIPS && top + i * TILE_ROWS < end; i++) {
+            const cpu_range piece = part_range((cpu_part){i, STRIPS}, later ? self->depth : 0, 1);
+            multiply_strip(self, (matrix){strips + i * STRIP_FLOATS, 1, TILE_ROWS},
+                           top + i * TILE_ROWS,
+                           (lookahead){source.data + piece.begin * a.across,
+                                       piece.end - piece.begin, later + LINE_FLOATS - 1, a.across});
+            gather(coming, source, later, piece);
         }
-        for (int64_t i = top; i < bottom; i += TILE_ROWS)
-            multiply_strip(product, part, matrix_from(a, i - top, 0),
-                           (cpu_range){i, smaller(i + TILE_ROWS, bottom)});
+        float *spent = strips;
+        strips = coming;
+        coming = spent;
     }
 }
 
@@ -193,17 +237,15 @@ static void multiply_part(const void *context, cpu_part part)
         part_range((cpu_part){part.index % width, width}, product->columns, PANEL);
     if (rows.begin == rows.end || columns.begin == columns.end)
         return;
-    float *panels = part.scratch, *gathered = panels + BLOCK_DEPTH * BLOCK_COLUMNS;
+    float *panels = part.scratch, *strips = panels + BLOCK_DEPTH * BLOCK_COLUMNS;
     const int64_t deep = even_step(product->depth, BLOCK_DEPTH, LINE_FLOATS);
     const int64_t wide = even_step(columns.end - columns.begin, BLOCK_COLUMNS, PANEL);
     for (int64_t j = columns.begin; j < columns.end; j += wide) {
         for (int64_t k = 0; k < product->depth; k += deep) {
-            const block each = {{j, smaller(j + wide, columns.end)},
-                                {k, smaller(k + deep, product->depth)},
-                                panels};
-            matrix_pack(panels, matrix_from(product->b, k, j), each.depths.end - k,
-                        each.columns.end - j);
-            multiply_block(product, &each, rows, gathered);
+            const block each = {
+                product, rows, {j, smaller(j + wide, columns.end)}, k, smaller(deep, product->depth - k), panels};
+            matrix_pack(panels, matrix_from(product->b, k, j), each.depth, each.columns.end - j);
+            if (product->a.across == 1) multiply_rows(&each); else multiply_transposed_rows(&each, strips);
         }
     }
 }

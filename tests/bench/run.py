@@ -1,0 +1,259 @@
+"""Levin beside Lightning and tuned PyTorch, as Markdown tables. It needs an idle machine with two
+cores, and a Python with PyTorch and Lightning. Each single measurement goes to standard error.
+
+    make bench PYTHON=... BENCH_FLAGS="--rounds=3 steps start"
+"""
+
+import argparse
+import contextlib
+import importlib.metadata
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from contenders import PATIENCE, PEER, Bench
+from support.command import BUILD, PLUGINS
+from support.isolation import Island, can_isolate
+from workloads import MAIN, WORKLOADS
+
+PROGRAMS = BUILD / "tests" / "bench"
+GPT_GFLOP = 20.5  # A step's products, with attention's masked half left out.
+LINK_RATE = "1gbit"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+CELLS = [(name, ranks, threads) for name in MAIN for ranks, threads in ((1, 1), (2, 1), (1, 2))]
+
+
+def table(heads, rows):
+    def text(value):
+        if isinstance(value, float):
+            return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+        return "" if value is None else str(value)
+
+    for row in (heads, ["---"] * len(heads), *rows):
+        print("| " + " | ".join(map(text, row)) + " |")
+    print(flush=True)
+
+
+def output_of(bench, *words, **env):
+    """The standard output of any other program."""
+    env = {"LEVIN_BUILD": BUILD, **env}
+    return bench.command.run(*words[1:], program=words[0], env=env, timeout=PATIENCE).stdout
+
+
+def machine(bench):
+    return json.loads(output_of(bench, PROGRAMS / "kernels", "peak"))
+
+
+def describe(bench):
+    found = machine(bench)
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = [bench.command.run("--version").stdout.splitlines()[0], f"oneDNN {found['onednn']}"]
+    for package in ("torch", "pytorch-lightning"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{package} {importlib.metadata.version(package)}")
+    print(f"{processor[1] if processor else os.uname().machine}, {len(os.sched_getaffinity(0))} cores,", end=" ")
+    print(f"FMA peak {found['peak_gflops']} GFLOP/s a core; {', '.join(versions)}.\n", flush=True)
+
+
+def warm(bench):
+    """Filling torch.compile's cache"""
+    for name, ranks, threads in CELLS:
+        bench.peers(ranks).step_ms(name, "compiled", f"--threads={threads}", "--steps=0", "--warmup=3")
+
+
+def steps(bench):
+    """Step time"""
+
+    def measure(engine, *cell):
+        return bench.step_ms(engine, *cell) if cell else machine(bench)["peak_gflops"]
+
+    engines = ("levin", "lightning", "eager", "compiled")
+    keys = [(engine, *cell) for cell in CELLS for engine in engines if engine != "lightning" or cell[2] == 1]
+    keys.insert(keys.index(("levin", "gpt", 1, 1)), ("peak",))
+    found = bench.medians(measure, keys)
+    rows = []
+    for name, ranks, threads in CELLS:
+        levin, lightning, eager, compiled = (found.get((engine, name, ranks, threads)) for engine in engines)
+        ratios = [lightning and lightning / levin, min(eager, compiled) / levin]
+        scaling = ranks * found["levin", name, 1, 1] / levin
+        rows.append([f"`{name}`", ranks, threads, levin, lightning, eager, compiled, *ratios, scaling])
+    times = ["Levin, ms", "Lightning, ms", "Eager, ms", "Compiled, ms"]
+    table(["Model", "Ranks", "Threads", *times, "Over Lightning", "Over best PyTorch", "Over one core"], rows)
+    rate, peak = GPT_GFLOP / found["levin", "gpt", 1, 1] * 1e3, found["peak",]
+    print(f"`gpt` on one core runs at {rate:.1f} GFLOP/s, {rate / peak:.0%} of the peak of {peak:.1f}.\n")
+
+
+def start(bench):
+    """Start to exit and peak memory, for two ranks"""
+
+    def measure(engine, name, count):
+        words = [sys.executable, PEER, name, "--devices=2", f"--warmup={count}", "--steps=0"]
+        arguments = bench.arguments(name, ranks=2, max_steps=count)
+        begin = time.perf_counter()
+        if engine == "levin":
+            report = bench.command.json(*arguments)
+        else:
+            report = json.loads(output_of(bench, *words, GLOO_SOCKET_IFNAME="lo").splitlines()[-1])
+        return (time.perf_counter() - begin) * 1e3, max(report["peak_rss_mib"])
+
+    engines = ("levin", "lightning")
+    found = bench.medians(measure, [(engine, "mlp", 1) for engine in engines], 3)
+    found |= bench.medians(measure, [(engine, "gpt", 3) for engine in engines], 1)
+    rows = []
+    for label, case, index in (
+        ("`mlp`, one step, ms", ("mlp", 1), 0),
+        ("`mlp`, MiB a rank", ("mlp", 1), 1),
+        ("`gpt`, MiB a rank", ("gpt", 3), 1),
+    ):
+        levin, lightning = (found[engine, *case][index] for engine in engines)
+        rows.append([label, levin, lightning, lightning / levin])
+    table(["", "Levin", "Lightning", "Lightning over Levin"], rows)
+
+
+def shapes(bench):
+    """Other shapes and real data, on one core"""
+    names = [f"odd {name}" for name in MAIN]
+    found = bench.medians(bench.step_ms, [(engine, name) for name in names for engine in ("levin", "eager")], 3)
+    rows = []
+    for name in names:
+        workload, levin, eager = WORKLOADS[name], found["levin", name], found["eager", name]
+        sizes = ", ".join(f"{size} {value}" for size, value in workload.sizes.items())
+        rows.append([f"`{workload.model}`, batch {workload.batch}, {sizes}", levin, eager, eager / levin])
+    table(["Model", "Levin, ms", "Eager, ms", "Over eager"], rows)
+    if FASHION_MNIST.exists():
+        real = bench.step_ms("levin", "cnn", steps=100, data=FASHION_MNIST)
+        print(f"On Fashion-MNIST instead of noise, Levin's `cnn` step takes {real:.1f} ms.\n")
+
+
+def growth(bench):
+    """Ten times the work, on one core"""
+
+    def measure(name, scale):
+        return bench.step_ms("levin", name, scale=scale, steps=max(1, WORKLOADS[name].steps // scale))
+
+    rows = []
+    for name in MAIN:
+        keys = [(name, 1), (f"large {name}", 1), (name, 10)]
+        usual, large, long = bench.medians(measure, keys, 1 if name == "gpt" else 3).values()
+        state = [
+            bench.command.json("plan", *bench.arguments(each)[1:])["memory"]["state_bytes"] for each, _ in keys[:2]
+        ]
+        rows.append([f"`{name}`", usual, state[1] / state[0], large / usual, long / usual])
+    table(["Model", "Step, ms", "Parameters, times", "Its step, times", "Step at ten times the batch, times"], rows)
+
+
+def strategies(bench):
+    """Samples per second on two ranks, over `ddp`'s"""
+
+    def measure(name, strategy):
+        return bench.step_ms("levin", name, ranks=2, strategy=strategy)
+
+    others = ("ddp_sharded", "ddp_fully_sharded", "dp")
+    found = bench.medians(measure, itertools.product(MAIN, ("ddp", *others)), 3)
+    rows = [[f"`{name}`", *(found[name, "ddp"] / found[name, other] for other in others)] for name in MAIN]
+    table(["Model", *(f"`{other}`" for other in others)], rows)
+
+
+def crowded(bench):
+    """More ranks than cores, on `mlp`"""
+    cores = len(os.sched_getaffinity(0))
+    keys = [("levin", "mlp", cores * times) for times in (1, 2, 4)]
+    found = bench.medians(bench.step_ms, keys, 3)
+    rows = [[key[2], step, key[2] / step / (cores / found[keys[0]])] for key, step in found.items()]
+    table(["Ranks", "Step, ms", "Samples per second, over a rank per core"], rows)
+
+
+def join(islands):
+    """A cable between two network namespaces, limited to LINK_RATE each way."""
+    cable = f"ip link add wire type veth peer name wire netns {islands[1].holder.pid}"
+    subprocess.run([*islands[0].prefix, *cable.split()], check=True)
+    for index, island in enumerate(islands):
+        for line in (
+            f"ip address add 192.0.2.{index + 1}/24 dev wire",
+            "ip link set wire up",
+            f"tc qdisc add dev wire root tbf rate {LINK_RATE} burst 256kb latency 100ms",
+        ):
+            subprocess.run([*island.prefix, *line.split()], check=True)
+
+
+def link(bench):
+    """`gpt` on two ranks, across a rate-limited link"""
+    if not (can_isolate() and shutil.which("tc")):
+        print("Skipped: this needs root, iproute2 and network namespaces.\n")
+        return
+
+    def levin(*more):
+        words = [*bench.arguments("gpt", ranks=2, devices=1, num_nodes=2), "--collective.interface=wire", *more]
+        meeting = {"MASTER_ADDR": "192.0.2.1", "MASTER_PORT": 29400}
+        ranks = [
+            bench.command.start(*words, "--json", prefix=prefix, env={"NODE_RANK": rank, **meeting})
+            for rank, prefix in enumerate(prefixes)
+        ]
+        return [bench.command.finish(rank, timeout=PATIENCE) for rank in ranks][0]
+
+    def measure(engine):
+        return json.loads(levin().stdout)["step_ms"] if engine == "levin" else peers.step_ms("gpt", engine)
+
+    with Island() as first, Island() as second:
+        join([first, second])
+        prefixes = [first.prefix, second.prefix]
+        peers = bench.start_peers(prefixes, MASTER_ADDR="192.0.2.1", GLOO_SOCKET_IFNAME="wire")
+        own, eager = bench.medians(measure, [("levin",), ("eager",)], 3).values()
+        peers.close()
+        hidden = re.search(r"\(([\d.]+%)\) were hidden", levin("--callbacks=profiler").stderr)[1]
+    heads = ["Link", "Levin, ms", "PyTorch DDP, ms", "Over PyTorch", "Communication hidden"]
+    table(heads, [[LINK_RATE, own, eager, eager / own, hidden]])
+
+
+def kernels(bench):
+    """Kernels, forward and backward, beside oneDNN's"""
+    rows = []
+    for line in output_of(bench, PROGRAMS / "kernels").splitlines()[1:]:
+        name, gflop, own, other = json.loads(line).values()
+        rows.append([name, gflop / own * 1e3, gflop / other * 1e3, other / own])
+    table(["Kernel", "Levin, GFLOP/s", "oneDNN, GFLOP/s", "Over oneDNN"], rows)
+
+
+def all_reduce(bench):
+    """All-reduce on two ranks, in microseconds"""
+    if not (PROGRAMS / "all_reduce").exists():
+        print("Skipped: this needs Open MPI.\n")
+        return
+    words = ["mpirun", "--allow-run-as-root", "-n", "2", PROGRAMS / "all_reduce", tempfile.mkdtemp(dir=bench.folder)]
+    text = output_of(bench, *words, OMPI_MCA_oob_tcp_if_include="lo", OMPI_MCA_btl="self,vader")
+    heads, *rows = (line.split() for line in text.splitlines())
+    table(heads, rows)
+
+
+def rendezvous(bench):
+    """Bringing ranks together"""
+    print(f"```text\n{output_of(bench, PROGRAMS / 'rendezvous', PLUGINS)}```\n")
+
+
+def main():
+    usual = [steps, start, shapes, growth, strategies, crowded, link, kernels, all_reduce, rendezvous]
+    sections = {section.__name__: section for section in (*usual, warm)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)} (default: all but warm)")
+    parser.add_argument("--rounds", type=int, default=5, help="runs behind a median; slow sections take fewer")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"no section is called {', '.join(sorted(unknown))}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    with tempfile.TemporaryDirectory() as folder, Bench(folder, options.rounds) as bench:
+        describe(bench)
+        for section in [sections[name] for name in options.sections] or usual:
+            print(f"### {section.__doc__}\n", flush=True)
+            section(bench)
+
+
+if __name__ == "__main__":
+    main()
