@@ -12,6 +12,7 @@ SUPPORT_LIBS = sdk/support/libsupport.la -lm
 
 bin_PROGRAMS =
 check_PROGRAMS =
+noinst_PROGRAMS =
 EXTRA_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =

@@ -1,0 +1,33 @@
+EXTRA_DIST += tests/gpu/run tests/gpu/pack tests/gpu/benchmark.py tests/gpu/conftest.py \
+	tests/gpu/test_cuda.py tests/gpu/test_cuda_standin.py
+
+if HAVE_CUDA
+# -rpath makes libtool link a shared object, though it is never installed.
+check_LTLIBRARIES += tests/gpu/standin.la
+tests_gpu_standin_la_SOURCES = \
+	tests/gpu/standin/cublas.cpp \
+	tests/gpu/standin/cudnn.cpp \
+	tests/gpu/standin/hardware.h \
+	tests/gpu/standin/kernels.cpp \
+	tests/gpu/standin/machine.cpp \
+	tests/gpu/standin/nccl.cpp \
+	tests/gpu/standin/nvml.cpp \
+	tests/gpu/standin/standin.h \
+	tests/gpu/standin/streams.cpp \
+	tests/gpu/standin/threads.cpp \
+	tests/gpu/standin/threads.h
+tests_gpu_standin_la_CPPFLAGS = $(WITH_CUDA)
+tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing
+tests_gpu_standin_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+
+check_PROGRAMS += tests/gpu/compare tests/gpu/misuse
+tests_gpu_compare_SOURCES = tests/gpu/cases.c tests/gpu/cases.h tests/gpu/compare.c
+tests_gpu_compare_LDADD = -ldl -lm
+tests_gpu_misuse_SOURCES = tests/gpu/misuse.c
+tests_gpu_misuse_CPPFLAGS = $(WITH_CUDA)
+tests_gpu_misuse_LDADD = $(NVIDIA_LIBS)
+endif
+
+UNIT_TESTS += tests/unit/gpu_stats_test
+tests_unit_gpu_stats_test_SOURCES = tests/unit/gpu/columns.c
+tests_unit_gpu_stats_test_LDADD = $(CRITERION_LIBS)

@@ -1,0 +1,80 @@
+CUDA_KERNELS = \
+	plugins/accelerators/cuda/kernels/arguments.h \
+	plugins/accelerators/cuda/kernels/common.cuh \
+	plugins/accelerators/cuda/kernels/flash.cuh \
+	plugins/accelerators/cuda/kernels/hardware.cuh \
+	plugins/accelerators/cuda/kernels/kernels.cu \
+	plugins/accelerators/cuda/kernels/pointwise.cuh \
+	plugins/accelerators/cuda/kernels/pool.cuh \
+	plugins/accelerators/cuda/kernels/rows.cuh \
+	plugins/accelerators/cuda/kernels/training.cuh
+EXTRA_DIST += $(CUDA_KERNELS)
+
+if HAVE_CUDA
+WITH_CUDA = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+
+# The kernels become data, which the driver loads. So no plugin links the CUDA or the C++ runtime.
+CUDA_IMAGE = plugins/accelerators/cuda/image
+CLEANFILES += $(CUDA_IMAGE).fatbin $(CUDA_IMAGE).c
+$(CUDA_IMAGE).fatbin: $(CUDA_KERNELS) sdk/include/levin/operation.h sdk/include/levin/random.h
+	$(AM_V_GEN)$(MKDIR_P) plugins/accelerators/cuda && \
+	$(NVCC) -fatbin -std=c++17 $(CUDA_GENCODE) $(NVCCFLAGS) -I$(srcdir)/sdk/include \
+	  $(srcdir)/plugins/accelerators/cuda/kernels/kernels.cu -o $@
+$(CUDA_IMAGE).c: $(CUDA_IMAGE).fatbin
+	$(AM_V_GEN)$(BIN2C) --const --type longlong --name cuda_kernel_image $(CUDA_IMAGE).fatbin >$@.new && \
+	mv $@.new $@
+
+noinst_LTLIBRARIES += plugins/accelerators/cuda/libnvidia.la
+plugins_accelerators_cuda_libnvidia_la_SOURCES = \
+	plugins/accelerators/cuda/nvidia/driver.c \
+	plugins/accelerators/cuda/nvidia/driver.h \
+	plugins/accelerators/cuda/nvidia/functions.h \
+	plugins/accelerators/cuda/nvidia/library.c \
+	plugins/accelerators/cuda/nvidia/library.h \
+	plugins/accelerators/cuda/nvidia/management.c \
+	plugins/accelerators/cuda/nvidia/management.h \
+	plugins/accelerators/cuda/nvidia/ticker.c \
+	plugins/accelerators/cuda/nvidia/ticker.h
+plugins_accelerators_cuda_libnvidia_la_CPPFLAGS = $(WITH_CUDA)
+NVIDIA_LIBS = plugins/accelerators/cuda/libnvidia.la -ldl -lm
+
+noinst_PROGRAMS += plugins/accelerators/cuda/link_check
+plugins_accelerators_cuda_link_check_SOURCES = plugins/accelerators/cuda/nvidia/link_check.c
+plugins_accelerators_cuda_link_check_CPPFLAGS = $(WITH_CUDA)
+plugins_accelerators_cuda_link_check_LDFLAGS = $(CUDA_LDFLAGS) -Wl,--allow-shlib-undefined
+plugins_accelerators_cuda_link_check_LDADD = -lcuda -lcublasLt -lcudnn -lnccl
+
+plugin_LTLIBRARIES += plugins/accelerator_cuda.la
+plugins_accelerator_cuda_la_SOURCES = \
+	plugins/accelerators/cuda/attention.c \
+	plugins/accelerators/cuda/convolution.c \
+	plugins/accelerators/cuda/cuda.c \
+	plugins/accelerators/cuda/gpu.h \
+	plugins/accelerators/cuda/launch.c \
+	plugins/accelerators/cuda/layers.c \
+	plugins/accelerators/cuda/linear.c \
+	plugins/accelerators/cuda/memory.c \
+	plugins/accelerators/cuda/operations.c \
+	plugins/accelerators/cuda/pointwise.c \
+	plugins/accelerators/cuda/product.c \
+	plugins/accelerators/cuda/product.h \
+	plugins/accelerators/cuda/training.c
+nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c
+plugins_accelerator_cuda_la_CPPFLAGS = $(WITH_CUDA)
+plugins_accelerator_cuda_la_LDFLAGS = $(AS_PLUGIN)
+plugins_accelerator_cuda_la_LIBADD = $(NVIDIA_LIBS)
+
+plugin_LTLIBRARIES += plugins/collective_nccl.la
+plugins_collective_nccl_la_SOURCES = plugins/collectives/nccl/nccl.c
+plugins_collective_nccl_la_CPPFLAGS = $(WITH_CUDA)
+plugins_collective_nccl_la_LDFLAGS = $(AS_PLUGIN)
+plugins_collective_nccl_la_LIBADD = $(NVIDIA_LIBS)
+
+plugin_LTLIBRARIES += plugins/callback_gpu_stats_monitor.la
+plugins_callback_gpu_stats_monitor_la_SOURCES = \
+	plugins/callbacks/gpu_stats_monitor/columns.h \
+	plugins/callbacks/gpu_stats_monitor/gpu_stats_monitor.c
+plugins_callback_gpu_stats_monitor_la_CPPFLAGS = $(WITH_CUDA)
+plugins_callback_gpu_stats_monitor_la_LDFLAGS = $(AS_PLUGIN)
+plugins_callback_gpu_stats_monitor_la_LIBADD = $(NVIDIA_LIBS)
+endif

@@ -1,0 +1,202 @@
+/* The cuda accelerator: finding, opening and closing a GPU. */
+#include "config.h"
+
+#include "nvidia/management.h"
+#include "product.h"
+#include "sdk/support/buffer.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+static levin_status no_such_gpu(int32_t wanted, int32_t visible, levin_error *error)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (list)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "there is no GPU %d: CUDA_VISIBLE_DEVICES=%s shows %d. Change that "
+                          "variable or --devices, or use --accelerator=cpu.",
+                          wanted, list, visible);
+    return levin_fail(error, LEVIN_UNSUPPORTED,
+                      "there is no GPU %d: the NVIDIA driver finds %d. Check nvidia-smi and "
+                      "--devices, or use --accelerator=cpu.",
+                      wanted, visible);
+}
+
+static levin_status start_driver(driver *cuda, int32_t *devices, levin_error *error)
+{
+    LEVIN_TRY(driver_load(cuda, error));
+    *devices = 0;
+    CUresult result = cuda->cuInit(0);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return LEVIN_OK;
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuDeviceGetCount(devices);
+    return driver_check(cuda, result, "start", error);
+}
+
+/* NVML leaves the process fit to fork. Only a driver that came without it is asked directly. */
+static levin_status count(void *self, int32_t *devices, levin_error *error)
+{
+    (void)self;
+    management nvml;
+    if (management_open(&nvml, error) != LEVIN_OK) {
+        driver cuda;
+        return start_driver(&cuda, devices, error);
+    }
+    *devices = management_count_visible(&nvml, getenv("CUDA_VISIBLE_DEVICES"));
+    (void)nvml.nvmlShutdown();
+    return LEVIN_OK;
+}
+
+static levin_status probe(const levin_host *host, levin_error *error)
+{
+    (void)host;
+    driver cuda;
+    LEVIN_TRY(driver_load(&cuda, error));
+    int version = 0;
+    if (cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the NVIDIA driver supports CUDA %d.%d, but Levin was built with CUDA "
+                          "%d. Update the driver, or build with an older toolkit.",
+                          version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
+    int32_t devices = 0;
+    LEVIN_TRY(count(NULL, &devices, error));
+    return devices ? LEVIN_OK : no_such_gpu(0, 0, error);
+}
+
+/* The driver is asked, since the calling program or another library may have initialised it. */
+static levin_status before_fork(void *self, levin_error *error)
+{
+    (void)self;
+    driver cuda;
+    int devices = 0;
+    if (!dlopen(DRIVER_FILE, RTLD_NOW | RTLD_NOLOAD) || driver_load(&cuda, error) != LEVIN_OK ||
+        cuda.cuDeviceGetCount(&devices) != CUDA_SUCCESS)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "CUDA has been initialised in this process, so its forked children could not "
+                      "use a GPU. Use --strategy=ddp or dp, or fork before the first use of CUDA.");
+}
+
+static levin_status choose_device(gpu *self, levin_error *error)
+{
+    const driver *cuda = &self->cuda;
+    const int32_t index = self->host->run->device;
+    int32_t devices = 0;
+    LEVIN_TRY(start_driver(&self->cuda, &devices, error));
+    if (index < 0 || index >= devices)
+        return no_such_gpu(index, devices, error);
+    int major = 0;
+    CUresult result = cuda->cuDeviceGet(&self->device, index);
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuDeviceGetName(self->name, sizeof self->name, self->device);
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                            self->device);
+    LEVIN_TRY(driver_check(cuda, result, "describe the GPU", error));
+    self->precision = gpu_precision(self->host);
+    if (self->precision != PRECISION_FP32 && major < 8)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the %s has neither TF32 nor bfloat16. Use --precision=32.", self->name);
+    return LEVIN_OK;
+}
+
+/* The primary context is the one that NVIDIA's libraries, and a model's own CUDA code, use too. */
+static levin_status open_gpu(void *opaque, levin_error *error)
+{
+    gpu *self = opaque;
+    const driver *cuda = &self->cuda;
+    LEVIN_TRY(choose_device(self, error));
+    CUcontext context = NULL;
+    CUresult result = cuda->cuCtxGetCurrent(&self->callers_context);
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuDevicePrimaryCtxRetain(&context, self->device);
+    if (result == CUDA_SUCCESS) {
+        self->context = context;
+        result = cuda->cuCtxSetCurrent(context);
+    }
+    LEVIN_TRY(driver_check(cuda, result, "open the GPU", error));
+    LEVIN_TRY(timeline_open(&self->work, cuda, 0, error));
+    LEVIN_TRY(gpu_load_kernels(self, error));
+    LEVIN_TRY(gpu_reserve_scratch(self, LEAST_SCRATCH, error));
+    return products_open(self, error);
+}
+
+static levin_status mark(void *opaque, uint64_t *position, levin_error *error)
+{
+    gpu *self = opaque;
+    LEVIN_TRY(timeline_mark(&self->work, error));
+    *position = self->work.marked;
+    return LEVIN_OK;
+}
+
+static levin_status reached(void *opaque, uint64_t position, int32_t *done, levin_error *error)
+{
+    gpu *self = opaque;
+    LEVIN_TRY(timeline_query(&self->work, position, error));
+    *done = position <= self->work.reached;
+    return LEVIN_OK;
+}
+
+static void *native_stream(void *self)
+{
+    return ((gpu *)self)->work.stream;
+}
+
+static levin_status create(const levin_host *host, void **made, levin_error *error)
+{
+    gpu *self = *made = calloc(1, sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    self->host = host;
+    return LEVIN_OK;
+}
+
+static void destroy(void *opaque)
+{
+    gpu *self = opaque;
+    if (self->context) {
+        (void)self->cuda.cuCtxSetCurrent(self->context);
+        gpu_release_all(self);
+        convolutions_close(self);
+        products_close(self);
+        timeline_close(&self->work);
+        if (self->module && !self->stuck)
+            (void)self->cuda.cuModuleUnload(self->module);
+        (void)self->cuda.cuCtxSetCurrent(self->callers_context);
+        if (!self->stuck)
+            (void)self->cuda.cuDevicePrimaryCtxRelease(self->device);
+    }
+    free(self);
+}
+
+static const levin_accelerator accelerator = {
+    .struct_size = sizeof accelerator,
+    .flags = LEVIN_ACCELERATOR_DEVICE,
+    .collective = "nccl",
+    .count = count,
+    .capacity = gpu_capacity,
+    .before_fork = before_fork,
+    .describe = gpu_describe,
+    .open = open_gpu,
+    .allocate = gpu_allocate,
+    .release = gpu_release,
+    .copy = gpu_copy,
+    .prepare = gpu_prepare,
+    .forward = gpu_forward,
+    .backward = gpu_backward,
+    .mark = mark,
+    .reached = reached,
+    .native_stream = native_stream,
+};
+
+static const levin_plugin plugin = {
+    .struct_size = sizeof plugin,
+    .table = &accelerator,
+    .probe = probe,
+    .create = create,
+    .destroy = destroy,
+};
+
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cuda", "gpu", PACKAGE_VERSION, 10,
+             "NVIDIA GPUs, with cuBLAS, cuDNN and kernels of its own");

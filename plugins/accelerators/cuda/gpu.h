@@ -1,0 +1,193 @@
+/* An open GPU, as the operations see it.
+ *
+ * An operation is a plain sequence of launches. The first failure is kept in `status` and makes the
+ * rest do nothing. `prepare` runs that same sequence as a rehearsal, which queues no work but
+ * chooses the libraries' algorithms and measures the scratch memory. */
+#ifndef LEVIN_CUDA_GPU_H
+#define LEVIN_CUDA_GPU_H
+
+#include "kernels/arguments.h"
+#include "nvidia/driver.h"
+
+#include <levin/accelerator.h>
+
+typedef enum precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } precision;
+
+#define KERNEL_NUMBER(name, kind, threads, shared) KERNEL_##name,
+typedef enum kernel { KERNELS(KERNEL_NUMBER) KERNEL_COUNT } kernel;
+
+/* Bytes of scratch memory that are always there, for operations that are never prepared. */
+enum { LEAST_SCRATCH = 16384 };
+
+typedef struct gpu {
+    const levin_host *host;
+    driver cuda;
+    CUdevice device;
+    CUcontext context, callers_context;
+    CUmodule module;
+    CUfunction kernels[KERNEL_COUNT];
+    timeline work;
+    precision precision;
+    char name[128];
+    int stuck; /* Its work never ended, so freeing what that work uses would hang. */
+
+    struct allocation *allocations;
+    struct products *products;
+    struct convolutions *convolutions;
+
+    char *scratch;
+    uint64_t scratch_size, scratch_used, scratch_wanted;
+    int rehearsing;
+    levin_status status;
+    levin_error *error;
+} gpu;
+
+/* memory.c */
+
+levin_status gpu_allocate(void *self, int32_t where, uint64_t size, void **memory,
+                          levin_error *error);
+void gpu_release(void *self, int32_t where, void *memory);
+void gpu_release_all(gpu *self);
+levin_status gpu_copy(void *self, int32_t direction, void *to, const void *from, uint64_t size,
+                      levin_error *error);
+uint64_t gpu_capacity(void *self);
+levin_status gpu_reserve_scratch(gpu *self, uint64_t size, levin_error *error);
+/* Device memory for the rest of this operation, with anything in it. */
+void *gpu_scratch(gpu *self, uint64_t size);
+
+/* operations.c */
+
+precision gpu_precision(const levin_host *host);
+levin_status gpu_describe(void *self, const levin_op *op, levin_op_needs *needs, levin_error *error);
+levin_status gpu_prepare(void *self, const levin_op *op, void **prepared, levin_error *error);
+levin_status gpu_forward(void *self, void *prepared, const levin_op *op, levin_error *error);
+levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error);
+
+/* launch.c */
+
+levin_status gpu_load_kernels(gpu *self, levin_error *error);
+void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t slabs, void *arguments);
+
+#define LAUNCHER(name, kind, threads, shared)                                                      \
+    static inline void launch_##name(gpu *self, int64_t blocks, int64_t slabs,                     \
+                                     kind##_arguments arguments)                                   \
+    {                                                                                              \
+        gpu_launch(self, KERNEL_##name, blocks, slabs, &arguments);                                \
+    }
+KERNELS(LAUNCHER)
+
+/* LAUNCH(self, dropout, blocks, .from = x, ...) */
+#define LAUNCH(self, name, blocks, ...) launch_##name(self, blocks, 1, (name##_of){__VA_ARGS__})
+#define ARGUMENTS_OF(name, kind, threads, shared) typedef kind##_arguments name##_of;
+KERNELS(ARGUMENTS_OF)
+
+static inline int64_t pieces(int64_t count, int64_t size)
+{
+    return (count + size - 1) / size;
+}
+
+static inline int64_t at_most(int64_t count, int64_t limit)
+{
+    return count < limit ? count : limit;
+}
+
+static inline int64_t round_up(int64_t count, int64_t size)
+{
+    return pieces(count, size) * size;
+}
+
+/* The grids for the kernels' for_each_index, for_each_quad and for_each_row. */
+
+static inline int64_t index_blocks(int64_t count)
+{
+    return at_most(pieces(count, BLOCK), 1 << 16);
+}
+
+static inline int64_t quad_blocks(int64_t rows, int64_t columns)
+{
+    return index_blocks(rows * pieces(columns, QUAD));
+}
+
+static inline int64_t row_blocks(int64_t rows)
+{
+    return index_blocks(rows * WARP);
+}
+
+/* Slabs of rows for summing columns: enough to fill any GPU, and the same on all of them. */
+static inline int64_t column_slabs(int64_t rows, int64_t columns)
+{
+    return at_most(pieces(rows, 64), at_most(pieces(2048, pieces(columns, STRIPE)), 256));
+}
+
+/* What operations ask of a levin_op. */
+
+static inline int64_t last_axis(const levin_tensor *tensor)
+{
+    return tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
+}
+
+static inline int64_t leading_count(const levin_tensor *tensor)
+{
+    return levin_tensor_count(tensor) / last_axis(tensor);
+}
+
+static inline float *data_of(const levin_tensor *tensor)
+{
+    return tensor->type ? tensor->data : NULL;
+}
+
+static inline float *gradient_of(const levin_op *op, int input)
+{
+    return data_of(&op->input_gradients[input]);
+}
+
+static inline int accumulates(const levin_op *op, int input)
+{
+    return (int)(op->accumulate >> input & 1);
+}
+
+static inline void *saved_of(const levin_op *op)
+{
+    return op->training ? op->saved : NULL;
+}
+
+static inline matrix floats(const float *data, int64_t stride)
+{
+    return (matrix){(void *)data, stride, 0};
+}
+
+typedef struct operation {
+    /* Optional. Needs no GPU. Returns 0 to decline a fusion. */
+    int (*needs)(const levin_op *op, precision arithmetic, levin_op_needs *needs);
+    void (*forward)(gpu *self, const levin_op *op);
+    void (*backward)(gpu *self, const levin_op *op);
+} operation;
+
+extern const operation linear_operation, convolution_operation, pool_operation, embedding_operation,
+    norm_operation, attention_operation, activation_operation, dropout_operation, add_operation,
+    multiply_operation, join_operation, cross_entropy_operation,
+    squared_error_operation, scale_add_operation, sum_squares_operation, gradient_scale_operation,
+    adam_operation, sgd_operation;
+
+/* convolution.c */
+
+void convolutions_close(gpu *self);
+
+/* pointwise.c: steps that several operations share. */
+
+int is_activation(int32_t code);
+/* For an operation whose backward pass needs its one or two inputs and nothing else. */
+int needs_inputs(const levin_op *op, precision arithmetic, levin_op_needs *needs);
+/* For one that also saves two floats for each row of its first input. */
+int needs_inputs_and_statistics(const levin_op *op, precision arithmetic, levin_op_needs *needs);
+/* to (+)= from, which may have longer rows. */
+void copy_rows(gpu *self, float *to, matrix from, int64_t rows, int64_t columns, int accumulate);
+/* to (+)= from, which has the same shape and any strides. */
+void copy_strided(gpu *self, const levin_tensor *to, const levin_tensor *from, int accumulate);
+/* Runs the kernel of that name, and completes its sums over all slabs. */
+void finish_backward(gpu *self, finish_backward_arguments arguments);
+/* to[c] (+)= the sum of column c. Does nothing if `to` is NULL. */
+void sum_columns(gpu *self, float *to, const float *from, int64_t rows, int64_t columns,
+                 int accumulate);
+
+#endif

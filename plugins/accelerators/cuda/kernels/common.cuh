@@ -1,0 +1,193 @@
+/* Loads, stores, loops and sums that the kernels share. Every sum has a fixed order. */
+#pragma once
+
+#include "arguments.h"
+
+#include <math.h>
+
+#define KERNEL(name, kind) extern "C" __global__ void name(const kind##_arguments a)
+#define ALL_LANES 0xffffffffu
+
+/* Unrolled loops, so that the arrays that they index stay in registers. */
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define EACH_OF_QUAD(i) EACH (i, QUAD)
+#define EACH_HALVING(i, count) UNROLL for (int i = (count) / 2; i; i /= 2)
+
+struct alignas(16) quad {
+    float at[QUAD];
+};
+
+struct alignas(8) packed_quad {
+    uint32_t low, high;
+};
+
+template <typename T> DEVICE T least(T a, T b)
+{
+    return a < b ? a : b;
+}
+
+DEVICE int lane()
+{
+    return threadIdx.x % WARP;
+}
+
+DEVICE int warp()
+{
+    return threadIdx.x / WARP;
+}
+
+/* Dividing in 64 bits takes several times as long, and is seldom needed. */
+DEVICE int64_t divide(int64_t a, int64_t b)
+{
+    return (a | b) >> 32 ? a / b : (int64_t)((uint32_t)a / (uint32_t)b);
+}
+
+/* Reads up to four floats, of which `left` remain in the row; in one access where it can. */
+DEVICE quad load(const float *from, int64_t left, float padding = 0)
+{
+    if (left >= QUAD && (uintptr_t)from % sizeof(quad) == 0)
+        return *(const quad *)from;
+    quad values;
+    EACH_OF_QUAD (i)
+        values.at[i] = i < left ? from[i] : padding;
+    return values;
+}
+
+DEVICE quad load_if(const float *base, int64_t offset, int64_t left)
+{
+    return base ? load(base + offset, left) : quad{};
+}
+
+DEVICE void store(float *to, int64_t left, quad values, bool accumulate = false)
+{
+    if (accumulate) {
+        const quad before = load(to, left);
+        EACH_OF_QUAD (i)
+            values.at[i] += before.at[i];
+    }
+    if (left >= QUAD && (uintptr_t)to % sizeof(quad) == 0) {
+        *(quad *)to = values;
+        return;
+    }
+    EACH_OF_QUAD (i)
+        if (i < left)
+            to[i] = values.at[i];
+}
+
+DEVICE packed_quad round_quad(quad values)
+{
+    return {round_pair(values.at[0], values.at[1]), round_pair(values.at[2], values.at[3])};
+}
+
+DEVICE quad widen(packed_quad bits)
+{
+    return {{__uint_as_float(bits.low << 16), __uint_as_float(bits.low & 0xffff0000u),
+             __uint_as_float(bits.high << 16), __uint_as_float(bits.high & 0xffff0000u)}};
+}
+
+DEVICE quad load(const matrix &from, int64_t row, int64_t column, int64_t left)
+{
+    const int64_t offset = row * from.stride + column;
+    return from.bf16 ? widen(*(const packed_quad *)((const uint16_t *)from.data + offset))
+                     : load((const float *)from.data + offset, left);
+}
+
+DEVICE void store(const matrix &to, int64_t row, int64_t column, int64_t left, quad values)
+{
+    const int64_t offset = row * to.stride + column;
+    if (to.bf16)
+        *(packed_quad *)((uint16_t *)to.data + offset) = round_quad(values);
+    else
+        store((float *)to.data + offset, left, values);
+}
+
+/* These three spread work over a grid of any size. */
+
+template <typename Body> DEVICE void for_each_index(int64_t count, Body body)
+{
+    for (int64_t index = (int64_t)blockIdx.x * BLOCK + threadIdx.x; index < count;
+         index += (int64_t)gridDim.x * BLOCK)
+        body(index);
+}
+
+template <typename Body> DEVICE void for_each_quad(int64_t rows, int64_t columns, Body body)
+{
+    const int64_t quads = (columns + QUAD - 1) / QUAD;
+    for_each_index(rows * quads, [&](int64_t index) {
+        const int64_t row = rows == 1 ? 0 : divide(index, quads);
+        body(row, (index - row * quads) * QUAD);
+    });
+}
+
+/* A whole warp takes each row. */
+template <typename Body> DEVICE void for_each_row(int64_t rows, Body body)
+{
+    for (int64_t row = (int64_t)blockIdx.x * BLOCK_WARPS + warp(); row < rows;
+         row += (int64_t)gridDim.x * BLOCK_WARPS)
+        body(row);
+}
+
+/* This lane's quads of its warp's row. */
+template <typename Body> DEVICE void along_row(int64_t columns, Body body)
+{
+    for (int64_t column = lane() * QUAD; column < columns; column += STRIPE)
+        body(column, columns - column);
+}
+
+/* Over each aligned group of `lanes` lanes, all of which get the result. */
+template <int lanes = WARP, typename T> DEVICE T warp_sum(T value)
+{
+    EACH_HALVING (distance, lanes)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+template <int lanes = WARP> DEVICE float warp_maximum(float value)
+{
+    EACH_HALVING (distance, lanes)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+DEVICE double block_sum(double value)
+{
+    __shared__ double sums[BLOCK_WARPS];
+    value = warp_sum(value);
+    __syncthreads(); /* An earlier call may still be reading. */
+    if (lane() == 0)
+        sums[warp()] = value;
+    __syncthreads();
+    double sum = 0;
+    for (int i = 0; i < BLOCK_WARPS; i++)
+        sum += sums[i];
+    return sum;
+}
+
+/* To sum columns, a block takes a stripe of them, and its warps take turns at its slab's rows. */
+
+DEVICE int64_t stripe_column()
+{
+    return (int64_t)blockIdx.x * STRIPE + lane() * QUAD;
+}
+
+template <typename Body> DEVICE void down_slab(int64_t rows, Body body)
+{
+    for (int64_t row = blockIdx.y * BLOCK_WARPS + warp(); row < rows;
+         row += gridDim.y * BLOCK_WARPS)
+        body(row);
+}
+
+DEVICE void store_slab_sums(float *sums, int64_t columns, quad mine, bool accumulate)
+{
+    __shared__ quad parts[BLOCK_WARPS][WARP];
+    __syncthreads(); /* An earlier call may still be reading. */
+    parts[warp()][lane()] = mine;
+    __syncthreads();
+    const int64_t column = stripe_column();
+    if (warp() != 0 || column >= columns)
+        return;
+    for (int other = 1; other < BLOCK_WARPS; other++)
+        EACH_OF_QUAD (i)
+            mine.at[i] += parts[other][lane()].at[i];
+    store(sums + blockIdx.y * columns + column, columns - column, mine, accumulate);
+}

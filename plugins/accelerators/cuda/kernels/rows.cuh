@@ -1,0 +1,173 @@
+/* Embeddings, normalisation and causal softmax. */
+#pragma once
+
+#include "common.cuh"
+
+/* A kernel cannot report an index that is out of range, so it makes the loss NaN. */
+KERNEL(embedding_forward, embedding)
+{
+    for_each_quad(a.count, a.columns, [&](int64_t row, int64_t column) {
+        const int64_t entry = a.indices[row], left = a.columns - column;
+        const int64_t readable = entry >= 0 && entry < a.entries ? left : 0;
+        store(a.to + row * a.columns + column, left,
+              load(a.from + entry * a.columns + column, readable, NAN));
+    });
+}
+
+/* A maximum of integers does not depend on the order, so these atomics are deterministic. */
+KERNEL(embedding_spans, embedding)
+{
+    for_each_index(a.count, [&](int64_t use) {
+        const int64_t entry = a.indices[use];
+        if (entry < 0 || entry >= a.entries)
+            return;
+        atomicMax(&a.spans[2 * entry], (int)(a.count - use));
+        atomicMax(&a.spans[2 * entry + 1], (int)use + 1);
+    });
+}
+
+/* A warp has a stripe of one entry, and adds that entry's uses in their order. */
+KERNEL(embedding_backward, embedding)
+{
+    const int64_t stripes = (a.columns + STRIPE - 1) / STRIPE;
+    for_each_row(a.entries * stripes, [&](int64_t task) {
+        const int64_t entry = divide(task, stripes);
+        const int64_t column = (task - entry * stripes) * STRIPE + lane() * QUAD;
+        const int64_t left = a.columns - column, end = a.spans[2 * entry + 1];
+        quad sum = {};
+        for (int64_t first = a.count - a.spans[2 * entry]; first < end; first += WARP) {
+            const bool mine = first + lane() < end && a.indices[first + lane()] == entry;
+            for (uint32_t uses = __ballot_sync(ALL_LANES, mine); uses; uses &= uses - 1) {
+                const quad part =
+                    load(a.from + (first + __ffs(uses) - 1) * a.columns + column, left);
+                EACH_OF_QUAD (i)
+                    sum.at[i] += part.at[i];
+            }
+        }
+        if (end || !a.accumulate)
+            store(a.to + entry * a.columns + column, left, sum, a.accumulate);
+    });
+}
+
+/* A row is read several times, but from the cache after the first. */
+KERNEL(norm_forward, norm)
+{
+    for_each_row(a.rows, [&](int64_t row) {
+        const float *input = a.input + row * a.columns;
+        float sum = 0, squares = 0;
+        if (a.centred)
+            along_row(a.columns, [&](int64_t column, int64_t left) {
+                const quad x = load(input + column, left);
+                sum += (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
+            });
+        const float mean = warp_sum(sum) / (float)a.columns;
+        along_row(a.columns, [&](int64_t column, int64_t left) {
+            const quad x = load(input + column, left, mean);
+            EACH_OF_QUAD (i)
+                squares += (x.at[i] - mean) * (x.at[i] - mean);
+        });
+        const float scale = 1 / sqrtf(warp_sum(squares) / (float)a.columns + a.epsilon);
+        along_row(a.columns, [&](int64_t column, int64_t left) {
+            quad x = load(input + column, left);
+            const quad weight = load(a.weight + column, left), bias = load_if(a.bias, column, left);
+            EACH_OF_QUAD (i)
+                x.at[i] = (x.at[i] - mean) * scale * weight.at[i] + bias.at[i];
+            store(a.to + row * a.columns + column, left, x);
+        });
+        if (a.statistics && lane() == 0) {
+            a.statistics[2 * row] = mean;
+            a.statistics[2 * row + 1] = scale;
+        }
+    });
+}
+
+DEVICE quad normalised(const norm_arguments &a, int64_t row, int64_t column)
+{
+    const float mean = a.statistics[2 * row], scale = a.statistics[2 * row + 1];
+    quad x = load(a.input + row * a.columns + column, a.columns - column, mean);
+    EACH_OF_QUAD (i)
+        x.at[i] = (x.at[i] - mean) * scale;
+    return x;
+}
+
+DEVICE quad weighted_gradient(const norm_arguments &a, int64_t row, int64_t column)
+{
+    quad gradient = load(a.gradient + row * a.columns + column, a.columns - column);
+    const quad weight = load(a.weight + column, a.columns - column);
+    EACH_OF_QUAD (i)
+        gradient.at[i] *= weight.at[i];
+    return gradient;
+}
+
+KERNEL(norm_backward, norm)
+{
+    for_each_row(a.rows, [&](int64_t row) {
+        float mean = 0, slope = 0;
+        along_row(a.columns, [&](int64_t column, int64_t) {
+            const quad x = normalised(a, row, column), g = weighted_gradient(a, row, column);
+            EACH_OF_QUAD (i) {
+                mean += g.at[i];
+                slope += g.at[i] * x.at[i];
+            }
+        });
+        mean = a.centred ? warp_sum(mean) / (float)a.columns : 0;
+        slope = warp_sum(slope) / (float)a.columns;
+        const float scale = a.statistics[2 * row + 1];
+        along_row(a.columns, [&](int64_t column, int64_t left) {
+            const quad x = normalised(a, row, column);
+            quad g = weighted_gradient(a, row, column);
+            EACH_OF_QUAD (i)
+                g.at[i] = (g.at[i] - mean - x.at[i] * slope) * scale;
+            store(a.to + row * a.columns + column, left, g, a.accumulate);
+        });
+    });
+}
+
+KERNEL(norm_parameters, norm)
+{
+    const int64_t column = stripe_column();
+    quad weight = {}, bias = {};
+    if (column < a.columns)
+        down_slab(a.rows, [&](int64_t row) {
+            const quad x = normalised(a, row, column);
+            const quad g = load(a.gradient + row * a.columns + column, a.columns - column);
+            EACH_OF_QUAD (i) {
+                weight.at[i] += g.at[i] * x.at[i];
+                bias.at[i] += g.at[i];
+            }
+        });
+    store_slab_sums(a.weight_sums, a.columns, weight, false);
+    store_slab_sums(a.bias_sums, a.columns, bias, false);
+}
+
+KERNEL(softmax_forward, softmax)
+{
+    for_each_row(a.rows, [&](int64_t row) {
+        float *scores = a.scores + row * a.tokens;
+        const int64_t seen = row % a.tokens + 1;
+        float maximum = -INFINITY, sum = 0;
+        for (int64_t key = lane(); key < seen; key += WARP)
+            maximum = fmaxf(maximum, scores[key]);
+        maximum = warp_maximum(maximum);
+        for (int64_t key = lane(); key < seen; key += WARP)
+            sum += expf(scores[key] - maximum);
+        const float scale = 1 / warp_sum(sum);
+        for (int64_t key = lane(); key < a.tokens; key += WARP)
+            scores[key] = key < seen ? expf(scores[key] - maximum) * scale : 0;
+    });
+}
+
+KERNEL(softmax_backward, softmax)
+{
+    for_each_row(a.rows, [&](int64_t row) {
+        const float *weights = a.scores + row * a.tokens;
+        float *gradients = a.gradients + row * a.tokens;
+        const int64_t seen = row % a.tokens + 1;
+        float mean = 0;
+        for (int64_t key = lane(); key < seen; key += WARP)
+            mean += weights[key] * gradients[key];
+        mean = warp_sum(mean);
+        for (int64_t key = lane(); key < a.tokens; key += WARP)
+            gradients[key] = key < seen ? weights[key] * (gradients[key] - mean) : 0;
+    });
+}

@@ -1,0 +1,120 @@
+/* Pooling, embeddings and normalisation. */
+#include "gpu.h"
+
+static int pool_needs(const levin_op *op, precision arithmetic, levin_op_needs *needs)
+{
+    (void)arithmetic;
+    if (op->code == LEVIN_OP_MAX_POOL)
+        needs->saved_bytes = (uint64_t)levin_tensor_count(&op->output) * 4;
+    return 1;
+}
+
+static pool_arguments pool_of(const levin_op *op, const float *from, const levin_tensor *to)
+{
+    return (pool_arguments){.from = from,
+                            .to = to->data,
+                            .count = levin_tensor_count(to),
+                            .channels = (int32_t)op->output.shape[1],
+                            .height = (int32_t)op->inputs[0].shape[2],
+                            .width = (int32_t)op->inputs[0].shape[3],
+                            .pooled_height = (int32_t)op->output.shape[2],
+                            .pooled_width = (int32_t)op->output.shape[3],
+                            .size = (int32_t)op->ints[0],
+                            .stride = (int32_t)op->ints[1],
+                            .padding = (int32_t)op->ints[2],
+                            .maximum = op->code == LEVIN_OP_MAX_POOL};
+}
+
+static void pool_forward(gpu *self, const levin_op *op)
+{
+    pool_arguments arguments = pool_of(op, op->inputs[0].data, &op->output);
+    arguments.winners = arguments.maximum ? saved_of(op) : NULL;
+    launch_pool_forward(self, index_blocks(arguments.count), 1, arguments);
+}
+
+static void pool_backward(gpu *self, const levin_op *op)
+{
+    pool_arguments arguments = pool_of(op, op->output_gradient.data, &op->input_gradients[0]);
+    arguments.winners = op->saved;
+    arguments.accumulate = accumulates(op, 0);
+    launch_pool_backward(self, index_blocks(arguments.count), 1, arguments);
+}
+
+static int embedding_needs(const levin_op *op, precision arithmetic, levin_op_needs *needs)
+{
+    (void)op;
+    (void)arithmetic;
+    needs->tensors = 1;
+    return 1;
+}
+
+static embedding_arguments embedding_of(const levin_op *op, const float *from, float *to)
+{
+    return (embedding_arguments){.indices = op->inputs[0].data,
+                                 .from = from,
+                                 .to = to,
+                                 .count = levin_tensor_count(&op->inputs[0]),
+                                 .entries = op->inputs[1].shape[0],
+                                 .columns = op->inputs[1].shape[1]};
+}
+
+static void embedding_forward(gpu *self, const levin_op *op)
+{
+    const embedding_arguments arguments = embedding_of(op, op->inputs[1].data, op->output.data);
+    launch_embedding_forward(self, quad_blocks(arguments.count, arguments.columns), 1, arguments);
+}
+
+static void embedding_backward(gpu *self, const levin_op *op)
+{
+    embedding_arguments arguments = embedding_of(op, op->output_gradient.data, gradient_of(op, 1));
+    const int64_t words = arguments.entries * 2;
+    void *spans = gpu_scratch(self, words * 4);
+    arguments.spans = spans;
+    arguments.accumulate = accumulates(op, 1);
+    LAUNCH(self, scale_add, quad_blocks(1, words), .to = spans, .rows = 1, .columns = words);
+    launch_embedding_spans(self, index_blocks(arguments.count), 1, arguments);
+    launch_embedding_backward(
+        self, row_blocks(arguments.entries * pieces(arguments.columns, STRIPE)), 1, arguments);
+}
+
+static norm_arguments norm_of(const levin_op *op)
+{
+    return (norm_arguments){.input = op->inputs[0].data,
+                            .weight = op->inputs[1].data,
+                            .rows = leading_count(&op->output),
+                            .columns = last_axis(&op->output),
+                            .epsilon = (float)op->reals[0],
+                            .centred = op->code == LEVIN_OP_LAYER_NORM};
+}
+
+static void norm_forward(gpu *self, const levin_op *op)
+{
+    norm_arguments arguments = norm_of(op);
+    arguments.bias = data_of(&op->inputs[2]);
+    arguments.to = op->output.data;
+    arguments.statistics = saved_of(op);
+    launch_norm_forward(self, row_blocks(arguments.rows), 1, arguments);
+}
+
+static void norm_backward(gpu *self, const levin_op *op)
+{
+    norm_arguments arguments = norm_of(op);
+    arguments.gradient = op->output_gradient.data;
+    arguments.to = gradient_of(op, 0);
+    arguments.statistics = op->saved;
+    arguments.accumulate = accumulates(op, 0);
+    if (arguments.to)
+        launch_norm_backward(self, row_blocks(arguments.rows), 1, arguments);
+    if (!gradient_of(op, 1) && !gradient_of(op, 2))
+        return;
+    const int64_t columns = arguments.columns, slabs = column_slabs(arguments.rows, columns);
+    arguments.weight_sums = gpu_scratch(self, slabs * columns * 4);
+    arguments.bias_sums = gpu_scratch(self, slabs * columns * 4);
+    launch_norm_parameters(self, pieces(columns, STRIPE), slabs, arguments);
+    sum_columns(self, gradient_of(op, 1), arguments.weight_sums, slabs, columns, accumulates(op, 1));
+    sum_columns(self, gradient_of(op, 2), arguments.bias_sums, slabs, columns, accumulates(op, 2));
+}
+
+const operation pool_operation = {pool_needs, pool_forward, pool_backward};
+const operation embedding_operation = {embedding_needs, embedding_forward, embedding_backward};
+const operation norm_operation = {needs_inputs_and_statistics, norm_forward, norm_backward};

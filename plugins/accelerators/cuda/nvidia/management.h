@@ -1,0 +1,65 @@
+/* NVML, which comes with the driver and asks about GPUs without initialising CUDA. Not every toolkit
+ * has its header, so the little that is used is declared here, after NVIDIA's API reference. */
+#ifndef LEVIN_NVIDIA_MANAGEMENT_H
+#define LEVIN_NVIDIA_MANAGEMENT_H
+
+#include "library.h"
+
+typedef struct nvml_card *nvml_device;
+typedef int nvml_result;
+
+enum { NVML_SUCCESS = 0, NVML_TEMPERATURE_GPU = 0, NVML_FIELD_MEMORY_TEMPERATURE = 82 };
+enum { NVML_VALUE_DOUBLE = 0, NVML_UUID_SIZE = 96 };
+
+typedef struct nvml_memory {
+    unsigned long long total, free, used;
+} nvml_memory;
+
+typedef struct nvml_utilization {
+    unsigned gpu, memory;
+} nvml_utilization;
+
+typedef struct nvml_field {
+    unsigned field, scope;
+    long long timestamp, latency;
+    int type;
+    nvml_result result;
+    union {
+        double real;
+        unsigned whole; /* Any small integer, on the little-endian machines that CUDA runs on. */
+    } value;
+} nvml_field;
+
+nvml_result nvmlInit_v2(void);
+nvml_result nvmlShutdown(void);
+const char *nvmlErrorString(nvml_result result);
+nvml_result nvmlDeviceGetCount_v2(unsigned *count);
+nvml_result nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device);
+nvml_result nvmlDeviceGetHandleByPciBusId_v2(const char *bus, nvml_device *device);
+nvml_result nvmlDeviceGetIndex(nvml_device device, unsigned *index);
+nvml_result nvmlDeviceGetUUID(nvml_device device, char *uuid, unsigned size);
+nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *memory);
+nvml_result nvmlDeviceGetUtilizationRates(nvml_device device, nvml_utilization *utilization);
+nvml_result nvmlDeviceGetFanSpeed(nvml_device device, unsigned *percent);
+nvml_result nvmlDeviceGetTemperature(nvml_device device, int sensor, unsigned *celsius);
+nvml_result nvmlDeviceGetFieldValues(nvml_device device, int count, nvml_field *fields);
+
+/* clang-format off */
+#define NVML_FUNCTIONS(X)                                                                          \
+    X(nvmlInit_v2) X(nvmlShutdown) X(nvmlErrorString) X(nvmlDeviceGetCount_v2)                     \
+    X(nvmlDeviceGetHandleByIndex_v2) X(nvmlDeviceGetHandleByPciBusId_v2) X(nvmlDeviceGetIndex)     \
+    X(nvmlDeviceGetUUID) X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetUtilizationRates)               \
+    X(nvmlDeviceGetFanSpeed) X(nvmlDeviceGetTemperature) X(nvmlDeviceGetFieldValues)
+/* clang-format on */
+
+typedef struct management {
+    NVML_FUNCTIONS(NVIDIA_SLOT)
+} management;
+
+/* After success, call `nvmlShutdown`. */
+levin_status management_open(management *self, levin_error *error);
+
+/* How many devices CUDA will show, given the value of CUDA_VISIBLE_DEVICES or NULL. */
+int32_t management_count_visible(const management *self, const char *visible);
+
+#endif

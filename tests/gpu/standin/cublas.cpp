@@ -1,0 +1,292 @@
+/* cuBLASLt: column-major products, in the combinations of types that its manual lists. */
+#include "standin.h"
+
+#pragma GCC visibility push(default)
+#include <cublasLt.h>
+#pragma GCC visibility pop
+
+using namespace standin;
+
+struct cublasLtContext {
+    CUcontext owner = current;
+};
+
+namespace
+{
+
+struct description {
+    cublasComputeType_t compute;
+    int32_t transposed[2] = {};
+    uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+    const float *bias = nullptr;
+};
+
+struct layout {
+    cudaDataType type;
+    int64_t rows, columns, leading;
+    int32_t batches = 1;
+    int64_t batch_stride = 0;
+
+    int64_t element() const
+    {
+        return type == CUDA_R_16BF ? 2 : 4;
+    }
+
+    int64_t index(int64_t batch, int64_t row, int64_t column) const
+    {
+        return batch * batch_stride + column * leading + row;
+    }
+
+    float read(const void *data, int64_t at) const
+    {
+        return type == CUDA_R_16BF ? from_bits((uint32_t)((const uint16_t *)data)[at] << 16)
+                                   : ((const float *)data)[at];
+    }
+};
+
+/* With the manual's defaults. An algorithm is taken to rely on all that it was promised. */
+struct preference {
+    uint64_t workspace = 0;
+    uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+    uint32_t alignments[4] = {256, 256, 256, 256};
+};
+
+template <typename T> cublasStatus_t assign(T &field, const void *value, size_t size)
+{
+    if (size != sizeof(T))
+        return CUBLAS_STATUS_INVALID_VALUE;
+    std::memcpy(&field, value, size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename T, typename Handle> cublasStatus_t create(Handle *handle, T value)
+{
+    const guard held(lock);
+    context().objects++;
+    *handle = (Handle) new T(value);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename T> cublasStatus_t destroy(void *handle)
+{
+    const guard held(lock);
+    context().objects--;
+    delete (T *)handle;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+struct product {
+    description how;
+    layout a, b, d;
+
+    product(cublasLtMatmulDesc_t described, cublasLtMatrixLayout_t left,
+            cublasLtMatrixLayout_t right, cublasLtMatrixLayout_t result)
+        : how(*(description *)described), a(*(layout *)left), b(*(layout *)right),
+          d(*(layout *)result)
+    {
+    }
+
+    int64_t depth() const
+    {
+        return how.transposed[0] ? a.rows : a.columns;
+    }
+
+    void check() const
+    {
+        require(d.rows == (how.transposed[0] ? a.columns : a.rows) &&
+                    d.columns == (how.transposed[1] ? b.rows : b.columns) &&
+                    depth() == (how.transposed[1] ? b.columns : b.rows) && a.batches == d.batches &&
+                    b.batches == d.batches,
+                "the shapes of a product disagree");
+        const bool halves = a.type == CUDA_R_16BF;
+        require(a.type == b.type && (halves ? how.compute == CUBLAS_COMPUTE_32F : d.type == a.type),
+                "cuBLASLt has no product of these types");
+        require(how.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                    (how.epilogue == CUBLASLT_EPILOGUE_BIAS && d.type == CUDA_R_32F),
+                "an unknown epilogue");
+        for (const layout &each : {a, b, d}) {
+            require(each.leading >= each.rows, "a leading dimension is too short");
+            require(!halves || (each.rows | each.leading) * each.element() % 16 == 0,
+                    "a product of bfloat16 would miss the fast kernels");
+        }
+    }
+
+    float dot(const void *left, const void *right, int64_t batch, int64_t i, int64_t j) const
+    {
+        const bool tf32 = how.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+        float sum = 0;
+        for (int64_t k = 0; k < depth(); k++) {
+            const float x =
+                a.read(left, how.transposed[0] ? a.index(batch, k, i) : a.index(batch, i, k));
+            const float y =
+                b.read(right, how.transposed[1] ? b.index(batch, j, k) : b.index(batch, k, j));
+            sum += tf32 ? to_tf32(x) * to_tf32(y) : x * y;
+        }
+        return sum;
+    }
+
+    void run(float alpha, const void *left, const void *right, float beta, const void *addend,
+             void *result) const
+    {
+        for (int64_t batch = 0; batch < d.batches; batch++)
+            for (int64_t j = 0; j < d.columns; j++)
+                for (int64_t i = 0; i < d.rows; i++) {
+                    const int64_t at = d.index(batch, i, j);
+                    const float value = alpha * dot(left, right, batch, i, j) +
+                                        (beta != 0 ? beta * d.read(addend, at) : 0) +
+                                        (how.epilogue == CUBLASLT_EPILOGUE_BIAS ? how.bias[i] : 0);
+                    if (d.type == CUDA_R_16BF)
+                        ((uint16_t *)result)[at] = round_bits(value, 16) >> 16;
+                    else
+                        ((float *)result)[at] = value;
+                }
+    }
+};
+
+void check_operand(const layout &shape, const void *data, uint32_t alignment)
+{
+    const int64_t span = shape.index(shape.batches - 1, shape.rows, shape.columns - 1);
+    require(on_device(data, span * shape.element()), "a matrix lies outside this device's memory");
+    require(((uintptr_t)data | shape.batch_stride * shape.element()) % alignment == 0,
+            "a matrix is less aligned than its algorithm was promised");
+}
+
+} // namespace
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle)
+{
+    return create(handle, cublasLtContext());
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
+{
+    return destroy<cublasLtContext>(handle);
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t /*status*/)
+{
+    return "refused";
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *made, cublasComputeType_t compute,
+                                        cudaDataType_t scale)
+{
+    require(scale == CUDA_R_32F, "an unknown type of scale");
+    return create(made, description{compute});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t made)
+{
+    return destroy<description>(made);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t made,
+                                              cublasLtMatmulDescAttributes_t name,
+                                              const void *value, size_t size)
+{
+    description &self = *(description *)made;
+    if (name == CUBLASLT_MATMUL_DESC_EPILOGUE)
+        return assign(self.epilogue, value, size);
+    if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+        return assign(self.bias, value, size);
+    require(name == CUBLASLT_MATMUL_DESC_TRANSA || name == CUBLASLT_MATMUL_DESC_TRANSB,
+            "an unknown attribute of a product");
+    return assign(self.transposed[name == CUBLASLT_MATMUL_DESC_TRANSB], value, size);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *made, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading)
+{
+    return create(made, layout{type, (int64_t)rows, (int64_t)columns, leading});
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t made)
+{
+    return destroy<layout>(made);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t made,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void *value, size_t size)
+{
+    layout &self = *(layout *)made;
+    if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)
+        return assign(self.batches, value, size);
+    require(name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, "an unknown attribute of a layout");
+    return assign(self.batch_stride, value, size);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *made)
+{
+    return create(made, preference());
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t made)
+{
+    return destroy<preference>(made);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t made,
+                                                    cublasLtMatmulPreferenceAttributes_t name,
+                                                    const void *value, size_t size)
+{
+    preference &self = *(preference *)made;
+    if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
+        return assign(self.workspace, value, size);
+    if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+        return assign(self.reductions, value, size);
+    const unsigned operand = name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+    require(operand < 4, "an unknown preference");
+    return assign(self.alignments[operand], value, size);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
+                                              cublasLtMatmulDesc_t described,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t wishes, int wanted,
+                                              cublasLtMatmulHeuristicResult_t results[], int *found)
+{
+    require(c == d && wanted > 0, "an unknown kind of question");
+    const product whole(described, a, b, d);
+    whole.check();
+    const preference &promised = *(preference *)wishes;
+    require(!(promised.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
+            "partial sums could be rounded to the output's type");
+    if (quirk("no_epilogue") && whole.how.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    results[0] = {};
+    std::memcpy(results[0].algo.data, &promised, sizeof promised);
+    results[0].workspaceSize = promised.workspace;
+    *found = 1;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t described,
+                              const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
+                              const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
+                              const void *c, cublasLtMatrixLayout_t c_layout, void *d,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm,
+                              void *workspace, size_t workspace_bytes, cudaStream_t stream)
+{
+    const guard held(lock);
+    require(handle->owner == &context(), "a cuBLAS handle of another device was used");
+    require(c_layout == d_layout && algorithm && d != a && d != b, "an unknown kind of product");
+    const product whole(described, a_layout, b_layout, d_layout);
+    whole.check();
+    const preference &promised = *(const preference *)algorithm->data;
+    check_operand(whole.a, a, promised.alignments[0]);
+    check_operand(whole.b, b, promised.alignments[1]);
+    check_operand(whole.d, c, promised.alignments[2]);
+    check_operand(whole.d, d, promised.alignments[3]);
+    if (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS)
+        check_operand({CUDA_R_32F, whole.d.rows, 1}, whole.how.bias, promised.alignments[3]);
+    require(workspace_bytes >= promised.workspace && (uintptr_t)workspace % 256 == 0 &&
+                on_device(workspace, workspace_bytes),
+            "a wrong workspace");
+    context().launches++;
+    enqueue(stream, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
+        return whole.run(scale, a, b, kept, c, d), true;
+    });
+    return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,121 @@
+/* The plugin's own kernel sources, compiled for the host, and the calls that load and launch them. */
+#include "hardware.h"
+
+#include "plugins/accelerators/cuda/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
+
+#include <type_traits>
+
+using namespace standin;
+
+struct CUfunc_st {
+    void (*launch)(void *arguments, coordinates grid, unsigned threads, size_t shared, CUstream);
+    size_t most_shared = 48 << 10;
+    CUcontext owner = nullptr;
+};
+
+struct CUmod_st {
+    std::map<std::string, CUfunc_st> functions;
+};
+
+namespace
+{
+
+/* On the host a kernel could follow a pointer to the host's memory, so each one in its arguments is
+ * checked first. Initialising a struct from these visits its members, with their types, in order. */
+struct member_checker {
+    const char *arguments;
+    size_t *offset;
+
+    template <typename T> operator T() const
+    {
+        *offset = (*offset + alignof(T) - 1) / alignof(T) * alignof(T);
+        if (std::is_pointer_v<T> || std::is_same_v<T, matrix>) {
+            const void *pointer;
+            std::memcpy(&pointer, arguments + *offset, sizeof pointer);
+            require(!pointer || on_device(pointer, 0), "a kernel was given the host's memory");
+        }
+        *offset += sizeof(T);
+        return T{};
+    }
+};
+
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+
+template <typename T, typename... Members>
+void check_members(member_checker /*next*/, long /*second_choice*/, Members... members)
+{
+    (void)T{members...};
+}
+
+template <typename T, typename... Members>
+auto check_members(member_checker next, int /*first_choice*/, Members... members)
+    -> decltype(void(T{next, members...}))
+{
+    check_members<T>(next, 0, next, members...);
+}
+
+template <typename T, void (*kernel)(T)>
+void launch(void *given, coordinates grid, unsigned threads, size_t shared, CUstream stream)
+{
+    const T arguments = *(const T *)given;
+    size_t offset = 0;
+    check_members<T>({(const char *)given, &offset}, 0);
+    require(sizeof(T) - offset < alignof(T), "some of a kernel's arguments went unchecked");
+    enqueue(stream, [=] {
+        run_grid(grid, threads, shared, [&] { kernel(arguments); });
+        return true;
+    });
+}
+
+} // namespace
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    const guard held(lock);
+    require((uintptr_t)image % 8 == 0 && *(const uint32_t *)image == 0xba55ed50,
+            "the module is not an aligned fat binary");
+    context().objects++;
+#define ENTRY(name, kind, threads, shared) {#name, {launch<kind##_arguments, name>}},
+    *module = new CUmod_st{{KERNELS(ENTRY)}};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    const guard held(lock);
+    context().objects--;
+    delete module;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    if (!module->functions.count(name))
+        return CUDA_ERROR_NOT_FOUND;
+    *function = &module->functions[name];
+    (*function)->owner = current;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "an unknown attribute");
+    function->most_shared = value;
+    /* The least among the cards that have bfloat16, and Turing's. */
+    return value <= (quirk("turing") ? 64 : 99) << 10 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **arguments, void **extra)
+{
+    const guard held(lock);
+    require(function->owner == &context(), "a kernel of another device was launched");
+    require(grid_z == 1 && block_y == 1 && block_z == 1 && !extra, "an unknown kind of launch");
+    if (!grid_x || grid_x > INT32_MAX || !grid_y || grid_y > 65535 || !block_x ||
+        shared > function->most_shared)
+        return CUDA_ERROR_INVALID_VALUE;
+    context().launches++;
+    function->launch(arguments[0], {grid_x, grid_y}, block_x, shared, stream);
+    return CUDA_SUCCESS;
+}

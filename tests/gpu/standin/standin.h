@@ -1,0 +1,108 @@
+/* A stand-in for NVIDIA's driver, cuBLASLt, cuDNN, NCCL and NVML, for tests on machines without a
+ * GPU. It is one library under five names, which the unchanged plugins find on LD_LIBRARY_PATH.
+ *
+ * It takes the least forgiving reading of the documentation. Device memory faults when the host
+ * touches it, and starts as NaN. Work runs only when something waits for it. A misuse that a real
+ * GPU might let pass ends the process with a message.
+ *
+ *   STANDIN_DEVICES   how many GPUs there are (2)
+ *   STANDIN_MEMORY    bytes on each (4 GiB)
+ *   STANDIN_REPORT    a file that gets a line of JSON whenever a GPU is closed
+ *   STANDIN_QUIRKS    any of: no_driver, old_driver, turing, fastest_first (CUDA's order is the
+ *                     reverse of NVML's), no_epilogue, nccl_error, nccl_stall (in rank 1's tenth
+ *                     exchange) */
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+/* Returns false if it must wait for another rank, and is then tried again. */
+using work = std::function<bool()>;
+
+struct CUctx_st {
+    int card = 0, users = 0;
+    std::map<char *, size_t> memory;
+    size_t bytes = 0;
+    int objects = 0; /* Streams, events, modules, handles and pinned buffers. */
+    int allocations = 0, launches = 0, synchronisations = 0, pageable_copies = 0;
+    int nccl_rank = -1, exchanges = 0, aborts = 0;
+};
+
+namespace standin
+{
+
+/* Every entry point holds it. */
+extern std::mutex lock;
+using guard = std::lock_guard<std::mutex>;
+
+[[noreturn]] void violation(const std::string &what);
+inline void require(bool holds, const char *what)
+{
+    if (!holds)
+        violation(what);
+}
+
+bool quirk(const char *name);
+int64_t setting(const char *name, int64_t fallback);
+double now();
+
+int card_count();
+std::string card_uuid(int card);
+std::string card_bus(int card);
+/* NVML's numbers of the cards that CUDA shows, in CUDA's order. */
+std::vector<int> visible_cards();
+
+extern thread_local CUcontext current;
+CUctx_st &context();
+void write_report(const CUctx_st &closed);
+
+bool on_device(const void *pointer, size_t bytes);
+bool is_pinned(const void *pointer, size_t bytes);
+/* Makes a device's memory reachable for as long as it lives. */
+struct access {
+    explicit access(CUctx_st &device);
+    ~access();
+    access(const access &) = delete;
+    CUctx_st &owner;
+};
+
+void enqueue(CUstream stream, work task);
+/* Blocks until the stream is empty. Lets go of the lock meanwhile. */
+void synchronise(CUstream stream);
+
+inline float from_bits(uint32_t bits)
+{
+    float value;
+    std::memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* To the nearest float whose low `dropped` bits are zero, ties to even. */
+inline uint32_t round_bits(float value, int dropped)
+{
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    if (value != value)
+        return 0x7fff0000;
+    bits += (1U << (dropped - 1)) - 1 + (bits >> dropped & 1);
+    return bits >> dropped << dropped;
+}
+
+inline float to_tf32(float value)
+{
+    return from_bits(round_bits(value, 13));
+}
+
+} // namespace standin
