@@ -26,8 +26,11 @@ tests_gpu_compare_LDADD = -ldl -lm
 tests_gpu_misuse_SOURCES = tests/gpu/misuse.c
 tests_gpu_misuse_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_misuse_LDADD = $(NVIDIA_LIBS)
+
+gpu-tests: tests/gpu/standin.la tests/gpu/compare tests/gpu/misuse tests/graph/model_script.la
 endif
 
 UNIT_TESTS += tests/unit/gpu_stats_test
 tests_unit_gpu_stats_test_SOURCES = tests/unit/gpu/columns.c
 tests_unit_gpu_stats_test_LDADD = $(CRITERION_LIBS)
+.PHONY: gpu-tests

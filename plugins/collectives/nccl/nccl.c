@@ -148,6 +148,14 @@ static levin_status share_id(const nccl_link *self, ncclUniqueId *id, levin_erro
     return peers->size == 1 ? LEVIN_OK : peers->set(peers, "nccl", (levin_bytes){id, size}, error);
 }
 
+static levin_status suits(void *self, const levin_peers *peers, levin_error *error)
+{
+    (void)self;
+    (void)peers;
+    (void)error;
+    return LEVIN_OK;
+}
+
 static levin_status open_link(void *opaque, const levin_peers *peers, levin_error *error)
 {
     nccl_link *self = opaque;
@@ -275,6 +283,7 @@ static void destroy(void *opaque)
 static const levin_collective collective = {
     .struct_size = sizeof collective,
     .flags = LEVIN_COLLECTIVE_ON_DEVICE,
+    .suits = suits,
     .open = open_link,
     .exchange = exchange,
     .join = join,
