@@ -53,6 +53,7 @@ include tests/Makefile.inc
 include tests/bench/Makefile.inc
 include tests/trainer/Makefile.inc
 include tests/cluster/Makefile.inc
+include tests/fuzz/Makefile.inc
 include tests/gpu/Makefile.inc
 
 all-local: $(ALL_LOCAL)

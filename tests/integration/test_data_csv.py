@@ -78,6 +78,7 @@ FORMS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "title": "Flowers, by hand\n\n" + CLEAN,
     "padded title": "Survey;2024;;\n;;;\n" + SEMICOLONS,
+    "title of numbers": "2024,12,,\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "group names": "Size,,Look,\n" + CLEAN,
     "totals": CLEAN + "Total,1537990.5,,\n",

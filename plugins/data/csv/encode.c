@@ -10,7 +10,7 @@ typedef struct encoder {
     const table *rows;
     size_t fields;
     binding *places;
-    float *next, *end;
+    float *next;
     buffer key;
     int64_t empty, unknown; /* Cells of the inputs. */
     sighting first_empty, first_unknown;
@@ -98,17 +98,9 @@ static levin_status encode_category(encoder *self, const field *wanted, binding 
     return LEVIN_OK;
 }
 
-static levin_status changed(const encoder *self, levin_error *error)
-{
-    return levin_fail(error, LEVIN_INVALID, "%s changed while it was being read.",
-                      self->rows->file.path);
-}
-
 static levin_status encode_row(void *context, const record *row, levin_error *error)
 {
     encoder *self = context;
-    if (self->next == self->end)
-        return changed(self, error);
     for (size_t i = 0; i < self->fields; i++) {
         const field *wanted = &self->code->fields[i];
         LEVIN_TRY((wanted->categories ? encode_category
@@ -119,13 +111,11 @@ static levin_status encode_row(void *context, const record *row, levin_error *er
 
 static levin_status fill_values(void *context, void *memory, uint64_t size, levin_error *error)
 {
+    (void)size;
     encoder *self = context;
     const document *file = &self->rows->file;
     self->next = memory;
-    self->end = self->next + size / sizeof(float);
     LEVIN_TRY(table_read(self->rows, encode_row, self, error));
-    if (self->next != self->end)
-        return changed(self, error);
     if (self->empty > 0)
         levin_say(file->host, LEVIN_NOTE,
                   "%s: empty cells: %" PRId64 ", first on line %" PRId64 " in the column '%s'. An "

@@ -97,19 +97,26 @@ static int by_size(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-/* The first record that is as full of numbers as the rows are; `count` if they hold none. */
+static size_t median(size_t *values, size_t count)
+{
+    qsort(values, count, sizeof *values, by_size);
+    return count ? values[count / 2] : 0;
+}
+
+/* The first record that is about as full of numbers as the rows are; `count` if they hold none. */
 static size_t first_numeric_row(const sample *self)
 {
-    size_t numbers[SAMPLE], count = 0;
-    for (size_t i = 0; i < self->count; i++)
-        if (self->rows[i].count == self->width)
-            numbers[count++] = self->rows[i].numbers;
-    qsort(numbers, count, sizeof *numbers, by_size);
-    const size_t usual = count ? numbers[count / 2] : 0;
-    for (size_t i = 0; usual > 0 && i < self->count; i++) {
+    size_t numbers[SAMPLE], filled[SAMPLE], count = 0;
+    for (const outline *row = self->rows; row < self->rows + self->count; row++)
+        if (row->count == self->width) {
+            numbers[count] = row->numbers;
+            filled[count++] = row->filled;
+        }
+    const size_t usual_numbers = median(numbers, count), usual_filled = median(filled, count);
+    for (size_t i = 0; usual_numbers > 0 && i < self->count; i++) {
         const outline *row = &self->rows[i];
-        if (row->count >= self->width &&
-            (2 * row->numbers > usual || (row->has_fraction && 2 * row->filled > self->width)))
+        if (row->count >= self->width && 2 * row->filled > usual_filled &&
+            (2 * row->numbers > usual_numbers || row->has_fraction))
             return i;
     }
     return self->count;
@@ -151,7 +158,8 @@ static levin_status find_header(const document *file, const sample *self, const 
         if (!*has_header && !row->has_fraction)
             return line_fail(file, row->line, error,
                              "these whole numbers could be the header or the first row. Say which "
-                             "with --data.header=true or --data.header=false.");
+                             "with --data.header=true or --data.header=false, or delete the line "
+                             "if it is a title.");
     }
     return LEVIN_OK;
 }

@@ -313,6 +313,8 @@ levin_status encoding_learn(encoding *self, const table *rows, levin_error *erro
 {
     const levin_host *host = rows->file.host;
     const size_t width = rows->layout.width;
+    const size_t classes =
+        rows->rows < ENCODING_MAX_CATEGORIES ? (size_t)rows->rows : ENCODING_MAX_CATEGORIES;
     *self = (encoding){calloc(width, sizeof(field)), 0, json_array(),
                        (int)host->option(host, "match-case")->integer,
                        rows->layout.has_header ? 0 : (int64_t)width};
@@ -321,12 +323,12 @@ levin_status encoding_learn(encoding *self, const table *rows, levin_error *erro
                     host,
                     calloc(width, 1),
                     calloc(width, sizeof(binding)),
-                    calloc(ENCODING_MAX_CATEGORIES, sizeof(spelling))};
+                    calloc(classes, sizeof(spelling))};
     const levin_status status =
         self->fields && self->class_names && work.flags && work.places && work.classes
             ? learn(&work, error)
             : out_of_memory(error);
-    for (size_t i = 0; work.classes && i < ENCODING_MAX_CATEGORIES; i++)
+    for (size_t i = 0; work.classes && i < classes; i++)
         json_decref(work.classes[i].name);
     free(work.classes);
     free(work.places);

@@ -4,7 +4,6 @@
 
 #include <csv.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 void line_error_set(const document *file, int64_t line, levin_error *error, const char *format, ...)
@@ -23,8 +22,8 @@ typedef struct splitter {
     struct csv_parser parser;
     int64_t lines; /* Begun so far. */
     record row;
-    buffer text; /* The record's cells, each with a zero after it. */
-    const char **cells;
+    buffer text;  /* The record's cells, each with a zero after it. */
+    buffer cells; /* A pointer to each. */
     int complete;
     levin_status status; /* libcsv's callbacks cannot fail, so they leave it here. */
     levin_error *error;
@@ -85,8 +84,8 @@ static levin_status feed(splitter *self, const char *text, size_t size)
 static levin_status read_record(splitter *self, const char **at, const char *end)
 {
     const char *const start = *at;
-    self->row = (record){self->lines + 1, self->cells};
-    self->text.size = 0;
+    self->row = (record){self->lines + 1};
+    self->text.size = self->cells.size = 0;
     for (self->complete = 0; !self->complete;) {
         if (*at == end)
             return line_fail(self->file, self->row.line, self->error,
@@ -108,7 +107,8 @@ static levin_status read_record(splitter *self, const char **at, const char *end
     }
     const char *cell = self->text.data;
     for (size_t i = 0; i < self->row.count; i++, cell += strlen(cell) + 1)
-        self->cells[i] = cell;
+        LEVIN_TRY(buffer_append(&self->cells, &cell, sizeof cell, self->error));
+    self->row.cells = (const char *const *)self->cells.data;
     self->row.rest = (levin_bytes){*at, (uint64_t)(end - *at)};
     return LEVIN_OK;
 }
@@ -131,15 +131,15 @@ static levin_status read_all(splitter *self, int64_t limit, record_visitor visit
 levin_status records_read(const document *file, int64_t limit, record_visitor visit, void *context,
                           levin_error *error)
 {
-    splitter self = {file, .cells = malloc(CSV_MAX_COLUMNS * sizeof(char *)), .error = error};
+    splitter self = {file, .error = error};
     csv_init(&self.parser, 0);
     csv_set_delim(&self.parser, (unsigned char)file->separator);
     csv_set_space_func(&self.parser, is_space);
-    csv_set_blk_size(&self.parser, 1 << 16);
-    const levin_status status =
-        self.cells ? read_all(&self, limit, visit, context) : out_of_memory(error);
+    /* libcsv grows its buffer by this much, not by a factor. */
+    csv_set_blk_size(&self.parser, file->text.size < 1 << 16 ? file->text.size + 1 : 1 << 16);
+    const levin_status status = read_all(&self, limit, visit, context);
     csv_free(&self.parser);
     buffer_free(&self.text);
-    free(self.cells);
+    buffer_free(&self.cells);
     return status;
 }

@@ -128,8 +128,14 @@ typedef struct row_filter {
     const table *table;
     record_visitor visit;
     void *context;
+    int64_t left; /* Rows that the visitor has room for. */
     int64_t total_line;
 } row_filter;
+
+static levin_status changed(const table *self, levin_error *error)
+{
+    return levin_fail(error, LEVIN_INVALID, "%s changed while it was being read.", self->file.path);
+}
 
 static levin_status filter_row(void *context, const record *row, levin_error *error)
 {
@@ -150,13 +156,14 @@ static levin_status filter_row(void *context, const record *row, levin_error *er
                          row->count < width ? "Complete the row, or delete it."
                                             : "Put quotes around a cell that holds the separator, "
                                               "such as a number with a decimal comma.");
-    return filter->visit(filter->context, row, error);
+    return filter->left-- > 0 ? filter->visit(filter->context, row, error) : changed(self, error);
 }
 
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error)
 {
-    row_filter filter = {self, visit, context};
-    return records_read(&self->file, INT64_MAX, filter_row, &filter, error);
+    row_filter filter = {self, visit, context, self->rows};
+    LEVIN_TRY(records_read(&self->file, INT64_MAX, filter_row, &filter, error));
+    return filter.left == 0 ? LEVIN_OK : changed(self, error);
 }
 
 static void sight(sighting *first, int64_t line, const char *cell)
@@ -204,7 +211,7 @@ static levin_status survey_row(void *context, const record *row, levin_error *er
 static levin_status survey(table *self, levin_error *error)
 {
     const document *file = &self->file;
-    row_filter filter = {self, survey_row, self};
+    row_filter filter = {self, survey_row, self, INT64_MAX};
     LEVIN_TRY(records_read(file, INT64_MAX, filter_row, &filter, error));
     if (self->rows == 0)
         return line_fail(file, self->layout.line, error, "there are no rows below this header.");

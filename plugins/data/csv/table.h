@@ -42,6 +42,7 @@ typedef struct table {
 levin_status table_open(table *self, source *owner, const char *path, levin_error *error);
 void table_close(table *self);
 
+/* Visits exactly `rows` rows, or fails. */
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error);
 /* The index of a column by its name, however that is spelled; or -1. */
 int64_t table_find(const table *self, const char *name);
