@@ -3,14 +3,14 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 
 import pytest
 from support import tensors
-from support.command import BUILD, PLUGINS, SOURCE
+from support.command import BUILD, SOURCE
 from support.conda import conda_prefix
 from support.parity import Case, assert_parity
+from support.ranks import free_port, has_plugin
 
 UNDER_MPI = BUILD / "tests" / "unit" / "under_mpi_test"
 MPI_VARIABLES = {
@@ -27,7 +27,7 @@ MPI_VARIABLES = {
 
 @pytest.fixture
 def gloo(require):
-    require((PLUGINS / "collective_gloo.so").exists(), "Levin was built without Gloo")
+    require(has_plugin("collective_gloo"), "Levin was built without Gloo")
 
 
 @pytest.fixture
@@ -67,8 +67,7 @@ def test_an_exchange_through_mpi_times_out(levin, mpirun):
 @pytest.mark.parametrize(("nodes", "strategy"), [("0011", "ddp"), ("010", "ddp_fully_sharded")])
 def test_ranks_that_share_machines_match_pytorch_through_two_tiers(levin, gloo, nodes, strategy):
     case = Case(levin.folder, "gpt")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     ranks = [
         levin.start(
             "fit",
@@ -104,7 +103,7 @@ def test_an_interface_that_does_not_exist_is_named(levin, gloo):
 
 
 def test_mpi_without_its_launcher_is_refused(levin, require):
-    require((PLUGINS / "collective_mpi.so").exists(), "Levin was built without MPI")
+    require(has_plugin("collective_mpi"), "Levin was built without MPI")
     message = levin.refusal("fit", "--devices=2", "--collective=mpi", env=MPI_VARIABLES)
     assert "needs each rank to be a task of mpirun" in message
 

@@ -7,10 +7,11 @@ import threading
 
 import pytest
 from support import tensors
-from support.command import PLUGINS, PROGRAM
+from support.command import PROGRAM
 from support.conda import conda_prefix
-from support.isolation import Island, can_isolate
+from support.isolation import Island
 from support.parity import Case
+from support.ranks import has_plugin
 
 
 class Store(http.server.BaseHTTPRequestHandler):
@@ -102,13 +103,13 @@ def test_the_fusion_threshold_decides_how_many_exchanges_a_step_has(levin):
 @pytest.mark.release
 @pytest.mark.parametrize(("mode", "environment"), [("gloo", "horovod"), ("mpi", "mpi")])
 def test_the_real_horovodrun_matches_pytorch(levin, require, mode, environment):
-    require(can_isolate(), "needs a network namespace, since horovodrun listens on every interface")
-    require((PLUGINS / f"collective_{mode}.so").exists(), f"Levin was built without {mode}")
+    require(has_plugin(f"collective_{mode}"), f"Levin was built without {mode}")
     # horovodrun asks a framework which controllers it was built with.
     prefix = conda_prefix(require, "horovod", "horovod=0.28", "pytorch-cpu=2.1", "numpy<2")
     case = Case(levin.folder, "gpt")
     variables = {"OMPI_MCA_rmaps_base_oversubscribe": 1, "HOME": levin.folder, "ASAN_OPTIONS": "detect_leaks=0"}
-    with Island() as island:
+    # horovodrun listens on every interface.
+    with Island(require) as island:
         launcher = [*island.prefix, prefix / "bin" / "horovodrun", f"--{mode}", "-np", 3, "--fusion-threshold-mb", 1]
         result = levin.run("fit", *case.arguments, f"--collective={mode}", "--json", prefix=launcher, env=variables)
         assert not [command for command in island.processes().values() if command[0] == str(PROGRAM)]

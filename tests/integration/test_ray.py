@@ -10,10 +10,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.command import PLUGINS, PROGRAM, Levin, wait_until
+from support.command import PROGRAM, Levin, wait_until
 from support.conda import conda_prefix
-from support.isolation import Island, can_isolate
+from support.isolation import Island
 from support.parity import Case, assert_parity
+from support.ranks import has_plugin
 
 CLUSTER = """
 import sys
@@ -53,7 +54,7 @@ def clusters():
         yield SimpleNamespace(stack=stack, running=None)
 
 
-def start_cluster(stack, python):
+def start_cluster(stack, python, require):
     # Short, since the paths of Ray's sockets go below it.
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp")))
     # Even with usage reports off, Ray asks the clouds' metadata addresses where it is, unless this file says.
@@ -68,7 +69,7 @@ def start_cluster(stack, python):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_ADDRESS": "",
     }
-    island = stack.enter_context(Island())
+    island = stack.enter_context(Island(require))
     head = subprocess.Popen(
         [*island.prefix, python, "-c", CLUSTER],
         env={name: value for name, value in Levin(home).env.items() if "proxy" not in name.lower()} | variables,
@@ -98,11 +99,10 @@ def leftovers(ray):
 
 @pytest.fixture
 def ray(clusters, require):
-    require(can_isolate(), "needs a network namespace, so that Ray has no route out")
-    require((PLUGINS / "collective_gloo.so").exists(), "Levin was built without Gloo")
+    require(has_plugin("collective_gloo"), "Levin was built without Gloo")
     if not clusters.running:
         python = conda_prefix(require, "ray", "python=3.11", "ray-default=2.54") / "bin" / "python"
-        clusters.running = start_cluster(clusters.stack, python)
+        clusters.running = start_cluster(clusters.stack, python, require)
     yield clusters.running
     wait_until(lambda: not leftovers(clusters.running), timeout=30)
 
@@ -140,9 +140,10 @@ def test_testing_with_loader_threads_gives_one_process_its_numbers(levin, ray, p
 @pytest.mark.release
 @pytest.mark.parametrize(
     ("option", "words"),
-    [("--data=absent.safetensors", "absent.safetensors"), ("--strategy.program=/absent", "cannot start rank 0")],
+    [("--data=broken.safetensors", "broken.safetensors"), ("--strategy.program=/absent", "cannot start rank 0")],
 )
 def test_a_workers_error_comes_back(levin, ray, option, words):
+    (levin.folder / "broken.safetensors").write_text("Only a worker opens the data.")
     assert words in levin.refusal("fit", *ray.options, option, **ray.inside)
 
 

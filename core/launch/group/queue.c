@@ -2,12 +2,10 @@
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* With this many outstanding, starting one more waits for the oldest. */
 #define CAPACITY 1024
@@ -94,22 +92,6 @@ static void *work(void *argument)
     return NULL;
 }
 
-static levin_status start_worker(queue *self, levin_error *error)
-{
-    /* Signals are for the trainer thread. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int code = pthread_create(&self->worker, NULL, work, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code != 0)
-        return levin_fail(error, LEVIN_FAILED, "cannot start the thread for exchanges: %s.",
-                          strerror(code));
-    self->has_worker = 1;
-    pthread_setname_np(self->worker, "levin-exchange");
-    return LEVIN_OK;
-}
-
 levin_status queue_create(channel collective, const levin_host *host, member *me, queue **created,
                           levin_error *error)
 {
@@ -124,7 +106,10 @@ levin_status queue_create(channel collective, const levin_host *host, member *me
     pthread_cond_init(&self->progressed, NULL);
     if (collective.table->flags & (LEVIN_COLLECTIVE_LOCAL | LEVIN_COLLECTIVE_ON_DEVICE))
         return LEVIN_OK;
-    return start_worker(self, error);
+    LEVIN_TRY(quiet_thread_start(&self->worker, work, self, error));
+    self->has_worker = 1;
+    pthread_setname_np(self->worker, "levin-exchange");
+    return LEVIN_OK;
 }
 
 void queue_stop(queue *self, int failed)

@@ -2,11 +2,10 @@
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,15 +60,8 @@ levin_status mpi_check(int code, const char *call, levin_error *error)
 static levin_status send_on_errand(void *(*body)(void *), errand *task, levin_error *error)
 {
     sem_init(&task->done, 0, 0);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    const int code = pthread_create(&thread, NULL, body, task);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code != 0)
-        return levin_fail(error, LEVIN_FAILED, "cannot start a thread for MPI: %s.",
-                          strerror(code));
+    LEVIN_TRY(quiet_thread_start(&thread, body, task, error));
     pthread_detach(thread);
     return LEVIN_OK;
 }
