@@ -9,6 +9,7 @@ LAUNCH_FILES = \
 	core/launch/machine.c core/launch/machine.h \
 	core/launch/meeting.c core/launch/meeting.h \
 	core/launch/member.c core/launch/member.h \
+	core/launch/peers.c core/launch/peers.h \
 	core/launch/roster.c core/launch/roster.h \
 	core/launch/shares.c core/launch/shares.h \
 	core/launch/signals.c core/launch/signals.h

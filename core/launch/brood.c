@@ -34,8 +34,7 @@ static struct {
     char folder[PATH_MAX];
 } brood = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The children repeat whatever the program does to its working folder, so they start where it did.
- */
+/* The children repeat the program's changes of folder, so they start where it did. */
 __attribute__((constructor)) static void note_starting_folder(void)
 {
     if (!getcwd(brood.folder, sizeof brood.folder))
@@ -333,9 +332,7 @@ levin_status brood_await_invitation(uint64_t call, double timeout, int *socket, 
 
 void brood_report_back(uint64_t call, levin_status status)
 {
-    const lineage *own = lineage_of_process();
-    (void)send(own->tether, &call, sizeof call, MSG_NOSIGNAL | MSG_DONTWAIT);
-    /* If it is the parent that was stopped, it must run to tell the user and to end. */
-    if (status == LEVIN_TIMEOUT && getppid() == own->parent)
-        kill(own->parent, SIGCONT);
+    (void)send(lineage_of_process()->tether, &call, sizeof call, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (status == LEVIN_TIMEOUT)
+        child_wake_parent();
 }

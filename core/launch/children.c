@@ -39,6 +39,11 @@ void child_reap(pid_t child, double deadline)
     (void)reap_by(child, clock_seconds() + 10);
 }
 
+void child_wake_parent(void)
+{
+    kill(getppid(), SIGCONT);
+}
+
 void children_prepare(void)
 {
     /* A child has none of OpenMP's threads, but would wait for them. A plugin or the program may

@@ -214,6 +214,8 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
         lineage_set_process_rank(index);
         const levin_status status = run_rank(self, index, error);
         (void)fflush(NULL);
+        if (status == LEVIN_TIMEOUT)
+            child_wake_parent();
         _exit(is_failure(status));
     }
     const int cause = errno;

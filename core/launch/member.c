@@ -2,6 +2,7 @@
 
 #include "core/launch/lineage.h"
 #include "core/launch/machine.h"
+#include "core/launch/peers.h"
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
@@ -16,14 +17,6 @@
 #include <unistd.h>
 
 static const levin_bytes nothing = {NULL, 0};
-
-typedef struct peer_set {
-    levin_peers table; /* First, so that the table leads back to its set. */
-    member *me;
-    struct peer_set *next;
-    char *scope;
-    int32_t ranks[];
-} peer_set;
 
 struct member {
     member_plan plan;
@@ -299,42 +292,10 @@ void member_place(const member *me, levin_run *run)
         run->local_size = neighbours;
         layout_choose_device(shape, run);
     }
-    /* MPI's launchers do not number their nodes. */
-    for (int32_t rank = 0; shape->node_count == 0 && shape->task.node_rank == 0 && rank < me->machines[me->rank]; rank++)
-        run->node_rank += me->machines[rank] == rank;
+    if (shape->node_count == 0 && run->node_rank == 0) /* MPI's launchers do not number nodes. */
+        for (int32_t rank = 0; rank < me->machines[me->rank]; rank++)
+            run->node_rank += me->machines[rank] == rank;
     layout_share_cores(shape, (int32_t)me->welcome.core_sharers, neighbours, run);
-}
-
-static levin_status peers_set(const levin_peers *peers, const char *key, levin_bytes value,
-                              levin_error *error)
-{
-    const peer_set *set = (const peer_set *)peers;
-    buffer name = {0};
-    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
-    if (status == LEVIN_OK)
-        status = member_set(set->me, name.data, value, error);
-    buffer_free(&name);
-    return status;
-}
-
-static levin_status peers_get(const levin_peers *peers, const char *key, void *value,
-                              uint64_t *size, levin_error *error)
-{
-    const peer_set *set = (const peer_set *)peers;
-    buffer name = {0};
-    buffer found = {0};
-    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
-    if (status == LEVIN_OK)
-        status = member_get(set->me, name.data, &found, error);
-    if (status == LEVIN_OK && found.size > *size)
-        status = levin_fail(error, LEVIN_FAILED, "%s has %zu bytes, but there is room for %llu.",
-                            name.data, found.size, (unsigned long long)*size);
-    else if (status == LEVIN_OK && found.size > 0)
-        memcpy(value, found.data, found.size);
-    *size = found.size;
-    buffer_free(&name);
-    buffer_free(&found);
-    return status;
 }
 
 /* A rank that reaches the hub without a network is on rank 0's machine, and shares its address. */
@@ -349,32 +310,13 @@ levin_status member_peers(member *me, const char *scope, const int32_t *ranks, i
                           const levin_device *device, const levin_peers **peers,
                           levin_error *error)
 {
-    const size_t ranks_size = (size_t)count * sizeof *ranks;
-    peer_set *set = calloc(1, sizeof *set + ranks_size + strlen(scope) + 1);
-    if (!set)
-        return out_of_memory(error);
     const layout *shape = me->plan.layout;
-    set->me = me;
-    set->scope = memcpy((char *)set->ranks + ranks_size, scope, strlen(scope) + 1);
-    set->table = (levin_peers){.struct_size = sizeof set->table,
-                               .size = count,
-                               .job_ranks = set->ranks,
-                               .share_memory = 1,
+    const levin_peers known = {.size = count,
+                               .job_ranks = ranks,
                                .has_mpi = shape->task.has_mpi && shape->ranks_per_task == 1,
                                .local_address = local_address(me),
-                               .device = device,
-                               .set = peers_set,
-                               .get = peers_get};
-    for (int32_t i = 0; i < count; i++) {
-        set->ranks[i] = ranks[i];
-        set->table.share_memory &= me->machines[ranks[i]] == me->machines[me->rank];
-        if (ranks[i] == me->rank)
-            set->table.rank = i;
-    }
-    set->next = me->sets;
-    me->sets = set;
-    *peers = &set->table;
-    return LEVIN_OK;
+                               .device = device};
+    return peers_add(&me->sets, me, scope, &known, peers, error);
 }
 
 static levin_status run_body(member *me, levin_error *error)
@@ -458,11 +400,7 @@ levin_status member_run(const member_plan *plan, levin_error *error)
     const levin_status status = !me.machines       ? out_of_memory(error)
                                 : plan->socket < 0 ? run_body(&me, error)
                                                    : take_part(&me, error);
-    while (me.sets) {
-        peer_set *next = me.sets->next;
-        free(me.sets);
-        me.sets = next;
-    }
+    peers_free(me.sets);
     pthread_cond_destroy(&me.changed);
     stream_close(&me.channel);
     buffer_free(&me.answer);

@@ -1,5 +1,4 @@
-/* Slurm: the tasks of an srun step, or a batch script or salloc shell that is its job's only task.
- */
+/* Slurm: the tasks of an srun step, or the lone task of a batch script or of salloc. */
 #include "environments/slurm/lists.h"
 #include "environments/slurm/requeue.h"
 #include "environments/support/variables.h"

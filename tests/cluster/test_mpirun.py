@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.parity import assert_parity
-from support.ranks import CALLER, CALLER_ENV, ENDLESS, TINY, TROUBLE, Host, calls, has_plugin, places, trouble, two_hosts
+from support.ranks import CALLER, CALLER_ENV, ENDLESS, TINY, TROUBLE, calls, has_plugin, places, trouble, two_hosts
 
 pytestmark = pytest.mark.cluster
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
@@ -19,7 +19,8 @@ def open_mpi(require):
 
 @pytest.fixture
 def mpirun(require):
-    with Host(require) as host:
+    # mpirun does not start on a host with loopback alone.
+    with two_hosts(require) as (host, _):
         yield [*host.prefix, *MPIRUN]
 
 

@@ -1,6 +1,5 @@
 /* The requests of PyTorch's TCPStore protocol, as of version 2.2. A request is an opcode byte and
- * its arguments. Integers are in the machine's own order, and a blob is a 64-bit length and bytes.
- */
+ * its arguments. Integers are in the machine's own order; a blob is a 64-bit length and bytes. */
 #ifndef LEVIN_TCP_FRAMES_H
 #define LEVIN_TCP_FRAMES_H
 

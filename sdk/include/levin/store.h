@@ -1,4 +1,8 @@
-/* A store holds small values by key, so that ranks can find each other. */
+/* A store holds small values by key, so that ranks can find each other.
+ *
+ * Levin opens one in each of a launcher's tasks for every trainer call, so `rank` and `size` count
+ * tasks. Task 0 sets a key to its address and keeps the store until the call ends. The others get
+ * that key, again if its value is left from before a restart, and then destroy the store. */
 #ifndef LEVIN_STORE_H
 #define LEVIN_STORE_H
 
@@ -18,7 +22,7 @@ typedef struct levin_store {
     uint32_t struct_size;
     /* Connects, retrying until `run->timeout`. Every rank calls it. Blocks. */
     levin_status (*open)(void *self, const levin_store_address *address, levin_error *error);
-    /* Sets or replaces a value. May block briefly. */
+    /* Sets or replaces a value. May block until the other tasks have called `get`. */
     levin_status (*set)(void *self, const char *key, levin_bytes value, levin_error *error);
     /* Writes a key's value to `sink`, waiting up to `seconds` for it to be set; LEVIN_TIMEOUT if it
      * is not. The store stays usable after that. */

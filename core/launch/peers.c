@@ -1,0 +1,83 @@
+#include "core/launch/peers.h"
+
+#include "core/launch/member.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct peer_set {
+    levin_peers table; /* First, so that the table leads back to its set. */
+    member *me;
+    peer_set *next;
+    char *scope;
+    int32_t ranks[];
+};
+
+static levin_status peers_set(const levin_peers *peers, const char *key, levin_bytes value,
+                              levin_error *error)
+{
+    const peer_set *set = (const peer_set *)peers;
+    buffer name = {0};
+    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
+    if (status == LEVIN_OK)
+        status = member_set(set->me, name.data, value, error);
+    buffer_free(&name);
+    return status;
+}
+
+static levin_status peers_get(const levin_peers *peers, const char *key, void *value,
+                              uint64_t *size, levin_error *error)
+{
+    const peer_set *set = (const peer_set *)peers;
+    buffer name = {0};
+    buffer found = {0};
+    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
+    if (status == LEVIN_OK)
+        status = member_get(set->me, name.data, &found, error);
+    if (status == LEVIN_OK && found.size > *size)
+        status = levin_fail(error, LEVIN_FAILED, "%s has %zu bytes, but there is room for %llu.",
+                            name.data, found.size, (unsigned long long)*size);
+    else if (status == LEVIN_OK && found.size > 0)
+        memcpy(value, found.data, found.size);
+    *size = found.size;
+    buffer_free(&name);
+    buffer_free(&found);
+    return status;
+}
+
+levin_status peers_add(peer_set **list, member *me, const char *scope, const levin_peers *known,
+                       const levin_peers **peers, levin_error *error)
+{
+    const size_t ranks_size = (size_t)known->size * sizeof *known->job_ranks;
+    peer_set *added = calloc(1, sizeof *added + ranks_size + strlen(scope) + 1);
+    if (!added)
+        return out_of_memory(error);
+    added->me = me;
+    added->scope = memcpy((char *)added->ranks + ranks_size, scope, strlen(scope) + 1);
+    levin_peers *table = &added->table;
+    *table = *known;
+    table->struct_size = sizeof *table;
+    table->job_ranks = memcpy(added->ranks, known->job_ranks, ranks_size);
+    table->set = peers_set;
+    table->get = peers_get;
+    table->share_memory = 1;
+    for (int32_t i = 0; i < table->size; i++) {
+        if (member_machine(me, added->ranks[i]) != member_machine(me, member_rank(me)))
+            table->share_memory = 0;
+        if (added->ranks[i] == member_rank(me))
+            table->rank = i;
+    }
+    added->next = *list;
+    *list = added;
+    *peers = table;
+    return LEVIN_OK;
+}
+
+void peers_free(peer_set *list)
+{
+    while (list) {
+        peer_set *next = list->next;
+        free(list);
+        list = next;
+    }
+}
