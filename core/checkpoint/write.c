@@ -80,7 +80,7 @@ static levin_status emit_header(writer *self, json_t *metadata, levin_error *err
     json_t *all = json_pack("{ssss}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
                             CHECKPOINT_VERSION_KEY, version);
     const levin_status status =
-        all && json_object_update(all, metadata) == 0
+        all && json_object_update_missing(all, metadata) == 0
             ? safetensors_header(self->entries, self->count, all, &self->header, error)
             : out_of_memory(error);
     json_decref(all);

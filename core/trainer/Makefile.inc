@@ -7,10 +7,12 @@ TRAINER_FILES = \
 	core/trainer/evaluate.c \
 	core/trainer/export.c \
 	core/trainer/fit.c \
+	core/trainer/footprint.c \
 	core/trainer/json.c \
 	core/trainer/json.h \
 	core/trainer/kept.c \
 	core/trainer/kept.h \
+	core/trainer/lengths.c \
 	core/trainer/loader.c \
 	core/trainer/loader.h \
 	core/trainer/metrics.c \

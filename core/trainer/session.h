@@ -165,6 +165,13 @@ levin_status session_open_other_data(session *self, levin_error *error);
 /* prepare.c: opens the data, builds the model and plans the memory. */
 levin_status session_prepare(session *self, levin_error *error);
 
+/* lengths.c */
+levin_status session_size_batches(session *self, levin_error *error);
+levin_status session_measure_run(session *self, levin_error *error);
+
+/* footprint.c */
+levin_status session_plan_memory(session *self, levin_error *error);
+
 /* origin.c: finds the checkpoint that a call starts from, and takes options from it. */
 levin_status origin_find(call *self, levin_error *error);
 

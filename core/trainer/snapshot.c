@@ -319,6 +319,12 @@ static levin_status put_training(session *self, json_t *metadata, levin_error *e
 
 levin_status snapshot_take(session *self, int whole, json_t *metadata, levin_error *error)
 {
+    /* Evaluating changes nothing, and may not have opened what the checkpoint describes. */
+    const safetensors *source = self->call->checkpoint;
+    if (source && !session_trains(self))
+        return json_object_update(metadata, json_object_get(source->header, "__metadata__")) == 0
+                   ? LEVIN_OK
+                   : out_of_memory(error);
     if (whole)
         LEVIN_TRY(put_training(self, metadata, error));
     if (whole && self->run.rank != 0)
