@@ -4,6 +4,7 @@ import os
 
 import pytest
 from support.command import Levin
+from support.installed import install
 
 
 @pytest.fixture
@@ -12,6 +13,12 @@ def levin(tmp_path):
     command = Levin(tmp_path)
     yield command
     command.close()
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The build, installed once for all tests. None may change it."""
+    return install(tmp_path_factory.mktemp("staging"))
 
 
 @pytest.fixture
