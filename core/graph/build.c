@@ -161,7 +161,7 @@ static levin_status use_node(builder *self, levin_node used, levin_error *error)
 static levin_status derive(builder *self, levin_node *x, int32_t code, const int64_t shape[3],
                            bool image, levin_error *error)
 {
-    node made = {.operation = levin_operation_of(code, *x, 0, 0),
+    node made = {.operation = levin_graph_op_of(code, *x, 0, 0),
                  .name = "copy",
                  .sample = levin_tensor_of(NULL, LEVIN_F32, 3, shape),
                  .batched = true,
@@ -179,7 +179,7 @@ static levin_status arrange(builder *self, levin_node *x, bool image, levin_erro
     return derive(self, x, alike ? LEVIN_OP_RESHAPE : LEVIN_OP_COPY, shape, image, error);
 }
 
-static bool works_on_images(const blueprint *graph, const levin_operation *operation)
+static bool works_on_images(const blueprint *graph, const levin_graph_op *operation)
 {
     const node *a = &graph->nodes[operation->inputs[0]], *b = &graph->nodes[operation->inputs[1]];
     switch (operation->code) {
@@ -290,7 +290,7 @@ static void put_larger_first(const blueprint *graph, levin_node inputs[2])
 static levin_status add_operation(builder *self, node *made, levin_node *added, levin_error *error)
 {
     blueprint *graph = self->graph;
-    levin_operation *operation = &made->operation;
+    levin_graph_op *operation = &made->operation;
     if (self->own_code)
         return levin_fail(error, LEVIN_INVALID,
                           "a model with its own `forward` declares only units and parameters.");
@@ -355,7 +355,7 @@ static void on_tie(levin_graph *table, levin_node parameter)
         remember(self, use_node(self, parameter, &cause), &cause);
 }
 
-static levin_node on_apply(levin_graph *table, const levin_operation *given)
+static levin_node on_apply(levin_graph *table, const levin_graph_op *given)
 {
     builder *self = (builder *)table;
     levin_error cause;

@@ -134,7 +134,7 @@ static bool merge(const program *self, step *first, const step *next, int throug
 {
     const node *nodes = self->graph->nodes;
     const int32_t code = nodes[first->node].operation.code;
-    const levin_operation *second = &nodes[next->node].operation;
+    const levin_graph_op *second = &nodes[next->node].operation;
     const node *output = &nodes[first->output];
     if ((code != LEVIN_OP_LINEAR && code != LEVIN_OP_CONVOLUTION) || first->inputs[3] ||
         first->pool || output->unit != nodes[next->node].unit)
@@ -209,7 +209,7 @@ static levin_status check_use(const program *self, const fact *facts, levin_erro
                               "memory. Lower --batch-size or the model's sizes.",
                               self->use.samples);
 
-    const levin_operation *loss = &graph->nodes[graph->loss].operation;
+    const levin_graph_op *loss = &graph->nodes[graph->loss].operation;
     if (self->use.mode != LEVIN_PASS_PREDICT) {
         if (loss->code != LEVIN_OP_CUSTOM && !loss->inputs[1])
             return levin_fail(error, LEVIN_INVALID,

@@ -13,7 +13,7 @@
 #define MOST_NODES 65536
 
 typedef struct node {
-    levin_operation operation; /* Code 0 for the input, the target and parameters. */
+    levin_graph_op operation; /* Code 0 for the input, the target and parameters. */
     levin_custom_op custom;
     char name[48];
     levin_tensor sample; /* Row-major, without the batch axis. */

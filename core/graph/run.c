@@ -170,7 +170,8 @@ static levin_status enter(const runner *self, uint32_t unit, int32_t direction, 
     levin_visit *visit = &self->network->visits[unit];
     *visit = (levin_visit){sizeof *visit, unit, direction, self->index, self->passes};
     LEVIN_TRY(strategy->enter(self->strategy->self, visit, error));
-    const bool trains = direction == LEVIN_BACKWARD && self->network->graph.units[unit].trainable;
+    const bool trains =
+        direction == LEVIN_VISIT_BACKWARD && self->network->graph.units[unit].trainable;
     point_parameters(self->network, unit, visit->weights, trains ? visit->gradients : NULL);
     return trains && !visit->accumulate ? clear_gradients(self, visit, error) : LEVIN_OK;
 }
@@ -203,7 +204,7 @@ static levin_status run_backward(runner *self, levin_error *error)
     for (uint32_t unit = graph->unit_count; unit-- > 0;) {
         for (uint32_t used = unit + 1; used-- > 0;)
             if (graph->units[used].last_user == unit)
-                LEVIN_TRY(enter(self, used, LEVIN_BACKWARD, error));
+                LEVIN_TRY(enter(self, used, LEVIN_VISIT_BACKWARD, error));
         LEVIN_TRY(run_unit(self, unit, true, error));
         LEVIN_TRY(leave(self, unit, error));
     }
@@ -224,7 +225,7 @@ levin_status network_run(network *self, const instance *strategy, const levin_pa
         running.program = planned;
     }
     if (pass->mode != LEVIN_PASS_TRAIN)
-        return run_forward(&running, LEVIN_EVALUATE, error);
-    LEVIN_TRY(run_forward(&running, LEVIN_FORWARD, error));
+        return run_forward(&running, LEVIN_VISIT_EVALUATE, error);
+    LEVIN_TRY(run_forward(&running, LEVIN_VISIT_FORWARD, error));
     return run_backward(&running, error);
 }

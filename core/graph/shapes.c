@@ -11,7 +11,7 @@ typedef struct call {
     const node *x, *second, *third;
     const int64_t *ints;
     double real;
-    levin_operation *operation;
+    levin_graph_op *operation;
     levin_tensor *result; /* Starts as the first input's shape. */
 } call;
 
@@ -297,7 +297,7 @@ const char *operation_name(int32_t code)
 static levin_status refuse(const blueprint *graph, const node *made, const struct rule *rule,
                            levin_error *error)
 {
-    const levin_operation *operation = &made->operation;
+    const levin_graph_op *operation = &made->operation;
     buffer given = {0};
     for (int i = 0; i < LEVIN_OP_INPUTS; i++) {
         const levin_tensor *input = &graph->nodes[operation->inputs[i]].sample;
@@ -321,7 +321,7 @@ static levin_status refuse(const blueprint *graph, const node *made, const struc
 
 levin_status node_infer(const blueprint *graph, node *made, levin_error *error)
 {
-    levin_operation *operation = &made->operation;
+    levin_graph_op *operation = &made->operation;
     const struct rule *rule = find_rule(operation->code);
     const levin_node *inputs = operation->inputs;
     levin_tensor result = graph->nodes[inputs[0]].sample;

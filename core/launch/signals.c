@@ -16,7 +16,7 @@ static const int handled[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFS
 static const int64_t echo_nanoseconds = 20000000;
 
 static struct sigaction previous[LEVIN_COUNT(handled)];
-static int installed;
+static int installed, may_exit;
 static atomic_int pending;
 static _Atomic int64_t first_interrupt;
 
@@ -34,9 +34,13 @@ static void on_signal(int number, siginfo_t *origin, void *context)
         return;
     const int64_t now = clock_nanoseconds();
     int64_t first = 0;
-    if (!atomic_compare_exchange_strong(&first_interrupt, &first, now) &&
-        now - first > echo_nanoseconds)
+    if (atomic_compare_exchange_strong(&first_interrupt, &first, now) ||
+        now - first <= echo_nanoseconds)
+        return;
+    if (may_exit)
         _exit(128 + SIGINT);
+    sigaction(SIGINT, &previous[0], NULL);
+    (void)raise(SIGINT);
 }
 
 static void mask_caught(int how)
@@ -53,11 +57,12 @@ void signals_hold(void)
     mask_caught(SIG_BLOCK);
 }
 
-void signals_install(void)
+void signals_install(int owns_process)
 {
     if (installed)
         return;
     installed = 1;
+    may_exit = owns_process;
     pending = 0;
     first_interrupt = 0;
     const struct sigaction note = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};

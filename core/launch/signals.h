@@ -6,8 +6,9 @@
 #include <sys/types.h>
 
 /* Catches SIGINT, SIGTERM, SIGUSR1 and SIGUSR2, and ignores SIGPIPE and SIGXFSZ. A second Ctrl-C
- * ends the process at once. */
-void signals_install(void);
+ * ends the process at once if it is Levin's to end, and otherwise goes where it would have gone
+ * without Levin. */
+void signals_install(int owns_process);
 void signals_restore(void);
 /* The first signal since `signals_install`, or 0. Any thread. */
 int signals_pending(void);

@@ -47,7 +47,12 @@ static void forget_outcome(levin_trainer *self)
 
 levin_status levin_trainer_create(uint32_t flags, levin_trainer **trainer, levin_error *error)
 {
+    const uint32_t known =
+        LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS | LEVIN_TRAINER_OWNS_PROCESS;
     *trainer = NULL;
+    if (flags & ~known)
+        return levin_fail(error, LEVIN_UNSUPPORTED, "Levin %s does not know the trainer flags %#x.",
+                          PACKAGE_VERSION, flags & ~known);
     levin_trainer *self = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
@@ -214,7 +219,7 @@ static levin_status run_call(levin_trainer *self, int32_t command, levin_bytes t
                              levin_error *error)
 {
     call *running = NULL;
-    signals_install();
+    signals_install((self->flags & LEVIN_TRAINER_OWNS_PROCESS) != 0);
     levin_status status = drop_outdated_weights(self, error);
     if (status == LEVIN_OK)
         status = create_call(self, command, &running, error);

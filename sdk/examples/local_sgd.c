@@ -93,7 +93,7 @@ static levin_status enter(void *opaque, levin_visit *visit, levin_error *error)
     visit->gradients = (float *)slice->gradients;
     visit->accumulate = visit->pass != 0;
     /* Validation should judge one model, the one that a checkpoint would hold. */
-    return visit->direction == LEVIN_EVALUATE ? average(self, error) : LEVIN_OK;
+    return visit->direction == LEVIN_VISIT_EVALUATE ? average(self, error) : LEVIN_OK;
 }
 
 static levin_status transfer(const local_sgd *self, int32_t direction, uint32_t unit,

@@ -92,7 +92,7 @@ static levin_node add_entry(levin_graph *graph, const json_t *entry, const levin
         return graph->parameter(graph, &parameter);
     }
 
-    levin_operation operation = {.struct_size = sizeof operation};
+    levin_graph_op operation = {.struct_size = sizeof operation};
     operation.code = (int32_t)json_integer_value(json_object_get(entry, "code"));
     operation.reals[0] = json_number_value(json_object_get(entry, "real"));
     operation.rank = read_integers(entry, "shape", operation.shape);

@@ -25,7 +25,7 @@ static levin_status gather_weights(const engine *self, bucket *wanted, levin_err
  * out of turn: it is in place before the pass reaches it, and tells nothing of what comes next. */
 static bucket *upcoming(const placement *place, bucket *current, int32_t direction)
 {
-    if (direction != LEVIN_BACKWARD)
+    if (direction != LEVIN_VISIT_BACKWARD)
         return current + 1 < place->buckets + place->bucket_count ? current + 1 : NULL;
     if (current->tied)
         return NULL;
@@ -58,7 +58,8 @@ static levin_status settle_gradients(const engine *self, bay *whole, levin_error
 
 static int yields_gradients(const engine *self, const levin_visit *visit)
 {
-    return visit->direction == LEVIN_BACKWARD && self->workload->units[visit->unit].count > 0 &&
+    return visit->direction == LEVIN_VISIT_BACKWARD &&
+           self->workload->units[visit->unit].count > 0 &&
            self->place.units[visit->unit].bucket->trains;
 }
 

@@ -39,7 +39,8 @@ typedef struct levin_callback {
     /* Optional. Refuses a run that it cannot serve, before any rank starts. `run->accelerator` and
      * `run->has_loggers` are known. */
     levin_status (*check)(void *self, levin_error *error);
-    /* Every rank sees the same events in the same order. A failure ends the job. */
+    /* Every rank sees the same events in the same order, so it may call the host's `gather`, and
+     * block. A failure ends the job. */
     levin_status (*event)(void *self, const levin_event *event, levin_error *error);
     /* Optional; having it turns tracing on. Called from any thread, one call at a time. */
     void (*span)(void *self, const levin_span *span);

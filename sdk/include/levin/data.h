@@ -30,6 +30,7 @@ typedef struct levin_data_request {
     const levin_schema *expected;
 } levin_data_request;
 
+/* Arrives zeroed but for its size. */
 typedef struct levin_dataset {
     uint32_t struct_size;
     int64_t count; /* 0 if there is no such part. */
@@ -54,7 +55,8 @@ typedef struct levin_data {
     uint32_t struct_size;
     /* Optional. Whether a path looks like this plugin's format. Quick. */
     int32_t (*recognise)(void *self, const char *path);
-    /* Opens and checks one part. Every rank opens the same parts in the same order. */
+    /* Opens and checks one part. Every rank opens the same parts in the same order, so it may call
+     * the host's `share`, and block. */
     levin_status (*open)(void *self, const levin_data_request *request, levin_dataset *dataset,
                          levin_error *error);
     /* Fills a batch. Loader threads call it, several at once. */

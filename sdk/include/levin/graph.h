@@ -58,7 +58,7 @@ typedef struct levin_custom_op {
 
 /* An operation as a model asks for it, with the inputs and attributes that operation.h lists.
  * Leave fusions and layouts out: Levin finds them. */
-typedef struct levin_operation {
+typedef struct levin_graph_op {
     uint32_t struct_size;
     int32_t code;
     levin_node inputs[LEVIN_OP_INPUTS];
@@ -67,7 +67,7 @@ typedef struct levin_operation {
     int32_t rank;
     int64_t shape[LEVIN_MAX_RANK];
     const levin_custom_op *custom;
-} levin_operation;
+} levin_graph_op;
 
 struct levin_graph {
     uint32_t struct_size;
@@ -81,7 +81,7 @@ struct levin_graph {
     levin_node (*parameter)(levin_graph *graph, const levin_parameter *parameter);
     /* For a model with its own code: the current unit also uses an earlier unit's parameter. */
     void (*tie)(levin_graph *graph, levin_node parameter);
-    levin_node (*apply)(levin_graph *graph, const levin_operation *operation);
+    levin_node (*apply)(levin_graph *graph, const levin_graph_op *operation);
     /* A node's type, rank and shape. All zero for node 0. */
     levin_tensor (*shape)(levin_graph *graph, levin_node node);
 };
@@ -141,11 +141,11 @@ static inline levin_node levin_matrix(levin_graph *graph, const char *name, int6
 
 /* Operations, as in torch.nn.functional. */
 
-static inline levin_operation levin_operation_of(int32_t code, levin_node a, levin_node b,
-                                                 levin_node c)
+static inline levin_graph_op levin_graph_op_of(int32_t code, levin_node a, levin_node b,
+                                               levin_node c)
 {
-    const levin_operation operation = {
-        sizeof(levin_operation), code, {a, b, c, 0}, {0}, {0}, 0, {0}, NULL};
+    const levin_graph_op operation = {
+        sizeof(levin_graph_op), code, {a, b, c, 0}, {0}, {0}, 0, {0}, NULL};
     return operation;
 }
 
@@ -153,7 +153,7 @@ static inline levin_operation levin_operation_of(int32_t code, levin_node a, lev
 static inline levin_node levin_apply(levin_graph *graph, int32_t code, levin_node a, levin_node b,
                                      levin_node c, int64_t i, int64_t j, int64_t k, double real)
 {
-    levin_operation operation = levin_operation_of(code, a, b, c);
+    levin_graph_op operation = levin_graph_op_of(code, a, b, c);
     operation.ints[0] = i;
     operation.ints[1] = j;
     operation.ints[2] = k;
@@ -272,7 +272,7 @@ static inline levin_node levin_concatenate(levin_graph *graph, levin_node a, lev
 static inline levin_node levin_reshape(levin_graph *graph, levin_node x, int32_t rank,
                                        const int64_t *shape)
 {
-    levin_operation operation = levin_operation_of(LEVIN_OP_RESHAPE, x, 0, 0);
+    levin_graph_op operation = levin_graph_op_of(LEVIN_OP_RESHAPE, x, 0, 0);
     operation.rank = rank;
     for (int32_t axis = 0; axis < rank && axis < LEVIN_MAX_RANK; axis++)
         operation.shape[axis] = shape[axis];
@@ -291,11 +291,11 @@ static inline levin_node levin_first_rows(levin_graph *graph, levin_node paramet
     return levin_apply(graph, LEVIN_OP_FIRST_ROWS, parameter, 0, 0, rows, 0, 0, 0);
 }
 
-/* A result in the shape of `a`; `b` may be 0. For more, fill a levin_operation. */
+/* A result in the shape of `a`; `b` may be 0. For more, fill a levin_graph_op. */
 static inline levin_node levin_custom(levin_graph *graph, const levin_custom_op *custom,
                                       levin_node a, levin_node b)
 {
-    levin_operation operation = levin_operation_of(LEVIN_OP_CUSTOM, a, b, 0);
+    levin_graph_op operation = levin_graph_op_of(LEVIN_OP_CUSTOM, a, b, 0);
     operation.custom = custom;
     return graph->apply(graph, &operation);
 }

@@ -102,11 +102,12 @@ typedef struct levin_op {
     levin_tensor output_gradient;                  /* Read, never written. */
     levin_tensor input_gradients[LEVIN_OP_INPUTS]; /* Absent where none is wanted. */
     uint32_t accumulate; /* Bit i: add to input gradient i. Otherwise overwrite all of it. */
+    uint32_t reserved;
 } levin_op;
 
 enum { LEVIN_NEEDS_OUTPUT = 1 << LEVIN_OP_INPUTS };
 
-/* What an operation's backward pass needs from its forward pass. */
+/* What a backward pass needs from its forward pass. Arrives zeroed but for its size. */
 typedef struct levin_op_needs {
     uint32_t struct_size;
     uint32_t tensors;     /* Bit i for input i, and LEVIN_NEEDS_OUTPUT. */

@@ -45,6 +45,7 @@ typedef struct levin_option {
     const char *allowed;
 } levin_option;
 
+/* It, its options and its table stay valid for as long as Levin may use the plugin. */
 typedef struct levin_plugin {
     uint32_t struct_size;
     uint32_t option_count;
@@ -66,7 +67,7 @@ typedef struct levin_plugin {
     /* Optional. Receives those bytes, on every rank, right after `create`. */
     levin_status (*load_state)(void *self, levin_bytes state, levin_error *error);
 
-    /* Optional. A further table by name, or NULL. */
+    /* Optional. A further table by name, or NULL for a name that it does not know. */
     const void *(*get_extension)(void *self, const char *name);
 } levin_plugin;
 
@@ -105,7 +106,7 @@ typedef struct levin_elf_note {
 
 LEVIN_EXPORT const levin_plugin *levin_plugin_entry_v1(void);
 
-/* Makes a shared object a plugin. Use it once, at file scope:
+/* Makes a shared object a plugin. Use it once, at file scope, with literals for the texts:
  *
  *     LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "jsonl", "", "1.0", 0, "A JSON object per line");
  */

@@ -16,6 +16,7 @@ typedef struct levin_store_address {
     int32_t serves; /* This rank is the one to run the server, if the store needs one. */
     const char *address;
     int32_t port;
+    int32_t reserved;
 } levin_store_address;
 
 typedef struct levin_store {
@@ -25,7 +26,7 @@ typedef struct levin_store {
     /* Sets or replaces a value. May block until the other tasks have called `get`. */
     levin_status (*set)(void *self, const char *key, levin_bytes value, levin_error *error);
     /* Writes a key's value to `sink`, waiting up to `seconds` for it to be set; LEVIN_TIMEOUT if it
-     * is not. The store stays usable after that. */
+     * is not. The store stays usable after that. Blocks. */
     levin_status (*get)(void *self, const char *key, double seconds, const levin_sink *sink,
                         levin_error *error);
     /* Optional. The numeric address at which other machines reach this one, or NULL. */

@@ -83,24 +83,26 @@ struct levin_workload {
     const levin_group *group;   /* NULL with LEVIN_LAUNCH_NONE. */
 
     /* Divides the gradients by the step's weight, clips them, and runs the optimizer. Call it once
-     * in each `step`, on every rank. */
+     * in each `step`, on every rank. It may exchange with the other ranks, and block. */
     levin_status (*update)(const levin_workload *workload, int32_t holding,
                            const levin_slice *slices, uint32_t count, levin_error *error);
 };
 
-enum { LEVIN_EVALUATE = 1, LEVIN_FORWARD, LEVIN_BACKWARD };
+/* To evaluate is a forward pass that no backward pass follows. */
+enum { LEVIN_VISIT_EVALUATE = 1, LEVIN_VISIT_FORWARD, LEVIN_VISIT_BACKWARD };
 
 /* One visit to a unit. A step has `passes` forward and backward passes, whose gradients add up. */
 typedef struct levin_visit {
     uint32_t struct_size;
     uint32_t unit;
-    int32_t direction; /* LEVIN_EVALUATE is a forward pass that no backward pass follows. */
+    int32_t direction; /* LEVIN_VISIT_*. */
     uint32_t pass, passes;
 
     /* Set by `enter`: the accelerator's memory, aligned to 64 bytes, valid until `leave`. */
     float *weights;
     float *gradients;   /* Backward, for a trainable unit. */
     int32_t accumulate; /* `gradients` holds a sum to add to. Otherwise Levin overwrites it. */
+    int32_t reserved;
 } levin_visit;
 
 typedef struct levin_strategy {

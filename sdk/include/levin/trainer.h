@@ -1,9 +1,9 @@
 /* Levin as a library. The `levin` command is a thin client of this header.
  *
- * A trainer belongs to one thread, and a process makes one running call at a time. The library
- * never exits unasked, and puts back the signal handlers that a call changed. Under a strategy that starts
- * ranks by running the program again, such as ddp, every rank runs the same `main` and must make
- * the same running calls in the same order. */
+ * One thread at a time uses a trainer, and a process makes one running call at a time, which blocks
+ * until it is done. The library never exits unasked, and puts back the signal handlers that a call
+ * changed. Under a strategy that starts ranks by running the program again, such as ddp, every rank
+ * runs the same `main` and must make the same running calls in the same order. */
 #ifndef LEVIN_TRAINER_H
 #define LEVIN_TRAINER_H
 
@@ -18,13 +18,15 @@ enum {
     LEVIN_TRAINER_VERBOSE = 1,
     /* Keep no weights after a call, which saves writing them to a temporary file. */
     LEVIN_TRAINER_FORGET_WEIGHTS = 2,
-    /* The one case in which the library exits: the job is lost, and a second later this rank is
-     * still inside a plugin or a kernel. It then prints the error and ends the process. */
+    /* Lets the library end the process: at a second SIGINT; or, printing the error, when the job is
+     * lost and a second later this rank is still inside a plugin or a kernel. */
     LEVIN_TRAINER_OWNS_PROCESS = 4
 };
 
+/* A flag that this library does not know is LEVIN_UNSUPPORTED. */
 LEVIN_EXPORT levin_status levin_trainer_create(uint32_t flags, levin_trainer **trainer,
                                                levin_error *error);
+/* Ignores NULL. */
 LEVIN_EXPORT void levin_trainer_destroy(levin_trainer *trainer);
 
 /* Sets one option, named as on the command line but without the dashes. NULL takes it back. */
@@ -86,11 +88,13 @@ enum {
     LEVIN_DESCRIBE_PLUGINS      /* Every plugin file, as JSON. */
 };
 
+/* Writes text, without a closing zero byte. It is not a running call. */
 LEVIN_EXPORT levin_status levin_trainer_describe(levin_trainer *trainer, int32_t what,
                                                  const levin_sink *sink, levin_error *error);
 
 /* Whether this process is rank 0, or on its own. It works before any trainer exists. */
 LEVIN_EXPORT int32_t levin_is_rank_zero(void);
+/* The library's release, such as "1.0.0". */
 LEVIN_EXPORT const char *levin_version(void);
 
 LEVIN_END_DECLS

@@ -2,7 +2,11 @@
  *
  * The ABI grows by appending. A struct that may grow starts with `struct_size`, which whoever
  * fills it sets to its `sizeof`; it travels by pointer, and zero in a field means the behaviour
- * from before that field existed. Every other struct is fixed for good. */
+ * from before that field existed. Whoever reads a field that is newer than 1.0 first checks that
+ * `struct_size` covers it. Every other struct is fixed for good. A `reserved` field is zero.
+ *
+ * A constant keeps its value. A plugin is never given an element type or a code that is newer than
+ * its headers, except where it can decline or ignore one: operations, events and commands. */
 #ifndef LEVIN_TYPES_H
 #define LEVIN_TYPES_H
 
@@ -68,6 +72,7 @@ __attribute__((format(printf, 2, 3))) static inline void levin_error_set(levin_e
 /* Element types. Zero means "no tensor". */
 enum { LEVIN_F32 = 1, LEVIN_F64 = 2, LEVIN_I32 = 3, LEVIN_U8 = 4 };
 
+/* In bytes. */
 static inline int64_t levin_type_size(int32_t type)
 {
     return type == LEVIN_F64 ? 8 : type == LEVIN_U8 ? 1 : 4;

@@ -25,7 +25,7 @@ typedef struct runner {
     float expected[2][MOST_UNITS][MOST_FLOATS]; /* Weights, and the optimizer's one state. */
     levin_visit visits[MOST_UNITS];
     /* In the last step: exchanges under way while each unit computed, and all that were started. */
-    uint64_t in_flight[LEVIN_BACKWARD + 1][MOST_UNITS], step_exchanges;
+    uint64_t in_flight[LEVIN_VISIT_BACKWARD + 1][MOST_UNITS], step_exchanges;
     levin_status status;
     levin_error error;
 } runner;
@@ -108,8 +108,8 @@ static levin_status backward(runner *self, uint32_t pass, levin_error *error)
     for (uint32_t unit = self->trial->unit_count; unit-- > 0;) {
         for (uint32_t needed = unit + 1; needed-- > 0;)
             if (units[needed].last_user == unit)
-                LEVIN_TRY(enter(self, needed, LEVIN_BACKWARD, pass, error));
-        LEVIN_TRY(compute(self, unit, LEVIN_BACKWARD, error));
+                LEVIN_TRY(enter(self, needed, LEVIN_VISIT_BACKWARD, pass, error));
+        LEVIN_TRY(compute(self, unit, LEVIN_VISIT_BACKWARD, error));
         const levin_visit *visit = &self->visits[unit];
         for (int64_t i = 0; units[unit].trainable && i < units[unit].count; i++)
             visit->gradients[i] = (visit->accumulate ? visit->gradients[i] : 0) +
@@ -123,7 +123,7 @@ static levin_status take_step(runner *self, levin_error *error)
 {
     const uint64_t before = self->me->started;
     for (uint32_t pass = 0; pass < self->trial->passes; pass++) {
-        LEVIN_TRY(forward(self, LEVIN_FORWARD, pass, error));
+        LEVIN_TRY(forward(self, LEVIN_VISIT_FORWARD, pass, error));
         LEVIN_TRY(backward(self, pass, error));
     }
     LEVIN_TRY(engine_step(self->engine, error));
@@ -161,13 +161,13 @@ static levin_status train(runner *self, levin_error *error)
     const uint64_t planned = engine_memory(self->engine, &self->workload);
     LEVIN_TRY(engine_setup(self->engine, &self->workload, error));
     LEVIN_TRY(write_all(self, 0, error));
-    LEVIN_TRY(forward(self, LEVIN_EVALUATE, 0, error));
+    LEVIN_TRY(forward(self, LEVIN_VISIT_EVALUATE, 0, error));
     /* Weights that were gathered before this must not be used after it. */
     LEVIN_TRY(write_all(self, 1, error));
     for (int step = 0; step < STEPS; step++) {
         LEVIN_TRY(take_step(self, error));
         if (step == 1)
-            LEVIN_TRY(forward(self, LEVIN_EVALUATE, 0, error));
+            LEVIN_TRY(forward(self, LEVIN_VISIT_EVALUATE, 0, error));
     }
     LEVIN_TRY(read_all(self, error));
     if (self->me->allocated != planned)
@@ -254,7 +254,7 @@ Test(engine, gradients_travel_while_the_backward_pass_continues)
         const trial plan = four_layers(stage, 0, 0);
         const runner seen = run(&plan);
         for (uint32_t unit = 0; unit < 3; unit++)
-            cr_expect_gt(seen.in_flight[LEVIN_BACKWARD][unit], 0, "stage %d", stage);
+            cr_expect_gt(seen.in_flight[LEVIN_VISIT_BACKWARD][unit], 0, "stage %d", stage);
     }
 }
 
@@ -263,9 +263,9 @@ Test(engine, the_next_unit_is_gathered_while_this_one_computes)
     const trial plan = four_layers(SHARD_WEIGHTS, 0, BUCKET_AUTOMATIC);
     const runner seen = run(&plan);
     for (uint32_t unit = 0; unit < 3; unit++)
-        cr_expect_eq(seen.in_flight[LEVIN_FORWARD][unit], 1);
+        cr_expect_eq(seen.in_flight[LEVIN_VISIT_FORWARD][unit], 1);
     /* Unit 3's gradients and unit 1's weights. */
-    cr_expect_eq(seen.in_flight[LEVIN_BACKWARD][2], 2);
+    cr_expect_eq(seen.in_flight[LEVIN_VISIT_BACKWARD][2], 2);
 }
 
 Test(engine, replicas_on_one_machine_make_two_exchanges_in_a_step)
