@@ -31,7 +31,9 @@ levin_status adam_create(const levin_host *host, int decoupled, void **self, lev
     const levin_op rule = {
         .code = LEVIN_OP_ADAM,
         .ints[1] = decoupled,
-        .reals = {[2] = betas->items[0].real, betas->items[1].real, host->option(host, "eps")->real},
+        .reals = {[2] = betas->items[0].real,
+                  betas->items[1].real,
+                  host->option(host, "eps")->real},
     };
     return optimizer_create(host, rule, names, self, error);
 }

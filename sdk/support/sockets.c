@@ -164,8 +164,8 @@ levin_status socket_write(int connection, const void *data, size_t size, patienc
                           levin_error *error)
 {
     for (size_t done = 0; done < size;) {
-        const ssize_t count = send(connection, (const char *)data + done, size - done,
-                                   MSG_NOSIGNAL | MSG_DONTWAIT);
+        const ssize_t count =
+            send(connection, (const char *)data + done, size - done, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (count >= 0)
             done += (size_t)count;
         else if (errno == EAGAIN || errno == EINTR)

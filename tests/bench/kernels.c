@@ -1,5 +1,6 @@
-/* Times the processor's FMA peak and the cpu accelerator's kernels on one thread, beside what oneDNN
- * does with the same work. Prints a JSON object per line. With the argument "peak", only that. */
+/* Times the processor's FMA peak and the cpu accelerator's kernels on one thread, beside what
+ * oneDNN does with the same work. Prints a JSON object per line. With the argument "peak", only
+ * that. */
 #include "tests/unit/cpu/harness.h"
 
 #include <dnnl.h>
@@ -123,9 +124,11 @@ static void run_plugin(const subject *self)
 static void run_sgemm(const subject *self)
 {
     const levin_op *op = &self->op;
-    const int64_t rows = op->output.shape[0], out = op->output.shape[1], in = op->inputs[0].shape[1];
+    const int64_t rows = op->output.shape[0], out = op->output.shape[1],
+                  in = op->inputs[0].shape[1];
     const float *x = op->inputs[0].data, *w = op->inputs[1].data, *dy = op->output_gradient.data;
-    float *y = op->output.data, *dx = op->input_gradients[0].data, *dw = op->input_gradients[1].data;
+    float *y = op->output.data, *dx = op->input_gradients[0].data,
+          *dw = op->input_gradients[1].data;
     const int64_t stride = op->inputs[1].shape[1];
     dnnl_sgemm('N', op->ints[0] ? 'N' : 'T', rows, out, in, 1, x, in, w, stride, 0, y, out);
     dnnl_sgemm('N', op->ints[0] ? 'T' : 'N', rows, in, out, 1, dy, out, w, stride, 0, dx, in);
@@ -189,9 +192,9 @@ int main(int count, char **words)
 {
     /* Rows, inputs, outputs, whether the weight is transposed. */
     static const int64_t linears[][4] = {
-        {64, 784, 512, 0},    {64, 512, 512, 0},    {64, 3136, 128, 0},  {1024, 256, 256, 1},
-        {1024, 256, 1024, 1}, {1024, 1024, 256, 1}, {512, 768, 3072, 1}, {333, 1001, 555, 0},
-        {8, 2048, 2048, 0},
+        {64, 784, 512, 0},   {64, 512, 512, 0},    {64, 3136, 128, 0},
+        {1024, 256, 256, 1}, {1024, 256, 1024, 1}, {1024, 1024, 256, 1},
+        {512, 768, 3072, 1}, {333, 1001, 555, 0},  {8, 2048, 2048, 0},
     };
     /* Images, channels, side, filters, their side. */
     static const int64_t convolutions[][5] = {

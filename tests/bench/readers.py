@@ -34,7 +34,9 @@ def reals(count):
 
 def table(path, rows, columns):
     names = ",".join(f"c{i}" for i in range(columns))
-    block = "".join(",".join(f"{value:.4f}" for value in RANDOM.random(columns)) + f",kind{i},{i % 2}\n" for i in range(20))
+    block = "".join(
+        ",".join(f"{value:.4f}" for value in RANDOM.random(columns)) + f",kind{i},{i % 2}\n" for i in range(20)
+    )
     path.write_text(f"{names},kind,y\n" + block * (rows // 20))
 
 
@@ -76,7 +78,10 @@ def main():
     print(f"{'':18} {'seconds':>15} {'ratio':>6} {'MiB':>15} {'ratio':>6}")
     for title, (name, write, size, model) in FORMATS.items():
         base, usual, large = (cost(name, write, each, model) for each in (20, size, 10 * size))
-        cells = (f"{a:7.2f} {b:7.2f} {f'{b / a:.1f}' if a > floor else '-':>6}" for a, b, floor in zip(usual - base, large - base, (0.005, 2)))
+        cells = (
+            f"{a:7.2f} {b:7.2f} {f'{b / a:.1f}' if a > floor else '-':>6}"
+            for a, b, floor in zip(usual - base, large - base, (0.005, 2))
+        )
         print(f"{title:18}", *cells, flush=True)
 
 

@@ -1,6 +1,5 @@
 """Two hosts in network namespaces, with the variables that Kubeflow gives its pods."""
 
-import json
 import time
 
 import pytest

@@ -16,7 +16,12 @@ LABELS = np.array([0, 2, 1], np.uint8)
 ARRAYS = [
     {"x": IMAGES, "y": LABELS},
     {"x": np.asfortranarray(IMAGES, np.float16), "y": LABELS.astype(np.float64)},
-    {"x_train": IMAGES[:, 0].astype(np.int64), "y_train": IMAGES[:, 1], "x_test": IMAGES[:1, 0], "y_test": IMAGES[:1, 1]},
+    {
+        "x_train": IMAGES[:, 0].astype(np.int64),
+        "y_train": IMAGES[:, 1],
+        "x_test": IMAGES[:1, 0],
+        "y_test": IMAGES[:1, 1],
+    },
 ]
 TABLE = 'a,b,c\n1.5,red,x\n-2e3,"dark, ""blue""",y\n,Grün,X\n'
 STATE = {

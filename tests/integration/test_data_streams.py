@@ -30,7 +30,11 @@ def test_text_is_its_bytes_in_utf8(levin, tmp_path, encoding):
 @pytest.mark.parametrize("context", [1, 6, 30])
 @pytest.mark.parametrize(
     "data",
-    [TOKENS.tobytes(), llmc_header(31) + TOKENS.tobytes(), llmc_header(31, 20240801, 7) + TOKENS.astype("<u4").tobytes()],
+    [
+        TOKENS.tobytes(),
+        llmc_header(31) + TOKENS.tobytes(),
+        llmc_header(31, 20240801, 7) + TOKENS.astype("<u4").tobytes(),
+    ],
     ids=["bare", "gpt2", "llama3"],
 )
 def test_tokens_are_cut_into_shifted_windows(tokens, tmp_path, data, context):

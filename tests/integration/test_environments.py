@@ -67,7 +67,7 @@ PLANS = [
     (f"PMI_SIZE=4 PMI_RANK=2 MPI_LOCALRANKID=2 MPI_LOCALNRANKS=4 {PER_NODE}", "", "mpi ddp 4 2 2 0"),
     (LSF, "", "lsf ddp 4 3 1 1 elsewhere 10234"),
 ]
-KEYS = "environment strategy world_size global_rank local_rank node_rank main_address main_port".split()
+KEYS = ["environment", "strategy", "world_size", "global_rank", "local_rank", "node_rank", "main_address", "main_port"]
 
 REFUSALS = [
     (STEP, "--devices=4", ["--devices=4", "2 tasks"]),

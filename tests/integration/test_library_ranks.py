@@ -46,7 +46,9 @@ def test_a_rank_that_has_left_the_program_is_an_error(levin):
     assert "rank 1 was lost" in first[2].message
 
 
-@pytest.mark.parametrize("fault", [["--model.hidden=100000000000"], [*TROUBLE, *trouble(1, "fail"), "--trouble.step=0"]])
+@pytest.mark.parametrize(
+    "fault", [["--model.hidden=100000000000"], [*TROUBLE, *trouble(1, "fail"), "--trouble.step=0"]]
+)
 def test_a_failed_call_leaves_the_ranks_in_step_for_the_next(levin, fault):
     first, others = run(levin, *DDP, *fault, "fit", "new", *DDP, "fit", "new", *DDP, "fit")
     assert [call.status == 0 for call in first] == [False, True, True]

@@ -94,7 +94,9 @@ def test_a_table_gets_predictions_in_its_own_units(levin, tmp_path, task):
     checkpoint, weights = train(levin, "--data=a.csv", f"--data.task={task}", "--model.hidden=9")
     levin.run("predict", checkpoint, "--output=out.npy")
     outputs = forward(weights, np.array([[-1], [0], [1]]) / np.std([0, 1, 2]))
-    expected = outputs[:, 0] * prices.std() + prices.mean() if task == "regression" else np.sort(prices)[outputs.argmax(1)]
+    expected = (
+        outputs[:, 0] * prices.std() + prices.mean() if task == "regression" else np.sort(prices)[outputs.argmax(1)]
+    )
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=1e-5)
 
 

@@ -64,7 +64,9 @@ def test_a_rank_that_exits_quietly_is_no_success(levin):
     ],
 )
 def test_one_ranks_fault_gives_the_job_its_status_and_message(levin, strategy, deed, status, message):
-    stderr = levin.run("fit", *ENDLESS, f"--strategy={strategy}", "--devices=3", *trouble(1, deed), status=status).stderr
+    stderr = levin.run(
+        "fit", *ENDLESS, f"--strategy={strategy}", "--devices=3", *trouble(1, deed), status=status
+    ).stderr
     assert complaints(stderr, "rank 1") == [message]
     assert stderr.endswith(message + "\n")
 

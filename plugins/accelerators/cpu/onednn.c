@@ -75,17 +75,17 @@ static dnnl_status_t plan_create(convolution *self, int which, const layout_view
 {
     dnnl_convolution_desc_t wish;
     if (which == FORWARD)
-        DNNL_TRY(dnnl_convolution_forward_desc_init(&wish, dnnl_forward_training,
-                                                    dnnl_convolution_direct, of[IMAGE], of[FILTERS],
-                                                    of[BIAS], of[RESULT], strides, padding, padding));
+        DNNL_TRY(dnnl_convolution_forward_desc_init(
+            &wish, dnnl_forward_training, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[BIAS],
+            of[RESULT], strides, padding, padding));
     else if (which == INPUT_GRADIENT)
         DNNL_TRY(dnnl_convolution_backward_data_desc_init(&wish, dnnl_convolution_direct, of[IMAGE],
                                                           of[FILTERS], of[RESULT], strides, padding,
                                                           padding));
     else
-        DNNL_TRY(dnnl_convolution_backward_weights_desc_init(&wish, dnnl_convolution_direct,
-                                                             of[IMAGE], of[FILTERS], of[BIAS],
-                                                             of[RESULT], strides, padding, padding));
+        DNNL_TRY(dnnl_convolution_backward_weights_desc_init(
+            &wish, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[BIAS], of[RESULT], strides,
+            padding, padding));
     return dnnl_primitive_desc_create(&self->passes[which].plan, &wish, self->library->attributes,
                                       self->library->engine, self->passes[FORWARD].plan);
 }
@@ -143,8 +143,8 @@ static dnnl_status_t passes_create(convolution *self, const levin_op *op, layout
     for (size_t i = 0; i < LEVIN_COUNT(wanted); i++) {
         dnnl_dims_t shape = {0};
         memcpy(shape, wanted[i].shape, (size_t)wanted[i].rank * sizeof *shape);
-        DNNL_TRY(
-            layout_create(&layouts[wanted[i].role], wanted[i].rank, shape, dnnl_f32, wanted[i].tag));
+        DNNL_TRY(layout_create(&layouts[wanted[i].role], wanted[i].rank, shape, dnnl_f32,
+                               wanted[i].tag));
     }
     DNNL_TRY(pass_create(self, FORWARD, op, layouts));
     if (op->input_gradients[IMAGE].type)
@@ -216,12 +216,13 @@ levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_
     LEVIN_TRY(report(status, op, error));
     convolution *self = *prepared = (*library)->convolutions;
     /* oneDNN only overwrites, so a gradient that is to be added passes through spare memory. */
-    const int64_t spare[PASSES] = {
-        [INPUT_GRADIENT] = input_count(op, IMAGE),
-        [WEIGHT_GRADIENT] = input_count(op, FILTERS) + input_count(op, BIAS)};
+    const int64_t spare[PASSES] = {[INPUT_GRADIENT] = input_count(op, IMAGE),
+                                   [WEIGHT_GRADIENT] =
+                                       input_count(op, FILTERS) + input_count(op, BIAS)};
     for (int which = 0; which < PASSES; which++) {
         const pass *each = &self->passes[which];
-        const int64_t bytes = each->filter_bytes + each->workspace_bytes + float_bytes(spare[which]);
+        const int64_t bytes =
+            each->filter_bytes + each->workspace_bytes + float_bytes(spare[which]);
         if (each->primitive)
             scratch->shared_bytes = larger(scratch->shared_bytes, inner_bytes(op) + bytes);
     }
@@ -311,8 +312,8 @@ static void do_nothing(const void *context, cpu_part part)
     (void)context, (void)part;
 }
 
-levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu, const levin_op *op, int backward,
-                        levin_error *error)
+levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu,
+                        const levin_op *op, int backward, levin_error *error)
 {
     const convolution *self = prepared;
     const levin_tensor *gradients = op->input_gradients;

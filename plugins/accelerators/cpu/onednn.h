@@ -15,8 +15,8 @@ static inline int onednn_takes(const levin_op *op)
 levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_op *op,
                             void **prepared, cpu_scratch *scratch, levin_error *error);
 /* A fused ReLU is left to `relu`, since oneDNN's turns NaN into zero. */
-levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu, const levin_op *op, int backward,
-                        levin_error *error);
+levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu,
+                        const levin_op *op, int backward, levin_error *error);
 /* Frees what was prepared too. Ignores NULL. */
 void onednn_destroy(onednn *library);
 

@@ -1,6 +1,7 @@
 #include "plugins/optimizers/common.h"
 
-static const levin_option options[] = ADAM_OPTIONS("0", "This times each weight is added to its gradient");
+static const levin_option options[] =
+    ADAM_OPTIONS("0", "This times each weight is added to its gradient");
 
 static levin_status create(const levin_host *host, void **self, levin_error *error)
 {
@@ -9,4 +10,5 @@ static levin_status create(const levin_host *host, void **self, levin_error *err
 
 static const levin_plugin plugin = OPTIMIZER_PLUGIN(options, create);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "adam", "", "1.0", 0, "Adam, with weight decay as part of the gradient");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "adam", "", "1.0", 0,
+             "Adam, with weight decay as part of the gradient");

@@ -1,6 +1,7 @@
 #include "plugins/optimizers/common.h"
 
-static const levin_option options[] = ADAM_OPTIONS("0.01", "Each step shrinks the weights by this times the learning rate");
+static const levin_option options[] =
+    ADAM_OPTIONS("0.01", "Each step shrinks the weights by this times the learning rate");
 
 static levin_status create(const levin_host *host, void **self, levin_error *error)
 {
@@ -9,4 +10,5 @@ static levin_status create(const levin_host *host, void **self, levin_error *err
 
 static const levin_plugin plugin = OPTIMIZER_PLUGIN(options, create);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "adamw", "", "1.0", 0, "Adam with decoupled weight decay");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "adamw", "", "1.0", 0,
+             "Adam with decoupled weight decay");

@@ -91,7 +91,7 @@ static int has_type(const json_t *value, int type)
 levin_status config_take(config *self, const char *key, int type, setting *found,
                          levin_error *error)
 {
-    static const char *const expected[] = {"true or false", "a whole number from 0 to 1e15",
+    static const char *const expected[] = {"true or false", "a whole number that is not negative",
                                            "a number that is not negative", "a string",
                                            "a list of two numbers that are not negative"};
     const char *name = NULL;

@@ -107,9 +107,9 @@ levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *erro
                           .world_size = (int32_t)strlen(where->machines),
                           .crowded = where->crowded,
                           .timeout = where->timeout};
-    me->accelerator = (levin_accelerator){sizeof me->accelerator,
-                                          where->on_device ? LEVIN_ACCELERATOR_DEVICE : 0,
-                                          .allocate = allocate, .release = release};
+    me->accelerator =
+        (levin_accelerator){sizeof me->accelerator, where->on_device ? LEVIN_ACCELERATOR_DEVICE : 0,
+                            .allocate = allocate, .release = release};
     me->device = (levin_device){sizeof me->device, &me->accelerator};
     me->shop.owner = me;
     me->shop.services =

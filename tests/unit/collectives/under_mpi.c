@@ -1,5 +1,6 @@
-/* mpirun -n N under_mpi MACHINES FOLDER [stall]: checks every exchange through MPI, taking the ranks
- * to be on those machines. With `stall`, the last rank stays away and the others must time out. */
+/* mpirun -n N under_mpi MACHINES FOLDER [stall]: checks every exchange through MPI, taking the
+ * ranks to be on those machines. With `stall`, the last rank stays away and the others must time
+ * out. */
 #include "sdk/support/clock.h"
 #include "tests/unit/collectives/rank.h"
 

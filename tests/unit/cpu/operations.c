@@ -99,8 +99,8 @@ Test(cpu_operations, pools_match_with_overlap_padding_and_ties)
 
 Test(cpu_operations, attention_matches_across_bands)
 {
-    static const int64_t shapes[][4] = {{1, 1, 1, 1},  {2, 7, 3, 5},   {1, 49, 1, 37},
-                                        {2, 101, 2, 17}, {1, 32, 2, 32}};
+    static const int64_t shapes[][4] = {
+        {1, 1, 1, 1}, {2, 7, 3, 5}, {1, 49, 1, 37}, {2, 101, 2, 17}, {1, 32, 2, 32}};
     for (size_t i = 0; i < LEVIN_COUNT(shapes); i++)
         trial_run(attention_of(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3]), 2);
 }

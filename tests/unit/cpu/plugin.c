@@ -83,7 +83,8 @@ Test(cpu_plugin, memory_is_zeroed_and_aligned_and_too_much_is_an_error)
         cr_assert_eq(any, 0);
         memset(memory, 1, sizes[i]);
     }
-    cr_assert_eq(cpu.table->allocate(cpu.self, 0, UINT64_MAX, &memory, &cpu.error), LEVIN_NO_MEMORY);
+    cr_assert_eq(cpu.table->allocate(cpu.self, 0, UINT64_MAX, &memory, &cpu.error),
+                 LEVIN_NO_MEMORY);
 }
 
 Test(cpu_plugin, another_precision_is_refused)

@@ -52,7 +52,8 @@ static number linear(const levin_op *op, number *const *in, int64_t i)
     const int64_t row = i / outputs, column = i % outputs;
     number sum = in[2] ? in[2][column] : 0;
     for (int64_t k = 0; k < inputs; k++)
-        sum += in[0][row * inputs + k] * in[1][op->ints[0] ? k * outputs + column : column * inputs + k];
+        sum += in[0][row * inputs + k] *
+               in[1][op->ints[0] ? k * outputs + column : column * inputs + k];
     return activated(op->activation, sum) + (in[3] ? in[3][i] : 0);
 }
 
@@ -114,7 +115,8 @@ static void norm(const levin_op *op, number *const *in, number *y)
         for (int64_t j = 0; j < width; j++)
             variance += (x[j] - mean) * (x[j] - mean) / (double)width;
         for (int64_t j = 0; j < width; j++)
-            y[j] = (x[j] - mean) / csqrt(variance + op->reals[0]) * in[1][j] + (in[2] ? in[2][j] : 0);
+            y[j] =
+                (x[j] - mean) / csqrt(variance + op->reals[0]) * in[1][j] + (in[2] ? in[2][j] : 0);
     }
 }
 

@@ -1,6 +1,6 @@
-/* Each operation's forward pass, written plainly, in complex doubles. Give an input a tiny imaginary
- * part, and the output's is the derivative in that direction: exact, with no difference taken, and
- * with ties decided by the real parts alone. So no backward pass needs writing twice. */
+/* Each operation's forward pass, written plainly, in complex doubles. Give an input a tiny
+ * imaginary part, and the output's is the derivative in that direction: exact, with no difference
+ * taken, and with ties decided by the real parts alone. So no backward pass needs writing twice. */
 #ifndef LEVIN_TESTS_CPU_REFERENCE_H
 #define LEVIN_TESTS_CPU_REFERENCE_H
 

@@ -118,7 +118,8 @@ static void check_output(const trial *self)
     for (int64_t i = 0; i < self->outputs; i++) {
         const double expected = creal(self->expected[i]), actual = output_at(self, i);
         if (!(fabs(actual - expected) <= tolerance * (typical + fabs(expected))))
-            cr_assert_fail("%s: output %ld is %.9g, not %.9g", self->name, (long)i, actual, expected);
+            cr_assert_fail("%s: output %ld is %.9g, not %.9g", self->name, (long)i, actual,
+                           expected);
     }
 }
 
@@ -160,7 +161,8 @@ static uint64_t checksum(const levin_op *op)
     uint64_t sum = 0;
     for (int which = 0; which <= LEVIN_OP_INPUTS; which++) {
         const levin_tensor *each = which ? &op->input_gradients[which - 1] : &op->output;
-        const int64_t bytes = each->type ? levin_tensor_count(each) * levin_type_size(each->type) : 0;
+        const int64_t bytes =
+            each->type ? levin_tensor_count(each) * levin_type_size(each->type) : 0;
         for (int64_t i = 0; i < bytes; i++)
             sum = sum * 1000003 + ((const uint8_t *)each->data)[i];
     }
@@ -224,7 +226,8 @@ void on_each_path(void (*check)(harness *cpu, void *context), void *context)
 static void allocate(levin_tensor *tensor)
 {
     if (tensor->type)
-        tensor->data = memory_for(levin_tensor_count(tensor), (size_t)levin_type_size(tensor->type));
+        tensor->data =
+            memory_for(levin_tensor_count(tensor), (size_t)levin_type_size(tensor->type));
 }
 
 /* If `op` names no gradients, all are wanted. */

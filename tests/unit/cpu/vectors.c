@@ -147,10 +147,11 @@ Test(cpu_vectors, sum_of_squares_adds_to_its_output_and_does_not_overflow)
 static float scale_for(harness *cpu, double weight, double squares, double limit)
 {
     float scale = -1;
-    run(cpu, (levin_op){.code = LEVIN_OP_GRADIENT_SCALE,
-                        .reals = {limit},
-                        .inputs = {vector_of(&weight, LEVIN_F64, 1), vector_of(&squares, LEVIN_F64, 1)},
-                        .output = vector_of(&scale, LEVIN_F32, 1)});
+    run(cpu,
+        (levin_op){.code = LEVIN_OP_GRADIENT_SCALE,
+                   .reals = {limit},
+                   .inputs = {vector_of(&weight, LEVIN_F64, 1), vector_of(&squares, LEVIN_F64, 1)},
+                   .output = vector_of(&scale, LEVIN_F32, 1)});
     return scale;
 }
 

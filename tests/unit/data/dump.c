@@ -52,11 +52,13 @@ static levin_status print_set(const data_rig *rig, const levin_dataset *dataset,
 {
     const levin_schema *schema = &dataset->schema;
     char fingerprint[20];
-    (void)snprintf(fingerprint, sizeof fingerprint, "%llx", (unsigned long long)dataset->fingerprint);
-    json_t *set = json_pack("{s:I,s:o,s:o,s:I,s:I,s:s,s:[],s:[],s:[]}", "count", dataset->count,
-                            "shape", list_shape(&schema->input), "target_shape",
-                            list_shape(&schema->target), "vocabulary", schema->vocabulary, "classes",
-                            schema->classes, "fingerprint", fingerprint, "names", "x", "y");
+    (void)snprintf(fingerprint, sizeof fingerprint, "%llx",
+                   (unsigned long long)dataset->fingerprint);
+    json_t *set =
+        json_pack("{s:I,s:o,s:o,s:I,s:I,s:s,s:[],s:[],s:[]}", "count", dataset->count, "shape",
+                  list_shape(&schema->input), "target_shape", list_shape(&schema->target),
+                  "vocabulary", schema->vocabulary, "classes", schema->classes, "fingerprint",
+                  fingerprint, "names", "x", "y");
     for (int64_t i = 0; rig->data->class_name && i < schema->classes; i++)
         json_array_append_new(json_object_get(set, "names"),
                               json_string(rig->data->class_name(rig->self, i)));
@@ -77,16 +79,15 @@ static levin_status dump_all(data_rig *rig, char **words, levin_error *error)
     levin_schema first = {0};
     for (int i = 0; words[i] && words[i + 1]; i += 2) {
         const char *part = words[i], *path = *words[i + 1] ? words[i + 1] : NULL;
-        const levin_data_request request = {
-            sizeof request,
-            strstr(part, "train")  ? LEVIN_PART_TRAIN
-            : strstr(part, "val")  ? LEVIN_PART_VALIDATION
-            : strstr(part, "test") ? LEVIN_PART_TEST
-                                   : LEVIN_PART_PREDICT,
-            path,
-            strchr(part, '+') || strcmp(part, "predict") == 0,
-            options_get(rig->options, "model.context")->integer,
-            i > 0 ? &first : NULL};
+        const levin_data_request request = {sizeof request,
+                                            strstr(part, "train")  ? LEVIN_PART_TRAIN
+                                            : strstr(part, "val")  ? LEVIN_PART_VALIDATION
+                                            : strstr(part, "test") ? LEVIN_PART_TEST
+                                                                   : LEVIN_PART_PREDICT,
+                                            path,
+                                            strchr(part, '+') || strcmp(part, "predict") == 0,
+                                            options_get(rig->options, "model.context")->integer,
+                                            i > 0 ? &first : NULL};
         levin_dataset dataset = {sizeof dataset};
         if (i > 0)
             LEVIN_TRY(rig_restart(rig, error));

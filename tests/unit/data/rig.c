@@ -54,14 +54,14 @@ levin_status rig_create(data_rig *rig, int count, char *const *arguments, levin_
                                           {"model.context", LEVIN_OPTION_INTEGER, "0", ""},
                                           {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
     const levin_plugin *plugin = rig->plugin;
-    rig->host = (levin_host){sizeof rig->host, .user = rig,    .option = option, .say = say,
+    rig->host = (levin_host){sizeof rig->host, .user = rig,    .option = option,        .say = say,
                              .check = check,   .share = share, .run_option = run_option};
     rig->data = plugin->table;
     LEVIN_TRY(options_create(&rig->options, error));
     LEVIN_TRY(options_parse(rig->options, count, arguments, error));
     LEVIN_TRY(options_declare(rig->options, NULL, "Run", others, LEVIN_COUNT(others), error));
-    LEVIN_TRY(
-        options_declare(rig->options, "data", "Data", plugin->options, plugin->option_count, error));
+    LEVIN_TRY(options_declare(rig->options, "data", "Data", plugin->options, plugin->option_count,
+                              error));
     LEVIN_TRY(options_check_known(rig->options, (const char *[]){NULL}, error));
     return plugin->create(&rig->host, &rig->self, error);
 }
@@ -71,7 +71,8 @@ levin_status rig_restart(data_rig *rig, levin_error *error)
     const levin_plugin *plugin = rig->plugin;
     buffer state = {0};
     const levin_sink sink = buffer_sink(&state);
-    levin_status status = plugin->save_state ? plugin->save_state(rig->self, &sink, error) : LEVIN_OK;
+    levin_status status =
+        plugin->save_state ? plugin->save_state(rig->self, &sink, error) : LEVIN_OK;
     plugin->destroy(rig->self);
     rig->self = NULL;
     if (status == LEVIN_OK)

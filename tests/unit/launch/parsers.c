@@ -8,8 +8,9 @@
 Test(host_lists, give_their_first_host)
 {
     static const char *const cases[][2] = {
-        {"n[007-009]", "n007"}, {"r[1-2]n[3-4]", "r1n3"},  {"n[5],m[3-4]", "n5"},
-        {"a b", "a"},           {" ,a-1.lab,b", "a-1.lab"}, {"gpu[12,3-4]-ib", "gpu12-ib"},
+        {"n[007-009]", "n007"},        {"r[1-2]n[3-4]", "r1n3"},
+        {"n[5],m[3-4]", "n5"},         {"a b", "a"},
+        {" ,a-1.lab,b", "a-1.lab"},    {"gpu[12,3-4]-ib", "gpu12-ib"},
         {"127.0.0.[1-2]", "127.0.0.1"}};
     for (size_t i = 0; i < LEVIN_COUNT(cases); i++) {
         char host[HOST_SIZE];

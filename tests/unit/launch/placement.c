@@ -87,8 +87,8 @@ Test(quota, is_the_tightest_on_the_way_to_the_root_in_either_version)
 Test(rank_zero, follows_the_first_variable_that_is_set)
 {
     static const char *const rising[] = {
-        "LOCAL_RANK",   "JSM_NAMESPACE_RANK", "SLURM_PROCID", "PMI_RANK", "OMPI_COMM_WORLD_RANK",
-        "HOROVOD_RANK", "RANK",               "LEVIN_RANK"};
+        "LOCAL_RANK",           "JSM_NAMESPACE_RANK", "SLURM_PROCID", "PMI_RANK",
+        "OMPI_COMM_WORLD_RANK", "HOROVOD_RANK",       "RANK",         "LEVIN_RANK"};
     clearenv();
     cr_assert(levin_is_rank_zero());
     for (size_t i = 0; i < LEVIN_COUNT(rising); i++) {

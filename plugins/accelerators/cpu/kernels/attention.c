@@ -23,7 +23,11 @@ static int64_t head_plan(head *self, const levin_op *op, float *scratch)
 {
     const int64_t tokens = op->output.shape[1], width = op->output.shape[2];
     const int64_t size = width / op->ints[0];
-    *self = (head){tokens, size, width, (divide_up(tokens, PANEL) | 1) * PANEL, round_up(size, PANEL),
+    *self = (head){tokens,
+                   size,
+                   width,
+                   (divide_up(tokens, PANEL) | 1) * PANEL,
+                   round_up(size, PANEL),
                    (float)(1 / sqrt((double)size))};
     const int64_t whole = self->padded * round_up(tokens, PANEL), band = BAND * self->stride;
     float **const places[] = {&self->k_transposed, &self->v_panels, &self->weights,
@@ -133,7 +137,8 @@ static void band_weights(const head *self, cpu_range band)
         const vec largest = vec_all(numbers[i]);
         vec sum = {0};
         for (int64_t j = 0; j < seen; j += LANES) {
-            const vec weight = vec_fill(vec_exp((vec_load(row + j) - largest) * scale), seen - j, 0);
+            const vec weight =
+                vec_fill(vec_exp((vec_load(row + j) - largest) * scale), seen - j, 0);
             vec_store(row + j, weight);
             sum += weight;
         }

@@ -127,7 +127,8 @@ static void convolve_windows(const convolving *job, int64_t sample, cpu_range wi
         for (int64_t i = 0; bias && i < filters; i += LANES)
             start[i / LANES] = vec_read(bias + j + i, filters - i);
         for (int64_t i = 0; i < pixels; i += TILE_ROWS)
-            convolve_tile(job, patches + i, job->panels + j * job->depth, start, results + i * PANEL);
+            convolve_tile(job, patches + i, job->panels + j * job->depth, start,
+                          results + i * PANEL);
         const int64_t at = (sample * g->windows + windows.begin) * g->filters + j;
         if (g->pool == 2) /* By far the commonest, so it gets a loop of its own. */
             pool_windows(4, job, results, windows.end - windows.begin, at, filters);

@@ -23,7 +23,7 @@ typedef struct geometry {
     int64_t places;                  /* In a window. */
     int64_t span;                    /* Floats under one row of a filter; they are adjacent. */
     int64_t pitch;                   /* Floats in a row of the padded image. */
-    int64_t padded;                  /* Floats in that image, with room to read a vector too many. */
+    int64_t padded; /* Floats in that image, with room to read a vector too many. */
     int64_t place_offsets[LARGEST_POOL * LARGEST_POOL];
 } geometry;
 
@@ -39,7 +39,8 @@ static inline geometry geometry_of(const levin_op *op)
     g.pitch = (g.width + 2 * g.padding) * g.channels;
     g.padded = round_up((g.height + 2 * g.padding) * g.pitch + LANES, LINE_FLOATS);
     for (int64_t place = 0; place < g.places; place++)
-        g.place_offsets[place] = g.stride * (place / g.pool * g.pitch + place % g.pool * g.channels);
+        g.place_offsets[place] =
+            g.stride * (place / g.pool * g.pitch + place % g.pool * g.channels);
     return g;
 }
 
@@ -67,7 +68,8 @@ static inline void image_pad(const geometry *g, const levin_op *op, int64_t samp
 
 static inline int convolution_parts(const cpu_team *team, const levin_op *op, const geometry *g)
 {
-    const int64_t cycles = levin_tensor_count(&op->output) * (8 + g->filter_height * g->span / LANES);
+    const int64_t cycles =
+        levin_tensor_count(&op->output) * (8 + g->filter_height * g->span / LANES);
     return (int)larger(1, smaller(team_parts(team, cycles), op->output.shape[0]));
 }
 

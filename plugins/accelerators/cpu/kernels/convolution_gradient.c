@@ -51,7 +51,8 @@ static int64_t bench_plan(bench *self, const unconvolving *job, float *scratch)
     int64_t used = 0;
     for (size_t i = 0; i < LEVIN_COUNT(counts); used += round_up(counts[i++], LANES))
         places[i] = scratch ? scratch + used : NULL;
-    *self = (bench){places[0], places[1], places[2], places[3], {0, places[4], places[5], places[6]}};
+    *self =
+        (bench){places[0], places[1], places[2], places[3], {0, places[4], places[5], places[6]}};
     return used;
 }
 
@@ -148,7 +149,8 @@ static void list_patches(const unconvolving *job, const batch *some, lists *list
         const uint8_t *winner = some->winners + filter;
         for (int64_t i = 0; i < windows; i++, gradient += filters, winner += filters) {
             const int64_t place = *winner;
-            next->offset = some->offsets[i] + (int32_t)places[place % (LARGEST_POOL * LARGEST_POOL)];
+            next->offset =
+                some->offsets[i] + (int32_t)places[place % (LARGEST_POOL * LARGEST_POOL)];
             next->factor = *gradient;
             next += place != NO_WINNER;
         }

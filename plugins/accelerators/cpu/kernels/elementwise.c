@@ -75,8 +75,9 @@ static void activation_backward(const cpu_team *team, const levin_op *op)
         run_over_output(team, op, deactivate_part);
 }
 
-const cpu_kernel IN_SET(activation) = {
-    .describe = activation_describe, .forward = activation_forward, .backward = activation_backward};
+const cpu_kernel IN_SET(activation) = {.describe = activation_describe,
+                                       .forward = activation_forward,
+                                       .backward = activation_backward};
 
 typedef struct dropping {
     const levin_op *op;
@@ -194,5 +195,6 @@ static void arithmetic_backward(const cpu_team *team, const levin_op *op)
     }
 }
 
-const cpu_kernel IN_SET(arithmetic) = {
-    .describe = arithmetic_describe, .forward = arithmetic_forward, .backward = arithmetic_backward};
+const cpu_kernel IN_SET(arithmetic) = {.describe = arithmetic_describe,
+                                       .forward = arithmetic_forward,
+                                       .backward = arithmetic_backward};

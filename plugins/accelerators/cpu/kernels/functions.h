@@ -1,4 +1,5 @@
-/* The exponential and the activations, on vectors, to a few units in the last place. NaN gives NaN. */
+/* The exponential and the activations, on vectors, to a few units in the last place. NaN gives NaN.
+ */
 #ifndef LEVIN_CPU_FUNCTIONS_H
 #define LEVIN_CPU_FUNCTIONS_H
 

@@ -126,13 +126,14 @@ static void backward(const cpu_team *team, const levin_op *op)
     const matrix x = {op->inputs[X].data, inputs, 1};
     float *dx = floats(&op->input_gradients[X]), *dw = floats(&op->input_gradients[WEIGHT]);
     if (dx)
-        matrix_multiply(team,
-                        &(matrix_product){rows, inputs, outputs, dy,
-                                          matrix_transposed(weight_of(op)), dx, accumulates(op, X)});
+        matrix_multiply(team, &(matrix_product){rows, inputs, outputs, dy,
+                                                matrix_transposed(weight_of(op)), dx,
+                                                accumulates(op, X)});
     if (dw) {
         const matrix left = op->ints[0] ? x : dy, right = op->ints[0] ? dy : x;
-        matrix_multiply(team, &(matrix_product){left.down, right.down, rows, matrix_transposed(left),
-                                                right, dw, accumulates(op, WEIGHT)});
+        matrix_multiply(team,
+                        &(matrix_product){left.down, right.down, rows, matrix_transposed(left),
+                                          right, dw, accumulates(op, WEIGHT)});
     }
 }
 

@@ -134,7 +134,8 @@ static void error_part(const void *context, cpu_part part)
         const vec miss = vec_read(x + i, range.end - i) - vec_read(target + i, range.end - i);
         sum += vec_sum(miss * miss);
     }
-    job->totals[part.index] = (levin_totals){.loss = sum, .weight = (double)(range.end - range.begin)};
+    job->totals[part.index] =
+        (levin_totals){.loss = sum, .weight = (double)(range.end - range.begin)};
 }
 
 static void error_gradient_part(const void *context, cpu_part part)
@@ -158,7 +159,8 @@ static void error_forward(const cpu_team *team, const levin_op *op)
 
 static void error_backward(const cpu_team *team, const levin_op *op)
 {
-    team_run(team, team_parts(team, levin_tensor_count(&op->inputs[0]) / 2), error_gradient_part, op);
+    team_run(team, team_parts(team, levin_tensor_count(&op->inputs[0]) / 2), error_gradient_part,
+             op);
 }
 
 const cpu_kernel IN_SET(squared_error) = {

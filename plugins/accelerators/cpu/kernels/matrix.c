@@ -13,7 +13,8 @@ static void pack_rows(float *panels, matrix b, int64_t depth, int64_t columns)
                 float *to = panels + j * depth + k * PANEL;
                 __builtin_prefetch(from + ROWS * b.down, 0, 2);
                 vec_store(to, vec_read(from, left));
-                vec_store(to + LANES, left > LANES ? vec_read(from + LANES, left - LANES) : (vec){0});
+                vec_store(to + LANES,
+                          left > LANES ? vec_read(from + LANES, left - LANES) : (vec){0});
             }
         }
     }
@@ -113,7 +114,8 @@ INLINE void look_ahead(lookahead *next, int64_t lines)
         __builtin_prefetch(next->run + next->done, 0, 2);
         next->done += LINE_FLOATS;
         if (next->done >= next->length)
-            *next = (lookahead){next->run + next->stride, next->runs - 1, next->length, next->stride};
+            *next =
+                (lookahead){next->run + next->stride, next->runs - 1, next->length, next->stride};
     }
 }
 
@@ -174,7 +176,8 @@ static void gather(float *strips, matrix a, int64_t rows, cpu_range columns)
 }
 
 /* Read in place, a transposed left factor would cost a cache line for each step of a tile. So its
- * rows are gathered, a bundle of strips at a time, and a piece of the next bundle after each strip. */
+ * rows are gathered, a bundle of strips at a time, and a piece of the next bundle after each strip.
+ */
 static void multiply_transposed_rows(const block *self, float *strips)
 {
     enum { STRIPS = BLOCK_ROWS / TILE_ROWS };
@@ -242,10 +245,17 @@ static void multiply_part(const void *context, cpu_part part)
     const int64_t wide = even_step(columns.end - columns.begin, BLOCK_COLUMNS, PANEL);
     for (int64_t j = columns.begin; j < columns.end; j += wide) {
         for (int64_t k = 0; k < product->depth; k += deep) {
-            const block each = {
-                product, rows, {j, smaller(j + wide, columns.end)}, k, smaller(deep, product->depth - k), panels};
+            const block each = {product,
+                                rows,
+                                {j, smaller(j + wide, columns.end)},
+                                k,
+                                smaller(deep, product->depth - k),
+                                panels};
             matrix_pack(panels, matrix_from(product->b, k, j), each.depth, each.columns.end - j);
-            if (product->a.across == 1) multiply_rows(&each); else multiply_transposed_rows(&each, strips);
+            if (product->a.across == 1)
+                multiply_rows(&each);
+            else
+                multiply_transposed_rows(&each, strips);
         }
     }
 }

@@ -20,7 +20,8 @@
 /* The panels of one block stay in the second-level cache while the left factor streams by. */
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 256, BLOCK_ROWS = 48 };
 enum { STRIP_FLOATS = TILE_ROWS * BLOCK_DEPTH + LINE_FLOATS };
-#define MATRIX_SCRATCH_BYTES float_bytes(BLOCK_COLUMNS * BLOCK_DEPTH + 2 * BLOCK_ROWS / TILE_ROWS * STRIP_FLOATS)
+#define MATRIX_SCRATCH_BYTES                                                                       \
+    float_bytes(BLOCK_COLUMNS *BLOCK_DEPTH + 2 * BLOCK_ROWS / TILE_ROWS * STRIP_FLOATS)
 
 /* Element (i, j) is data[i * down + j * across]. One of the two steps is 1. */
 typedef struct matrix {

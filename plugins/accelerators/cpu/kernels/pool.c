@@ -54,7 +54,8 @@ static vec window_sum(const window *under, const float *x, int64_t left)
 static void forward_part(const void *context, cpu_part part)
 {
     const levin_op *op = context;
-    const int64_t channels = op->output.shape[1], pixels = op->output.shape[2] * op->output.shape[3];
+    const int64_t channels = op->output.shape[1],
+                  pixels = op->output.shape[2] * op->output.shape[3];
     const int64_t image = channels * op->inputs[0].shape[2] * op->inputs[0].shape[3];
     const float area = (float)(op->ints[0] * op->ints[0]);
     const cpu_range mine = part_range(part, op->output.shape[0] * pixels, 1);
@@ -94,7 +95,8 @@ static void window_spread(const window *under, float *dx, vec gradient, const iv
 static void backward_part(const void *context, cpu_part part)
 {
     const levin_op *op = context;
-    const int64_t channels = op->output.shape[1], pixels = op->output.shape[2] * op->output.shape[3];
+    const int64_t channels = op->output.shape[1],
+                  pixels = op->output.shape[2] * op->output.shape[3];
     const int64_t image = channels * op->inputs[0].shape[2] * op->inputs[0].shape[3];
     const float area = (float)(op->ints[0] * op->ints[0]);
     const cpu_range samples = part_range(part, op->output.shape[0], 1);

@@ -114,7 +114,8 @@ static void adam_part(const void *context, cpu_part part)
         const vec weight = vec_read(weights + i, left), before = vec_read(firsts + i, left);
         const vec gradient = vec_fma(penalty, weight, factor * vec_read(gradients + i, left));
         const vec first = vec_fma(fresh1, gradient - before, before);
-        const vec second = vec_fma(fresh2 * gradient, gradient, kept2 * vec_read(seconds + i, left));
+        const vec second =
+            vec_fma(fresh2 * gradient, gradient, kept2 * vec_read(seconds + i, left));
         const vec change = stride * first / vec_fma(vec_sqrt(second), unbias, epsilon);
         vec_write(firsts + i, first, left);
         vec_write(seconds + i, second, left);
