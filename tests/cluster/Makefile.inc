@@ -1,5 +1,5 @@
-EXTRA_DIST += tests/cluster/slurm-sandbox tests/cluster/test_mpirun.py tests/cluster/test_pods.py \
-	tests/cluster/test_slurm.py tests/cluster/test_torchrun.py
+EXTRA_DIST += tests/cluster/slurm-sandbox tests/cluster/test_lsf.py tests/cluster/test_mpirun.py \
+	tests/cluster/test_pods.py tests/cluster/test_slurm.py tests/cluster/test_torchrun.py
 
 check_LTLIBRARIES += tests/cluster/callback_trouble.la
 tests_cluster_callback_trouble_la_SOURCES = tests/cluster/trouble.c

@@ -4,11 +4,12 @@ import shlex
 import shutil
 
 import pytest
+from support.jobs import JobFiles
 from support.parity import assert_parity
 from support.ranks import CALLER, CALLER_ENV, ENDLESS, TINY, TROUBLE, calls, has_plugin, places, trouble, two_hosts
 
 pytestmark = pytest.mark.cluster
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+PERMISSIONS = ["OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_rmaps_base_oversubscribe=1"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,16 +22,17 @@ def open_mpi(require):
 def mpirun(require):
     # mpirun does not start on a host with loopback alone.
     with two_hosts(require) as (host, _):
-        yield [*host.prefix, *MPIRUN]
+        yield [*host.prefix, "env", *PERMISSIONS, "mpirun"]
 
 
 @pytest.fixture
-def mpirun_on_two(require, tmp_path):
+def first_of_two(require, tmp_path):
+    """A prefix for commands on a host from which mpirun can reach another."""
     with two_hosts(require) as (first, second):
         remote_shell = tmp_path / "remote-shell"
         remote_shell.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(second.prefix)} sh -c "$*"\n')
         remote_shell.chmod(0o755)
-        yield [*first.prefix, *MPIRUN, "--mca", "plm_rsh_agent", remote_shell, "--host", "192.0.2.1:2,192.0.2.2:2"]
+        yield [*first.prefix, "env", *PERMISSIONS, f"OMPI_MCA_plm_rsh_agent={remote_shell}"]
 
 
 @pytest.mark.parametrize(("asked", "chosen"), [("mpi", "mpi"), ("auto", "shm")])
@@ -42,10 +44,22 @@ def test_three_ranks(levin, mpirun, asked, chosen):
 @pytest.mark.parametrize(
     ("tasks", "options", "collective"), [(["-n", 4], [], "mpi"), (["-npernode", 1], ["--devices=2"], "gloo")]
 )
-def test_two_hosts(levin, mpirun_on_two, tasks, options, collective):
-    report = assert_parity(levin, "mlp", "sgd", *TROUBLE, *options, prefix=[*mpirun_on_two, *tasks])
+def test_two_hosts(levin, first_of_two, tasks, options, collective):
+    mpirun = [*first_of_two, "mpirun", "--host", "192.0.2.1:2,192.0.2.2:2", *tasks]
+    report = assert_parity(levin, "mlp", "sgd", *TROUBLE, *options, prefix=mpirun)
     assert (report["collective"], report["world_size"]) == (collective, 4)
     assert [(place["node_rank"], place["local_rank"]) for place in places(levin, 4)] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+
+
+@pytest.mark.parametrize(("script", "loads_mpi"), [("train.sh", True), ("without-mpi.sh", False)])
+def test_the_manuals_job_files(levin, first_of_two, script, loads_mpi):
+    job = JobFiles(levin, "mpi.md")
+    (levin.folder / "hosts").write_text("192.0.2.1\n192.0.2.2\n")
+    # The loader's log of each process on the first host.
+    env = job.env | {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": levin.folder / "loaded"}
+    levin.run(script, program="bash", prefix=first_of_two, env=env)
+    job.check([2, 2])
+    assert any("libmpi.so" in log.read_text() for log in levin.folder.glob("loaded.*")) == loads_mpi
 
 
 def test_a_program_makes_several_calls(levin, mpirun):

@@ -1,10 +1,12 @@
 """Two hosts in network namespaces, with the variables that Kubeflow gives its pods."""
 
+import importlib.util
 import time
 
 import pytest
+from support.jobs import JobFiles
 from support.parity import Case
-from support.ranks import ENDLESS, await_end, has_plugin, pids, two_hosts
+from support.ranks import ENDLESS, await_end, has_plugin, pids, two_hosts, with_names
 
 pytestmark = pytest.mark.cluster
 
@@ -51,12 +53,38 @@ def train(levin, hosts, kind, address, around_worker=(), before_master=lambda: N
 def test_a_pytorch_job_whose_master_has_no_name_at_first(levin, hosts):
     names = levin.folder / "hosts"
     names.write_text("")
-    own_names = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', names]
+    own_names = with_names(names)
     train(levin, hosts, pytorch_job, "job-master-0", own_names, lambda: names.write_text("192.0.2.1 job-master-0\n"))
 
 
-def test_a_train_job(levin, hosts):
-    train(levin, hosts, train_job, "192.0.2.1")
+def pods_of(manifest):
+    """The command and the variables that the operator would give each pod."""
+    spec = manifest["spec"]
+    if manifest["kind"] == "TrainJob":
+        trainer = spec["trainer"]
+        processes = trainer["numProcPerNode"]
+        return [(trainer["command"], train_job(pod, processes=processes)) for pod in range(trainer["numNodes"])]
+    roles = [spec["pytorchReplicaSpecs"][role] for role in ("Master", "Worker")]
+    containers = [role["template"]["spec"]["containers"][0] for role in roles for _ in range(role["replicas"])]
+    assert {container["name"] for container in containers} == {"pytorch"}
+    processes = int(spec["nprocPerNode"])
+    return [(container["command"], pytorch_job(pod, processes=processes)) for pod, container in enumerate(containers)]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("manifest", ["pytorchjob.yaml", "trainjob.yaml"])
+def test_the_manuals_manifests(levin, hosts, require, manifest):
+    require(importlib.util.find_spec("yaml"), "PyYAML is missing")
+    import yaml
+
+    job = JobFiles(levin, "kubeflow.md")
+    pods = zip(hosts, pods_of(yaml.safe_load((levin.folder / manifest).read_text())), strict=True)
+    started = [
+        levin.start(*command[1:], program=command[0], prefix=host.prefix, env=job.env | variables)
+        for host, (command, variables) in reversed(list(pods))
+    ]
+    assert "environment kubeflow" in "".join(levin.finish(pod).stderr for pod in started)
+    job.check([2, 2])
 
 
 def test_a_train_job_on_ipv6(levin, hosts):

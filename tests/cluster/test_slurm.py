@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from support.command import PROGRAM, wait_until
+from support.jobs import JobFiles
 from support.parity import Case, assert_parity
 from support.ranks import ENDLESS, TINY, TROUBLE, Host, await_end, has_plugin, pids, places, trouble
 
@@ -38,10 +39,13 @@ def slurm(levin, cluster, program, *arguments):
     return levin.run(*arguments, prefix=cluster, program=program).stdout.strip()
 
 
+def sbatch(levin, cluster, *arguments):
+    return slurm(levin, cluster, "sbatch", "--parsable", "--output=out", "--error=err", *arguments)
+
+
 def submit(levin, cluster, options, *command):
     (levin.folder / "job.sh").write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command))}\n")
-    files = ["--output=out", "--error=err", "--open-mode=truncate"]
-    return slurm(levin, cluster, "sbatch", "--parsable", *files, *options.split(), "job.sh")
+    return sbatch(levin, cluster, *options.split(), "job.sh")
 
 
 def await_job(levin, cluster, job, exit_status=0):
@@ -101,20 +105,25 @@ def test_a_batch_script_on_two_nodes_is_told_to_use_srun(levin, cluster):
     assert f"srun {PROGRAM} fit --max-steps=1" in (levin.folder / "err").read_text()
 
 
-def test_a_signalled_job_is_requeued_once_and_finishes_its_own_run(levin, cluster):
-    case = Case(levin.folder, "mlp")
-    command = [PROGRAM, "fit", *case.arguments, *TROUBLE, *trouble(1, "await-signal"), "--json"]
-    job = submit(levin, cluster, "-N2 -n3 --requeue", "srun", *command)
+@pytest.mark.parametrize(
+    ("script", "target", "ranks_by_node"), [("train.sbatch", [], [2, 2]), ("one-node.sbatch", ["--batch"], [4])]
+)
+def test_the_manuals_job_is_signalled_requeued_once_and_finishes_its_own_run(
+    levin, cluster, script, target, ranks_by_node
+):
+    files = JobFiles(levin, "slurm.md", *trouble(0, "await-signal"))
+    job = sbatch(levin, [*cluster, f"PATH={files.env['PATH']}"], script)
     wait_until((levin.folder / "troubled").exists)
     # A neighbour's run, which is newer.
     levin.run("fit", *TINY)
-    slurm(levin, cluster, "scancel", "--signal=USR1", job)
+    slurm(levin, cluster, "scancel", "--signal=USR1", *target, job)
     wait_until(lambda: "Restarts=1" in slurm(levin, cluster, "scontrol", "show", "job", job) or time.sleep(0.2))
     levin.run("fit", *TINY)
     assert "Restarts=1" in await_job(levin, cluster, job)
-    report = json.loads((levin.folder / "out").read_text())
-    assert report["run_dir"].endswith("version_0")
-    case.check(levin, report)
+    stderr = (levin.folder / "err").read_text()
+    assert stderr.count("requeueing Slurm job") == 1
+    assert "version_0/checkpoints/last.safetensors at step " in stderr
+    files.check(ranks_by_node)
 
 
 @pytest.mark.parametrize("victim", [0, 2])

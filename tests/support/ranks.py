@@ -107,3 +107,8 @@ def two_hosts(require):
             host.ip(f"addr add 192.0.2.{number}/24 dev wire")
             host.ip("link set wire up")
         yield first, second
+
+
+def with_names(file):
+    """A prefix for a command that finds hosts by the names in `file`, in place of /etc/hosts."""
+    return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', file]
