@@ -38,6 +38,6 @@ uninstall-shared-objects:
 	  rm -f '$(DESTDIR)$(plugindir)'/$$plugin; \
 	done
 	rmdir '$(DESTDIR)$(plugindir)' '$(DESTDIR)$(libdir)/levin' '$(DESTDIR)$(pkgincludedir)' \
-	  '$(DESTDIR)$(examplesdir)' '$(DESTDIR)$(docdir)' 2>/dev/null || :
+	  '$(DESTDIR)$(examplesdir)' '$(DESTDIR)$(manualdir)' '$(DESTDIR)$(docdir)' 2>/dev/null || :
 
 .PHONY: remove-plugin-la-files uninstall-shared-objects

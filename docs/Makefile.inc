@@ -1,0 +1,18 @@
+# The pages keep their place below the README, so that the links between them still work.
+dist_doc_DATA = README.md LICENSE
+manualdir = $(docdir)/docs
+dist_manual_DATA = $(wildcard $(srcdir)/docs/*.md)
+
+man1_MANS = share/levin.1
+completiondir = $(datadir)/bash-completion/completions
+completion_DATA = share/levin
+EXTRA_DIST += docs/shell/levin.1.in docs/shell/completion.bash
+CLEANFILES += share/levin.1 share/levin
+
+share/levin.1: docs/shell/levin.1.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) share && sed -e 's|@version@|$(VERSION)|' -e 's|@[d]ocdir@|$(docdir)|' \
+	  -e 's|@plugindir@|$(plugindir)|' $< >$@
+
+# Bash loads a completion by the command's name.
+share/levin: docs/shell/completion.bash
+	$(AM_V_GEN)$(MKDIR_P) share && cat $< >$@
