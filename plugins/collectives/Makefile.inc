@@ -13,18 +13,18 @@ plugins_collective_shm_la_LDFLAGS = $(AS_PLUGIN)
 plugins_collective_shm_la_LIBADD = plugins/collectives/common/libsums.la
 
 if HAVE_MPI
+# Each plugin names MPI_LIBS itself: through this library, libtool would drop a run path in them.
 noinst_LTLIBRARIES += plugins/collectives/mpi/libruntime.la
 plugins_collectives_mpi_libruntime_la_SOURCES = \
 	plugins/collectives/mpi/runtime.c plugins/collectives/mpi/runtime.h
 plugins_collectives_mpi_libruntime_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
-plugins_collectives_mpi_libruntime_la_LIBADD = $(MPI_LIBS)
 
 plugin_LTLIBRARIES += plugins/collective_mpi.la
 plugins_collective_mpi_la_SOURCES = plugins/collectives/mpi/mpi.c
 plugins_collective_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 plugins_collective_mpi_la_LDFLAGS = $(AS_PLUGIN)
 plugins_collective_mpi_la_LIBADD = plugins/collectives/mpi/libruntime.la \
-	plugins/collectives/common/libsums.la
+	plugins/collectives/common/libsums.la $(MPI_LIBS)
 endif
 
 if HAVE_GLOO

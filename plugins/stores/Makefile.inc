@@ -11,7 +11,7 @@ plugin_LTLIBRARIES += plugins/store_mpi.la
 plugins_store_mpi_la_SOURCES = plugins/stores/mpi/store.c
 plugins_store_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 plugins_store_mpi_la_LDFLAGS = $(AS_PLUGIN)
-plugins_store_mpi_la_LIBADD = plugins/collectives/mpi/libruntime.la $(SUPPORT_LIBS)
+plugins_store_mpi_la_LIBADD = plugins/collectives/mpi/libruntime.la $(SUPPORT_LIBS) $(MPI_LIBS)
 endif
 
 plugin_LTLIBRARIES += plugins/store_horovod.la

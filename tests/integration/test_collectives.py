@@ -1,7 +1,6 @@
 """The collectives in real processes. Their exchanges and failures on threads are in tests/unit/collectives."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -116,9 +115,10 @@ def test_the_plugins_build_and_train_with_mpich(levin, require, tmp_path):
     tree = tmp_path / "tree"
     built = shutil.ignore_patterns(".*", "build", "*.o", "*.l[ao]", "*_test", "autom4te.cache", "config.status")
     shutil.copytree(SOURCE, tree, ignore=built)
-    variables = os.environ | {"PKG_CONFIG_PATH": str(mpich / "lib" / "pkgconfig")}
-    configure = ["./configure", "--with-mpi=mpich", "--without-cuda", "--without-gloo", "--enable-werror"]
-    assert "yes (from mpich)" in subprocess.check_output(configure, cwd=tree, env=variables, text=True)
+    # This MPICH's pkg-config file asks for libraries that its package does not bring.
+    flags = [f"MPI_CFLAGS=-I{mpich}/include", f"MPI_LIBS=-L{mpich}/lib -Wl,-rpath,{mpich}/lib -lmpi"]
+    configure = ["./configure", *flags, "--without-cuda", "--without-gloo", "--enable-werror"]
+    assert "yes (from MPI_LIBS)" in subprocess.check_output(configure, cwd=tree, text=True)
     plugins = [f"plugins/{name}.la" for name in ("collective_mpi", "store_mpi", "collective_shm")]
     subprocess.run(["make", "-s", "-j2", *plugins], cwd=tree, check=True)
 
