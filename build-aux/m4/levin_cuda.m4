@@ -4,8 +4,8 @@ AC_DEFUN([LEVIN_CUDA], [
     [build the GPU plugins with the toolkit in DIR @<:@default: if nvcc is found@:>@])],
     [], [with_cuda=auto])
   AC_ARG_WITH([cuda-architectures], [AS_HELP_STRING([--with-cuda-architectures=LIST],
-    [compute capabilities to compile for; the last also runs on later cards @<:@default: 80,90@:>@])],
-    [], [with_cuda_architectures=80,90])
+    [compute capabilities to compile for; the last also runs on later cards @<:@default: 75,80,90@:>@])],
+    [], [with_cuda_architectures=75,80,90])
   AC_ARG_VAR([NVCCFLAGS], [more flags for nvcc, such as -ccbin=g++-12])
 
   levin_cuda_lack=

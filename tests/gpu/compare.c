@@ -20,8 +20,8 @@ typedef struct variant {
 } variant;
 
 static const variant variants[] = {
-    {"training", 15, 0}, {"accumulating", 15, 15}, {"frozen", 1, 0}, {"first layer", 14, 2},
-    {"evaluating", 0, 0},
+    {"training", 15, 0},    {"accumulating", 15, 15}, {"frozen", 1, 0},
+    {"first layer", 14, 2}, {"evaluating", 0, 0},
 };
 
 typedef struct backend {
@@ -188,7 +188,8 @@ static outcome run_once(const backend *on, const test_case *test, const variant 
         levin_tensor *tensor = slot_of(&op, slot);
         if (!tensor->type)
             continue;
-        must(table->allocate(on->self, LEVIN_MEMORY_DEVICE, bytes_of(tensor), &tensor->data, &error));
+        must(table->allocate(on->self, LEVIN_MEMORY_DEVICE, bytes_of(tensor), &tensor->data,
+                             &error));
         must(table->copy(on->self, LEVIN_COPY_TO_DEVICE, tensor->data, values.tensors[slot].data,
                          bytes_of(tensor), &error));
     }

@@ -12,6 +12,7 @@ from support.parity import MODELS, Case, assert_parity
 
 PRECISIONS = ["32", "tf32", "bf16-mixed"]
 SMALL = ["--model.hidden=8", "--batch-size=4", "--log-every-n-steps=1"]
+CALL_FIELDS = ["deed", "is_rank_zero", "pid", "status", "world_size", "test_loss", "message"]
 
 
 def compare(levin, *arguments, **run):
@@ -20,6 +21,13 @@ def compare(levin, *arguments, **run):
     wrong = [line for line in result.stdout.splitlines() if not line.startswith("ok ")]
     assert result.returncode == 0, "\n".join([*wrong, "after " + result.stdout[-100:], result.stderr])
     return result.stdout
+
+
+def calls(levin, *words):
+    """What a program that uses the library reports of each call: see tests/cluster/caller.c."""
+    options = [f"--plugin-dir={PLUGINS}", *SMALL, "--max-steps=2", "--logger=false", "--enable-checkpointing=false"]
+    lines = levin.run(*options, *words, program=BUILD / "tests/cluster/caller").stdout.splitlines()
+    return [dict(zip(CALL_FIELDS, line.split("|"), strict=True)) for line in lines]
 
 
 def test_every_operation_matches_the_cpus_and_repeats_its_bits(levin, gpus):
@@ -60,6 +68,40 @@ def test_other_strategies_clip_and_accumulate_over_nccl(levin, two_gpus, strateg
     case = Case(levin.folder, "mlp", "clipped")
     layout = ["--gpus=2", f"--strategy={strategy}", "--batch-size=3", "--accumulate-grad-batches=2"]
     case.check(levin, levin.json("fit", *case.without_batch, *layout))
+
+
+@pytest.mark.parametrize("strategy", ["ddp_sharded", "ddp_fully_sharded"])
+def test_rank_zero_collects_the_optimizers_shards_over_nccl(levin, two_gpus, strategy):
+    options = ["fit", *Case(levin.folder, "mlp", "sgd").arguments, "--max-steps=3"]
+    runs = levin.json(*options, "--gpus=2", f"--strategy={strategy}"), levin.json(*options, "--accelerator=cpu")
+    collected, whole = (tensors.load(levin.folder / run["checkpoint"]) for run in runs)
+    assert any(name.startswith("optimizer.") and tensor.any() for name, tensor in whole.items())
+    tensors.assert_same(collected, whole, 1e-5)
+
+
+def test_a_program_gathers_bytes_over_nccl(levin, two_gpus):
+    made = calls(levin, "--gpus=2", "--strategy=ddp", "gather")
+    assert [(call["status"], call["world_size"]) for call in made] == [("0", "2")] * 2
+
+
+def test_after_a_fit_the_weights_are_on_the_host(levin, gpus):
+    fit, test = calls(levin, "--accelerator=cuda", "--devices=1", "fit", "--accelerator=cpu", "test")
+    assert (fit["status"], test["status"]) == ("0", "0")
+    assert float(test["test_loss"]) == pytest.approx(float(fit["test_loss"]), rel=1e-5)
+
+
+def test_forking_is_refused_once_cuda_is_initialised(levin, gpus):
+    spawn = ["--strategy=ddp_spawn", "fit"]
+    made = calls(levin, "--gpus=1", *spawn, *spawn, "--strategy=single_device", "fit", *spawn)
+    assert [call["status"] == "0" for call in made] == [True, True, True, False]
+    assert "CUDA has been initialised in this process" in made[-1]["message"]
+
+
+def test_recomputing_activations_keeps_the_bits_in_mixed_precision(levin, gpus):
+    options = [*Case(levin.folder, "gpt").without_batch, "--batch-size=1", "--max-steps=2", "--precision=bf16-mixed"]
+    layout = [f"--gpus={min(gpus.count, 2)}", "--strategy=ddp_fully_sharded"]
+    runs = [levin.json("fit", *options, *layout, f"--activation-checkpointing={on}") for on in ("true", "false")]
+    tensors.assert_same(*(tensors.load(levin.folder / run["checkpoint"]) for run in runs))
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_fully_sharded"])

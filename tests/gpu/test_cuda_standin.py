@@ -6,8 +6,8 @@ import pytest
 from support import tensors
 from support.command import BUILD, wait_until
 from support.gpus import has_driver, monitored
-from support.parity import assert_parity
-from test_cuda import SMALL, compare
+from support.parity import Case, assert_parity
+from test_cuda import SMALL, calls, compare
 
 MONITOR = ["--max-steps=2", "--callbacks=gpu_stats_monitor"]
 
@@ -63,7 +63,7 @@ UUID = "c0de{}000-1111-2222-3333-444444444444"
     ("visible", "cards"),
     [
         (f"GPU-{UUID.format(2)},GPU-c0de0", [2, 0]),
-        (f"MIG-{UUID.format(1)}", [1]),
+        (f"MIG-{UUID.format(1)}", []),
         ("2,7,1", [2]),
         ("1,-1,0", [1]),
         ("GPU-c0de", []),
@@ -78,6 +78,24 @@ def test_ranks_stay_within_the_visible_devices(levin, standin, visible, cards):
     assert [gpu["card"] for gpu in standin.closed()] == cards
 
 
+@pytest.mark.parametrize(
+    ("visible", "card"), [(f"MIG-{UUID.format(1)}", 1), (f"MIG-{UUID.format(2)},MIG-{UUID.format(0)}", 2), (None, 0)]
+)
+def test_only_the_mig_instances_that_cuda_shows_are_counted(levin, standin, visible, card):
+    env = {"STANDIN_DEVICES": 3, "STANDIN_QUIRKS": "mig"} | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    levin.run("fit", *SMALL, "--fast-dev-run", "--strategy=ddp_spawn", env=env)
+    assert [gpu["card"] for gpu in standin.closed()] == [card]
+
+
+@pytest.mark.parametrize("quirks", ["", "no_nvml"])
+def test_counting_gpus_leaves_the_process_fit_to_fork(levin, standin, quirks):
+    process = levin.start("fit", *SMALL, "--fast-dev-run", "--strategy=ddp_spawn", env={"STANDIN_QUIRKS": quirks})
+    levin.finish(process)
+    closed = standin.closed()
+    assert [gpu["card"] for gpu in closed] == [0, 1]
+    assert process.pid not in [gpu["pid"] for gpu in closed]
+
+
 def test_a_list_of_devices_indexes_the_visible_ones(levin, standin):
     env = {"STANDIN_DEVICES": 4, "CUDA_VISIBLE_DEVICES": "3,1,2"}
     levin.run("fit", *SMALL, "--fast-dev-run", "--devices=2,0", env=env)
@@ -89,8 +107,9 @@ def test_a_list_of_devices_indexes_the_visible_ones(levin, standin):
     [
         (["--gpus=1"], {"CUDA_VISIBLE_DEVICES": ""}, "CUDA_VISIBLE_DEVICES= shows 0"),
         (["--gpus=1"], {"STANDIN_QUIRKS": "old_driver"}, "supports CUDA 11.4"),
-        (["--gpus=1", "--precision=bf16-mixed"], {"STANDIN_QUIRKS": "turing"}, "--precision=32"),
-        (["--gpus=3"], {}, "2"),
+        (["--gpus=1", "--precision=bf16-mixed"], {"STANDIN_CAPABILITY": 75}, "--precision=32"),
+        (["--gpus=1"], {"STANDIN_CAPABILITY": 35}, "--with-cuda-architectures"),
+        (["--gpus=3"], {}, "this process sees 2"),
     ],
 )
 def test_a_machine_that_cannot_serve_says_why(levin, standin, options, env, words):
@@ -106,20 +125,45 @@ def test_a_bias_is_added_by_a_kernel_where_cublas_will_not(levin, standin):
     assert "ok linear" in compare(levin, "tf32", env={"STANDIN_QUIRKS": "no_epilogue"})
 
 
-def test_a_card_without_tensor_cores_trains_in_fp32(levin, standin):
-    assert_parity(levin, "mlp", "sgd", "--gpus=1", env={"STANDIN_QUIRKS": "turing"})
+def test_a_convolution_takes_another_algorithm_where_cudnn_lacks_the_first(levin, standin):
+    assert "ok convolution" in compare(levin, "tf32", env={"STANDIN_QUIRKS": "no_precomp"})
 
 
-@pytest.mark.parametrize("layout", [["--gpus=1"], ["--gpus=2"], ["--gpus=2", "--strategy=ddp_fully_sharded"]])
-def test_a_step_that_does_not_log_neither_waits_nor_allocates(levin, standin, layout):
-    counts = []
+@pytest.mark.parametrize("capability", [75, 86, 90, 120])
+def test_the_default_build_has_kernels_for_turing_and_every_later_card(levin, standin, capability):
+    if "--with-cuda-architectures" in (BUILD / "config.status").read_text():
+        pytest.skip("this build is for chosen cards")
+    assert_parity(levin, "mlp", "sgd", "--gpus=1", env={"STANDIN_CAPABILITY": capability})
+
+
+@pytest.mark.parametrize("strategy", ["single_device", "ddp", "ddp_sharded", "ddp_fully_sharded", "dp"])
+def test_a_step_that_does_not_log_neither_waits_nor_allocates(levin, standin, strategy):
+    ranks = 1 if strategy == "single_device" else 2
+    options = [f"--gpus={ranks}", f"--strategy={strategy}", "--log-every-n-steps=100", "--gradient-clip-val=1"]
+    runs = []
     for steps in (8, 16):
-        levin.run("fit", *SMALL, *layout, f"--max-steps={steps}", "--log-every-n-steps=100", "--gradient-clip-val=1")
-        counts.append(standin.closed()[-1])
-    short, long = counts
-    assert long["launches"] > short["launches"]
-    for count in ("synchronisations", "pageable_copies", "allocations"):
-        assert long[count] == short[count], count
+        levin.run("fit", *SMALL, *options, f"--max-steps={steps}")
+        runs.append(standin.closed())
+    assert len(runs[0]) == ranks
+    for short, long in zip(*runs, strict=True):
+        assert long["launches"] > short["launches"]
+        for count in ("synchronisations", "pageable_copies", "allocations"):
+            assert long[count] == short[count], count
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_sharded"])
+def test_gradients_are_exchanged_while_the_backward_pass_goes_on(levin, standin, strategy):
+    options = [*Case(levin.folder, "mlp").arguments, "--gpus=2", f"--strategy={strategy}", "--max-steps=1"]
+    overlapping = []
+    for megabytes in (100, 0.0001):
+        levin.run("fit", *options, f"--strategy.bucket-cap-mb={megabytes}")
+        overlapping.append(min(gpu["overlapping"] for gpu in standin.closed()))
+    assert overlapping[0] == 0 < overlapping[1]
+
+
+def test_each_call_of_a_program_frees_the_gpu(levin, standin):
+    calls(levin, "--gpus=1", "fit", "test")
+    assert [(gpu["live_bytes"], gpu["live_objects"]) for gpu in standin.closed()] == [(0, 0), (0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +187,9 @@ def test_a_signal_stops_both_gpus_with_a_checkpoint(levin, standin):
 
 
 def test_the_monitor_reads_each_ranks_card_and_leaves_missing_values_empty(levin, standin):
-    extras = [f"--gpu-stats-monitor.{name}" for name in ("fan-speed", "temperature", "intra-step-time", "inter-step-time")]
+    extras = [
+        f"--gpu-stats-monitor.{name}" for name in ("fan-speed", "temperature", "intra-step-time", "inter-step-time")
+    ]
     row = levin.rows(levin.json("fit", *SMALL, *MONITOR, "--gpus=2", *extras))[1]
     expected = {
         "utilization.gpu (%)": [90, 91],

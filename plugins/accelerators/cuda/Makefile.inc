@@ -15,10 +15,14 @@ WITH_CUDA = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 
 # The kernels become data, which the driver loads. So no plugin links the CUDA or the C++ runtime.
 CUDA_IMAGE = plugins/accelerators/cuda/image
-CLEANFILES += $(CUDA_IMAGE).fatbin $(CUDA_IMAGE).c
-$(CUDA_IMAGE).fatbin: $(CUDA_KERNELS) sdk/include/levin/operation.h sdk/include/levin/random.h
-	$(AM_V_GEN)$(MKDIR_P) plugins/accelerators/cuda && \
-	$(NVCC) -fatbin -std=c++17 $(CUDA_GENCODE) $(NVCCFLAGS) -I$(srcdir)/sdk/include \
+CLEANFILES += $(CUDA_IMAGE).flags $(CUDA_IMAGE).fatbin $(CUDA_IMAGE).c
+# Rewritten only when they change, so that configuring for other cards compiles the kernels again.
+$(CUDA_IMAGE).flags: Makefile
+	$(AM_V_at)$(MKDIR_P) plugins/accelerators/cuda && echo '$(NVCC) $(CUDA_GENCODE) $(NVCCFLAGS)' >$@.new && \
+	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+$(CUDA_IMAGE).fatbin: $(CUDA_KERNELS) sdk/include/levin/operation.h sdk/include/levin/random.h \
+		$(CUDA_IMAGE).flags
+	$(AM_V_GEN)$(NVCC) -fatbin -std=c++17 $(CUDA_GENCODE) $(NVCCFLAGS) -I$(srcdir)/sdk/include \
 	  $(srcdir)/plugins/accelerators/cuda/kernels/kernels.cu -o $@
 $(CUDA_IMAGE).c: $(CUDA_IMAGE).fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name cuda_kernel_image $(CUDA_IMAGE).fatbin >$@.new && \
@@ -48,6 +52,7 @@ plugin_LTLIBRARIES += plugins/accelerator_cuda.la
 plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.c \
 	plugins/accelerators/cuda/convolution.c \
+	plugins/accelerators/cuda/count.c \
 	plugins/accelerators/cuda/cuda.c \
 	plugins/accelerators/cuda/gpu.h \
 	plugins/accelerators/cuda/launch.c \

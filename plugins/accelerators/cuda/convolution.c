@@ -1,5 +1,5 @@
-/* Convolution, by cuDNN, which is loaded when a model first has one. Its algorithms are fixed: those
- * that NVIDIA documents as deterministic and as taking channels-last floats in every pass. In
+/* Convolution, by cuDNN, which is loaded when a model first has one. Its algorithms are fixed:
+ * those that NVIDIA documents as deterministic and as taking channels-last floats in every pass. In
  * bf16-mixed they use TF32, so nothing is rounded beforehand. */
 #include "gpu.h"
 
@@ -101,10 +101,9 @@ static const convolutions *describe_convolution(gpu *self, const levin_op *op)
     CUDNN(self, cudnnSetConvolution2dDescriptor(library->window, padding, padding, stride, stride,
                                                 1, 1, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
     /* cuDNN's default allows TF32. */
-    CUDNN(self,
-          cudnnSetConvolutionMathType(library->window, self->precision == PRECISION_FP32
-                                                           ? CUDNN_FMA_MATH
-                                                           : CUDNN_DEFAULT_MATH));
+    CUDNN(self, cudnnSetConvolutionMathType(library->window, self->precision == PRECISION_FP32
+                                                                 ? CUDNN_FMA_MATH
+                                                                 : CUDNN_DEFAULT_MATH));
     return self->status == LEVIN_OK ? library : NULL;
 }
 
@@ -178,11 +177,11 @@ static void input_gradient(gpu *self, const levin_op *op, const float *gradient)
     const void *filter = filter_of(self, op);
     void *workspace = gpu_scratch(self, bytes);
     if (!self->rehearsing)
-        CUDNN(self, cudnnConvolutionBackwardData(
-                        library->handle, &ONE, library->filter, filter, library->output, gradient,
-                        library->window, algorithm, workspace, bytes,
-                        accumulates(op, INPUT) ? &ONE : &ZERO, library->input,
-                        gradient_of(op, INPUT)));
+        CUDNN(self,
+              cudnnConvolutionBackwardData(library->handle, &ONE, library->filter, filter,
+                                           library->output, gradient, library->window, algorithm,
+                                           workspace, bytes, accumulates(op, INPUT) ? &ONE : &ZERO,
+                                           library->input, gradient_of(op, INPUT)));
 }
 
 static void weight_gradient(gpu *self, const levin_op *op, const float *gradient)

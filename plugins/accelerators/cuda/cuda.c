@@ -1,7 +1,6 @@
 /* The cuda accelerator: finding, opening and closing a GPU. */
 #include "config.h"
 
-#include "nvidia/management.h"
 #include "product.h"
 #include "sdk/support/buffer.h"
 
@@ -22,32 +21,6 @@ static levin_status no_such_gpu(int32_t wanted, int32_t visible, levin_error *er
                       wanted, visible);
 }
 
-static levin_status start_driver(driver *cuda, int32_t *devices, levin_error *error)
-{
-    LEVIN_TRY(driver_load(cuda, error));
-    *devices = 0;
-    CUresult result = cuda->cuInit(0);
-    if (result == CUDA_ERROR_NO_DEVICE)
-        return LEVIN_OK;
-    if (result == CUDA_SUCCESS)
-        result = cuda->cuDeviceGetCount(devices);
-    return driver_check(cuda, result, "start", error);
-}
-
-/* NVML leaves the process fit to fork. Only a driver that came without it is asked directly. */
-static levin_status count(void *self, int32_t *devices, levin_error *error)
-{
-    (void)self;
-    management nvml;
-    if (management_open(&nvml, error) != LEVIN_OK) {
-        driver cuda;
-        return start_driver(&cuda, devices, error);
-    }
-    *devices = management_count_visible(&nvml, getenv("CUDA_VISIBLE_DEVICES"));
-    (void)nvml.nvmlShutdown();
-    return LEVIN_OK;
-}
-
 static levin_status probe(const levin_host *host, levin_error *error)
 {
     (void)host;
@@ -60,7 +33,7 @@ static levin_status probe(const levin_host *host, levin_error *error)
                           "%d. Update the driver, or build with an older toolkit.",
                           version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
     int32_t devices = 0;
-    LEVIN_TRY(count(NULL, &devices, error));
+    LEVIN_TRY(gpu_count(NULL, &devices, error));
     return devices ? LEVIN_OK : no_such_gpu(0, 0, error);
 }
 
@@ -83,7 +56,8 @@ static levin_status choose_device(gpu *self, levin_error *error)
     const driver *cuda = &self->cuda;
     const int32_t index = self->host->run->device;
     int32_t devices = 0;
-    LEVIN_TRY(start_driver(&self->cuda, &devices, error));
+    LEVIN_TRY(driver_load(&self->cuda, error));
+    LEVIN_TRY(driver_check(cuda, driver_start(cuda, &devices), "start", error));
     if (index < 0 || index >= devices)
         return no_such_gpu(index, devices, error);
     int major = 0;
@@ -174,7 +148,7 @@ static const levin_accelerator accelerator = {
     .struct_size = sizeof accelerator,
     .flags = LEVIN_ACCELERATOR_DEVICE,
     .collective = "nccl",
-    .count = count,
+    .count = gpu_count,
     .capacity = gpu_capacity,
     .before_fork = before_fork,
     .describe = gpu_describe,

@@ -42,6 +42,10 @@ typedef struct gpu {
     levin_error *error;
 } gpu;
 
+/* count.c */
+
+levin_status gpu_count(void *self, int32_t *devices, levin_error *error);
+
 /* memory.c */
 
 levin_status gpu_allocate(void *self, int32_t where, uint64_t size, void **memory,
@@ -58,7 +62,8 @@ void *gpu_scratch(gpu *self, uint64_t size);
 /* operations.c */
 
 precision gpu_precision(const levin_host *host);
-levin_status gpu_describe(void *self, const levin_op *op, levin_op_needs *needs, levin_error *error);
+levin_status gpu_describe(void *self, const levin_op *op, levin_op_needs *needs,
+                          levin_error *error);
 levin_status gpu_prepare(void *self, const levin_op *op, void **prepared, levin_error *error);
 levin_status gpu_forward(void *self, void *prepared, const levin_op *op, levin_error *error);
 levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error);
@@ -165,9 +170,9 @@ typedef struct operation {
 
 extern const operation linear_operation, convolution_operation, pool_operation, embedding_operation,
     norm_operation, attention_operation, activation_operation, dropout_operation, add_operation,
-    multiply_operation, join_operation, cross_entropy_operation,
-    squared_error_operation, scale_add_operation, sum_squares_operation, gradient_scale_operation,
-    adam_operation, sgd_operation;
+    multiply_operation, join_operation, cross_entropy_operation, squared_error_operation,
+    scale_add_operation, sum_squares_operation, gradient_scale_operation, adam_operation,
+    sgd_operation;
 
 /* convolution.c */
 

@@ -16,7 +16,8 @@ levin_status gpu_load_kernels(gpu *self, levin_error *error)
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "this build has no kernels for the %s. Configure it again with that "
-                          "card's compute capability in --with-cuda-architectures.",
+                          "card's compute capability in --with-cuda-architectures, or use "
+                          "--accelerator=cpu.",
                           self->name);
     /* Looking them all up now also loads them, which would otherwise stall a step. */
     for (int i = 0; i < KERNEL_COUNT && result == CUDA_SUCCESS; i++) {

@@ -111,7 +111,8 @@ static void norm_backward(gpu *self, const levin_op *op)
     arguments.weight_sums = gpu_scratch(self, slabs * columns * 4);
     arguments.bias_sums = gpu_scratch(self, slabs * columns * 4);
     launch_norm_parameters(self, pieces(columns, STRIPE), slabs, arguments);
-    sum_columns(self, gradient_of(op, 1), arguments.weight_sums, slabs, columns, accumulates(op, 1));
+    sum_columns(self, gradient_of(op, 1), arguments.weight_sums, slabs, columns,
+                accumulates(op, 1));
     sum_columns(self, gradient_of(op, 2), arguments.bias_sums, slabs, columns, accumulates(op, 2));
 }
 

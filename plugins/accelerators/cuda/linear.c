@@ -75,9 +75,10 @@ static void forward(gpu *self, const levin_op *op)
         multiply(self, wanted);
         return;
     }
-    wanted.result.values = (matrix){saved && op->activation ? saved + shape.input_bytes
-                                                            : gpu_scratch(self, shape.product_bytes),
-                                    shape.padded_outputs, shape.bf16};
+    wanted.result.values =
+        (matrix){saved && op->activation ? saved + shape.input_bytes
+                                         : gpu_scratch(self, shape.product_bytes),
+                 shape.padded_outputs, shape.bf16};
     multiply(self, wanted);
     LAUNCH(self, finish, quad_blocks(shape.rows, shape.outputs), .from = wanted.result.values,
            .bias = bias, .residual = residual, .to = op->output.data, .rows = shape.rows,

@@ -42,8 +42,11 @@ void finish_backward(gpu *self, finish_backward_arguments arguments)
         return;
     }
     float *parts = gpu_scratch(self, slabs * columns * 4);
-    const finish_backward_arguments whole = {.gradient = parts, .sums = arguments.sums, .rows = slabs,
-        .columns = columns, .accumulate = arguments.accumulate};
+    const finish_backward_arguments whole = {.gradient = parts,
+                                             .sums = arguments.sums,
+                                             .rows = slabs,
+                                             .columns = columns,
+                                             .accumulate = arguments.accumulate};
     arguments.sums = parts;
     arguments.accumulate = 0;
     launch_finish_backward(self, stripes, slabs, arguments);

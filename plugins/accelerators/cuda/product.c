@@ -101,8 +101,9 @@ static signature signature_of(const product *wanted)
         key.operands[i].batch_stride = one->batch_stride;
         key.operands[i].bf16 = one->values.bf16;
         key.operands[i].transposed = one->transposed;
-        addresses |= (uintptr_t)one->values.data |
-                     (uintptr_t)(one->values.stride | one->batch_stride) * (one->values.bf16 ? 2 : 4);
+        addresses |=
+            (uintptr_t)one->values.data |
+            (uintptr_t)(one->values.stride | one->batch_stride) * (one->values.bf16 ? 2 : 4);
     }
     key.alignment = (int64_t)(addresses & -addresses);
     return key;
@@ -206,7 +207,10 @@ static const plan *plan_for(gpu *self, const product *wanted)
     made->next = self->products->plans;
     self->products->plans = made;
     describe_product(self, made);
-    set_bias(self, made, wanted->bias);
+    /* The heuristic takes the bias's alignment from its address. The plan will serve every bias of
+     * this signature, so it is shown the least aligned of them. */
+    if (wanted->bias)
+        set_bias(self, made, (const float *)((char *)self->products->workspace + key.alignment));
     choose_algorithm(self, made);
     return self->status == LEVIN_OK ? made : NULL;
 }
@@ -221,11 +225,10 @@ void multiply(gpu *self, product wanted)
         chosen = plan_for(self, &wanted);
     }
     if (chosen && !chosen->found)
-        self->status =
-            levin_fail(self->error, LEVIN_FAILED,
-                       "cuBLAS has no algorithm for a product of %lld by %lld by %lld on the %s.",
-                       (long long)wanted.rows, (long long)wanted.depth, (long long)wanted.columns,
-                       self->name);
+        self->status = levin_fail(
+            self->error, LEVIN_FAILED,
+            "cuBLAS has no algorithm for a product of %lld by %lld by %lld on the %s.",
+            (long long)wanted.rows, (long long)wanted.depth, (long long)wanted.columns, self->name);
     if (!chosen || self->rehearsing)
         return;
     const float scale = wanted.scale != 0 ? wanted.scale : 1, kept = wanted.addend ? 1.0F : 0.0F;

@@ -10,8 +10,8 @@ typedef struct factor {
     int64_t batch_stride;
 } factor;
 
-/* result[rows,columns] = scale left[rows,depth] right[depth,columns] + addend + bias, all row-major.
- * A transposed factor is stored the other way round. */
+/* result[rows,columns] = scale left[rows,depth] right[depth,columns] + addend + bias, all
+ * row-major. A transposed factor is stored the other way round. */
 typedef struct product {
     factor left, right, result;
     int64_t rows, columns, depth;

@@ -129,7 +129,8 @@ static levin_status log_latest(const monitor *self, levin_error *error)
 {
     gpu_key keys[QUANTITIES];
     double row[QUANTITIES];
-    gpu_readings table = {.ids = &self->id, .keys = keys, .rows = row, .id_count = 1, .row_length = QUANTITIES};
+    gpu_readings table = {
+        .ids = &self->id, .keys = keys, .rows = row, .id_count = 1, .row_length = QUANTITIES};
     for (int i = 0; i < QUANTITIES; i++)
         if (self->wanted[i]) {
             keys[table.key_count] = quantities[i].key;
@@ -177,9 +178,10 @@ static levin_status check(void *opaque, levin_error *error)
                           why.message);
     (void)nvml.nvmlShutdown();
     if (!run->has_loggers)
-        return levin_fail(error, LEVIN_INVALID,
-                          "cannot use gpu_stats_monitor with a Trainer that has no logger. Name one "
-                          "with --logger.");
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "cannot use gpu_stats_monitor with a Trainer that has no logger. Name one "
+            "with --logger.");
     if (strcmp(run->accelerator, "cuda") != 0)
         return levin_fail(error, LEVIN_INVALID,
                           "you are using gpu_stats_monitor but are not running on GPU: the "

@@ -64,9 +64,10 @@ static levin_status check_nccl(const nccl_link *self, ncclResult_t result, levin
 {
     if (result == ncclSuccess || result == ncclInProgress)
         return LEVIN_OK;
+    const char *detail = self->nccl.ncclGetLastError(self->communicator);
     return levin_fail(error, result == ncclRemoteError ? LEVIN_ABORTED : LEVIN_FAILED,
-                      "NCCL failed: %s. %s", self->nccl.ncclGetErrorString(result),
-                      self->nccl.ncclGetLastError(self->communicator));
+                      "NCCL failed: %s. %s%sNCCL_DEBUG=INFO makes it say more.",
+                      self->nccl.ncclGetErrorString(result), detail, *detail ? ". " : "");
 }
 
 static ncclResult_t state_of(const nccl_link *self)
@@ -202,7 +203,8 @@ static ncclResult_t enqueue(const nccl_link *self, const levin_exchange *exchang
         return self->nccl.ncclReduceScatter(data, mine, count / ranks, type, ncclSum, all, stream);
     case LEVIN_BROADCAST:
         return self->nccl.ncclBroadcast(data, data, bytes, ncclUint8, exchange->root, all, stream);
-    default: /* Gathering for all takes no longer than for the root, and needs no new connections. */
+    default: /* Gathering for all takes no longer than for the root, and needs no new connections.
+              */
         return self->nccl.ncclAllGather(mine, data, bytes / ranks, ncclUint8, all, stream);
     }
 }

@@ -49,6 +49,7 @@ struct preference {
     uint64_t workspace = 0;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
     uint32_t alignments[4] = {256, 256, 256, 256};
+    uint32_t bias_alignment = 0; /* Taken from the pointer that the heuristic was shown. */
 };
 
 template <typename T> cublasStatus_t assign(T &field, const void *value, size_t size)
@@ -147,8 +148,9 @@ void check_operand(const layout &shape, const void *data, uint32_t alignment)
 {
     const int64_t span = shape.index(shape.batches - 1, shape.rows, shape.columns - 1);
     require(on_device(data, span * shape.element()), "a matrix lies outside this device's memory");
-    require(((uintptr_t)data | shape.batch_stride * shape.element()) % alignment == 0,
-            "a matrix is less aligned than its algorithm was promised");
+    require(
+        ((uintptr_t)data | (shape.leading | shape.batch_stride) * shape.element()) % alignment == 0,
+        "a matrix is less aligned than its algorithm was promised");
 }
 
 } // namespace
@@ -212,7 +214,8 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t made,
     layout &self = *(layout *)made;
     if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)
         return assign(self.batches, value, size);
-    require(name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, "an unknown attribute of a layout");
+    require(name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+            "an unknown attribute of a layout");
     return assign(self.batch_stride, value, size);
 }
 
@@ -250,7 +253,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
     require(c == d && wanted > 0, "an unknown kind of question");
     const product whole(described, a, b, d);
     whole.check();
-    const preference &promised = *(preference *)wishes;
+    preference promised = *(preference *)wishes;
+    const uintptr_t bias = (uintptr_t)whole.how.bias | 256;
+    promised.bias_alignment = bias & -bias;
     require(!(promised.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
             "partial sums could be rounded to the output's type");
     if (quirk("no_epilogue") && whole.how.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
@@ -266,8 +271,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                               const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
                               const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
                               const void *c, cublasLtMatrixLayout_t c_layout, void *d,
-                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm,
-                              void *workspace, size_t workspace_bytes, cudaStream_t stream)
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t *algorithm, void *workspace,
+                              size_t workspace_bytes, cudaStream_t stream)
 {
     const guard held(lock);
     require(handle->owner == &context(), "a cuBLAS handle of another device was used");
@@ -280,11 +286,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     check_operand(whole.d, c, promised.alignments[2]);
     check_operand(whole.d, d, promised.alignments[3]);
     if (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS)
-        check_operand({CUDA_R_32F, whole.d.rows, 1}, whole.how.bias, promised.alignments[3]);
+        check_operand({CUDA_R_32F, whole.d.rows, 1}, whole.how.bias, promised.bias_alignment);
     require(workspace_bytes >= promised.workspace && (uintptr_t)workspace % 256 == 0 &&
                 on_device(workspace, workspace_bytes),
             "a wrong workspace");
     context().launches++;
+    context().overlapping += context().exchanging;
     enqueue(stream, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
         return whole.run(scale, a, b, kept, c, d), true;
     });

@@ -109,16 +109,16 @@ struct convolution {
                     "a tensor is not aligned memory of this device");
         require(on_device(workspace, bytes), "a wrong workspace");
         context().launches++;
-        enqueue(handle->stream, [=, self = *this, scale = *(const float *)alpha,
-                                 kept = *(const float *)beta] {
-            std::memset(workspace, 0xff, bytes);
-            std::vector<float> sums(self.shapes[result].count());
-            self.add_products(result, data, sums.data());
-            float *to = (float *)data[result];
-            for (size_t i = 0; i < sums.size(); i++)
-                to[i] = scale * sums[i] + (kept != 0 ? kept * to[i] : 0);
-            return true;
-        });
+        enqueue(handle->stream,
+                [=, self = *this, scale = *(const float *)alpha, kept = *(const float *)beta] {
+                    std::memset(workspace, 0xff, bytes);
+                    std::vector<float> sums(self.shapes[result].count());
+                    self.add_products(result, data, sums.data());
+                    float *to = (float *)data[result];
+                    for (size_t i = 0; i < sums.size(); i++)
+                        to[i] = scale * sums[i] + (kept != 0 ? kept * to[i] : 0);
+                    return true;
+                });
         return CUDNN_STATUS_SUCCESS;
     }
 };
@@ -199,6 +199,8 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
     cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t y,
     cudnnConvolutionFwdAlgo_t algorithm, size_t *bytes)
 {
+    if (quirk("no_precomp") && algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM)
+        return CUDNN_STATUS_NOT_SUPPORTED;
     return convolution{{*x, *w, *y}, *window}.check(is_deterministic(algorithm), bytes);
 }
 

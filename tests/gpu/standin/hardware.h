@@ -1,5 +1,6 @@
-/* The host's version of CUDA's built-ins and of kernels/hardware.cuh. The matrix instructions follow
- * the fragment layouts in NVIDIA's PTX manual, under "Warp Level Matrix Multiply-Accumulate". */
+/* The host's version of CUDA's built-ins and of kernels/hardware.cuh. The matrix instructions
+ * follow the fragment layouts in NVIDIA's PTX manual, under "Warp Level Matrix
+ * Multiply-Accumulate". */
 #pragma once
 
 #include "threads.h"

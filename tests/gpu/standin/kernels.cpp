@@ -1,4 +1,5 @@
-/* The plugin's own kernel sources, compiled for the host, and the calls that load and launch them. */
+/* The plugin's own kernel sources, compiled for the host, and the calls that load and launch them.
+ */
 #include "hardware.h"
 
 #include "plugins/accelerators/cuda/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
@@ -21,7 +22,8 @@ namespace
 {
 
 /* On the host a kernel could follow a pointer to the host's memory, so each one in its arguments is
- * checked first. Initialising a struct from these visits its members, with their types, in order. */
+ * checked first. Initialising a struct from these visits its members, with their types, in order.
+ */
 struct member_checker {
     const char *arguments;
     size_t *offset;
@@ -67,6 +69,27 @@ void launch(void *given, coordinates grid, unsigned threads, size_t shared, CUst
     });
 }
 
+template <typename T> T field(const char *bytes, size_t offset)
+{
+    T value;
+    std::memcpy(&value, bytes + offset, sizeof value);
+    return value;
+}
+
+/* Machine code runs on later cards of the same major version, and PTX on any later card. The
+ * container's layout is not documented; these offsets give what `cuobjdump --list-elf` shows. */
+bool has_code_for_card(const char *image)
+{
+    const char *entry = image + field<uint16_t>(image, 6), *end = entry + field<uint64_t>(image, 8);
+    for (; entry < end; entry += field<uint32_t>(entry, 4) + field<uint64_t>(entry, 8)) {
+        const bool is_ptx = field<uint16_t>(entry, 0) == 1;
+        const int target = field<int32_t>(entry, 28);
+        if (target <= capability() && (is_ptx || target / 10 == capability() / 10))
+            return true;
+    }
+    return false;
+}
+
 } // namespace
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -74,6 +97,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     const guard held(lock);
     require((uintptr_t)image % 8 == 0 && *(const uint32_t *)image == 0xba55ed50,
             "the module is not an aligned fat binary");
+    if (!has_code_for_card((const char *)image))
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
     context().objects++;
 #define ENTRY(name, kind, threads, shared) {#name, {launch<kind##_arguments, name>}},
     *module = new CUmod_st{{KERNELS(ENTRY)}};
@@ -102,7 +127,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "an unknown attribute");
     function->most_shared = value;
     /* The least among the cards that have bfloat16, and Turing's. */
-    return value <= (quirk("turing") ? 64 : 99) << 10 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return value <= (capability() < 80 ? 64 : 99) << 10 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -49,6 +49,11 @@ int card_count()
     return (int)setting("STANDIN_DEVICES", 2);
 }
 
+int capability()
+{
+    return (int)setting("STANDIN_CAPABILITY", 990);
+}
+
 std::string card_uuid(int card)
 {
     return "GPU-c0de" + std::to_string(card) + "000-1111-2222-3333-444444444444";
@@ -66,13 +71,13 @@ std::vector<int> visible_cards()
         all[i] = quirk("fastest_first") ? card_count() - 1 - i : i;
     const char *list = std::getenv("CUDA_VISIBLE_DEVICES");
     if (!list)
-        return all;
+        return quirk("mig") ? std::vector<int>{0} : all;
     std::istringstream names(list);
     for (std::string name; std::getline(names, name, ',');) {
         std::vector<int> matches;
         for (int i = 0; i < card_count(); i++) {
             const std::string uuid = card_uuid(all[i]);
-            if (name == std::to_string(i) || name == "MIG" + uuid.substr(3) ||
+            if (name == std::to_string(i) || (quirk("mig") && name == "MIG" + uuid.substr(3)) ||
                 (name.size() > 4 && uuid.compare(0, name.size(), name) == 0))
                 matches.push_back(all[i]);
         }
@@ -81,6 +86,8 @@ std::vector<int> visible_cards()
         if (std::count(shown.begin(), shown.end(), matches[0]))
             return {};
         shown.push_back(matches[0]);
+        if (quirk("mig"))
+            break;
     }
     return shown;
 }
@@ -101,10 +108,10 @@ void write_report(const CUctx_st &closed)
                   "{\"pid\": %d, \"card\": %d, \"rank\": %d, \"allocations\": %d, "
                   "\"live_bytes\": %zu, \"live_objects\": %d, \"launches\": %d, "
                   "\"synchronisations\": %d, \"pageable_copies\": %d, \"exchanges\": %d, "
-                  "\"aborts\": %d}\n",
+                  "\"overlapping\": %d, \"aborts\": %d}\n",
                   getpid(), closed.card, closed.nccl_rank, closed.allocations, closed.bytes,
                   closed.objects, closed.launches, closed.synchronisations, closed.pageable_copies,
-                  closed.exchanges, closed.aborts);
+                  closed.exchanges, closed.overlapping, closed.aborts);
     close(file);
 }
 
@@ -227,7 +234,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     require(attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, "an unknown attribute");
-    *value = quirk("turing") ? 7 : 9;
+    *value = capability() / 10;
     return check_device(device);
 }
 

@@ -144,7 +144,9 @@ static ncclResult_t start(ncclComm_t communicator, call what, const void *send, 
             : what.kind == REDUCE_SCATTER ? to == from + self->rank * received
                                           : to == from,
             "an exchange is not in place as NCCL defines it");
+    require(is_urgent(stream), "an exchange was queued on the stream that computes");
     context().exchanges++;
+    context().exchanging = true;
     self->under_way = [=, number = ++self->queued] {
         enqueue(stream, [=] { return self->exchange(what, number, from, to, received); });
         return true;

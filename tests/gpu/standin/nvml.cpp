@@ -1,5 +1,5 @@
-/* NVML. Card n reads 100 n more than card 0 in memory and n more in the rest. Only card 0 has a fan,
- * and only card 1 a sensor on its memory. */
+/* NVML. Card n reads 100 n more than card 0 in memory and n more in the rest. Only card 0 has a
+ * fan, and only card 1 a sensor on its memory. */
 #include "standin.h"
 
 #include <atomic>
@@ -35,7 +35,7 @@ unsigned sample(nvml_device device, unsigned base)
 
 nvml_result nvmlInit_v2()
 {
-    if (quirk("no_driver"))
+    if (quirk("no_driver") || quirk("no_nvml"))
         return DRIVER_NOT_LOADED;
     users++;
     return NVML_SUCCESS;
@@ -85,6 +85,12 @@ nvml_result nvmlDeviceGetUUID(nvml_device device, char *uuid, unsigned size)
 {
     (void)snprintf(uuid, size, "%s", card_uuid((int)device->index).c_str());
     return NVML_SUCCESS;
+}
+
+nvml_result nvmlDeviceGetMigMode(nvml_device /*device*/, unsigned *current, unsigned *pending)
+{
+    *current = *pending = 1;
+    return quirk("mig") ? (int)NVML_SUCCESS : NOT_SUPPORTED;
 }
 
 nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *memory)

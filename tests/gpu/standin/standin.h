@@ -5,12 +5,13 @@
  * touches it, and starts as NaN. Work runs only when something waits for it. A misuse that a real
  * GPU might let pass ends the process with a message.
  *
- *   STANDIN_DEVICES   how many GPUs there are (2)
- *   STANDIN_MEMORY    bytes on each (4 GiB)
- *   STANDIN_REPORT    a file that gets a line of JSON whenever a GPU is closed
- *   STANDIN_QUIRKS    any of: no_driver, old_driver, turing, fastest_first (CUDA's order is the
- *                     reverse of NVML's), no_epilogue, nccl_error, nccl_stall (in rank 1's tenth
- *                     exchange) */
+ *   STANDIN_DEVICES      how many GPUs there are (2)
+ *   STANDIN_MEMORY       bytes on each (4 GiB)
+ *   STANDIN_CAPABILITY   their compute capability, such as 86 (later than any real one)
+ *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
+ *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
+ *                        reverse of NVML's), mig (a process sees one instance), no_epilogue,
+ *                        no_precomp, nccl_error, nccl_stall (in rank 1's tenth exchange) */
 #pragma once
 
 #include <cstdint>
@@ -38,6 +39,9 @@ struct CUctx_st {
     int objects = 0; /* Streams, events, modules, handles and pinned buffers. */
     int allocations = 0, launches = 0, synchronisations = 0, pageable_copies = 0;
     int nccl_rank = -1, exchanges = 0, aborts = 0;
+    /* Products that were queued after an exchange, without waiting for it. */
+    int overlapping = 0;
+    bool exchanging = false;
 };
 
 namespace standin
@@ -59,6 +63,8 @@ int64_t setting(const char *name, int64_t fallback);
 double now();
 
 int card_count();
+/* Ten times the major version, plus the minor. */
+int capability();
 std::string card_uuid(int card);
 std::string card_bus(int card);
 /* NVML's numbers of the cards that CUDA shows, in CUDA's order. */
@@ -79,6 +85,7 @@ struct access {
 };
 
 void enqueue(CUstream stream, work task);
+bool is_urgent(CUstream stream);
 /* Blocks until the stream is empty. Lets go of the lock meanwhile. */
 void synchronise(CUstream stream);
 

@@ -100,6 +100,11 @@ void enqueue(CUstream stream, work task)
     end_of(stream).in->tasks.push_back({std::move(task), {}});
 }
 
+bool is_urgent(CUstream stream)
+{
+    return end_of(stream).in->urgent;
+}
+
 void synchronise(CUstream stream)
 {
     const position goal = end_of(stream);
@@ -153,6 +158,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
     const guard held(lock);
     require(flags == 0 && event->at.in, "a wait for an event that was never recorded");
     end_of(stream).in->tasks.push_back({nullptr, event->at});
+    context().exchanging &= is_urgent(stream);
     return CUDA_SUCCESS;
 }
 

@@ -34,5 +34,6 @@ Test(gpu_stats, each_gpu_has_a_column_for_each_key)
 
 Test(gpu_stats, a_missing_value_has_no_weight_and_later_machines_have_their_own_columns)
 {
-    expect(&(gpu_readings){ids, keys, (double[]){NAN}, 1, 1, 1}, 2, "node: 2/gpu_id: 1/gpu (a)=0/0\n");
+    expect(&(gpu_readings){ids, keys, (double[]){NAN}, 1, 1, 1}, 2,
+           "node: 2/gpu_id: 1/gpu (a)=0/0\n");
 }

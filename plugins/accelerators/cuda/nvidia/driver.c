@@ -7,6 +7,15 @@ levin_status driver_load(driver *self, levin_error *error)
                        error);
 }
 
+CUresult driver_start(const driver *self, int32_t *devices)
+{
+    *devices = 0;
+    const CUresult result = self->cuInit(0);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return CUDA_SUCCESS;
+    return result == CUDA_SUCCESS ? self->cuDeviceGetCount(devices) : result;
+}
+
 levin_status driver_check(const driver *self, CUresult result, const char *doing,
                           levin_error *error)
 {
@@ -69,8 +78,7 @@ levin_status timeline_query(timeline *self, uint64_t mark, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status timeline_hold(const timeline *self, uint64_t mark, CUstream waiter,
-                           levin_error *error)
+levin_status timeline_hold(const timeline *self, uint64_t mark, CUstream waiter, levin_error *error)
 {
     if (mark <= self->reached)
         return LEVIN_OK;

@@ -28,6 +28,8 @@ typedef struct driver {
 
 /* Does not initialise CUDA. */
 levin_status driver_load(driver *self, levin_error *error);
+/* Initialises CUDA. A machine without a GPU is no failure. */
+CUresult driver_start(const driver *self, int32_t *devices);
 /* Turns a result into a status, and a message that reads "CUDA could not <doing>". */
 levin_status driver_check(const driver *self, CUresult result, const char *doing,
                           levin_error *error);

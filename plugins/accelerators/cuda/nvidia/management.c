@@ -28,6 +28,9 @@ static int list_gpus(const management *self, char uuids[MOST_GPUS][NVML_UUID_SIZ
         nvml_device device = NULL;
         if (self->nvmlDeviceGetHandleByIndex_v2(index, &device) != NVML_SUCCESS)
             continue;
+        unsigned split = 0, pending = 0;
+        if (self->nvmlDeviceGetMigMode(device, &split, &pending) == NVML_SUCCESS && split)
+            return COUNT_UNKNOWN;
         if (self->nvmlDeviceGetUUID(device, uuids[count], NVML_UUID_SIZE) != NVML_SUCCESS)
             uuids[count][0] = '\0';
         count++;
@@ -53,27 +56,26 @@ static int find_gpu(const char *name, size_t length, char uuids[][NVML_UUID_SIZE
     return found;
 }
 
-/* CUDA reads the list up to its first bad entry, and shows nothing if a GPU is named twice. MIG
- * instances are taken on trust, and checked when one is opened. */
+/* CUDA reads the list up to its first bad entry, and shows nothing if a GPU is named twice. */
 int32_t management_count_visible(const management *self, const char *visible)
 {
     char uuids[MOST_GPUS][NVML_UUID_SIZE];
     const int present = list_gpus(self, uuids);
-    if (!visible || !present)
+    if (!visible || present <= 0)
         return present;
+    if (strstr(visible, "MIG-"))
+        return COUNT_UNKNOWN;
     uint64_t named = 0;
     int32_t count = 0;
     while (*visible) {
         visible += strspn(visible, " ");
         const size_t length = strcspn(visible, ",");
-        if (strncmp(visible, "MIG-", 4) != 0) {
-            const int index = find_gpu(visible, length, uuids, present);
-            if (index < 0)
-                break;
-            if (named >> index & 1)
-                return 0;
-            named |= UINT64_C(1) << index;
-        }
+        const int index = find_gpu(visible, length, uuids, present);
+        if (index < 0)
+            break;
+        if (named >> index & 1)
+            return 0;
+        named |= UINT64_C(1) << index;
         count++;
         visible += length + (visible[length] == ',');
     }

@@ -1,5 +1,6 @@
-/* NVML, which comes with the driver and asks about GPUs without initialising CUDA. Not every toolkit
- * has its header, so the little that is used is declared here, after NVIDIA's API reference. */
+/* NVML, which comes with the driver and asks about GPUs without initialising CUDA. Not every
+ * toolkit has its header, so the little that is used is declared here, after NVIDIA's API
+ * reference. */
 #ifndef LEVIN_NVIDIA_MANAGEMENT_H
 #define LEVIN_NVIDIA_MANAGEMENT_H
 
@@ -38,6 +39,7 @@ nvml_result nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device);
 nvml_result nvmlDeviceGetHandleByPciBusId_v2(const char *bus, nvml_device *device);
 nvml_result nvmlDeviceGetIndex(nvml_device device, unsigned *index);
 nvml_result nvmlDeviceGetUUID(nvml_device device, char *uuid, unsigned size);
+nvml_result nvmlDeviceGetMigMode(nvml_device device, unsigned *current, unsigned *pending);
 nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *memory);
 nvml_result nvmlDeviceGetUtilizationRates(nvml_device device, nvml_utilization *utilization);
 nvml_result nvmlDeviceGetFanSpeed(nvml_device device, unsigned *percent);
@@ -49,7 +51,8 @@ nvml_result nvmlDeviceGetFieldValues(nvml_device device, int count, nvml_field *
     X(nvmlInit_v2) X(nvmlShutdown) X(nvmlErrorString) X(nvmlDeviceGetCount_v2)                     \
     X(nvmlDeviceGetHandleByIndex_v2) X(nvmlDeviceGetHandleByPciBusId_v2) X(nvmlDeviceGetIndex)     \
     X(nvmlDeviceGetUUID) X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetUtilizationRates)               \
-    X(nvmlDeviceGetFanSpeed) X(nvmlDeviceGetTemperature) X(nvmlDeviceGetFieldValues)
+    X(nvmlDeviceGetFanSpeed) X(nvmlDeviceGetTemperature) X(nvmlDeviceGetFieldValues)             \
+    X(nvmlDeviceGetMigMode)
 /* clang-format on */
 
 typedef struct management {
@@ -59,7 +62,10 @@ typedef struct management {
 /* After success, call `nvmlShutdown`. */
 levin_status management_open(management *self, levin_error *error);
 
-/* How many devices CUDA will show, given the value of CUDA_VISIBLE_DEVICES or NULL. */
+enum { COUNT_UNKNOWN = -1 };
+
+/* How many devices CUDA will show, given the value of CUDA_VISIBLE_DEVICES or NULL. Where a card is
+ * split by MIG that depends on the driver's version, and the answer is COUNT_UNKNOWN. */
 int32_t management_count_visible(const management *self, const char *visible);
 
 #endif

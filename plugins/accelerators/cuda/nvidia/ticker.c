@@ -1,9 +1,7 @@
 #include "ticker.h"
 
 #include "sdk/support/clock.h"
-
-#include <signal.h>
-#include <string.h>
+#include "sdk/support/threads.h"
 
 static void *run(void *opaque)
 {
@@ -22,16 +20,8 @@ levin_status ticker_start(ticker *self, void (*tick)(void *context), void *conte
 {
     *self = (ticker){.tick = tick, .context = context, .seconds = seconds};
     (void)sem_init(&self->stop, 0, 0);
-    /* Signals are the trainer thread's business, so the new thread inherits a mask against them. */
-    sigset_t all, before;
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    const int failure = pthread_create(&self->thread, NULL, run, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    self->running = !failure;
-    if (failure)
-        return levin_fail(error, LEVIN_FAILED, "a thread could not start: %s.", strerror(failure));
+    LEVIN_TRY(quiet_thread_start(&self->thread, run, self, error));
+    self->running = 1;
     return LEVIN_OK;
 }
 
