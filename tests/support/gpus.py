@@ -32,7 +32,7 @@ class Gpus:
 
     def __init__(self, levin, real):
         self.real = real
-        self.count = real or 2
+        self.count = real or int(levin.env.get("STANDIN_DEVICES", "2"))
         self.report = levin.folder / "standin.jsonl"
         if real:
             levin.env["LD_LIBRARY_PATH"] = library_path()
