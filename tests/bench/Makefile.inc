@@ -4,7 +4,8 @@ tests_bench_kernels_SOURCES = tests/bench/kernels.c $(CPU_HARNESS)
 tests_bench_kernels_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_LDADD = -ldnnl -ldl
 
-EXTRA_DIST += tests/bench/contenders.py tests/bench/peer.py tests/bench/run.py tests/bench/workloads.py
+EXTRA_DIST += tests/bench/contenders.py tests/bench/peer.py tests/bench/readers.py \
+	tests/bench/run.py tests/bench/workloads.py
 
 BENCHMARKS = tests/bench/kernels tests/bench/rendezvous
 if HAVE_MPI
