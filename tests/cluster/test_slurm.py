@@ -126,6 +126,30 @@ def test_the_manuals_job_is_signalled_requeued_once_and_finishes_its_own_run(
     files.check(ranks_by_node)
 
 
+def test_a_cancelled_job_saves_and_stays_away(levin, cluster):
+    files = JobFiles(levin, "slurm.md", *trouble(0, "await-signal"))
+    job = sbatch(levin, [*cluster, f"PATH={files.env['PATH']}"], "train.sbatch")
+    wait_until((levin.folder / "troubled").exists)
+    slurm(levin, cluster, "scancel", job)
+    wait_until(lambda: not slurm(levin, cluster, "squeue", "--noheader") or time.sleep(0.2))
+    finished = levin.run("fit", *files.case.arguments, "--ckpt-path=last", "--json")
+    assert "last.safetensors at step " in finished.stderr, (levin.folder / "err").read_text()
+    files.case.check(levin, json.loads(finished.stdout))
+
+
+def test_only_the_signalled_task_of_an_array_is_requeued(levin, cluster):
+    """That is the last one, which shares its number with the whole array."""
+    case = Case(levin.folder, "mlp")
+    command = shlex.join(map(str, [PROGRAM, "fit", *case.arguments, *TROUBLE, *trouble(0, "await-signal"), "--json"]))
+    script = f'if [ "$SLURM_ARRAY_TASK_ID" = 1 ]; then exec sleep 600; else exec srun {command}; fi'
+    job = submit(levin, cluster, "--array=1-2 -n2 --requeue", "sh", "-c", script)
+    wait_until((levin.folder / "troubled").exists)
+    slurm(levin, cluster, "scancel", "--signal=USR1", f"{job}_2")
+    assert "Restarts=1" in await_job(levin, cluster, f"{job}_2")
+    assert "Restarts=0" in slurm(levin, cluster, "scontrol", "show", "job", f"{job}_1")
+    case.check(levin, json.loads((levin.folder / "out").read_text()))
+
+
 @pytest.mark.parametrize("victim", [0, 2])
 def test_killing_a_task_ends_the_others_although_srun_would_not(levin, cluster, victim):
     process = levin.start("fit", *ENDLESS, prefix=[*cluster, "srun", "-N2", "-n3"])
