@@ -67,12 +67,14 @@ static size_t edit_distance(const char *left, const char *right)
 void name_guess_offer(name_guess *guess, const char *candidate)
 {
     /* Leaving a part out is one slip, however long: --lr for --optimizer.lr, --epochs for
-     * --max-epochs. Distances are doubled so that it ranks just behind one wrong letter. */
-    size_t distance = 2 * edit_distance(guess->wanted, candidate);
+     * --max-epochs. Distances are tripled so that it ranks between one wrong letter and two, and a
+     * plugin's whole option ahead of a piece of a name. */
+    size_t distance = 3 * edit_distance(guess->wanted, candidate);
     for (const char *mark = strpbrk(candidate, ".-_"); mark; mark = strpbrk(mark + 1, ".-_")) {
-        distance = smaller(distance, 3 + 4 * edit_distance(guess->wanted, mark + 1));
+        distance =
+            smaller(distance, (*mark == '.' ? 4 : 5) + 6 * edit_distance(guess->wanted, mark + 1));
         if (same_text(candidate, (size_t)(mark - candidate), guess->wanted))
-            distance = smaller(distance, 3);
+            distance = smaller(distance, 5);
     }
     if (!guess->nearest || distance < guess->distance) {
         guess->nearest = candidate;

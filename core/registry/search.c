@@ -158,6 +158,14 @@ static levin_status visit_users_folder(search *self, levin_error *error)
     return visit_folder(self, folder, 0, error);
 }
 
+/* A program in /tmp/work must not take the /tmp/lib/levin/plugins that anyone could have made. */
+static int belongs_with(const char *folder, const struct stat *object)
+{
+    struct stat facts;
+    return stat(folder, &facts) == 0 && S_ISDIR(facts.st_mode) &&
+           (facts.st_uid == object->st_uid || facts.st_uid == geteuid() || facts.st_uid == 0);
+}
+
 /* Looks from the object that holds this code, so that a prefix can be moved. */
 const char *search_installed_folder(char folder[PATH_MAX])
 {
@@ -169,14 +177,15 @@ const char *search_installed_folder(char folder[PATH_MAX])
     const int in_library =
         dladdr1(from_library, &unused, (void **)&object, RTLD_DL_LINKMAP) && *object->l_name;
     char home[PATH_MAX];
-    if (!realpath(in_library ? object->l_name : "/proc/self/exe", home))
+    struct stat facts;
+    if (!realpath(in_library ? object->l_name : "/proc/self/exe", home) || stat(home, &facts) != 0)
         return LEVIN_PLUGIN_FOLDER;
     cut_to_folder(home);
     for (size_t i = 0; i < LEVIN_COUNT(from_library); i++) {
         levin_error ignored;
         if (path_join(folder, home, in_library ? from_library[i] : from_program[i], &ignored) ==
                 LEVIN_OK &&
-            access(folder, X_OK) == 0)
+            belongs_with(folder, &facts))
             return folder;
     }
     return LEVIN_PLUGIN_FOLDER;
