@@ -1,5 +1,6 @@
 /* Runs a check, or each rank of one, in a child process, and reads its fate. */
 #include "core/cli/check/check.h"
+#include "core/launch/signals.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
 
@@ -60,6 +61,7 @@ static pid_t start(subject *self, team *ranks, int32_t rank, int32_t size, check
         return child;
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
         _exit(1);
+    signals_restore();
     /* Standard output carries the report, whatever the plugin prints. */
     (void)dup2(STDERR_FILENO, STDOUT_FILENO);
     self->team = ranks;
@@ -109,6 +111,8 @@ static levin_status await(team *ranks, pid_t *children, int32_t size, double sec
                 levin_error_set(error, "rank %d of %d: %.990s", rank, size, result->error.message);
             return result->status;
         }
+        if (signals_pending())
+            return levin_fail(error, LEVIN_STOPPED, "it was interrupted.");
         if (left > 0 && clock_seconds() > deadline)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "it did not finish within %g seconds. If it is only slow, raise "

@@ -1,6 +1,7 @@
 /* `levin check-plugin`: runs the checks of a plugin's kind, and reports on each. */
 #include "core/cli/check/check.h"
 #include "core/cli/cli.h"
+#include "core/launch/signals.h"
 #include "core/registry/search.h"
 #include "core/trainer/settings.h"
 #include "sdk/support/files.h"
@@ -64,6 +65,8 @@ static int run_checks(examination *self, const check *checks, int in_turn)
             status = folder_make(self->plugin.folder, &error);
         if (status == LEVIN_OK)
             status = check_in_child(&self->plugin, checks->body, &error);
+        if (signals_pending())
+            return 0;
         record(self, checks->claim, status, error.message);
         all = all && status == LEVIN_OK;
     }
@@ -131,6 +134,8 @@ static levin_status examine(examination *self, levin_error *error)
     check_furnish(&self->plugin);
     if (run_checks(self, common_checks, 1))
         run_checks(self, checks_of_kind[identity->kind], 0);
+    if (signals_pending())
+        return levin_fail(error, LEVIN_STOPPED, "a signal stopped the checks.");
     return LEVIN_OK;
 }
 
@@ -145,6 +150,7 @@ int check_plugin(const invocation *given)
 {
     examination self = {.results = given->json ? json_array() : NULL};
     levin_error error;
+    signals_install(1); /* So that Ctrl-C leaves no scratch folder. */
     levin_status status = read_request(&self, given, &error);
     if (status == LEVIN_OK)
         status = examine(&self, &error);
@@ -157,5 +163,9 @@ int check_plugin(const invocation *given)
     json_decref(self.results);
     registry_destroy(self.plugin.shop.plugins);
     options_destroy(self.plugin.shop.options);
-    return status == LEVIN_OK && self.failed ? EXIT_FAILED : report_status(status, &error);
+    signals_restore();
+    const int exit_status = report_status(status, &error);
+    if (status == LEVIN_STOPPED)
+        return 128 + signals_pending();
+    return status == LEVIN_OK && self.failed ? EXIT_FAILED : exit_status;
 }

@@ -56,7 +56,8 @@ static levin_status require(subject *self, int32_t fidelity, levin_error *error)
     const int32_t claimed = ((const levin_strategy *)strategy->table)->fidelity;
     if (claimed > fidelity)
         return levin_fail(error, CHECK_SKIPPED, "it declares itself %s.",
-                          claimed == LEVIN_STRATEGY_STUB ? "a stub" : "approximate");
+                          claimed == LEVIN_STRATEGY_STUB ? "a stub, which only resolves"
+                                                         : "approximate");
     if (resolve(strategy, 0, 2, &choice, error) == LEVIN_OK &&
         choice.launch == LEVIN_LAUNCH_DELEGATE)
         return levin_fail(error, CHECK_SKIPPED,
