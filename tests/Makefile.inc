@@ -1,7 +1,7 @@
 UNIT_LIBS = core/libcore.la $(CRITERION_LIBS)
 check_PROGRAMS += $(UNIT_TESTS)
 EXTRA_DIST += tests/conftest.py tests/pytest.ini tests/support tests/integration tests/reference \
-	tests/release
+	tests/release tests/registry tests/sdk
 
 PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
 	LEVIN_SANITIZERS='$(SANITIZERS)' \

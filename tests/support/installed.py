@@ -5,11 +5,12 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from support.command import BUILD
+from support.command import BUILD, SOURCE
 
 CC = shlex.split(os.environ.get("CC", "cc"))
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 SANITIZERS = shlex.split(os.environ.get("LEVIN_SANITIZERS", ""))
+CFLAGS = ["-O0", "-Wall", "-Wextra", "-Werror", *SANITIZERS]
 
 # What an outer make hands down would make an inner one join its jobs and take its variables.
 MAKE_VARIABLES = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
@@ -57,3 +58,9 @@ def install(staging):
     call("make", "-s", "-C", BUILD, f"-j{os.cpu_count()}", "install", f"DESTDIR={staging}")
     [program] = Path(staging).glob("**/bin/levin")
     return Prefix(program.parents[1])
+
+
+def build_plugin(source, output, *flags, include=SOURCE / "sdk" / "include", compiler=CC):
+    call(*compiler, *CFLAGS, f"-I{include}", "-fPIC", "-fvisibility=hidden", "-shared", source, "-o", output, *flags)
+    Path(output).chmod(0o644)
+    return Path(output)

@@ -1,0 +1,117 @@
+"""`levin check-plugin` passes the built-in plugins, and says what is wrong with broken ones."""
+
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import datasets, tensors
+from support.command import PLUGINS, SOURCE, wait_until
+from support.installed import SANITIZERS, build_plugin
+from support.ranks import await_end
+
+BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so"))
+# The quick suite has the templates for the checks themselves, and one of each family that trains.
+QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_csv", "model_mlp")
+NOTHING_SKIPPED = (*QUICK, "accelerator_cpu", "collective_shm", "collective_gloo", "model_gpt", "strategy_ddp")
+
+
+def sample_file(folder, plugin):
+    x, y = np.arange(24 * 4, dtype="u1").reshape(24, 2, 2), np.arange(24, dtype="u1") % 3
+    if plugin == "data_idx":
+        return datasets.save_idx(folder / "idx", "train", x, y)
+    if plugin == "data_arrays":
+        return tensors.save(folder / "data.safetensors", {"x": x, "y": y})
+    path = folder / {"data_csv": "data.csv", "data_text": "data.txt", "data_tokens": "data.bin"}[plugin]
+    path.write_text("width,kind\n" + "1.5,a\n2.5,b\n" * 20 + "\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    "plugin",
+    [
+        name
+        if name in QUICK or name.startswith(("data", "environment"))
+        else pytest.param(name, marks=pytest.mark.release)
+        for name in BUILT_IN
+    ],
+)
+def test_a_built_in_plugin_passes(levin, prefix, plugin):
+    reads_files = plugin.startswith("data") and plugin != "data_synthetic"
+    options = [f"--data={sample_file(levin.folder, plugin)}"] if reads_files else []
+    run = levin.run("check-plugin", prefix.plugins / f"{plugin}.so", *options, "--json", status=None, timeout=600)
+    statuses = {result["status"] for result in json.loads(run.stdout)}
+    assert statuses <= ({"ok"} if reads_files or plugin in NOTHING_SKIPPED else {"ok", "skipped"}), run.stdout
+    assert run.returncode == 0
+
+
+def broken(levin, source, old, new):
+    """A template or an example, with one mistake put in."""
+    text = (SOURCE / "sdk" / f"{source}.c").read_text().replace("@NAME@", "mine").replace("@UPPER@", "MINE")
+    assert old in text
+    (levin.folder / "broken.c").write_text("#include <signal.h>\n#include <unistd.h>\n" + text.replace(old, new))
+    return build_plugin(levin.folder / "broken.c", levin.folder / "broken.so", "-w", "-lm")
+
+
+CREATE = "    (void)host;\n"
+# AddressSanitizer would turn the usual signal into an exit status.
+CRASH = "raise(SIGABRT);" if SANITIZERS else "*(volatile int *)0 = 1;"
+
+# The source and its mistake; words of the first check to fail, and of the reason.
+MISTAKES = {
+    "inexact": ("examples/local_sgd", "STRATEGY_APPROXIMATE", "STRATEGY_EXACT", "on three", "in one process"),
+    "wrong gradient": ("examples/by_hand", "x[i] > 0 ? dx[i] : 0", "dx[i]", "finite differences", "layers.0.weight"),
+    "mean for sum": ("examples/by_hand", "totals->loss +=", "totals->loss += 0.5 *", "finite differences", "loss sum"),
+    "crash": ("templates/strategy", CREATE, CRASH, "created twice", "it crashed"),
+    "exit": ("templates/strategy", CREATE, "exit(0);", "created twice", "Return an error instead"),
+    "open file": ("templates/strategy", CREATE, "dup(0);", "created twice", "leaves a descriptor open"),
+    "no slot": ("templates/strategy", ".step = step,", "", "required slots", "the required slot `step`"),
+    "no size": ("templates/model", ".struct_size = sizeof table,", "", "required slots", "sizeof(levin_model)"),
+    "wrong default": ("templates/model", '"128"', '"0"', "sound options", "at least 1"),
+    "no scale": ("templates/optimizer", " * *update->gradient_scale", "", "scale", "`*gradient_scale`"),
+    "by position": ("templates/data", "batch->indices[i]", "i", "any batch", "samples change"),
+    "wrong class": ("templates/data", "classes = 2", "classes = 1", "schema", "outside what the schema allows"),
+    "greedy": ("templates/environment", "return getenv(", "return 1 || getenv(", "no launcher", "take over"),
+    "prints": ("templates/callback", "event->kind == LEVIN_EVENT_LOG", 'puts("hi") < 0', "two ranks", "`say`"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_fails_its_check_with_the_reason(levin, mistake):
+    *edit, check, reason = MISTAKES[mistake]
+    results = levin.json("check-plugin", broken(levin, *edit), status=1)
+    first = next(result for result in results if result["status"] == "failed")
+    assert check in first["check"] and reason in first["reason"], first
+
+
+def test_a_hang_fails_at_the_time_limit_and_leaves_nothing(levin):
+    hang = 'FILE *file = fopen("pid", "w"); fprintf(file, "%d", getpid()); fclose(file); for (;;) pause();'
+    plugin = broken(levin, "templates/strategy", CREATE, hang)
+    (levin.folder / "tmp").mkdir()
+    report = levin.run("check-plugin", plugin, "--timeout=1", status=1, env={"TMPDIR": levin.folder / "tmp"}).stdout
+    assert "FAILED   can be created twice" in report and "did not finish within 1 seconds" in report
+    assert not Path("/proc", (levin.folder / "pid").read_text()).exists()
+    assert not list((levin.folder / "tmp").iterdir())
+
+
+def test_an_interrupt_ends_the_ranks_of_a_check_and_leaves_nothing(levin):
+    hang = 'FILE *file = fopen("pids", "a"); fprintf(file, "%d\\n", getpid()); fclose(file); for (;;) pause();'
+    plugin = broken(levin, "templates/strategy", "    self->workload = workload;", hang)
+    (levin.folder / "tmp").mkdir()
+    pids = levin.folder / "pids"
+    process = levin.start("check-plugin", plugin, env={"TMPDIR": levin.folder / "tmp"})
+    wait_until(lambda: pids.exists() and pids.read_text().count("\n") == 2)
+    process.send_signal(signal.SIGINT)
+    levin.finish(process, status=128 + signal.SIGINT)
+    await_end(pids.read_text().split(), 30)
+    assert not list((levin.folder / "tmp").iterdir())
+
+
+def test_what_is_no_plugin_fails_and_a_wrong_request_is_refused(levin, prefix):
+    (levin.folder / "notes.so").write_text("notes")
+    assert "not an ELF shared object" in levin.run("check-plugin", "notes.so", status=1).stdout
+    assert "missing.so" in levin.refusal("check-plugin", "missing.so")
+    assert "takes a file first" in levin.refusal("check-plugin")
+    typo = levin.run("check-plugin", prefix.plugins / "model_mlp.so", "--model.hiden=3", status=1)
+    assert "Did you mean --model.hidden?" in typo.stdout
