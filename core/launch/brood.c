@@ -5,8 +5,8 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-#include "sdk/support/threads.h"
 #include "sdk/support/drain.h"
+#include "sdk/support/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -319,8 +319,9 @@ levin_status brood_await_invitation(uint64_t call, double timeout, int *socket, 
             return levin_fail(error, LEVIN_ABORTED,
                               "the rank that started this one has ended without making this call.");
         if (offered > call)
-            return levin_fail(error, LEVIN_INVALID,
-                              "the rank that started this one refused this call's options or data.");
+            return levin_fail(
+                error, LEVIN_INVALID,
+                "the rank that started this one refused this call's options or data.");
         *socket = accept_invitation(tether);
         if (*socket < 0)
             return levin_fail(error, LEVIN_FAILED, "cannot take over a connection to rank 0.");

@@ -3,8 +3,8 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-#include "sdk/support/threads.h"
 #include "sdk/support/table.h"
+#include "sdk/support/threads.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -232,8 +232,8 @@ levin_status meeting_join(meeting *self, int *sockets, levin_error *error)
     levin_status status = find_hub(self, deadline, &text, &sockets[0], error);
     for (int32_t index = 1; status == LEVIN_OK && index < self->layout->ranks_per_task; index++) {
         const notice where = parse_notice(text.data);
-        if (may_retry(status = connect_rank(self, &where, index, deadline + 1, &sockets[index],
-                                            error)))
+        if (may_retry(status =
+                          connect_rank(self, &where, index, deadline + 1, &sockets[index], error)))
             status = LEVIN_TIMEOUT;
     }
     buffer_free(&text);

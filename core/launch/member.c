@@ -307,8 +307,7 @@ static const char *local_address(const member *me)
 }
 
 levin_status member_peers(member *me, const char *scope, const int32_t *ranks, int32_t count,
-                          const levin_device *device, const levin_peers **peers,
-                          levin_error *error)
+                          const levin_device *device, const levin_peers **peers, levin_error *error)
 {
     const layout *shape = me->plan.layout;
     const levin_peers known = {.size = count,

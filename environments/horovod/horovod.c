@@ -12,8 +12,8 @@ static int32_t detect(void *self)
 static levin_status describe_node(levin_task *task, levin_error *error)
 {
     int32_t hosts = 0;
-    LEVIN_TRY(
-        variable_place("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", &task->node_rank, &hosts, error));
+    LEVIN_TRY(variable_place("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", &task->node_rank, &hosts,
+                             error));
     if (task->local_rank == 0 || task->local_size == task->size)
         task->node_count = hosts;
     return LEVIN_OK;
@@ -26,9 +26,10 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     task->store = task->strategy = "horovod";
     task->reason = "HOROVOD_RANK is set";
     if (variable_text("HOROVOD_ELASTIC"))
-        return levin_fail(error, LEVIN_INVALID,
-                          "HOROVOD_ELASTIC is set, but Levin's ranks cannot come and go. Give "
-                          "horovodrun -np and -H; --ckpt-path=last continues on any number of ranks.");
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "HOROVOD_ELASTIC is set, but Levin's ranks cannot come and go. Give "
+            "horovodrun -np and -H; --ckpt-path=last continues on any number of ranks.");
     LEVIN_TRY(variable_require("HOROVOD_RANK", "--environment=horovod", error));
     LEVIN_TRY(variable_require("HOROVOD_SIZE", "HOROVOD_RANK", error));
     LEVIN_TRY(variable_place("HOROVOD_RANK", "HOROVOD_SIZE", &task->rank, &task->size, error));

@@ -43,8 +43,8 @@ static levin_status count_pods(levin_task *task, levin_error *error)
         task->size = processes / per_pod;
         if (processes % per_pod != 0)
             return levin_fail(error, LEVIN_INVALID,
-                              "WORLD_SIZE=%d is not a multiple of PET_NPROC_PER_NODE=%d.", processes,
-                              per_pod);
+                              "WORLD_SIZE=%d is not a multiple of PET_NPROC_PER_NODE=%d.",
+                              processes, per_pod);
     }
     if (processes > 0 && processes != (int64_t)task->size * per_pod)
         return levin_fail(error, LEVIN_INVALID,
@@ -62,8 +62,8 @@ static levin_status find_pod(levin_task *task, levin_error *error)
     LEVIN_TRY(variable_number("RANK", 0, &rank, error));
     if (rank != task->rank)
         return levin_fail(error, LEVIN_INVALID,
-                          "RANK=%d contradicts PET_NODE_RANK=%d: both should number this pod.", rank,
-                          task->rank);
+                          "RANK=%d contradicts PET_NODE_RANK=%d: both should number this pod.",
+                          rank, task->rank);
     if (task->rank >= task->size)
         return levin_fail(error, LEVIN_INVALID, "%s=%d, but the job has only %d pods.", name,
                           task->rank, task->size);

@@ -63,8 +63,8 @@ static levin_status describe(void *opaque, levin_task *task, levin_error *error)
         LEVIN_TRY(variable_require(marks[i], "--environment=lsf", error));
     int64_t job = 0;
     LEVIN_TRY(variable_wide("LSB_JOBID", 0, &job, error));
-    LEVIN_TRY(
-        variable_place("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank, &task->size, error));
+    LEVIN_TRY(variable_place("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank, &task->size,
+                             error));
     LEVIN_TRY(variable_place("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
                              &task->local_rank, &task->local_size, error));
     LEVIN_TRY(read_hosts(self, task, error));

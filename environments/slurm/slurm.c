@@ -69,9 +69,10 @@ static levin_status count_local_tasks(levin_task *task, levin_error *error)
                           "%s=%.200s does not give a count of tasks for SLURM_NODEID=%d.", name,
                           list, task->node_rank);
     if (task->local_rank >= task->local_size || task->local_size > task->size)
-        return levin_fail(error, LEVIN_INVALID,
-                          "%s=%.200s contradicts SLURM_LOCALID=%d on node %d of a step of %d tasks.",
-                          name, list, task->local_rank, task->node_rank, task->size);
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s=%.200s contradicts SLURM_LOCALID=%d on node %d of a step of %d tasks.", name, list,
+            task->local_rank, task->node_rank, task->size);
     return LEVIN_OK;
 }
 

@@ -131,8 +131,9 @@ static levin_status set(void *context, const char *key, levin_bytes value, levin
     client *self = context;
     LEVIN_TRY(ask(self, "PUT", key, value, error));
     if (self->code != 200)
-        return levin_fail(error, LEVIN_FAILED, "what answers at %s, port %d, does not store values.",
-                          self->address, self->port);
+        return levin_fail(error, LEVIN_FAILED,
+                          "what answers at %s, port %d, does not store values.", self->address,
+                          self->port);
     return LEVIN_OK;
 }
 

@@ -22,16 +22,18 @@ static levin_status open_store(void *opaque, const levin_store_address *where, l
     MPI_TRY(MPI_Comm_rank, MPI_COMM_WORLD, &self->rank);
     MPI_TRY(MPI_Comm_size, MPI_COMM_WORLD, &self->size);
     if (self->rank != where->rank || self->size != where->size)
-        return levin_fail(error, LEVIN_INVALID,
-                          "the launcher made this task %d of %d, but MPI makes it %d of %d. Use the "
-                          "launcher of the MPI that Levin was built with.",
-                          where->rank, where->size, self->rank, self->size);
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "the launcher made this task %d of %d, but MPI makes it %d of %d. Use the "
+            "launcher of the MPI that Levin was built with.",
+            where->rank, where->size, self->rank, self->size);
     int32_t *ranks = calloc((size_t)self->size, sizeof *ranks);
     if (!ranks)
         return out_of_memory(error);
     for (int32_t rank = 0; rank < self->size; rank++)
         ranks[rank] = rank;
-    const levin_status status = mpi_communicator(self->host, ranks, self->size, &self->tasks, error);
+    const levin_status status =
+        mpi_communicator(self->host, ranks, self->size, &self->tasks, error);
     free(ranks);
     return status;
 }
