@@ -19,6 +19,14 @@ static int is_list(const levin_value *devices)
     return devices && devices->text && strchr(devices->text, ',');
 }
 
+static int is_listed_before(const char *list, const char *item, long device)
+{
+    for (; list < item; list = strchr(list, ',') + 1)
+        if (strtol(list, NULL, 10) == device)
+            return 1;
+    return 0;
+}
+
 static levin_status count_listed(const layout_request *request, int32_t *count, levin_error *error)
 {
     const char *text = request->devices->text;
@@ -34,6 +42,10 @@ static levin_status count_listed(const layout_request *request, int32_t *count, 
                               "numbered from 0.",
                               text, device, request->visible_devices,
                               plural(request->visible_devices));
+        if (request->visible_devices > 0 && is_listed_before(text, item, device))
+            return levin_fail(error, LEVIN_INVALID,
+                              "--devices=%s names device %ld twice, but each rank needs its own.",
+                              text, device);
         item = *end ? end + 1 : end;
     }
     return LEVIN_OK;

@@ -109,6 +109,7 @@ def test_a_list_of_devices_indexes_the_visible_ones(levin, standin):
         (["--gpus=1"], {"STANDIN_QUIRKS": "old_driver"}, "supports CUDA 11.4"),
         (["--gpus=1", "--precision=bf16-mixed"], {"STANDIN_CAPABILITY": 75}, "--precision=32"),
         (["--gpus=1"], {"STANDIN_CAPABILITY": 35}, "--with-cuda-architectures"),
+        (["--devices=1,0,1"], {}, "names device 1 twice"),
         (["--gpus=3"], {}, "this process sees 2"),
     ],
 )
