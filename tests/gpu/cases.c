@@ -68,16 +68,16 @@ const test_case test_cases[] = {
     {"sgd with nesterov", LEVIN_OP_SGD, {R(1031), P(1), R(1031)}, R(1031), {1}, {0.1, 0.2, 0.9}},
 
     /* GPT-2's and the cnn's sizes, at which the libraries choose their real kernels. */
-    {"large linear", LEVIN_OP_LINEAR, {R(2048, 3072), R(3072, 768), R(768), R(2048, 768)}, R(2048, 768), {1}, .large = 1},
-    {"large linear with gelu", LEVIN_OP_LINEAR, {C(2048, 768), C(768, 3072), C(3072)}, R(2048, 3072), {1}, .activation = LEVIN_OP_GELU, .large = 1},
-    {"large vocabulary", LEVIN_OP_LINEAR, {R(256, 768), R(50257, 768)}, R(256, 50257), .large = 1},
-    {"large convolution", LEVIN_OP_CONVOLUTION, {RI(64, 32, 14, 14), R(64, 32, 3, 3), R(64)}, RI(64, 64, 14, 14), {1, 1}, .large = 1},
-    {"large attention", LEVIN_OP_ATTENTION, {R(2, 1024, 2304)}, R(2, 1024, 768), {12}, .large = 1},
-    {"large attention, wide heads", LEVIN_OP_ATTENTION, {R(2, 500, 768)}, R(2, 500, 256), {2}, .large = 1},
-    {"large embedding", LEVIN_OP_EMBEDDING, {I(16, 1024), R(50257, 768)}, R(16, 1024, 768), .index_limit = 50257, .large = 1},
-    {"large layer norm", LEVIN_OP_LAYER_NORM, {R(16384, 768), R(768), R(768)}, R(16384, 768), .reals = {1e-5}, .large = 1},
-    {"large cross entropy", LEVIN_OP_CROSS_ENTROPY, {R(256, 50257), I(256)}, TOTALS, .index_limit = 50257, .large = 1},
-    {"large sum of squares", LEVIN_OP_SUM_SQUARES, {R(5000003)}, D(1), .large = 1},
+    {"large linear", LEVIN_OP_LINEAR, {R(2048, 3072), R(3072, 768), R(768), R(2048, 768)}, R(2048, 768), {1}},
+    {"large linear with gelu", LEVIN_OP_LINEAR, {C(2048, 768), C(768, 3072), C(3072)}, R(2048, 3072), {1}, .activation = LEVIN_OP_GELU},
+    {"large vocabulary", LEVIN_OP_LINEAR, {R(256, 768), R(50257, 768)}, R(256, 50257)},
+    {"large convolution", LEVIN_OP_CONVOLUTION, {RI(64, 32, 14, 14), R(64, 32, 3, 3), R(64)}, RI(64, 64, 14, 14), {1, 1}},
+    {"large attention", LEVIN_OP_ATTENTION, {R(2, 1024, 2304)}, R(2, 1024, 768), {12}},
+    {"large attention, wide heads", LEVIN_OP_ATTENTION, {R(2, 500, 768)}, R(2, 500, 256), {2}},
+    {"large embedding", LEVIN_OP_EMBEDDING, {I(16, 1024), R(50257, 768)}, R(16, 1024, 768), .index_limit = 50257},
+    {"large layer norm", LEVIN_OP_LAYER_NORM, {R(16384, 768), R(768), R(768)}, R(16384, 768), .reals = {1e-5}},
+    {"large cross entropy", LEVIN_OP_CROSS_ENTROPY, {R(256, 50257), I(256)}, TOTALS, .index_limit = 50257},
+    {"large sum of squares", LEVIN_OP_SUM_SQUARES, {R(5000003)}, D(1)},
 };
 /* clang-format on */
 

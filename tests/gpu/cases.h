@@ -20,13 +20,12 @@ typedef struct tensor_spec {
 } tensor_spec;
 
 typedef struct test_case {
-    const char *name;
+    const char *name; /* Starts with "large" if the case is slow on the stand-in. */
     int32_t code;
     tensor_spec inputs[LEVIN_OP_INPUTS], output;
     int64_t ints[3];
     double reals[5];
     int32_t activation, index_limit;
-    int large; /* Too slow for the stand-in. */
 } test_case;
 
 extern const test_case test_cases[];

@@ -238,6 +238,11 @@ static double distance(const levin_tensor *actual, const levin_tensor *expected)
     return worst;
 }
 
+static int is_large(const test_case *test)
+{
+    return strncmp(test->name, "large", strlen("large")) == 0;
+}
+
 static int has_products(const test_case *test)
 {
     return test->code == LEVIN_OP_LINEAR || test->code == LEVIN_OP_CONVOLUTION ||
@@ -249,7 +254,7 @@ static int has_products(const test_case *test)
 static double tolerance_of(const test_case *test, const char *precision)
 {
     if (strcmp(precision, "32") == 0)
-        return test->large ? 1e-4 : 1e-5;
+        return is_large(test) ? 1e-4 : 1e-5;
     return strcmp(precision, "tf32") == 0 ? 0x1p-7 : 0x1p-4;
 }
 
@@ -289,9 +294,9 @@ int main(int count, char **words)
     open_backend(&gpu, words[2], words[3]);
     int good = 1;
     for (const test_case *test = test_cases; test < test_cases + test_case_count; test++) {
-        if (test->large != (count > 4) || (!has_products(test) && strcmp(words[3], "32") != 0))
+        if (is_large(test) != (count > 4) || (!has_products(test) && strcmp(words[3], "32") != 0))
             continue;
-        const int is_plain = test->large || test->code >= LEVIN_OP_SCALE_ADD;
+        const int is_plain = is_large(test) || test->code >= LEVIN_OP_SCALE_ADD;
         for (size_t i = 0; i < (is_plain ? 1 : LEVIN_COUNT(variants)); i++)
             if (test->inputs[1].kind || variants[i].wanted % 15 == 0)
                 good &= agrees(&cpu, &gpu, test, &variants[i]);

@@ -77,7 +77,7 @@ template <typename T> T field(const char *bytes, size_t offset)
 }
 
 /* Machine code runs on later cards of the same major version, and PTX on any later card. The
- * container's layout is not documented; these offsets give what `cuobjdump --list-elf` shows. */
+ * container's layout is not documented; these offsets hold for the output of CUDA 13's nvcc. */
 bool has_code_for_card(const char *image)
 {
     const char *entry = image + field<uint16_t>(image, 6), *end = entry + field<uint64_t>(image, 8);

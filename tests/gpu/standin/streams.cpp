@@ -65,7 +65,8 @@ static bool advance(const position &goal)
 {
     while (!passed(goal)) {
         line &self = *goal.in;
-        const auto end = self.tasks.begin() + (self.owner->card % 2 ? 1 : goal.count - self.done);
+        const auto due = (ptrdiff_t)(self.owner->card % 2 ? 1 : goal.count - self.done);
+        const auto end = self.tasks.begin() + due;
         const auto waiting = std::find_if(self.tasks.begin(), end,
                                           [](const task &next) { return !passed(next.awaited); });
         if (waiting != end) {

@@ -9,9 +9,11 @@
 #define ALL_LANES 0xffffffffu
 
 /* Unrolled loops, so that the arrays that they index stay in registers. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared.
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define EACH_OF_QUAD(i) EACH (i, QUAD)
 #define EACH_HALVING(i, count) UNROLL for (int i = (count) / 2; i; i /= 2)
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct alignas(16) quad {
     float at[QUAD];
@@ -28,12 +30,12 @@ template <typename T> DEVICE T least(T a, T b)
 
 DEVICE int lane()
 {
-    return threadIdx.x % WARP;
+    return (int)(threadIdx.x % WARP);
 }
 
 DEVICE int warp()
 {
-    return threadIdx.x / WARP;
+    return (int)(threadIdx.x / WARP);
 }
 
 /* Dividing in 64 bits takes several times as long, and is seldom needed. */

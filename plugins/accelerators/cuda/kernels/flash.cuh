@@ -59,7 +59,7 @@ template <int D> struct head_view {
     {
         from += start(parts, part, D);
         EACH (round, FLASH_TILE * D / 8 / FLASH_BLOCK) {
-            const int index = round * FLASH_BLOCK + threadIdx.x;
+            const int index = round * FLASH_BLOCK + (int)threadIdx.x;
             const int row = index / (D / 8), column = index % (D / 8) * 8;
             const int64_t token = least(which * FLASH_TILE + row, a.tokens - 1);
             start_copy(piece<D>(to, row, column), from + token * parts * a.heads * D + column);
@@ -295,7 +295,7 @@ template <int D> DEVICE void flash_keys(const flash_arguments &a)
     extern "C" __global__ void __launch_bounds__(FLASH_BLOCK)                                      \
         name##_##width(const flash_arguments a)                                                    \
     {                                                                                              \
-        name<width>(a);                                                                            \
+        name<width>(a); /* NOLINT(bugprone-macro-parentheses): a template */                       \
     }
 
 FLASH_KERNEL(flash_forward, 64)

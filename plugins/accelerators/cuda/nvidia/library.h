@@ -9,8 +9,9 @@
 /* These expand a name first, since headers map it to a version: cuMemAlloc is cuMemAlloc_v2. */
 #define NVIDIA_QUOTE(word) #word
 #define NVIDIA_TEXT(word) NVIDIA_QUOTE(word)
-#define NVIDIA_SLOT(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses): a member  \
-                                                   */
+#define NVIDIA_SLOT(name)                                                                          \
+    __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses): a member                        \
+                             */
 #define NVIDIA_NAME(name) NVIDIA_QUOTE(name) "\0"
 
 /* Fills `table` with the functions in `names`, which NVIDIA_NAME made. `advice` ends the message of
