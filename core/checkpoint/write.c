@@ -79,11 +79,13 @@ static levin_status emit_header(writer *self, json_t *metadata, levin_error *err
     /* The checksum goes first, where a reader finds it in the first bytes of the file. */
     json_t *all = json_pack("{ssss}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
                             CHECKPOINT_VERSION_KEY, version);
+    buffer header = {0};
     const levin_status status =
         all && json_object_update_missing(all, metadata) == 0
-            ? safetensors_header(self->entries, self->count, all, &self->header, error)
+            ? safetensors_header(self->entries, self->count, all, &header, error)
             : out_of_memory(error);
     json_decref(all);
+    self->header = header;
     LEVIN_TRY(status);
     return emit(self, self->header.data, self->header.size, error);
 }

@@ -283,7 +283,7 @@ static levin_status launch(job *self, levin_error *error)
 levin_status job_run(job *self, job_body body, void *context, levin_error *error)
 {
     const int32_t count = self->layout.ranks_per_task;
-    self->sockets = malloc((size_t)count * sizeof *self->sockets);
+    self->sockets = calloc((size_t)count, sizeof *self->sockets);
     if (!self->sockets)
         return out_of_memory(error);
     for (int32_t index = 0; index < count; index++)

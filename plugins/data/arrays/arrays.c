@@ -22,7 +22,8 @@ static const word parts[] = {
 
 static int meaning_of(const word *words, const char *text, size_t length)
 {
-    while (words->text && (strlen(words->text) != length || strncasecmp(words->text, text, length)))
+    while (words->text &&
+           (strlen(words->text) != length || strncasecmp(words->text, text, length) != 0))
         words++;
     return words->meaning;
 }

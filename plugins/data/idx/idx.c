@@ -35,7 +35,8 @@ static int role_of(const char *name)
 {
     const size_t length = length_without_gz(name);
     const char *dot = memrchr(name, '.', length);
-    if (name[0] == '.' || (dot && strncasecmp(dot, ".idx", 4) && strncasecmp(dot, ".ubyte", 6)))
+    if (name[0] == '.' ||
+        (dot && strncasecmp(dot, ".idx", 4) != 0 && strncasecmp(dot, ".ubyte", 6) != 0))
         return -1;
     return strcasestr(name, "label") ? LABELS : strcasestr(name, "image") ? IMAGES : -1;
 }

@@ -17,9 +17,9 @@ typedef levin_status (*script)(member *me, levin_error *error);
 typedef struct actor {
     member me;
     scene *scene;
-    int32_t rank;
     script part;
     pthread_barrier_t *curtain;
+    int32_t rank;
     levin_status status;
     levin_error error;
     char collective[32];

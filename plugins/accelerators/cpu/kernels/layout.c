@@ -64,7 +64,9 @@ static void move(const cpu_team *team, const levin_tensor *to, const levin_tenso
         else
             job.axes[job.rank++] = sorted[i];
     }
-    job.runs = count / job.axes[0].size;
+    job.runs = 1;
+    for (int i = 1; i < job.rank; i++)
+        job.runs *= job.axes[i].size;
     team_run(team, team_parts(team, count), move_part, &job);
 }
 
