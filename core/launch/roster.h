@@ -17,9 +17,9 @@ typedef struct seat {
     int64_t step, exchanges;
     char *awaited; /* The key that it waits for. */
     char *facts;   /* That it waits for the others to agree with. */
-    levin_status status;
     char *last_words;
     double ended;
+    levin_status status;
     int blamed; /* The verdict says that it does not answer. */
 } seat;
 
