@@ -1,6 +1,7 @@
 """The installed library in a program of someone else's."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def tenant(levin, prefix, programs):
     def run(*words, linked="shared", **env):
         # The prefix is not the configured one, and a static program is not in it.
         env |= {"LEVIN_PLUGIN_PATH": prefix.plugins} if linked == "static" else {}
-        done = levin.run(*words, program=programs / linked, env=env)
+        done = levin.run(*words, program=programs / linked, env=env | {"LC_ALL": "C"})
         assert not done.stderr
         return [json.loads(line) for line in done.stdout.splitlines()]
 
@@ -83,6 +84,24 @@ def test_a_failure_is_returned_and_the_trainer_goes_on(tenant):
 def test_only_a_verbose_trainer_prints(levin, programs, tenant):
     tenant(*RUN, "--strategy=ddp_spawn", "--early-stopping.min-delta=9", "--max-epochs=9", "fit")
     assert "synthetic" in levin.run("verbose", *RUN, "fit", program=programs / "shared").stderr
+
+
+def test_numbers_are_read_and_written_with_a_point_in_any_locale(levin, programs):
+    if not Path("/usr/share/i18n/charmaps").exists():
+        pytest.skip("localedef has no character maps (Debian: locales)")
+    definition = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    # It complains of the categories that are left out, and writes the one that is not.
+    subprocess.run(["localedef", "-c", levin.folder / "comma"], input=definition.encode(), capture_output=True)
+    problem = Problem(levin.folder)
+    words = [*problem.options, "fit", "--output=y.csv", "--probabilities", "predict"]
+    run = levin.run(*words, program=programs / "shared", env={"LOCPATH": levin.folder, "LC_ALL": "comma"})
+    assert '"loss": 0,' in run.stdout
+    weights, losses = problem.train()
+    assert levin.losses({"run_dir": "levin_logs/version_0"}) == pytest.approx(losses, rel=1e-5)
+    expected = by_numpy.softmax(by_numpy.forward(weights, problem.x)[1])
+    np.testing.assert_allclose(
+        np.loadtxt(levin.folder / "y.csv", delimiter=",", skiprows=1)[:, -3:], expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("times", [1, 2])

@@ -10,6 +10,7 @@
  * `new` goes on with another trainer, and `verbose` with one that may print. */
 #include "tenant.h"
 
+#include <locale.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -137,6 +138,7 @@ static levin_status perform(char *word, levin_error *error)
 int main(int count, char **words)
 {
     const struct sigaction counting = {.sa_handler = on_interrupt};
+    (void)setlocale(LC_NUMERIC, "");
     sigaction(SIGINT, &counting, NULL);
     sigaction(SIGPIPE, &counting, NULL);
     (void)signal(SIGUSR2, SIG_IGN);
