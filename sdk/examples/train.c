@@ -48,7 +48,8 @@ int main(int argc, char **argv)
     levin_status status = levin_trainer_create(0, &trainer, &error);
     if (status == LEVIN_OK)
         status = train(trainer, argc, argv, &error);
-    if (status != LEVIN_OK)
+    /* When several ranks fail together, one tells why. */
+    if (status != LEVIN_OK && !(trainer && levin_trainer_outcome(trainer)->silent))
         fprintf(stderr, "train: %s\n", error.message);
     levin_trainer_destroy(trainer);
     return status != LEVIN_OK;

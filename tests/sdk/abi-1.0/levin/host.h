@@ -100,8 +100,8 @@ struct levin_host {
     /* The latest merged value of a metric, the same on all ranks. Returns 0 if there is none. */
     int32_t (*metric)(const levin_host *host, const char *name, double *value);
 
-    /* Asks to stop, or to write last.safetensors. One rank is enough: all ranks vote at the end of
-     * each step, validation and epoch. Any thread. */
+    /* Asks to stop, or to write last.safetensors. One rank is enough. Ranks vote within each step,
+     * and after a log, validation or epoch, so a few more steps may pass. Any thread. */
     void (*request)(const levin_host *host, int32_t requests);
     /* Writes checkpoints/`name` once the current step boundary is complete. It needs no vote, so
      * every rank must make the same call at the same event. */
