@@ -87,9 +87,9 @@ nvml_result nvmlDeviceGetUUID(nvml_device device, char *uuid, unsigned size)
     return NVML_SUCCESS;
 }
 
-nvml_result nvmlDeviceGetMigMode(nvml_device /*device*/, unsigned *current, unsigned *pending)
+nvml_result nvmlDeviceGetMigMode(nvml_device /*device*/, unsigned *mode, unsigned *pending)
 {
-    *current = *pending = 1;
+    *mode = *pending = 1;
     return quirk("mig") ? (int)NVML_SUCCESS : NOT_SUPPORTED;
 }
 
