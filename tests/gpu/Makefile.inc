@@ -17,7 +17,9 @@ tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/threads.cpp \
 	tests/gpu/standin/threads.h
 tests_gpu_standin_la_CPPFLAGS = $(WITH_CUDA)
-tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing
+# A GPU faults on a misaligned access, which the host would let pass. Trapping needs no runtime.
+tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing -fsanitize=alignment \
+	-fsanitize-undefined-trap-on-error
 tests_gpu_standin_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
 
 check_PROGRAMS += tests/gpu/compare tests/gpu/misuse

@@ -5,14 +5,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import graphs, tensors
+from support import graphs, ranks, tensors
 from support.command import BUILD, PLUGINS, SOURCE
 from support.gpus import monitored
 from support.parity import MODELS, Case, assert_parity
 
 PRECISIONS = ["32", "tf32", "bf16-mixed"]
 SMALL = ["--model.hidden=8", "--batch-size=4", "--log-every-n-steps=1"]
-CALL_FIELDS = ["deed", "is_rank_zero", "pid", "status", "world_size", "test_loss", "message"]
 
 
 def compare(levin, *arguments, **run):
@@ -25,9 +24,8 @@ def compare(levin, *arguments, **run):
 
 def calls(levin, *words):
     """What a program that uses the library reports of each call: see tests/cluster/caller.c."""
-    options = [f"--plugin-dir={PLUGINS}", *SMALL, "--max-steps=2", "--logger=false", "--enable-checkpointing=false"]
-    lines = levin.run(*options, *words, program=BUILD / "tests/cluster/caller").stdout.splitlines()
-    return [dict(zip(CALL_FIELDS, line.split("|"), strict=True)) for line in lines]
+    options = [*SMALL, "--max-steps=2", "--logger=false", "--enable-checkpointing=false"]
+    return ranks.calls(levin.run(*options, *words, program=ranks.CALLER, env=ranks.CALLER_ENV).stdout)
 
 
 def test_every_operation_matches_the_cpus_and_repeats_its_bits(levin, gpus):
@@ -81,20 +79,20 @@ def test_rank_zero_collects_the_optimizers_shards_over_nccl(levin, two_gpus, str
 
 def test_a_program_gathers_bytes_over_nccl(levin, two_gpus):
     made = calls(levin, "--gpus=2", "--strategy=ddp", "gather")
-    assert [(call["status"], call["world_size"]) for call in made] == [("0", "2")] * 2
+    assert [(call.status, call.world_size) for call in made] == [(0, 2)] * 2
 
 
 def test_after_a_fit_the_weights_are_on_the_host(levin, gpus):
     fit, test = calls(levin, "--accelerator=cuda", "--devices=1", "fit", "--accelerator=cpu", "test")
-    assert (fit["status"], test["status"]) == ("0", "0")
-    assert float(test["test_loss"]) == pytest.approx(float(fit["test_loss"]), rel=1e-5)
+    assert (fit.status, test.status) == (0, 0)
+    assert 0 < test.loss == pytest.approx(fit.loss, rel=1e-5)
 
 
 def test_forking_is_refused_once_cuda_is_initialised(levin, gpus):
     spawn = ["--strategy=ddp_spawn", "fit"]
     made = calls(levin, "--gpus=1", *spawn, *spawn, "--strategy=single_device", "fit", *spawn)
-    assert [call["status"] == "0" for call in made] == [True, True, True, False]
-    assert "CUDA has been initialised in this process" in made[-1]["message"]
+    assert [call.status == 0 for call in made] == [True, True, True, False]
+    assert "CUDA has been initialised in this process" in made[-1].message
 
 
 def test_recomputing_activations_keeps_the_bits_in_mixed_precision(levin, gpus):

@@ -7,6 +7,7 @@ from support import tensors
 from support.command import BUILD, wait_until
 from support.gpus import has_driver, monitored
 from support.parity import Case, assert_parity
+from support.ranks import Host
 from test_cuda import SMALL, calls, compare
 
 MONITOR = ["--max-steps=2", "--callbacks=gpu_stats_monitor"]
@@ -94,6 +95,19 @@ def test_counting_gpus_leaves_the_process_fit_to_fork(levin, standin, quirks):
     closed = standin.closed()
     assert [gpu["card"] for gpu in closed] == [0, 1]
     assert process.pid not in [gpu["pid"] for gpu in closed]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("visible", [("2,0", "2,0"), ("2", "0")], ids=["shared", "one_each"])
+def test_a_launched_task_takes_its_local_ranks_gpu_or_the_only_one_it_sees(levin, standin, require, visible):
+    job = {"STANDIN_DEVICES": 3, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+    with Host(require) as host:
+        places = [{"RANK": rank, "LOCAL_RANK": rank, "CUDA_VISIBLE_DEVICES": visible[rank]} for rank in (0, 1)]
+        tasks = [levin.start("fit", *SMALL, "--fast-dev-run", prefix=host.prefix, env=job | place) for place in places]
+        for task in tasks:
+            levin.finish(task)
+    assert [(gpu["rank"], gpu["card"]) for gpu in standin.closed()] == [(0, 2), (1, 0)]
 
 
 def test_a_list_of_devices_indexes_the_visible_ones(levin, standin):
