@@ -67,6 +67,13 @@ def test_the_benchmark_takes_all_three_engines_through_their_steps(levin, carrie
     assert re.findall(r"(\w+) +[\d.]+ ms a step", report) == ["levin", "eager", "compiled"]
 
 
+def test_every_call_of_the_full_benchmark_is_valid_and_fits_a_card_of_40_gib(levin, carried):
+    script = "import benchmark as b; print(b.time_levin(b.Workload(steps=b.WARMUP + 1), standin=True)['step_ms'])"
+    env = {"STANDIN_QUIRKS": "no_arithmetic", "STANDIN_MEMORY": 40 << 30, "LEVIN_BUILD": carried}
+    env["PYTHONPATH"] = f"{carried / 'tests'}:{carried / 'tests/gpu'}"
+    assert float(levin.run("-c", script, program=sys.executable, env=env, timeout=400).stdout) > 0
+
+
 def test_without_a_driver_it_says_so(levin, carried):
     if has_driver():
         pytest.skip("this machine has an NVIDIA driver")

@@ -293,7 +293,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     context().launches++;
     context().overlapping += context().exchanging;
     enqueue(stream, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
-        return whole.run(scale, a, b, kept, c, d), true;
+        if (!quirk("no_arithmetic"))
+            whole.run(scale, a, b, kept, c, d);
+        return true;
     });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -64,7 +64,8 @@ void launch(void *given, coordinates grid, unsigned threads, size_t shared, CUst
     check_members<T>({(const char *)given, &offset}, 0);
     require(sizeof(T) - offset < alignof(T), "some of a kernel's arguments went unchecked");
     enqueue(stream, [=] {
-        run_grid(grid, threads, shared, [&] { kernel(arguments); });
+        if (!quirk("no_arithmetic"))
+            run_grid(grid, threads, shared, [&] { kernel(arguments); });
         return true;
     });
 }

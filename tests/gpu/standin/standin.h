@@ -11,7 +11,8 @@
  *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
  *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
  *                        reverse of NVML's), mig (a process sees one instance), no_epilogue,
- *                        no_precomp, nccl_error, nccl_stall (in rank 1's tenth exchange) */
+ *                        no_precomp, nccl_error, nccl_stall (in rank 1's tenth exchange),
+ *                        no_arithmetic (kernels and products are checked, but not run) */
 #pragma once
 
 #include <cstdint>
