@@ -13,8 +13,13 @@ from support.ranks import await_end
 
 BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so"))
 # The quick suite has the templates for the checks themselves, and one of each family that trains.
-QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_csv", "model_mlp")
-NOTHING_SKIPPED = (*QUICK, "accelerator_cpu", "collective_shm", "collective_gloo", "model_gpt", "strategy_ddp")
+QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_csv")
+SMALL = {
+    "model_gpt": ["--model.layers=2", "--model.heads=2", "--model.width=16", "--model.context=8"],
+    "model_cnn": ["--model.channels=3,5", "--model.hidden=7"],
+    "model_mlp": ["--model.hidden=17,9"],
+}
+NOTHING_SKIPPED = (*QUICK, "accelerator_cpu", "collective_shm", "collective_gloo", "strategy_ddp", *SMALL)
 
 
 def sample_file(folder, plugin):
@@ -32,7 +37,7 @@ def sample_file(folder, plugin):
     "plugin",
     [
         name
-        if name in QUICK or name.startswith(("data", "environment"))
+        if name in QUICK or name.startswith(("data", "environment", "model"))
         else pytest.param(name, marks=pytest.mark.release)
         for name in BUILT_IN
     ],
@@ -40,6 +45,7 @@ def sample_file(folder, plugin):
 def test_a_built_in_plugin_passes(levin, prefix, plugin):
     reads_files = plugin.startswith("data") and plugin != "data_synthetic"
     options = [f"--data={sample_file(levin.folder, plugin)}"] if reads_files else []
+    options += SMALL.get(plugin, [])
     run = levin.run("check-plugin", prefix.plugins / f"{plugin}.so", *options, "--json", status=None, timeout=600)
     statuses = {result["status"] for result in json.loads(run.stdout)}
     assert statuses <= ({"ok"} if reads_files or plugin in NOTHING_SKIPPED else {"ok", "skipped"}), run.stdout
