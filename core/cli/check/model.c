@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SAMPLES = 3, MANY_TARGETS = 32 };
+enum { SAMPLES = 3, MANY_TARGETS = 32, STARTS = 3 };
 
 /* Of a gradient's size. Single precision and kinks such as ReLU's allow nothing much tighter. */
 static const double TOLERANCE = 0.02;
@@ -196,33 +196,57 @@ static float **keep_gradients(const trial *self)
     return kept;
 }
 
+static levin_status try_parameter(trial *self, int32_t mode, const network_parameter *parameter,
+                                  const float *gradient, levin_error *error)
+{
+    const float *weights = self->held[parameter->unit].weights + parameter->offset;
+    probe test = {parameter, copy_of(weights, parameter->count), gradient,
+                  length_of(gradient, parameter->count)};
+    EXPECT(isfinite(test.length), "the gradient of %s is not finite.", parameter->spec.name);
+    for (test.along = test.length > 0; test.along >= 0; test.along--)
+        LEVIN_TRY(try_probe(self, mode, &test, error));
+    return LEVIN_OK;
+}
+
+/* Tries the parameters that have not `matched` yet, from the initial weights of `seed`. */
+static levin_status try_start(trial *self, uint64_t seed, char *matched, levin_error *error)
+{
+    double trained = 0, evaluated = 0;
+    for (uint32_t i = 0; i < self->unit_count; i++)
+        network_initialise(self->net, i, seed, self->held[i].weights);
+    LEVIN_TRY(run(self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
+    LEVIN_TRY(run(self, LEVIN_PASS_TRAIN, 1, &trained, error));
+    EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);
+    /* Without dropout, the quicker pass gives the same loss. */
+    const int32_t mode = trained == evaluated ? LEVIN_PASS_EVALUATE : LEVIN_PASS_TRAIN;
+    float **gradients = keep_gradients(self);
+    uint32_t count = 0;
+    const network_parameter *parameters = network_parameters(self->net, &count);
+    for (uint32_t i = 0; i < count; i++) {
+        const network_parameter *each = &parameters[i];
+        if (!matched[i] && !(each->spec.flags & LEVIN_PARAMETER_FROZEN))
+            LEVIN_TRY(try_parameter(self, mode, each, gradients[each->unit] + each->offset, error));
+        matched[i] = 1;
+    }
+    return LEVIN_OK;
+}
+
+/* Weights that happen to lie on a kink make a true gradient look wrong. A wrong one stays wrong
+ * from other weights. */
 static levin_status matches_differences(subject *plugin, levin_error *error)
 {
     trial self = {0};
-    double trained = 0, evaluated = 0;
+    uint32_t count = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
     /* Long sequences are slow, and one of them already has many targets. */
     if (self.target_size >= MANY_TARGETS * sizeof(int32_t))
         self.samples = 1;
-    LEVIN_TRY(run(&self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
-    LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &trained, error));
-    EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);
-    /* Without dropout, the quicker pass gives the same loss. */
-    const int32_t mode = trained == evaluated ? LEVIN_PASS_EVALUATE : LEVIN_PASS_TRAIN;
-    float **gradients = keep_gradients(&self);
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self.net, &count);
-    for (const network_parameter *each = parameters; each < parameters + count; each++) {
-        if (each->spec.flags & LEVIN_PARAMETER_FROZEN)
-            continue;
-        probe test = {each, copy_of(self.held[each->unit].weights + each->offset, each->count),
-                      gradients[each->unit] + each->offset};
-        test.length = length_of(test.gradient, each->count);
-        EXPECT(isfinite(test.length), "the gradient of %s is not finite.", each->spec.name);
-        for (test.along = test.length > 0; test.along >= 0; test.along--)
-            LEVIN_TRY(try_probe(&self, mode, &test, error));
-    }
-    return LEVIN_OK;
+    (void)network_parameters(self.net, &count);
+    char *matched = check_memory(count);
+    levin_status status = LEVIN_FAILED;
+    for (uint64_t seed = 0; seed < STARTS && status == LEVIN_FAILED; seed++)
+        status = try_start(&self, seed, matched, error);
+    return status;
 }
 
 /* Runs again in another way, which must change nothing. */
