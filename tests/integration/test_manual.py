@@ -9,6 +9,7 @@ import pytest
 from support import pages
 from support.command import SOURCE
 from support.installed import CC, CXX, MAKE_VARIABLES, SANITIZERS
+from support.ranks import has_plugin
 
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 RUNNABLE = [page for page in pages.PAGES if any(block.language == "sh" for block in pages.blocks(page))]
@@ -52,6 +53,8 @@ def links_of(page):
 @pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
 def test_the_commands_of_a_page_succeed(levin, prefix, require, tmp_path_factory, page):
     script = script_of(page)
+    if "--gpus" in script and not has_plugin("accelerator_cuda"):
+        pytest.skip("Levin was built without CUDA")
     if FASHION_MNIST in script:
         require(Path(FASHION_MNIST).exists(), "Fashion-MNIST is missing (Debian: dataset-fashion-mnist)")
     home = tmp_path_factory.mktemp("home")
