@@ -33,8 +33,9 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     LEVIN_TRY(variable_at_most(names->local_size, names->size, error));
     task->launched = task->has_mpi = 1;
     task->reason = names->reason;
-    /* `horovodrun --mpi` becomes mpirun, and leaves only its settings behind. */
-    if (variable_text("HOROVOD_STALL_CHECK_TIME_SECONDS"))
+    /* `horovodrun --mpi` becomes mpirun, and leaves behind only the settings that it was given.
+     * This is the one of them that means something here. */
+    if (variable_text("HOROVOD_FUSION_THRESHOLD"))
         task->strategy = "horovod";
     LEVIN_TRY(task_read_master(task, error));
     task->store = task->main_address && task->main_port > 0 ? "tcp" : "mpi";

@@ -9,6 +9,7 @@ import pytest
 from support import tensors
 from support.command import PROGRAM
 from support.conda import conda_prefix
+from support.installed import call
 from support.isolation import Island
 from support.parity import Case
 from support.ranks import has_plugin
@@ -100,14 +101,25 @@ def test_the_fusion_threshold_decides_how_many_exchanges_a_step_has(levin):
     assert [exchanges(0), exchanges(1 << 26), exchanges(0, "--strategy.bucket-cap-mb=64")] == [4, 1, 1]
 
 
+def build_horovod(prefix):
+    """conda-forge's Horovod was built without Gloo, so its horovodrun has only the MPI mode."""
+    parts = ("WITH_GLOO", "WITH_MPI", "WITH_PYTORCH", "WITHOUT_TENSORFLOW", "WITHOUT_MXNET")
+    variables = {f"HOROVOD_{part}": 1 for part in parts} | {"HOROVOD_CMAKE": prefix / "bin" / "cmake"}
+    call(prefix / "bin" / "pip", "install", "--no-build-isolation", "--no-deps", "horovod==0.28.1", env=variables)
+
+
 @pytest.mark.release
 @pytest.mark.parametrize(("mode", "environment"), [("gloo", "horovod"), ("mpi", "mpi")])
 def test_the_real_horovodrun_matches_pytorch(levin, require, mode, environment):
     require(has_plugin(f"collective_{mode}"), f"Levin was built without {mode}")
-    # horovodrun asks a framework which controllers it was built with.
-    prefix = conda_prefix(require, "horovod", "horovod=0.28", "pytorch-cpu=2.1", "numpy<2")
+    # horovodrun asks a framework which controllers it was built with, and it compiles against this one.
+    needs = (
+        "python=3.9 pytorch-cpu=2.0 numpy<2 cmake<4 pip setuptools<70 wheel packaging pyyaml psutil cloudpickle cffi"
+    )
+    prefix = conda_prefix(require, "horovod-built", *needs.split(), then=build_horovod)
     case = Case(levin.folder, "gpt")
-    variables = {"OMPI_MCA_rmaps_base_oversubscribe": 1, "HOME": levin.folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    variables = {"HOME": levin.folder, "ASAN_OPTIONS": "detect_leaks=0"}
+    variables |= {"OMPI_MCA_rmaps_base_oversubscribe": 1, "OMPI_MCA_oob_tcp_if_include": "lo"}
     # horovodrun listens on every interface.
     with Island(require) as island:
         launcher = [*island.prefix, prefix / "bin" / "horovodrun", f"--{mode}", "-np", 3, "--fusion-threshold-mb", 1]
