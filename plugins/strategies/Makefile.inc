@@ -111,4 +111,3 @@ plugins_strategy_horovod_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_horovod_la_LIBADD = $(ENGINE_LIBS)
 
 include plugins/strategies/ddp_ray/Makefile.inc
-EXTRA_DIST += tests/bench/sharding.py

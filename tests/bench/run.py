@@ -11,7 +11,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from contenders import PATIENCE, PEER, Bench
 from support.command import BUILD, PLUGINS
-from support.isolation import Island, can_isolate
+from support.ranks import two_hosts
 from workloads import MAIN, WORKLOADS
 
 PROGRAMS = BUILD / "tests" / "bench"
@@ -170,24 +169,17 @@ def crowded(bench):
     table(["Ranks", "Step, ms", "Samples per second, over a rank per core"], rows)
 
 
-def join(islands):
-    """A cable between two network namespaces, limited to LINK_RATE each way."""
-    cable = f"ip link add wire type veth peer name wire netns {islands[1].holder.pid}"
-    subprocess.run([*islands[0].prefix, *cable.split()], check=True)
-    for index, island in enumerate(islands):
-        for line in (
-            f"ip address add 192.0.2.{index + 1}/24 dev wire",
-            "ip link set wire up",
-            f"tc qdisc add dev wire root tbf rate {LINK_RATE} burst 256kb latency 100ms",
-        ):
-            subprocess.run([*island.prefix, *line.split()], check=True)
+class Lacking(Exception):
+    """What a section needs and this machine does not have."""
+
+
+def require(present, reason):
+    if not present:
+        raise Lacking(reason)
 
 
 def link(bench):
     """`gpt` on two ranks, across a rate-limited link"""
-    if not (can_isolate() and shutil.which("tc")):
-        print("Skipped: this needs root, iproute2 and network namespaces.\n")
-        return
 
     def levin(*more):
         words = [*bench.arguments("gpt", ranks=2, devices=1, num_nodes=2), "--collective.interface=wire", *more]
@@ -201,9 +193,11 @@ def link(bench):
     def measure(engine):
         return json.loads(levin().stdout)["step_ms"] if engine == "levin" else peers.step_ms("gpt", engine)
 
-    with Island() as first, Island() as second:
-        join([first, second])
-        prefixes = [first.prefix, second.prefix]
+    with two_hosts(require) as hosts:
+        prefixes = [host.prefix for host in hosts]
+        limit = f"tc qdisc add dev wire root tbf rate {LINK_RATE} burst 256kb latency 100ms"
+        for prefix in prefixes:
+            subprocess.run([*prefix, *limit.split()], check=True)
         peers = bench.start_peers(prefixes, MASTER_ADDR="192.0.2.1", GLOO_SOCKET_IFNAME="wire")
         own, eager = bench.medians(measure, [("levin",), ("eager",)], 3).values()
         peers.close()
@@ -223,9 +217,7 @@ def kernels(bench):
 
 def all_reduce(bench):
     """All-reduce on two ranks, in microseconds"""
-    if not (PROGRAMS / "all_reduce").exists():
-        print("Skipped: this needs Open MPI.\n")
-        return
+    require((PROGRAMS / "all_reduce").exists(), "Levin was built without MPI")
     words = ["mpirun", "--allow-run-as-root", "-n", "2", PROGRAMS / "all_reduce", tempfile.mkdtemp(dir=bench.folder)]
     text = output_of(bench, *words, OMPI_MCA_oob_tcp_if_include="lo", OMPI_MCA_btl="self,vader")
     heads, *rows = (line.split() for line in text.splitlines())
@@ -252,7 +244,10 @@ def main():
         describe(bench)
         for section in [sections[name] for name in options.sections] or usual:
             print(f"### {section.__doc__}\n", flush=True)
-            section(bench)
+            try:
+                section(bench)
+            except Lacking as reason:
+                print(f"Skipped: {reason}.\n")
 
 
 if __name__ == "__main__":
