@@ -1,5 +1,6 @@
 #include "core/registry/names.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,7 +47,12 @@ static size_t smaller(size_t left, size_t right)
     return left < right ? left : right;
 }
 
-/* Insertions, deletions, replacements and swaps of neighbours. */
+static int alike(char left, char right)
+{
+    return same_letter((char)tolower((unsigned char)left), (char)tolower((unsigned char)right));
+}
+
+/* Insertions, deletions, replacements and swaps of neighbours. Letter case is free. */
 static size_t edit_distance(const char *left, const char *right)
 {
     const size_t rows = strnlen(left, COMPARED_LENGTH), columns = strnlen(right, COMPARED_LENGTH);
@@ -56,8 +62,9 @@ static size_t edit_distance(const char *left, const char *right)
     for (size_t i = 1; i <= rows; i++)
         for (size_t j = 1; j <= columns; j++) {
             size_t best = smaller(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = smaller(best, cost[i - 1][j - 1] + !same_letter(left[i - 1], right[j - 1]));
-            if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1])
+            best = smaller(best, cost[i - 1][j - 1] + !alike(left[i - 1], right[j - 1]));
+            if (i > 1 && j > 1 && alike(left[i - 1], right[j - 2]) &&
+                alike(left[i - 2], right[j - 1]))
                 best = smaller(best, cost[i - 2][j - 2] + 1U);
             cost[i][j] = (unsigned char)best;
         }
@@ -80,6 +87,11 @@ void name_guess_offer(name_guess *guess, const char *candidate)
         guess->nearest = candidate;
         guess->distance = distance;
     }
+}
+
+int name_guess_is_close(const name_guess *guess)
+{
+    return guess->nearest && 2 * guess->distance <= 3 * strlen(guess->wanted) + 3;
 }
 
 char *name_to_ascii(const char *name)

@@ -192,6 +192,12 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
                           "there is no %s plugin '%.200s', nor any other. Check the installation "
                           "with `levin plugins`, or name the plugins' folder with --plugin-dir.",
                           kind_name, name);
+    if (!name_guess_is_close(&guess))
+        return levin_fail(error, LEVIN_INVALID,
+                          "there is no %s plugin '%.200s'; the nearest is '%s'. `levin plugins` "
+                          "lists them all. Levin is built without those whose libraries "
+                          "./configure did not find.",
+                          kind_name, name, guess.nearest);
     return levin_fail(error, LEVIN_INVALID,
                       "there is no %s plugin '%.200s'. Did you mean '%s'? `levin plugins` lists "
                       "them all.",

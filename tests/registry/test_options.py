@@ -90,12 +90,20 @@ def test_a_faulty_file_is_explained(levin, text, words):
         ("fit --print-config --bach-size=2", "--batch-size?"),
         ("fit --optimizer=adamx2", "'adam"),
         ("fit --logger=tensorbord", "'tensorboard'?"),
+        ("fit --model=MLP", "'mlp'?"),
+        ("fit --MAX-STEPS=2", "--max-steps?"),
         ("valdiate", "'validate'?"),
         ("train", "'fit'?"),
     ],
 )
 def test_an_unknown_name_gets_the_nearest(levin, words, guess):
     assert f"Did you mean {guess}" in levin.refusal(*words.split())
+
+
+def test_a_plugin_like_no_other_is_not_taken_for_a_slip(levin):
+    message = levin.refusal("fit", "--accelerator=rocm")
+    assert "the nearest is" in message
+    assert "./configure did not find" in message
 
 
 @pytest.mark.parametrize(
