@@ -100,7 +100,7 @@ static int given_by(int32_t rank, int64_t index)
 
 static int expected_at(const levin_exchange *exchange, const levin_run *run, int64_t index)
 {
-    const int32_t owner = (int32_t)(index / (exchange->count / run->world_size));
+    const int32_t owner = (int32_t)(index * run->world_size / exchange->count);
     if (exchange->kind == LEVIN_BROADCAST)
         return given_by(exchange->root, index);
     if (exchange->kind == LEVIN_GATHER && run->rank != exchange->root)

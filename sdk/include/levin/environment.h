@@ -24,8 +24,8 @@ typedef struct levin_task {
     const char *job;      /* The same in all tasks and after a restart, and in no other job. */
     int32_t restarted;    /* This job ran before: continue its own run, if it left one. */
     const char *reason;   /* Why this is the environment: "SLURM_JOB_ID is set". */
-    int32_t is_one_rank; /* --devices was spent on starting the tasks, so each is one rank. */
-    int32_t threads;     /* The CPUs reserved for each rank, or 0 if it shares what it finds. */
+    int32_t is_one_rank;  /* --devices was spent on starting the tasks, so each is one rank. */
+    int32_t threads;      /* The CPUs reserved for each rank, or 0 if it shares what it finds. */
 } levin_task;
 
 typedef struct levin_environment {
