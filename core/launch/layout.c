@@ -65,7 +65,7 @@ static levin_status count_devices(const layout_request *request, int32_t *count,
     if (*end || number == 0 || number < -1 || number > MOST_RANKS_PER_TASK)
         return levin_fail(error, LEVIN_INVALID,
                           "--devices=%s: give a count from 1 to %d, or a list such as 0,2. "
-                          "Device 0 alone is --devices=0, with the comma.",
+                          "A list of one device ends in a comma: '0,'.",
                           text, MOST_RANKS_PER_TASK);
     *count = number == -1 ? request->visible_devices : (int32_t)number;
     return LEVIN_OK;

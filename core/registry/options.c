@@ -159,8 +159,29 @@ static int is_option(const char *word)
     return word[0] == '-' && word[1] == '-';
 }
 
+/* A later value replaces an earlier one. With these, other programs add to it instead, so one who
+ * repeats them would lose a value without knowing. */
+static const char *const ONCE[] = {"config", "callbacks", "freeze", "no-decay", "plugin-dir"};
+
+static levin_status refuse_repeat(const char *name, const char *text, const char **seen,
+                                  levin_error *error)
+{
+    char full[NAME_SIZE];
+    for (size_t i = 0; full_name(full, NULL, name) && i < LEVIN_COUNT(ONCE); i++) {
+        if (strcmp(full, ONCE[i]) != 0)
+            continue;
+        if (seen[i] && strcmp(seen[i], text) != 0)
+            return levin_fail(error, LEVIN_INVALID, "--%s is given twice. %s", full,
+                              i == 0 ? "Join the files, with a line of --- between them."
+                                     : "Give one list, with commas between its items.");
+        seen[i] = text;
+    }
+    return LEVIN_OK;
+}
+
 levin_status options_parse(options *self, int count, char *const *arguments, levin_error *error)
 {
+    const char *seen[LEVIN_COUNT(ONCE)] = {0};
     for (int i = 0; i < count; i++) {
         const char *word = arguments[i], *equals = strchrnul(word, '=');
         if (!is_option(word) || equals == word + 2 || equals - word >= NAME_SIZE)
@@ -173,6 +194,7 @@ levin_status options_parse(options *self, int count, char *const *arguments, lev
             text = equals + 1;
         else if (i + 1 < count && !is_option(arguments[i + 1]))
             text = arguments[++i];
+        LEVIN_TRY(refuse_repeat(name, text, seen, error));
         LEVIN_TRY(options_set(self, name, text, LEVIN_FROM_USER, error));
     }
     return LEVIN_OK;
@@ -302,9 +324,18 @@ static levin_status refuse_unknown(const options *self, const char *name, levin_
             name_guess_offer(&guess, entry->name);
     if (!guess.nearest)
         return levin_fail(error, LEVIN_INVALID, "unknown option --%s.", name);
-    return levin_fail(
-        error, LEVIN_INVALID, "unknown option --%s. Did you mean --%s?%s", name, guess.nearest,
-        strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "");
+    const option *config = find(self, NULL, "config");
+    const char *where = config && config->given ? ", on the command line or in --config" : "";
+    const char *hint =
+        strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "";
+    if (name_guess_is_close(&guess))
+        return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s. Did you mean --%s?%s", name,
+                          where, guess.nearest, hint);
+    return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s; the nearest is --%s.%s", name,
+                      where, guess.nearest,
+                      *hint ? hint
+                            : " --help lists them all, and the manual's lightning.md has the "
+                              "counterparts of Lightning's arguments.");
 }
 
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error)

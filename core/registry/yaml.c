@@ -15,6 +15,7 @@ typedef struct config {
     const char *path;
     yaml_document_t document;
     options *found;
+    options *named; /* The keys of the present document. */
     size_t keys;
 } config;
 
@@ -58,6 +59,10 @@ static levin_status join_items(config *file, const yaml_node_t *list, buffer *te
 static levin_status read_value(config *file, const char *name, const yaml_node_t *node,
                                levin_error *error)
 {
+    if (options_get(file->named, name)->text)
+        return levin_fail(error, LEVIN_INVALID, "%s, line %zu: %s is given twice.", file->path,
+                          node->start_mark.line + 1, name);
+    LEVIN_TRY(options_set(file->named, name, "", LEVIN_FROM_USER, error));
     if (node->type == YAML_SEQUENCE_NODE) {
         buffer list = {0};
         levin_status status = join_items(file, node, &list, error);
@@ -108,7 +113,10 @@ static levin_status read_documents(config *file, yaml_parser_t *parser, levin_er
                               parser->problem ? parser->problem : "out of memory");
         const yaml_node_t *root = yaml_document_get_root_node(&file->document);
         const int empty = !root || (text_of(root) && spells_null(text_of(root)));
-        const levin_status status = empty ? LEVIN_OK : read_mapping(file, "", root, 0, error);
+        levin_status status = options_create(&file->named, error);
+        if (status == LEVIN_OK && !empty)
+            status = read_mapping(file, "", root, 0, error);
+        options_destroy(file->named);
         more = root != NULL;
         yaml_document_delete(&file->document);
         LEVIN_TRY(status);

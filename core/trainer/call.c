@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 levin_status call_read_options(call *self, levin_error *error)
@@ -71,6 +72,21 @@ static levin_status refuse_stub(const call *self, levin_error *error)
                       self->strategy, self->accelerator);
 }
 
+/* Ranks that run this command again read its --config again. */
+static levin_status check_config_lasts(const call *self, levin_error *error)
+{
+    const char *path = session_option(&self->primary, "config")->text;
+    const int32_t launch = self->layout.request.launch;
+    struct stat about;
+    if (!path || self->layout.world_size == 1 || !self->layout.alone ||
+        (launch != LEVIN_LAUNCH_EXEC && launch != LEVIN_LAUNCH_DELEGATE) ||
+        (stat(path, &about) == 0 && S_ISREG(about.st_mode) && strcmp(path, "/dev/stdin") != 0))
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "--config=%s can be read only once, but every rank reads it. Give a file.",
+                      path);
+}
+
 static void give_up(levin_status status, const levin_error *error, int silent)
 {
     if (!silent)
@@ -102,6 +118,8 @@ levin_status call_run(call *self, levin_error *error)
     if (has_model)
         LEVIN_TRY(origin_find(self, error));
     LEVIN_TRY(select_layout(self, error));
+    if (!plans)
+        LEVIN_TRY(check_config_lasts(self, error));
     /* A plan opens the data as a rank on its own would. */
     const layout solitary = {.request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .alone = 1};
     self->layout.alone |= plans;

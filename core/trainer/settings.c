@@ -189,23 +189,39 @@ static levin_status expand_gpus(options *set, levin_error *error)
     return options_set(set, "devices", gpus->text, LEVIN_FROM_USER, error);
 }
 
+/* What Lightning's users write. NULL means what leaving the option out does. */
+static levin_status translate_spellings(options *set, levin_error *error)
+{
+    static const struct {
+        const char *name, *theirs, *ours;
+    } spellings[] = {{"devices", "auto", NULL},
+                     {"devices", "-1", NULL},
+                     {"precision", "32-true", "32"},
+                     {"logger", "true", "csv"}};
+    for (size_t i = 0; i < LEVIN_COUNT(spellings); i++) {
+        const char *name = spellings[i].name, *text = options_get(set, name)->text;
+        if (text && strcasecmp(text, spellings[i].theirs) == 0)
+            LEVIN_TRY(options_set(set, name, spellings[i].ours, LEVIN_FROM_USER, error));
+    }
+    return LEVIN_OK;
+}
+
 levin_status settings_declare(options *set, int verbose, levin_error *error)
 {
     const char *config = options_get(set, "config")->text;
     if (config)
         LEVIN_TRY(options_load(set, config, error));
-    /* Lightning's users write this, and it means what leaving the option out does. */
-    const char *devices = options_get(set, "devices")->text;
-    if (devices && is_one_of(devices, "auto", "-1"))
-        LEVIN_TRY(options_set(set, "devices", NULL, LEVIN_FROM_USER, error));
+    LEVIN_TRY(translate_spellings(set, error));
 
-    for (size_t i = 0; i < LEVIN_COUNT(sections); i++)
-        LEVIN_TRY(options_declare(set, NULL, sections[i].title, sections[i].options,
-                                  sections[i].count, error));
     static const levin_option bars[] = {
         {"enable-progress-bar", BOOLEAN, "false", "Show progress on standard error"},
         {"enable-progress-bar", BOOLEAN, "true", "Show progress on standard error"}};
-    LEVIN_TRY(options_declare(set, NULL, "Output", &bars[verbose != 0], 1, error));
+    for (size_t i = 0; i < LEVIN_COUNT(sections); i++) {
+        LEVIN_TRY(options_declare(set, NULL, sections[i].title, sections[i].options,
+                                  sections[i].count, error));
+        if (sections[i].options == output)
+            LEVIN_TRY(options_declare(set, NULL, sections[i].title, &bars[verbose != 0], 1, error));
+    }
     LEVIN_TRY(schedule_declare(set, error));
 
     if (settings_dev_batches(set) < 0)

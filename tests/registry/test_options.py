@@ -73,6 +73,8 @@ def test_the_command_line_wins_wherever_it_stands(levin):
         ("a: &loop\n  b: *loop\n", "nested too deeply"),
         ('prompt: "a\\0b"\n', "zero byte"),
         ("trainer:\n  max_epoch: 2\n", "Did you mean --max-epochs?"),
+        ("max_steps: 1\ntrainer:\n  max-steps: 2\n", "line 3: trainer.max-steps is given twice"),
+        ("optimizer: sgd\noptimizer.betas: 0.9,0.99\n", "on the command line or in --config"),
         ("seed: many\n", "--seed=many"),
     ],
 )
@@ -98,6 +100,38 @@ def test_a_faulty_file_is_explained(levin, text, words):
 )
 def test_an_unknown_name_gets_the_nearest(levin, words, guess):
     assert f"Did you mean {guess}" in levin.refusal(*words.split())
+
+
+def test_an_argument_that_only_lightning_has_points_to_the_manual(levin):
+    assert "lightning.md" in levin.refusal("fit", "--deterministic")
+
+
+@pytest.mark.parametrize("name", ["config", "callbacks", "freeze", "no-decay", "plugin-dir"])
+def test_repeating_an_option_that_others_would_add_up_is_refused(levin, name):
+    assert f"--{name} is given twice" in levin.refusal("fit", f"--{name}=a", f"--trainer.{name}", "b")
+
+
+def test_a_later_document_of_a_file_wins(levin):
+    lines = config(levin, write(levin, "seed: 1\nmax-steps: 3\n---\nseed: 2\n")).splitlines()
+    assert {"seed: 2", "max-steps: 3"} <= set(lines)
+
+
+def test_lightnings_spellings_are_understood(levin):
+    lines = config(levin, "--precision=32-true", "--logger=True", "--devices=auto").splitlines()
+    assert {"precision: 32", "logger: csv"} <= set(lines)
+
+
+def test_no_heading_stands_twice_in_the_help(levin):
+    headings = [line for line in levin.run("fit", "--help").stdout.splitlines() if line.endswith(":")]
+    assert len(headings) == len(set(headings))
+
+
+def test_a_piped_configuration_is_refused_where_ranks_would_read_it_again(levin):
+    write(levin, "max-steps: 1\nmodel.hidden: 4\ndevices: 2\n")
+    piped = ["bash", "-c", '"$@" --config=<(cat run.yaml)', "bash"]
+    assert "can be read only once" in levin.refusal("fit", prefix=piped)
+    assert not (levin.folder / "levin_logs").exists()
+    assert levin.json("fit", "--strategy=ddp_spawn", prefix=piped)["world_size"] == 2
 
 
 def test_a_plugin_like_no_other_is_not_taken_for_a_slip(levin):

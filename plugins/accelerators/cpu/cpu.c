@@ -34,7 +34,7 @@ static cpu_kernels choose_kernels(const char *name)
 static levin_status check_precision(const levin_host *host, levin_error *error)
 {
     const char *precision = host->run_option(host, "precision")->text;
-    if (!precision || strcmp(precision, "32") == 0 || strcmp(precision, "32-true") == 0)
+    if (!precision || strcmp(precision, "32") == 0)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
                       "--precision=%s, but the cpu accelerator computes in 32-bit floats only. "
