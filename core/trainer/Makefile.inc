@@ -17,6 +17,7 @@ TRAINER_FILES = \
 	core/trainer/loader.h \
 	core/trainer/metrics.c \
 	core/trainer/metrics.h \
+	core/trainer/notices.c \
 	core/trainer/origin.c \
 	core/trainer/outputs.c \
 	core/trainer/plugins.c \

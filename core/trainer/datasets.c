@@ -112,7 +112,12 @@ static levin_status open_validation(session *self, int required, levin_error *er
     const levin_value *other = session_option(self, "val-data");
     if (share->real > 0 && other->text && share->source == other->source)
         return levin_fail(error, LEVIN_INVALID, "give --val-split or --val-data, not both.");
-    if (share->real == 0 || (other->text && !session_trains(self) && other->source > share->source))
+    if (share->real > 0 && other->text && session_trains(self))
+        return levin_fail(error, LEVIN_INVALID,
+                          "the checkpoint validates on --val-split=%s. To use --val-data instead, "
+                          "and train on the held-out samples too, add --val-split=0.",
+                          share->text);
+    if (share->real == 0 || other->text)
         return open_part(self, LEVIN_PART_VALIDATION, required, error);
 
     const subset *train = &self->parts[LEVIN_PART_TRAIN];
@@ -124,6 +129,11 @@ static levin_status open_validation(session *self, int required, levin_error *er
         LEVIN_TRY(snapshot_read_data(self->call->checkpoint, &trained, error));
     if (train->count == 0 || trained.fingerprint != train->set.fingerprint)
         return open_part(self, LEVIN_PART_VALIDATION, required, error);
+    if (self->call->resplit && !session_trains(self))
+        return levin_fail(error, LEVIN_INVALID,
+                          "another --%s than the checkpoint's would make --val-split hold out "
+                          "samples that were trained on. Drop the option.",
+                          self->call->resplit);
     return split(self, error);
 }
 

@@ -169,9 +169,8 @@ static levin_status conclude(session *self, levin_error *error)
         LEVIN_TRY(log_step(self, error));
     if (self->position.validated_step != self->run.step)
         LEVIN_TRY(validate(self, error));
-    /* A best checkpoint may come of that validation, but `last` must stay as it is. */
-    self->save_last = 0;
-    LEVIN_TRY(session_save(self, error));
+    /* A best checkpoint may come of that validation. */
+    LEVIN_TRY(session_save_named(self, error));
     return session_evaluate(self, LEVIN_PART_TEST, error);
 }
 

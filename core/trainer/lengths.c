@@ -45,6 +45,12 @@ levin_status session_size_batches(session *self, levin_error *error)
                       ". --global-batch-size changes it.",
                       whole, asked);
     }
+    /* So that hparams.yaml has it, whatever the layout is now. */
+    char text[24];
+    (void)snprintf(text, sizeof text, "%" PRId64, whole);
+    if (parent->resumes)
+        LEVIN_TRY(options_set(self->shop.options, "global-batch-size", text, LEVIN_FROM_CHECKPOINT,
+                              error));
     self->saved_pass = smaller(pass, divide_up(divide_up(whole, world), passes->integer));
     pass = smaller(self->saved_pass, largest_share(self));
     self->batching = (batching){whole, pass, self->run.rank, self->run.world_size};
@@ -80,6 +86,19 @@ static int64_t last_step(const session *self)
                    step_after_epochs(self, epochs->text ? epochs->integer : -1));
 }
 
+/* A checkpoint supplies no limits, but this one changes which samples are seen. */
+static levin_status compare_epochs(const session *self, levin_error *error)
+{
+    snapshot_data saved;
+    LEVIN_TRY(snapshot_read_data(self->call->checkpoint, &saved, error));
+    if (saved.epoch_samples > 0 && saved.epoch_samples != self->epoch_samples)
+        levin_say(&self->shop.services, LEVIN_WARNING,
+                  "an epoch had %" PRId64 " samples and now has %" PRId64 ", so this is no exact "
+                  "resume. A checkpoint does not supply --limit-train-batches.",
+                  saved.epoch_samples, self->epoch_samples);
+    return LEVIN_OK;
+}
+
 levin_status session_measure_run(session *self, levin_error *error)
 {
     levin_run *run = &self->run;
@@ -90,6 +109,8 @@ levin_status session_measure_run(session *self, levin_error *error)
     LEVIN_TRY(settings_portion(self->shop.options, "limit-train-batches", batches, &limit, error));
     run->steps_per_epoch = smaller(batches, dev ? dev : limit);
     self->epoch_samples = smaller(samples, run->steps_per_epoch * run->global_batch);
+    if (self->call->resumes && !dev)
+        LEVIN_TRY(compare_epochs(self, error));
     self->last_step = last_step(self);
     run->last_step = self->last_step == INT64_MAX ? 0 : self->last_step;
 

@@ -5,6 +5,7 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static levin_status find_run(call *self, const char *job_name, levin_error *error)
 {
@@ -29,6 +30,11 @@ static levin_status open_checkpoint(call *self, levin_error *error)
     }
     if (!path || (self->kept && !session_trains(primary)))
         return LEVIN_OK;
+    if (strcmp(path, "best") == 0 && access(path, F_OK) != 0)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "--ckpt-path takes `last` or a file. With --model-checkpoint.monitor, the "
+            "best is the first in the run's kept_checkpoints.json.");
     if (strcmp(path, "last") != 0)
         return checkpoint_open(&self->opened, path, error);
     LEVIN_TRY(find_run(self, NULL, error));
@@ -43,8 +49,7 @@ static levin_status open_checkpoint(call *self, levin_error *error)
 }
 
 /* Changing an option on purpose is allowed, but not in silence; and not what the tensors are. */
-static levin_status compare(const call *self, const char *name, const char *saved,
-                            levin_error *error)
+static levin_status compare(call *self, const char *name, const char *saved, levin_error *error)
 {
     const session *primary = &self->primary;
     const levin_value *given = session_option(primary, name);
@@ -65,6 +70,12 @@ static levin_status compare(const call *self, const char *name, const char *save
         levin_say(&primary->shop.services, LEVIN_WARNING,
                   "--%s=%s replaces the checkpoint's %s, so this is no exact resume.", name,
                   given->text, saved);
+    else if (strncmp(name, "model.", strlen("model.")) == 0 || strcmp(name, "val-split") == 0)
+        levin_say(&primary->shop.services, LEVIN_WARNING,
+                  "--%s=%s replaces the %s that the checkpoint was trained with.", name,
+                  given->text, saved);
+    if (strcmp(name, "seed") == 0 || strcmp(name, "shuffle") == 0)
+        self->resplit = strcmp(name, "seed") == 0 ? "seed" : "shuffle";
     return LEVIN_OK;
 }
 
@@ -75,12 +86,15 @@ static levin_status take_options(call *self, json_t *saved, levin_error *error)
     const int new_data =
         !self->resumes && session_option(primary, "data")->source == LEVIN_FROM_USER;
     const uint32_t wanted = SETTING_OF_MODEL | (self->resumes ? SETTING_OF_TRAINING : 0);
+    const levin_value *share = session_option(primary, "val-split");
+    const int new_split = share->source == LEVIN_FROM_USER && share->real > 0;
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(saved, name, value)
     {
         const uint32_t role = setting_role(name);
-        if (!(role & wanted) || !json_is_string(value) || (new_data && (role & SETTING_IS_PATH)))
+        if (!(role & wanted) || !json_is_string(value) || (new_data && (role & SETTING_IS_PATH)) ||
+            (new_split && strcmp(name, "val-data") == 0))
             continue;
         LEVIN_TRY(compare(self, name, json_string_value(value), error));
         LEVIN_TRY(options_set(primary->shop.options, name, json_string_value(value),

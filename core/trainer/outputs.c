@@ -31,7 +31,13 @@ static levin_status write_options(const session *self, levin_error *error)
     LEVIN_TRY(path_join(path, self->directory, RUN_OPTIONS, error));
     buffer text = {0};
     const levin_sink sink = buffer_sink(&text);
-    levin_status status = settings_write(self->shop.options, &sink, error);
+    options *whole = NULL;
+    LEVIN_TRY(options_copy(self->shop.options, &whole, error));
+    levin_status status =
+        options_set(whole, "init-weights", snapshot_initial_weights(self), LEVIN_FROM_USER, error);
+    if (status == LEVIN_OK)
+        status = settings_write(whole, &sink, error);
+    options_destroy(whole);
     if (status == LEVIN_OK)
         status = file_replace(path, text.data, text.size, error);
     buffer_free(&text);
@@ -168,22 +174,26 @@ static levin_status save_one(session *self, const char *name, levin_error *error
     return session_announce(self, (levin_event){.kind = LEVIN_EVENT_SAVED, .path = path}, error);
 }
 
-/* The named ones come first: if the run dies between, resuming from the older `last` writes them
- * again. */
-levin_status session_save(session *self, levin_error *error)
+levin_status session_save_named(session *self, levin_error *error)
 {
     buffer names = self->save_names;
-    const int last = self->save_last;
     self->save_names = (buffer){0};
-    self->save_last = 0;
     levin_status status = LEVIN_OK;
     for (size_t at = 0; saves(self) && status == LEVIN_OK && at < names.size;
          at += strlen(names.data + at) + 1)
         status = save_one(self, names.data + at, error);
     buffer_free(&names);
-    if (status == LEVIN_OK && saves(self) && last)
-        status = save_one(self, RUN_LAST, error);
     return status;
+}
+
+/* The named ones come first: if the run dies between, resuming from the older `last` writes them
+ * again. */
+levin_status session_save(session *self, levin_error *error)
+{
+    const int last = self->save_last;
+    self->save_last = 0;
+    LEVIN_TRY(session_save_named(self, error));
+    return saves(self) && last ? save_one(self, RUN_LAST, error) : LEVIN_OK;
 }
 
 levin_status session_keep_weights(session *self, levin_error *error)

@@ -51,12 +51,31 @@ static levin_status find_data(session *self, const char *option, instance **foun
                       option, text);
 }
 
+/* Only the plugin that learnt an encoding can apply it. `learner` is its name, or NULL. */
+static levin_status check_encoding(const session *self, const char *learner, int part,
+                                   levin_error *error)
+{
+    const instance *data = self->data[part];
+    if (!learner || !data || strcmp(data->identity->name, learner) == 0)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "the model's inputs are encoded by the data plugin %s, but --%s=%s is for "
+                      "%s, which cannot encode them alike. Give it in the training data's format.",
+                      learner, DATA_OPTIONS[part], session_option(self, DATA_OPTIONS[part])->text,
+                      data->identity->name);
+}
+
 /* Parts of one format share a plugin, and with it whatever encoding it learnt in training. */
 static levin_status create_data(session *self, levin_error *error)
 {
     if (!session_reads_data(self))
         return LEVIN_OK;
     LEVIN_TRY(find_data(self, "data", &self->data[0], error));
+    const safetensors *checkpoint = self->call->checkpoint;
+    const char *learner = checkpoint                          ? snapshot_data_plugin(checkpoint)
+                          : self->data[0]->plugin->save_state ? self->data[0]->identity->name
+                                                              : NULL;
+    LEVIN_TRY(check_encoding(self, learner, LEVIN_PART_TRAIN, error));
     LEVIN_TRY(snapshot_restore_plugin(self, self->data[0], error));
     for (int part = LEVIN_PART_VALIDATION; part <= LEVIN_PART_TEST; part++) {
         const char *text = session_option(self, DATA_OPTIONS[part])->text;
@@ -68,6 +87,7 @@ static levin_status create_data(session *self, levin_error *error)
             instance_destroy(self->data[part]);
             self->data[part] = NULL;
         }
+        LEVIN_TRY(check_encoding(self, learner, part, error));
     }
     return LEVIN_OK;
 }

@@ -66,30 +66,6 @@ static levin_status agree(session *self, levin_error *error)
     return status;
 }
 
-static void introduce(const session *self)
-{
-    const levin_host *host = &self->shop.services;
-    const call *parent = self->call;
-    const levin_run *run = &self->run;
-    for (size_t i = 0; run->rank == 0 && i < json_array_size(parent->reasons); i++)
-        levin_say(host, LEVIN_NOTE, "%s", json_string_value(json_array_get(parent->reasons, i)));
-    levin_say(host, LEVIN_NOTE, "%d rank%s of %d thread%s%s%s, %" PRId64 " samples a step",
-              run->world_size, run->world_size == 1 ? "" : "s", run->threads,
-              run->threads == 1 ? "" : "s", self->device.ranks ? " over " : "",
-              self->device.ranks ? group_name(self->device.ranks) : "", run->global_batch);
-    if (session_trains(self) && session_option(self, "data")->source == LEVIN_FROM_DEFAULT)
-        levin_say(host, LEVIN_NOTE, "no --data was given, so this trains on synthetic data");
-    if (parent->resumes)
-        levin_say(host, LEVIN_NOTE, "resuming from %s at step %" PRId64, parent->opened.path,
-                  run->step);
-    else if (session_trains(self) && session_option(self, "ckpt-path")->text)
-        levin_say(host, LEVIN_NOTE,
-                  "there is no checkpoint to resume from yet, so this starts anew");
-    if (parent->resumes && run->step >= self->last_step && !self->position.unfinished)
-        levin_say(host, LEVIN_NOTE,
-                  "the run has reached its limit. Raise --max-epochs or --max-steps to train on.");
-}
-
 static levin_status connect_ranks(session *self, levin_error *error)
 {
     LEVIN_TRY(device_open(&self->device, self->accelerator, error));
@@ -120,7 +96,7 @@ static levin_status begin(session *self, levin_error *error)
     const levin_status status = place_model(self, error);
     /* Before training, too little memory means that the options ask for too much. */
     LEVIN_TRY(status == LEVIN_NO_MEMORY ? LEVIN_INVALID : status);
-    introduce(self);
+    session_introduce(self);
     LEVIN_TRY(session_open_outputs(self, error));
     return session_announce(self, (levin_event){.kind = LEVIN_EVENT_START}, error);
 }
@@ -152,7 +128,8 @@ static levin_status report_stop(session *self, levin_error *error)
         LEVIN_TRY(environment->stopped(chosen->self, self->signal, error));
     return levin_fail(error, LEVIN_STOPPED, "stopped by SIG%s at step %" PRId64 ".%s%.800s%s",
                       sigabbrev_np(self->signal), self->run.step, saved ? " Saved " : "",
-                      self->checkpoint, saved ? "; resume with --ckpt-path=last." : "");
+                      self->checkpoint,
+                      saved ? "; to resume, run the same command with --ckpt-path=last." : "");
 }
 
 static levin_status run_command(session *self, levin_error *error)
@@ -160,6 +137,7 @@ static levin_status run_command(session *self, levin_error *error)
     LEVIN_TRY(begin(self, error));
     LEVIN_TRY(work(self, error));
     LEVIN_TRY(session_announce(self, (levin_event){.kind = LEVIN_EVENT_END}, error));
+    LEVIN_TRY(session_save_named(self, error));
     /* A stopped run's pending metrics are in its checkpoint. */
     if (!self->signal)
         LEVIN_TRY(session_publish(self, error));

@@ -120,3 +120,11 @@ double schedule_rate(const schedule *self, int64_t step)
         return warmup_rate(self, step);
     return self->floor + (self->base - self->floor) * decay_left(self, step - self->decay_delay);
 }
+
+int64_t schedule_spent_at(const schedule *self)
+{
+    if (self->shape == CONSTANT || self->shape == STEP || self->floor > 0)
+        return INT64_MAX;
+    return self->decay_delay +
+           (self->total_steps > self->decay_start ? self->total_steps : self->decay_start + 1);
+}

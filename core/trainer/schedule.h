@@ -19,5 +19,7 @@ levin_status schedule_read(schedule *self, options *settings, int64_t run_steps,
                            levin_error *error);
 /* The rate for the update that follows `step` completed ones. */
 double schedule_rate(const schedule *self, int64_t step);
+/* The first `step` from which that rate stays 0, or INT64_MAX. */
+int64_t schedule_spent_at(const schedule *self);
 
 #endif

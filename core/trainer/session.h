@@ -91,7 +91,9 @@ struct call {
 
     const safetensors *checkpoint; /* `opened` or `kept`, or NULL. */
     safetensors opened, initial;
-    int resumes;              /* Training goes on from the checkpoint's position. */
+    int resumes;         /* Training goes on from the checkpoint's position. */
+    const char *resplit; /* An option that differs from the checkpoint's and decides --val-split's
+                            choice. */
     char continued[PATH_MAX]; /* The run whose folder is continued, or empty. */
 
     instance *environment;
@@ -165,6 +167,9 @@ levin_status session_open_other_data(session *self, levin_error *error);
 /* prepare.c: opens the data, builds the model and plans the memory. */
 levin_status session_prepare(session *self, levin_error *error);
 
+/* notices.c */
+void session_introduce(const session *self);
+
 /* lengths.c */
 levin_status session_size_batches(session *self, levin_error *error);
 levin_status session_measure_run(session *self, levin_error *error);
@@ -184,9 +189,14 @@ levin_status snapshot_read(const safetensors *file, const char *name, json_t **j
 levin_status snapshot_restore_plugin(const session *self, instance *plugin, levin_error *error);
 levin_status snapshot_restore_schema(session *self, levin_error *error);
 levin_status snapshot_restore_position(session *self, levin_error *error);
+/* The --init-weights with which the run began, however often it has been resumed; or NULL. */
+const char *snapshot_initial_weights(const session *self);
+/* The name of a data plugin whose state the checkpoint holds, or NULL. */
+const char *snapshot_data_plugin(const safetensors *file);
 /* The training set that the checkpoint was taken on, and its batch sizes. */
 typedef struct snapshot_data {
     int64_t count, global_batch, pass;
+    int64_t epoch_samples; /* 0 if the checkpoint does not say. */
     uint64_t fingerprint;
 } snapshot_data;
 levin_status snapshot_read_data(const safetensors *file, snapshot_data *data, levin_error *error);
@@ -195,6 +205,8 @@ levin_status snapshot_read_data(const safetensors *file, snapshot_data *data, le
 levin_status session_open_outputs(session *self, levin_error *error);
 /* Writes the checkpoints that have been asked for. */
 levin_status session_save(session *self, levin_error *error);
+/* All but `last`, which must hold nothing that a run did only because it was ending. */
+levin_status session_save_named(session *self, levin_error *error);
 levin_status session_flush_loggers(session *self, levin_error *error);
 levin_status session_keep_weights(session *self, levin_error *error);
 

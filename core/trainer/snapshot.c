@@ -69,6 +69,26 @@ static json_t *options_to_json(const session *self)
     return json;
 }
 
+const char *snapshot_initial_weights(const session *self)
+{
+    if (self->call->resumes)
+        return safetensors_metadata(self->call->checkpoint, key_of("init_weights").text);
+    return session_option(self, "init-weights")->text;
+}
+
+const char *snapshot_data_plugin(const safetensors *file)
+{
+    static const char prefix[] = "levin.state.data.";
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(json_object_get(file->header, "__metadata__"), name, value)
+    {
+        if (strncmp(name, prefix, strlen(prefix)) == 0)
+            return name + strlen(prefix);
+    }
+    return NULL;
+}
+
 static const char *const TYPE_NAMES[] = {"none", "F32", "F64", "I32", "U8"};
 
 static json_t *shape_to_json(const levin_tensor *tensor)
@@ -128,9 +148,10 @@ static json_t *data_to_json(const session *self)
     const levin_dataset *train = &self->parts[LEVIN_PART_TRAIN].set;
     char fingerprint[17];
     (void)snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, train->fingerprint);
-    return json_pack("{sIsssIsI}", "samples", (json_int_t)train->count, "fingerprint", fingerprint,
-                     "global_batch", (json_int_t)self->batching.global, "pass",
-                     (json_int_t)self->saved_pass);
+    return json_pack("{sIsssIsIsI}", "samples", (json_int_t)train->count, "fingerprint",
+                     fingerprint, "global_batch", (json_int_t)self->batching.global, "pass",
+                     (json_int_t)self->saved_pass, "epoch_samples",
+                     (json_int_t)self->epoch_samples);
 }
 
 levin_status snapshot_read_data(const safetensors *file, snapshot_data *data, levin_error *error)
@@ -141,6 +162,7 @@ levin_status snapshot_read_data(const safetensors *file, snapshot_data *data, le
     *data = (snapshot_data){json_integer_value(json_object_get(json, "samples")),
                             json_integer_value(json_object_get(json, "global_batch")),
                             json_integer_value(json_object_get(json, "pass")),
+                            json_integer_value(json_object_get(json, "epoch_samples")),
                             fingerprint ? strtoull(fingerprint, NULL, 16) : 0};
     json_decref(json);
     const int sound =
@@ -333,6 +355,9 @@ levin_status snapshot_take(session *self, int whole, json_t *metadata, levin_err
     LEVIN_TRY(put(metadata, "schema", schema_to_json(&self->schema), error));
     LEVIN_TRY(put(metadata, "data", data_to_json(self), error));
     LEVIN_TRY(put(metadata, "position", position_to_json(self), error));
+    const char *initial = snapshot_initial_weights(self);
+    if (initial && json_object_set_new(metadata, key_of("init_weights").text, json_text(initial)))
+        return out_of_memory(error);
     LEVIN_TRY(put_state(metadata, self->model, error));
     return put_state(metadata, self->data[0], error);
 }

@@ -180,7 +180,7 @@ static levin_status take_results(levin_trainer *self, call *finished, levin_erro
     outcome->collective = report_text(self, "collective");
     outcome->device = self->device;
     outcome->global_step = json_integer_value(json_object_get(self->report, "global_step"));
-    outcome->run_directory = report_text(self, "run_dir");
+    outcome->run_dir = report_text(self, "run_dir");
     outcome->checkpoint = report_text(self, "checkpoint");
     outcome->text = finished->command == LEVIN_COMMAND_PREDICT ? self->answer.data : NULL;
     outcome->json = self->json;

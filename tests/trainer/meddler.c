@@ -52,6 +52,8 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
         LEVIN_TRY(log_by_rank(host, error));
     if (event->kind == LEVIN_EVENT_END && number(host, "gather"))
         LEVIN_TRY(gather(host, error));
+    if (event->kind == LEVIN_EVENT_END && number(host, "save"))
+        LEVIN_TRY(host->save_as(host, "final.safetensors", error));
 
     const int now =
         number(host, "in-pass")
@@ -73,6 +75,7 @@ static const levin_option options[] = {
     {"request", LEVIN_OPTION_INTEGER, "0", "The LEVIN_REQUEST bits to ask for"},
     {"log", LEVIN_OPTION_BOOLEAN, "false", "Log other names on each rank, at every step"},
     {"gather", LEVIN_OPTION_BOOLEAN, "false", "Gather bytes at the end, and log what arrived"},
+    {"save", LEVIN_OPTION_BOOLEAN, "false", "Save final.safetensors at the end"},
 };
 
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};

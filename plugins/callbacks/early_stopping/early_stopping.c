@@ -22,13 +22,14 @@ typedef struct stopper {
 
 static void stop_if_exhausted(const stopper *self)
 {
-    if (self->so_far.misses == 0 || self->so_far.misses < self->patience)
+    const levin_run *run = self->host->run;
+    const int ends_anyway = run->last_step > 0 && run->step >= run->last_step;
+    if (self->so_far.misses == 0 || self->so_far.misses < self->patience || ends_anyway)
         return;
-    levin_say(self->host, LEVIN_NOTE,
-              "stopping early at step %" PRId64 ": %s has not improved on %g in %" PRId64
-              " checks.",
-              self->host->run->step, self->metric.name, self->so_far.best * self->metric.sign,
-              self->so_far.misses);
+    levin_say(
+        self->host, LEVIN_NOTE,
+        "stopping early at step %" PRId64 ": %s has not improved on %g in %" PRId64 " checks.",
+        run->step, self->metric.name, self->so_far.best * self->metric.sign, self->so_far.misses);
     self->host->request(self->host, LEVIN_REQUEST_STOP);
 }
 

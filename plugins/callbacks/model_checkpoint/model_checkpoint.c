@@ -93,7 +93,11 @@ static levin_status load_state(void *opaque, levin_bytes state, levin_error *err
     const levin_bytes saved = watch_load(&self->metric, state);
     if (saved.size == 0 || saved.size % sizeof(entry) != 0)
         return LEVIN_OK;
-    return buffer_append(&self->ranking, saved.data, saved.size, error);
+    LEVIN_TRY(buffer_append(&self->ranking, saved.data, saved.size, error));
+    /* An option that is merely left out must not cost the files that it kept. */
+    if (self->metric.name && !self->host->option(self->host, "save-top-k")->text)
+        self->most = ranking_length(&self->ranking);
+    return LEVIN_OK;
 }
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)

@@ -103,8 +103,9 @@ struct levin_host {
     /* Asks to stop, or to write last.safetensors. One rank is enough. Ranks vote within each step,
      * and after a log, validation or epoch, so a few more steps may pass. Any thread. */
     void (*request)(const levin_host *host, int32_t requests);
-    /* Writes checkpoints/`name` once the current step boundary is complete. It needs no vote, so
-     * every rank must make the same call at the same event. */
+    /* Writes checkpoints/`name` once the current step boundary, or the run's end, is complete, if
+     * the run keeps checkpoints. It needs no vote, so every rank must make the same call at the
+     * same event. */
     levin_status (*save_as)(const levin_host *host, const char *name, levin_error *error);
 
     /* Collects each rank's bytes, of any length. On rank 0, `*all` has `world_size` entries, valid

@@ -66,7 +66,7 @@ typedef struct levin_outcome {
     const char *strategy, *environment, *accelerator, *collective;
     const char *device; /* This rank's, such as "cpu" or "cuda:1". */
     int64_t global_step;
-    const char *run_directory, *checkpoint;
+    const char *run_dir, *checkpoint;
     const char *text; /* What `predict` made of --prompt. */
     const char *json; /* What --json prints. */
 } levin_outcome;
