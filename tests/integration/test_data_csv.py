@@ -118,6 +118,97 @@ def test_a_table_without_a_header_may_lack_its_target_in_prediction(table):
     assert sets[1].x.tolist() == [[1, -1]]
 
 
+def later(table, training, text, part="predict"):
+    return table.sets("train", table.save(training), part, table.save(text, "new.csv"))[1]
+
+
+# In each, the column of numbers has a mean of 2 and a standard deviation of 1.
+ITEMS = "item,x,y\nTotal,1,0\nNet,3,1\n"
+PRICES = "p;y\n1,0;a\n3,0;b\n"
+UNNAMED = "1.0,a,0.5\n3.0,b,1.5\n"
+
+
+def test_a_last_row_named_total_is_a_sample_where_that_is_a_value_of_its_column(table):
+    assert table.train(table.save(ITEMS + "TOTAL,2,1\n")).count == 3
+    for part in ("predict", "test+"):
+        found = later(table, ITEMS, "item,x,y\nNet,1,0\nTotal,4,1\n", part)
+        assert (found.x.tolist(), "totals" in found.notes) == ([[0, 1, -1], [1, 0, 2]], False)
+
+
+def test_prediction_leaves_out_totals_only_if_they_cannot_be_a_row(table):
+    found = later(table, ITEMS, "item,x\nNet,1\nSum,4\n")
+    assert (found.count, "line 3 may hold totals" in found.notes) == (2, True)
+    found = later(table, ITEMS, "x,item\n1,Net\nTotal,\n,\n")
+    assert (found.count, "line 3 holds totals, and is left out" in found.notes) == (1, True)
+    assert later(table, ITEMS, "item,x,y\nNet,1,0\nSum,1,0\n", "test+").count == 1
+
+
+@pytest.mark.parametrize(
+    ("training", "text", "x", "line"),
+    [
+        (ITEMS, ",\nitem,x\nNet,1\n,\nNet,4\n,\n\n", [[0, 1, -1], [0, 0, 0], [0, 1, 2], [0, 0, 0]], 4),
+        (ITEMS, "item,x\n-,-\nNet,4\n", [[0, 0, 0], [0, 1, 2]], 2),
+        (ITEMS, "item,x\n,\n", [[0, 0, 0]], 2),
+        (PRICES, 'p\n1\n""\n4\n', [[-1], [0], [2]], 3),
+        (UNNAMED, ",\n,b\n4.5,a\n", [[0, 0, 0], [0, 0, 1], [2.5, 1, 0]], 1),
+    ],
+)
+def test_a_row_of_empty_cells_gets_a_prediction(table, training, text, x, line):
+    found = later(table, training, text)
+    assert found.x.tolist() == x
+    assert re.search(f"rows whose cells are all empty: ., first on line {line}", found.notes)
+    assert "no prediction" not in found.notes
+
+
+@pytest.mark.parametrize("text", ["p\n1\n\n4\n\n", "p,q\n1,a\n# later\n4,b\n", "p,q\n1,a\n---,---\n4,b\n"])
+def test_a_line_that_gets_no_prediction_is_named(table, text):
+    found = later(table, PRICES, text)
+    assert found.x.tolist() == [[-1], [2]]
+    assert ": 1, first line 3. They get no prediction" in found.notes
+
+
+@pytest.mark.parametrize(
+    ("training", "text", "x"),
+    [
+        (PRICES, "p\n1,50\n2,75\n", [[-0.5], [0.75]]),
+        (PRICES, "Prices\n\nP\n3\n2,75\n", [[1], [0.75]]),
+        ("who;y\nLee, A;1\nKim, B;0\n", "who\nKim, B\nLee, A\n", [[0, 1], [1, 0]]),
+        (UNNAMED, "4,b\n", [[2, 0, 1]]),
+        ("a,0.5\nb,1.5\n", "b\na\n", [[0, 1], [1, 0]]),
+    ],
+)
+def test_the_training_table_tells_where_a_later_one_starts(table, training, text, x):
+    assert later(table, training, text).x.tolist() == x
+
+
+def test_decimal_commas_in_training_settle_a_later_column_that_has_them(table):
+    assert later(table, PRICES, "p\n1,500\n2,750\n").x.tolist() == [[-0.5], [0.75]]
+    for training, text in ((PRICES, "p\n1.500\n"), (PRICES.replace(",", "."), "p\n1,500\n")):
+        refusal = table.refusal("train", table.save(training), "predict", table.save(text, "b.csv"))
+        assert "could have decimals or thousands" in refusal
+
+
+def test_a_later_table_without_names_is_not_guessed_at(table):
+    def refusal(training, text):
+        return table.refusal("train", table.save(training), "predict", table.save(text, "b.csv"))
+
+    assert "or one with a decimal comma" in refusal("1,5;a\n3,5;b\n", "1,50\n2,75\n")
+    assert "could be the header" in refusal(UNNAMED, "0,1\n1.5,a\n")
+    assert "no column 'p'" in refusal(PRICES, "1\n2\n")
+
+
+@pytest.mark.parametrize("text", ["red,round,apple\nred,long,pepper\n", "red,NA,a\nred,1.5,b\nblue,2.5,a\n"])
+def test_a_first_row_whose_words_recur_is_not_taken_for_the_header(table, text):
+    assert "line 1: this could be the header or a row, because 'red'" in table.refusal("train", table.save(text))
+    assert table.train("a.csv", "--data.header=false").count == text.count("\n")
+    assert table.train("a.csv", "--data.header=true").count == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("text", ["colour,fruit\nred,apple\nred,cherry\n", "size,spam\n1,spam\n2,ham\n"])
+def test_a_header_needs_no_option_if_it_stands_apart_from_the_rows(table, text):
+    assert table.train(table.save(text)).count == 2
+
+
 @pytest.mark.parametrize(
     ("targets", "options", "names"),
     [

@@ -132,10 +132,15 @@ static levin_status csv_open(void *self, const levin_data_request *request, levi
     void *text = NULL;
     LEVIN_TRY(source_create(((source *)self)->host, &text, error));
     table rows = {0};
-    levin_status status = table_open(&rows, text, path, error);
+    foresight known = {.predicts = request->part == LEVIN_PART_PREDICT};
+    levin_status status = encoding_foresee(&((csv *)self)->code, &known, error);
+    if (status == LEVIN_OK)
+        status = table_open(&rows, text, path, &known, error);
     if (status == LEVIN_OK)
         status = open_table(self, request, &rows, dataset, error);
     table_close(&rows);
+    json_decref(known.inputs);
+    json_decref(known.categories);
     source_destroy(text);
     return status;
 }

@@ -46,7 +46,7 @@ static levin_status bind(encoder *self, const field *wanted, binding *place, lev
                          word->cell.text, cell_excerpt(field_name(wanted)).text);
     if (wanted->categories && !wanted->numeric_keys)
         return LEVIN_OK;
-    return table_mark(rows, place->column, &place->mark, error);
+    return table_mark(rows, place->column, wanted->had_commas, &place->mark, error);
 }
 
 static levin_status encode_empty(encoder *self, const field *wanted, const record *row,

@@ -42,12 +42,39 @@ levin_status encoding_key(const encoding *self, const field *categorical, const 
     return table_key(rows, row, place.column, self->match_case, key, error);
 }
 
+levin_status encoding_foresee(const encoding *self, foresight *known, levin_error *error)
+{
+    if (self->count == 0)
+        return LEVIN_OK;
+    known->inputs = json_object();
+    known->categories = json_object();
+    known->match_case = self->match_case;
+    known->unnamed = self->unnamed;
+    int failed = !known->inputs || !known->categories;
+    buffer key = {0};
+    for (const field *at = self->fields; at < self->fields + self->count && !failed; at++) {
+        const levin_status status = cell_key(field_name(at), 0, &key, error);
+        /* No table has such a name, which is reported when its column is looked for. */
+        if (status == LEVIN_INVALID)
+            continue;
+        failed =
+            status != LEVIN_OK ||
+            (at != encoding_target(self) &&
+             json_object_set(known->inputs, key.data, at->name) != 0) ||
+            (at->categories && json_object_set(known->categories, key.data, at->categories) != 0);
+    }
+    buffer_free(&key);
+    return failed ? out_of_memory(error) : LEVIN_OK;
+}
+
 static json_t *describe(const field *self)
 {
+    json_t *commas = self->had_commas ? json_true() : NULL;
     if (self->categories)
-        return json_pack("{s:O,s:O,s:b}", "name", self->name, "categories", self->categories,
-                         "numeric", self->numeric_keys);
-    return json_pack("{s:O,s:f,s:f}", "name", self->name, "mean", self->mean, "scale", self->scale);
+        return json_pack("{s:O,s:O,s:b,s:o*}", "name", self->name, "categories", self->categories,
+                         "numeric", self->numeric_keys, "commas", commas);
+    return json_pack("{s:O,s:f,s:f,s:o*}", "name", self->name, "mean", self->mean, "scale",
+                     self->scale, "commas", commas);
 }
 
 levin_status encoding_save(const encoding *self, buffer *text, levin_error *error)
@@ -73,7 +100,8 @@ static int restore_field(field *self, const json_t *description)
                     json_incref(json_object_get(description, "categories")),
                     json_is_true(json_object_get(description, "numeric")),
                     json_number_value(json_object_get(description, "mean")),
-                    json_number_value(json_object_get(description, "scale"))};
+                    json_number_value(json_object_get(description, "scale")),
+                    json_is_true(json_object_get(description, "commas"))};
     const int64_t width = field_width(self);
     for (void *at = json_object_iter(self->categories); at;
          at = json_object_iter_next(self->categories, at)) {

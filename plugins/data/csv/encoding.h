@@ -15,6 +15,7 @@ typedef struct field {
     json_t *categories;
     int numeric_keys; /* The categories are numbers, so that 1.0 is 1. */
     double mean, scale;
+    int had_commas; /* As the decimal mark, in the training table. */
 } field;
 
 /* Starts zeroed. */
@@ -29,6 +30,10 @@ typedef struct encoding {
 /* Reads the options that choose the target and the columns. */
 levin_status encoding_learn(encoding *self, const table *rows, levin_error *error);
 void encoding_free(encoding *self);
+
+/* Fills in what an encoding, if it has any fields, tells about a later table. The caller releases
+ * the two objects, also after a failure. */
+levin_status encoding_foresee(const encoding *self, foresight *known, levin_error *error);
 
 /* Appends JSON. */
 levin_status encoding_save(const encoding *self, buffer *text, levin_error *error);

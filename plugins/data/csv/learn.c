@@ -78,7 +78,8 @@ static levin_status add_field(learner *self, size_t index, levin_error *error)
     added->name = json_string(from->name);
     added->numeric_keys = from->words == 0;
     if (from->words == 0)
-        LEVIN_TRY(table_mark(self->rows, index, &place->mark, error));
+        LEVIN_TRY(table_mark(self->rows, index, 0, &place->mark, error));
+    added->had_commas = place->mark == MARK_COMMA;
     if (forced || from->words > 0) {
         added->categories = json_object();
         return added->name && added->categories ? LEVIN_OK : out_of_memory(error);

@@ -25,6 +25,7 @@ typedef struct splitter {
     buffer text;  /* The record's cells, each with a zero after it. */
     buffer cells; /* A pointer to each. */
     int complete;
+    int visits_blanks;
     levin_status status; /* libcsv's callbacks cannot fail, so they leave it here. */
     levin_error *error;
 } splitter;
@@ -119,7 +120,7 @@ static levin_status read_all(splitter *self, int64_t limit, record_visitor visit
     const char *at = file->text.data, *const end = at + file->text.size;
     while (at < end && limit > 0) {
         LEVIN_TRY(read_record(self, &at, end));
-        if (self->row.filled == 0)
+        if (self->row.filled == 0 && !self->visits_blanks)
             continue;
         if (limit-- % 1024 == 0)
             LEVIN_TRY(file->host->check(file->host, self->error));
@@ -128,10 +129,10 @@ static levin_status read_all(splitter *self, int64_t limit, record_visitor visit
     return LEVIN_OK;
 }
 
-levin_status records_read(const document *file, int64_t limit, record_visitor visit, void *context,
-                          levin_error *error)
+static levin_status split(const document *file, int64_t limit, int visits_blanks,
+                          record_visitor visit, void *context, levin_error *error)
 {
-    splitter self = {file, .error = error};
+    splitter self = {file, .visits_blanks = visits_blanks, .error = error};
     csv_init(&self.parser, 0);
     csv_set_delim(&self.parser, (unsigned char)file->separator);
     csv_set_space_func(&self.parser, is_space);
@@ -142,4 +143,16 @@ levin_status records_read(const document *file, int64_t limit, record_visitor vi
     buffer_free(&self.text);
     buffer_free(&self.cells);
     return status;
+}
+
+levin_status records_read(const document *file, int64_t limit, record_visitor visit, void *context,
+                          levin_error *error)
+{
+    return split(file, limit, 0, visit, context, error);
+}
+
+levin_status records_read_all(const document *file, record_visitor visit, void *context,
+                              levin_error *error)
+{
+    return split(file, INT64_MAX, 1, visit, context, error);
 }

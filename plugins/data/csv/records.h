@@ -28,6 +28,9 @@ typedef levin_status (*record_visitor)(void *context, const record *row, levin_e
 /* Visits the first `limit` records that are not blank. */
 levin_status records_read(const document *file, int64_t limit, record_visitor visit, void *context,
                           levin_error *error);
+/* Visits every record. That of an empty line has no cells. */
+levin_status records_read_all(const document *file, record_visitor visit, void *context,
+                              levin_error *error);
 
 /* Fails with LEVIN_INVALID and "PATH, line N: " before the message. */
 #define line_fail(file, line, error, ...)                                                          \
