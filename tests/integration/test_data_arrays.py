@@ -28,6 +28,16 @@ def arrays(levin):
     return Reader(levin, "arrays")
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u1", "?", "f4"])
+def test_one_hot_targets_bring_a_warning_and_other_rows_of_targets_none(arrays, tmp_path, dtype):
+    y = np.eye(4, dtype=dtype)[LABELS]
+    np.savez(tmp_path / "a.npz", x=X, y=y)
+    assert "4 classes, save their indices instead: y.argmax(-1)" in arrays.train("a.npz").notes
+    y[-1, 0] = 1
+    np.savez(tmp_path / "a.npz", x=X, y=y)
+    assert "one-hot" not in arrays.train("a.npz").notes
+
+
 def test_synthetic_samples_depend_on_seed_and_index_alone(levin):
     reader = Reader(levin, "synthetic")
     options = ("--data.shape=2,3", "--data.val-samples=9", "--data.test-samples=0")

@@ -120,6 +120,27 @@ static levin_status describe_labels(const levin_host *host, const levin_schema *
     return LEVIN_OK;
 }
 
+/* Whether each run along the last axis is a single 1 among zeros. */
+static int is_one_hot(const array *values)
+{
+    const int64_t length = values->shape[values->rank - 1];
+    if (values->rank < 2 || length < 2)
+        return 0;
+    const char *at = values->data;
+    for (int64_t left = values->shape[0] * values->width; left > 0; left -= length) {
+        int64_t ones = 0;
+        for (int64_t i = 0; i < length; i++, at += values->type.size) {
+            const double value = element_value(values->type, at);
+            if (value != 0 && value != 1)
+                return 0;
+            ones += value == 1;
+        }
+        if (ones != 1)
+            return 0;
+    }
+    return 1;
+}
+
 static levin_status describe_targets(const levin_host *host, const levin_schema *expected,
                                      pairs *set, levin_error *error)
 {
@@ -140,6 +161,12 @@ static levin_status describe_targets(const levin_host *host, const levin_schema 
                         single ? &one : targets->shape + 1);
     if (expected)
         LEVIN_TRY(check_shape(targets, &set->schema.target, &expected->target, error));
+    else if (is_one_hot(targets))
+        levin_say(host, LEVIN_WARNING,
+                  "%s: %s looks one-hot, but is taken for %" PRId64 " separate %s per sample. To "
+                  "choose among %" PRId64 " classes, save their indices instead: %s.argmax(-1).",
+                  targets->path, targets->name, targets->width, real ? "values" : "targets",
+                  targets->shape[targets->rank - 1], targets->name);
     return real ? check_finite(host, targets, error) : describe_labels(host, expected, set, error);
 }
 
