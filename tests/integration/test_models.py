@@ -105,11 +105,19 @@ def test_a_cnn_reads_a_square_image_alike_in_each_of_its_shapes(levin):
         tensors.assert_same(result, results[0])
 
 
+@pytest.mark.parametrize(("sample", "warns"), [((8, 8, 4), True), ((4, 8, 8), False), ((3, 4, 4), False)])
+def test_a_cnn_warns_of_images_that_fit_but_look_channels_last(levin, sample, warns):
+    data = save_data(levin, np.zeros((4, *sample), np.float32), np.arange(4))
+    assert levin.run("fit", "--model=cnn", data, "--max-steps=1").stderr.count("[N,C,H,W]") == warns
+
+
 @pytest.mark.parametrize(
     ("options", "sample", "message"),
     [
         (["--model=cnn"], (13,), "needs images"),
-        (["--model=cnn"], (3, 3), "unit conv2: max pool needs"),
+        (["--model=cnn"], (3, 3), "[1,3,3] is too small for that. List at most 1 in --model.channels"),
+        (["--model=cnn"], (32, 32, 3), "images must be [N,C,H,W]"),
+        (["--model=cnn"], (28, 28, 1), "images must be [N,C,H,W]"),
         (["--model=gpt"], (13,), "needs sequences of tokens"),
         (["--model.hidden=2000000000,2000000000"], (13,), "too large"),
         (["--model.hidden=2000000,2000000"], (13,), "memory"),

@@ -27,6 +27,36 @@ static levin_status image_shape(const levin_tensor *input, int64_t shape[3], lev
     return LEVIN_OK;
 }
 
+/* Each layer halves the image, which must leave a pixel. */
+static levin_status check_size(const levin_host *host, const int64_t shape[3], uint32_t layers,
+                               levin_error *error)
+{
+    uint32_t most = 0;
+    for (int64_t side = shape[1] < shape[2] ? shape[1] : shape[2]; side >= 2; side /= 2)
+        most++;
+    char advice[160] = "Try --model=mlp.";
+    const int channels_last = shape[2] <= 4 && shape[0] > 4;
+    if (channels_last)
+        (void)snprintf(advice, sizeof advice,
+                       "If the last axis holds the channels, move it "
+                       "forward: images must be [N,C,H,W], as x.transpose(0, 3, 1, 2) makes them.");
+    else if (most > 0)
+        (void)snprintf(advice, sizeof advice,
+                       "List at most %u in --model.channels, or try --model=mlp.", most);
+    if (layers > most)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "model cnn halves an image once for each of its %u layers, but a sample of "
+            "[C,H,W] = [%" PRId64 ",%" PRId64 ",%" PRId64 "] is too small for that. %s",
+            layers, shape[0], shape[1], shape[2], advice);
+    if (channels_last)
+        levin_say(host, LEVIN_WARNING,
+                  "a sample is taken for %" PRId64 " channels of %" PRId64 "x%" PRId64
+                  " pixels. %s",
+                  shape[0], shape[1], shape[2], advice);
+    return LEVIN_OK;
+}
+
 static levin_status build(void *self, levin_graph *graph, levin_error *error)
 {
     const levin_host *host = self;
@@ -34,6 +64,7 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     const double dropout = host->option(host, "dropout")->real;
     int64_t shape[3];
     LEVIN_TRY(image_shape(&graph->schema->input, shape, error));
+    LEVIN_TRY(check_size(host, shape, channels->count, error));
 
     levin_node x = levin_reshape(graph, graph->input, 3, shape);
     for (uint32_t layer = 0; layer < channels->count; layer++) {
