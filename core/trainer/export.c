@@ -79,8 +79,11 @@ static levin_status write_tensors(const session *self, staged_file *file, levin_
     return status;
 }
 
-static levin_status write_weights(const session *self, const char *path, levin_error *error)
+/* `folder` is NULL for a file on its own. */
+static levin_status write_weights(const session *self, const char *path, const char *folder,
+                                  levin_error *error)
 {
+    const levin_model *model = self->model->table;
     LEVIN_TRY(spare_checkpoint(path, error));
     staged_file file = {0};
     if (make_parent(path, error) != LEVIN_OK || staged_file_open(&file, path, error) != LEVIN_OK) {
@@ -90,6 +93,10 @@ static levin_status write_weights(const session *self, const char *path, levin_e
     levin_status status = write_header(self, &file, error);
     if (status == LEVIN_OK)
         status = write_tensors(self, &file, error);
+    /* Before the weights replace anything, so that a model which refuses the folder loses nothing.
+     */
+    if (status == LEVIN_OK && folder)
+        status = model->export_folder(self->model->self, folder, error);
     if (status == LEVIN_OK)
         status = staged_file_commit(&file, NULL, error);
     staged_file_close(&file);
@@ -112,12 +119,11 @@ levin_status session_export(session *self, levin_error *error)
         return LEVIN_OK;
 
     if (names_a_file(output)) {
-        LEVIN_TRY(write_weights(self, output, error));
+        LEVIN_TRY(write_weights(self, output, NULL, error));
     } else {
         char path[PATH_MAX];
         LEVIN_TRY(path_join(path, output, "model.safetensors", error));
-        LEVIN_TRY(write_weights(self, path, error));
-        LEVIN_TRY(model->export_folder(self->model->self, output, error));
+        LEVIN_TRY(write_weights(self, path, output, error));
     }
     levin_say(&self->shop.services, LEVIN_NOTE, "wrote the weights to %s", output);
     return LEVIN_OK;

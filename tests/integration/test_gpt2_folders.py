@@ -101,6 +101,32 @@ def test_an_exported_folder_comes_back_in(levin):
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
+def test_export_replaces_the_files_of_a_gpt2_folder_and_of_no_other(levin):
+    case = Case(levin.folder, "gpt")
+    checkpoint = levin.json("fit", *case.arguments)["checkpoint"]
+    command = ("export", f"--ckpt-path={checkpoint}")
+    foreign = [
+        {"config.json": '{"port": 80}'},
+        {"config.json": "not JSON"},
+        {"config.json": '{"model_type": "llama"}', "model.safetensors": "weights"},
+        {"model.safetensors": "weights"},
+    ]
+    for i, files in enumerate(foreign):
+        folder = levin.folder / f"other{i}"
+        folder.mkdir()
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        assert f"would replace other{i}/{min(files)}" in levin.refusal(*command, f"--output=other{i}")
+        assert {path.name: path.read_text() for path in folder.iterdir()} == files
+
+    write_folder(levin.folder / "gpt2", case.initial, n_layer=7)
+    for _ in range(2):
+        levin.run(*command, "--output=gpt2")
+    assert json.loads((levin.folder / "gpt2" / "config.json").read_text())["n_layer"] == 2
+    exported = tensors.load(levin.folder / "gpt2" / "model.safetensors")
+    tensors.assert_same(exported, tensors.weights(levin.folder / checkpoint))
+
+
 def test_export_refuses_what_would_lose_or_invent_weights(levin):
     case = Case(levin.folder, "mlp")
     checkpoint = levin.folder / levin.json("fit", *case.arguments)["checkpoint"]

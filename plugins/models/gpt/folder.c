@@ -184,10 +184,41 @@ static json_t *describe(const gpt *self)
     return NULL;
 }
 
+static bool describes_gpt2(const char *path)
+{
+    json_t *config = NULL;
+    levin_error ignored;
+    const bool readable = read_config(path, &config, &ignored) == LEVIN_OK;
+    const char *type = readable ? json_string_value(json_object_get(config, "model_type")) : NULL;
+    const bool result = type && strcmp(type, "gpt2") == 0;
+    json_decref(config);
+    return result;
+}
+
+/* The user named only the folder, so its files may be replaced only if they are a GPT-2's. */
+static levin_status spare_other_files(const char *folder, const char *config, levin_error *error)
+{
+    static const char *const names[] = {"config.json", "model.safetensors"};
+    if (describes_gpt2(config))
+        return LEVIN_OK;
+    for (size_t i = 0; i < LEVIN_COUNT(names); i++) {
+        char path[PATH_MAX];
+        struct stat facts;
+        LEVIN_TRY(path_join(path, folder, names[i], error));
+        if (lstat(path, &facts) == 0)
+            return levin_fail(error, LEVIN_INVALID,
+                              "export would replace %s, and the folder is not a GPT-2's. Move the "
+                              "file away, or choose another --output.",
+                              path);
+    }
+    return LEVIN_OK;
+}
+
 levin_status gpt_export_folder(void *self, const char *folder, levin_error *error)
 {
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, folder, "config.json", error));
+    LEVIN_TRY(spare_other_files(folder, path, error));
     json_t *config = describe(self);
     char *text = config ? json_dumps(config, JSON_STYLE | JSON_INDENT(2) | JSON_SORT_KEYS) : NULL;
     const levin_status status =
