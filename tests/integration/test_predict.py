@@ -100,6 +100,17 @@ def test_a_table_gets_predictions_in_its_own_units(levin, tmp_path, task):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=1e-5)
 
 
+def test_a_table_is_never_standardised_in_silence_for_a_model_trained_on_arrays(levin, tmp_path, classifier):
+    (_, checkpoint, _), _ = classifier
+    (tmp_path / "a.csv").write_text("a,b,c,d,y\n1,2,3,4,0\n2,3,4,5,1\n3,4,5,6,2\n")
+    for command in (["predict", "--output=out.csv"], ["test"]):
+        assert "the model was not trained on one" in levin.refusal(*command, checkpoint, "--data=a.csv")
+    levin.run("export", checkpoint, "--output=bare.safetensors")
+    bare = ("--init-weights=bare.safetensors", "--model.hidden=9", "--data=a.csv")
+    assert "need the encoding of the training table" in levin.refusal("predict", *bare, "--output=out.csv")
+    assert "encoded by its own means" in levin.run("test", *bare).stderr
+
+
 def test_a_wrong_request_is_refused_and_loses_nothing(levin, tmp_path, classifier):
     command, _ = classifier
     before = (tmp_path / "new.npy").read_bytes()
