@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ifaddrs.h>
 #include <thread>
 
 namespace
@@ -24,6 +25,22 @@ using steady = std::chrono::steady_clock;
 
 /* Up to this many bytes, every rank sends its numbers to every other: one trip, not a ring's 2N. */
 constexpr size_t small_sum = 1024;
+
+/* Gloo leaks its own list of interfaces when it finds none of that name. */
+bool has_address(const std::string &interface)
+{
+    ifaddrs *all = nullptr;
+    if (getifaddrs(&all) != 0)
+        return true;
+    const ifaddrs *each = all;
+    while (each &&
+           !(interface == each->ifa_name && each->ifa_addr &&
+             (each->ifa_addr->sa_family == AF_INET || each->ifa_addr->sa_family == AF_INET6)))
+        each = each->ifa_next;
+    const bool found = each != nullptr;
+    freeifaddrs(all);
+    return found;
+}
 
 /* Gloo's connections among the ranks, made in steps so that `sever` can interrupt the waits. */
 class mesh : public gloo::Context
@@ -108,6 +125,11 @@ class network
             where.iface = interface;
         else
             where.hostname = peers->local_address ? peers->local_address : "127.0.0.1";
+        if (!where.iface.empty() && !has_address(where.iface))
+            return levin_fail(error, LEVIN_INVALID,
+                              "Gloo cannot listen on %s: no interface of that name has an address. "
+                              "`ip address` lists those for --collective.interface.",
+                              where.iface.c_str());
         try {
             links = std::make_shared<mesh>(*peers, where, timeout());
             watcher = std::thread(&network::watch, this);
