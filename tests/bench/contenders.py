@@ -133,11 +133,18 @@ class Bench(contextlib.ExitStack):
         # Their processes are warm, and DDP has settled its buckets by the third step.
         return self.peers(ranks).step_ms(name, engine, f"--threads={threads}", "--warmup=3")
 
-    def medians(self, measure, keys, most_rounds=None):
+    def samples(self, measure, keys, most_rounds=None):
         """Measures every key in turn, round after round, so that drift touches all alike."""
         found = {key: [] for key in keys}
         for _ in range(min(self.rounds, most_rounds or self.rounds)):
             for key, values in found.items():
                 values.append(measure(*key))
                 print(*key, np.round(values[-1], 3), file=sys.stderr)
-        return {key: np.median(values, axis=0) for key, values in found.items()}
+        return found
+
+    def medians(self, measure, keys, most_rounds=None):
+        return medians_of(self.samples(measure, keys, most_rounds))
+
+
+def medians_of(samples):
+    return {key: np.median(values, axis=0) for key, values in samples.items()}

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import PATIENCE, PEER, Bench
+from contenders import PATIENCE, PEER, Bench, medians_of
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
 from workloads import MAIN, WORKLOADS
@@ -76,7 +76,8 @@ def steps(bench):
     engines = ("levin", "lightning", "eager", "compiled")
     keys = [(engine, *cell) for cell in CELLS for engine in engines if engine != "lightning" or cell[2] == 1]
     keys.insert(keys.index(("levin", "gpt", 1, 1)), ("peak",))
-    found = bench.medians(measure, keys)
+    samples = bench.samples(measure, keys)
+    found = medians_of(samples)
     rows = []
     for name, ranks, threads in CELLS:
         levin, lightning, eager, compiled = (found.get((engine, name, ranks, threads)) for engine in engines)
@@ -86,7 +87,9 @@ def steps(bench):
     times = ["Levin, ms", "Lightning, ms", "Eager, ms", "Compiled, ms"]
     table(["Model", "Ranks", "Threads", *times, "Over Lightning", "Over best PyTorch", "Over one core"], rows)
     rate, peak = GPT_GFLOP / found["levin", "gpt", 1, 1] * 1e3, found["peak",]
-    print(f"`gpt` on one core runs at {rate:.1f} GFLOP/s, {rate / peak:.0%} of the peak of {peak:.1f}.\n")
+    print(f"`gpt` on one core runs at {rate:.1f} GFLOP/s, {rate / peak:.0%} of the peak of {peak:.1f}.", end=" ")
+    slow, fast = (GPT_GFLOP / pick(samples["levin", "gpt", 1, 1]) * 1e3 / peak for pick in (max, min))
+    print(f"Its rounds ran at {slow:.0%} to {fast:.0%}.\n")
 
 
 def start(bench):
