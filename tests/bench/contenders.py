@@ -9,6 +9,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from workloads import CLASSES, POOL, VOCABULARY, WARMUP, WORKLOADS
 
 PEER = Path(__file__).with_name("peer.py")
 PATIENCE = 900  # Seconds for any one run; the first compilation takes minutes on a small machine.
+SETTLING = 0.3  # Seconds for a peer's other ranks to finish, and for its threads to stop spinning.
 
 
 def free_port():
@@ -54,7 +56,11 @@ class Peers:
         output = self.ranks[0].stdout
         while select.select([output], [], [], PATIENCE)[0] and (line := read_line(output)):
             if line.startswith("{"):
-                return json.loads(line)["step_ms"]
+                report = json.loads(line)
+                if report["ranks"] != len(self.ranks):
+                    raise RuntimeError(f"{engine} ran {name} on {report['ranks']} ranks, not {len(self.ranks)}")
+                time.sleep(SETTLING)
+                return report["step_ms"]
         raise RuntimeError(f"{engine} failed on {name}:\n{self.log.read_text()[-3000:]}")
 
     def close(self):
@@ -127,24 +133,35 @@ class Bench(contextlib.ExitStack):
     def levin(self, name, **how):
         return self.command.json(*self.arguments(name, **how), timeout=PATIENCE)
 
+    def apart_ms(self, name):
+        """The slower of two runs that share nothing but the machine."""
+        words = self.arguments(name)
+        runs = [self.command.start(*words, "--json") for _ in range(2)]
+        return max(json.loads(self.command.finish(run, timeout=PATIENCE).stdout)["step_ms"] for run in runs)
+
     def step_ms(self, engine, name, ranks=1, threads=1, **how):
         if engine == "levin":
             return self.levin(name, ranks=ranks, threads=threads, **how)["step_ms"]
         # Their processes are warm, and DDP has settled its buckets by the third step.
         return self.peers(ranks).step_ms(name, engine, f"--threads={threads}", "--warmup=3")
 
-    def samples(self, measure, keys, most_rounds=None):
+    def samples(self, measure, keys, rounds=None):
         """Measures every key in turn, round after round, so that drift touches all alike."""
         found = {key: [] for key in keys}
-        for _ in range(min(self.rounds, most_rounds or self.rounds)):
+        for _ in range(rounds or self.rounds):
             for key, values in found.items():
                 values.append(measure(*key))
                 print(*key, np.round(values[-1], 3), file=sys.stderr)
         return found
 
-    def medians(self, measure, keys, most_rounds=None):
-        return medians_of(self.samples(measure, keys, most_rounds))
+    def medians(self, measure, keys, most_rounds):
+        return medians_of(self.samples(measure, keys, min(self.rounds, most_rounds)))
 
 
 def medians_of(samples):
     return {key: np.median(values, axis=0) for key, values in samples.items()}
+
+
+def ratio(numerators, denominators):
+    """The median of each round's own ratio, in which a slow minute of the machine cancels out."""
+    return np.median(np.divide(numerators, denominators))

@@ -27,6 +27,8 @@ from workloads import CLASSES, POOL, VOCABULARY, WARMUP, WORKLOADS
 sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
 from models import CNN, GPT, MLP, loss  # noqa: E402
 
+ENVIRONMENT = dict(os.environ)  # Lightning removes WORLD_SIZE after a fit, and the next run needs it.
+
 
 def build(workload):
     if workload.model == "mlp":
@@ -74,7 +76,8 @@ def run_torch(options, data):
         step_loss(model, x, y).backward()
         optimizer.step()
         marks.append(time.perf_counter())
-    return marks, int(os.environ.get("RANK", 0))
+    parallel = isinstance(model, torch.nn.parallel.DistributedDataParallel)
+    return marks, int(os.environ.get("RANK", 0)), torch.distributed.get_world_size() if parallel else 1
 
 
 def run_lightning(options, data):
@@ -103,19 +106,20 @@ def run_lightning(options, data):
         logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
     )  # fmt: skip
     trainer.fit(Task(), train_dataloaders=iter(data))
-    return marks, trainer.global_rank
+    return marks, trainer.global_rank, trainer.world_size
 
 
 def measure(options):
+    os.environ.update(ENVIRONMENT)
     torch.set_num_threads(options.threads)
     workload = WORKLOADS[options.workload]
     data = batches(workload, options.warmup + (workload.steps if options.steps is None else options.steps))
-    marks, rank = (run_lightning if options.engine == "lightning" else run_torch)(options, data)
+    marks, rank, ranks = (run_lightning if options.engine == "lightning" else run_torch)(options, data)
     timed = len(marks) - options.warmup
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     step_ms = (marks[-1] - marks[options.warmup - 1]) / timed * 1e3 if timed else None
     if rank == 0:
-        print(json.dumps({"step_ms": step_ms, "peak_rss_mib": [int(peak[1]) / 1024]}), flush=True)
+        print(json.dumps({"ranks": ranks, "step_ms": step_ms, "peak_rss_mib": [int(peak[1]) / 1024]}), flush=True)
 
 
 def main():

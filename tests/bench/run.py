@@ -7,7 +7,6 @@ cores, and a Python with PyTorch and Lightning. Each single measurement goes to 
 import argparse
 import contextlib
 import importlib.metadata
-import itertools
 import json
 import os
 import re
@@ -17,7 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import PATIENCE, PEER, Bench, medians_of
+import numpy as np
+from contenders import PATIENCE, PEER, Bench, medians_of, ratio
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
 from workloads import MAIN, WORKLOADS
@@ -51,14 +51,14 @@ def machine(bench):
 
 
 def describe(bench):
-    found = machine(bench)
+    onednn = machine(bench)["onednn"]
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = [bench.command.run("--version").stdout.splitlines()[0], f"oneDNN {found['onednn']}"]
+    versions = [bench.command.run("--version").stdout.splitlines()[0], f"oneDNN {onednn}"]
     for package in ("torch", "pytorch-lightning"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{package} {importlib.metadata.version(package)}")
-    print(f"{processor[1] if processor else os.uname().machine}, {len(os.sched_getaffinity(0))} cores,", end=" ")
-    print(f"FMA peak {found['peak_gflops']} GFLOP/s a core; {', '.join(versions)}.\n", flush=True)
+    print(f"{processor[1] if processor else os.uname().machine}, {len(os.sched_getaffinity(0))} cores;", end=" ")
+    print(f"{', '.join(versions)}.\n", flush=True)
 
 
 def warm(bench):
@@ -69,27 +69,44 @@ def warm(bench):
 
 def steps(bench):
     """Step time"""
-
-    def measure(engine, *cell):
-        return bench.step_ms(engine, *cell) if cell else machine(bench)["peak_gflops"]
-
     engines = ("levin", "lightning", "eager", "compiled")
     keys = [(engine, *cell) for cell in CELLS for engine in engines if engine != "lightning" or cell[2] == 1]
-    keys.insert(keys.index(("levin", "gpt", 1, 1)), ("peak",))
-    samples = bench.samples(measure, keys)
+    samples = bench.samples(bench.step_ms, keys)
     found = medians_of(samples)
     rows = []
-    for name, ranks, threads in CELLS:
-        levin, lightning, eager, compiled = (found.get((engine, name, ranks, threads)) for engine in engines)
-        ratios = [lightning and lightning / levin, min(eager, compiled) / levin]
-        scaling = ranks * found["levin", name, 1, 1] / levin
-        rows.append([f"`{name}`", ranks, threads, levin, lightning, eager, compiled, *ratios, scaling])
+    for cell in CELLS:
+        best = min("eager", "compiled", key=lambda engine: found[engine, *cell])
+        peers = [samples.get((engine, *cell)) for engine in ("lightning", best)]
+        ratios = [peer and ratio(peer, samples["levin", *cell]) for peer in peers]
+        rows.append([f"`{cell[0]}`", *cell[1:], *(found.get((engine, *cell)) for engine in engines), *ratios])
     times = ["Levin, ms", "Lightning, ms", "Eager, ms", "Compiled, ms"]
-    table(["Model", "Ranks", "Threads", *times, "Over Lightning", "Over best PyTorch", "Over one core"], rows)
-    rate, peak = GPT_GFLOP / found["levin", "gpt", 1, 1] * 1e3, found["peak",]
-    print(f"`gpt` on one core runs at {rate:.1f} GFLOP/s, {rate / peak:.0%} of the peak of {peak:.1f}.", end=" ")
-    slow, fast = (GPT_GFLOP / pick(samples["levin", "gpt", 1, 1]) * 1e3 / peak for pick in (max, min))
-    print(f"Its rounds ran at {slow:.0%} to {fast:.0%}.\n")
+    table(["Model", "Ranks", "Threads", *times, "Over Lightning", "Over best PyTorch"], rows)
+
+
+def scaling(bench):
+    """Samples per second on two cores, over one core's"""
+
+    def measure(name, layout):
+        return bench.step_ms("levin", name, *layout) if layout else bench.apart_ms(name)
+
+    rows = []
+    for name in MAIN:
+        keys = [(name, layout) for layout in ((2, 1), (1, 1), None, (1, 2))]
+        ranks, one, apart, threads = bench.samples(measure, keys, 3 * bench.rounds).values()
+        rows.append([f"`{name}`", 2 * ratio(one, ranks), 2 * ratio(one, apart), ratio(one, threads)])
+    table(["Model", "Two ranks", "Two unrelated runs", "Two threads"], rows)
+
+
+def peak(bench):
+    """`gpt` on one core, beside the core's peak"""
+
+    def measure(what):
+        return machine(bench)["peak_gflops"] if what == "peak" else GPT_GFLOP / bench.step_ms("levin", what) * 1e3
+
+    best, own = bench.samples(measure, [("peak",), ("gpt",)], 3 * bench.rounds).values()
+    shares = [f"{pick(np.divide(own, best)):.0%}" for pick in (np.median, min, max)]
+    heads = ["Levin, GFLOP/s", "FMA peak, GFLOP/s", "Share", "Slowest round", "Fastest round"]
+    table(heads, [[np.median(own), np.median(best), *shares]])
 
 
 def start(bench):
@@ -158,8 +175,10 @@ def strategies(bench):
         return bench.step_ms("levin", name, ranks=2, strategy=strategy)
 
     others = ("ddp_sharded", "ddp_fully_sharded", "dp")
-    found = bench.medians(measure, itertools.product(MAIN, ("ddp", *others)), 3)
-    rows = [[f"`{name}`", *(found[name, "ddp"] / found[name, other] for other in others)] for name in MAIN]
+    rows = []
+    for name in MAIN:
+        ddp, *rest = bench.samples(measure, [(name, each) for each in ("ddp", *others)], 3 * bench.rounds).values()
+        rows.append([f"`{name}`", *(ratio(ddp, other) for other in rest)])
     table(["Model", *(f"`{other}`" for other in others)], rows)
 
 
@@ -233,11 +252,11 @@ def rendezvous(bench):
 
 
 def main():
-    usual = [steps, start, shapes, growth, strategies, crowded, link, kernels, all_reduce, rendezvous]
+    usual = [steps, scaling, peak, start, shapes, growth, strategies, crowded, link, kernels, all_reduce, rendezvous]
     sections = {section.__name__: section for section in (*usual, warm)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)} (default: all but warm)")
-    parser.add_argument("--rounds", type=int, default=5, help="runs behind a median; slow sections take fewer")
+    parser.add_argument("--rounds", type=int, default=5, help="runs behind a median; some sections take more or fewer")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no section is called {', '.join(sorted(unknown))}")
