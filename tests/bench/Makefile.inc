@@ -1,5 +1,7 @@
-EXTRA_PROGRAMS += tests/bench/kernels
-CLEANFILES += tests/bench/kernels
+EXTRA_PROGRAMS += tests/bench/handoff tests/bench/kernels
+CLEANFILES += tests/bench/handoff tests/bench/kernels
+tests_bench_handoff_SOURCES = tests/bench/handoff.c
+tests_bench_handoff_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_SOURCES = tests/bench/kernels.c $(CPU_HARNESS)
 tests_bench_kernels_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_LDADD = -ldnnl -ldl
@@ -7,7 +9,7 @@ tests_bench_kernels_LDADD = -ldnnl -ldl
 EXTRA_DIST += tests/bench/contenders.py tests/bench/peer.py tests/bench/readers.py \
 	tests/bench/run.py tests/bench/workloads.py
 
-BENCHMARKS = tests/bench/kernels tests/bench/rendezvous
+BENCHMARKS = tests/bench/handoff tests/bench/kernels tests/bench/rendezvous
 if HAVE_MPI
 BENCHMARKS += tests/bench/all_reduce
 endif

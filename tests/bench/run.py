@@ -97,6 +97,25 @@ def scaling(bench):
     table(["Model", "Two ranks", "Two unrelated runs", "Two threads"], rows)
 
 
+def distance(bench):
+    """`mlp` on two cores over one, by how far apart the cores are"""
+
+    def measure(*layout):
+        before = float(output_of(bench, PROGRAMS / "handoff"))
+        step = bench.step_ms("levin", "mlp", *layout, steps=60)
+        return step, before, float(output_of(bench, PROGRAMS / "handoff"))
+
+    ranks, one, threads = map(np.array, bench.samples(measure, [(2, 1), (1, 1), (1, 2)], 15 * bench.rounds).values())
+    rows = []
+    for label, runs, batches in (("Two ranks", ranks, 2), ("Two threads", threads, 1)):
+        near = runs[:, 1:] < 2.5 * runs[:, 1:].min()
+        # Runs during which the cores moved are left out.
+        for steady in filter(np.any, (near.all(axis=1), ~near.any(axis=1))):
+            gain = batches * ratio(one[steady, 0], runs[steady, 0])
+            rows.append([label, np.median(runs[steady, 1:]), steady.sum(), gain])
+    table(["Layout", "A cache line's trip, ns", "Runs", "Samples per second, over one core's"], rows)
+
+
 def peak(bench):
     """`gpt` on one core, beside the core's peak"""
 
@@ -252,7 +271,8 @@ def rendezvous(bench):
 
 
 def main():
-    usual = [steps, scaling, peak, start, shapes, growth, strategies, crowded, link, kernels, all_reduce, rendezvous]
+    usual = [steps, scaling, distance, peak, start, shapes, growth, strategies, crowded, link]
+    usual += [kernels, all_reduce, rendezvous]
     sections = {section.__name__: section for section in (*usual, warm)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)} (default: all but warm)")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("LEVIN_BUILD", SOURCE))
+BUILD = Path(os.environ.get("LEVIN_BUILD", SOURCE)).absolute()
 PROGRAM = BUILD / "bin" / "levin"
 PLUGINS = BUILD / "plugins" / ".libs"
 
