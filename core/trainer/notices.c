@@ -49,6 +49,14 @@ static void tell_length(const session *self)
                   "the run has reached its limit. Raise --max-epochs or --max-steps to train on.");
 }
 
+static void tell_if_one_class(const session *self)
+{
+    if (self->parts[LEVIN_PART_TRAIN].set.schema.classes == 1)
+        levin_say(&self->shop.services, LEVIN_WARNING,
+                  "every training sample has the same class, so there is nothing to learn. Check "
+                  "the labels, or for a table, which column --data.target names.");
+}
+
 /* No error, since one configuration, or one trainer, serves several commands. */
 static void tell_unused(const session *self)
 {
@@ -97,6 +105,7 @@ void session_introduce(const session *self)
     if (session_trains(self)) {
         tell_origin(self);
         tell_length(self);
+        tell_if_one_class(self);
     }
     if (self->run.command == LEVIN_COMMAND_VALIDATE)
         tell_if_seen(self, LEVIN_PART_VALIDATION);

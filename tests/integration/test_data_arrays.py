@@ -38,6 +38,18 @@ def test_one_hot_targets_bring_a_warning_and_other_rows_of_targets_none(arrays, 
     assert "one-hot" not in arrays.train("a.npz").notes
 
 
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_single_class_brings_a_warning_in_any_format(levin, classes):
+    labels = LABELS % classes
+    np.savez(levin.folder / "a.npz", x=X, y=labels)
+    save_idx(levin.folder / "set", "train", IMAGES, labels)
+    rows = (f"{x},{('fine', 'poor')[label]}\n" for x, label in zip(X[:, 0], labels))
+    (levin.folder / "a.csv").write_text("x,remark\n" + "".join(rows))
+    for name in ("a.npz", "set", "a.csv"):
+        stderr = levin.run("fit", f"--data={name}", "--model.hidden=2", "--fast-dev-run").stderr
+        assert ("every training sample has the same class" in stderr) == (classes == 1)
+
+
 def test_synthetic_samples_depend_on_seed_and_index_alone(levin):
     reader = Reader(levin, "synthetic")
     options = ("--data.shape=2,3", "--data.val-samples=9", "--data.test-samples=0")
