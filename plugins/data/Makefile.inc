@@ -52,6 +52,7 @@ plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/layout.c plugins/data/csv/layout.h \
 	plugins/data/csv/learn.c \
 	plugins/data/csv/records.c plugins/data/csv/records.h \
+	plugins/data/csv/rows.c \
 	plugins/data/csv/table.c plugins/data/csv/table.h
 plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_csv_la_LIBADD = $(DATA_LIBS) -lcsv -ljansson -lutf8proc

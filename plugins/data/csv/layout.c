@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SAMPLE = 200 };
 
@@ -81,11 +80,6 @@ static levin_status take_sample(const document *file, const foresight *known, sa
         }
     }
     return status;
-}
-
-static int option_is(const document *file, const char *name, const char *value)
-{
-    return strcmp(file->host->option(file->host, name)->text, value) == 0;
 }
 
 static int may_separate(const document *file, size_t index)

@@ -4,6 +4,8 @@
 
 #include <levin/host.h>
 
+#include <string.h>
+
 #define CSV_MAX_COLUMNS 65536
 #define CSV_MAX_RECORD (16 << 20) /* Bytes. */
 
@@ -13,6 +15,11 @@ typedef struct document {
     levin_bytes text;
     char separator;
 } document;
+
+static inline int option_is(const document *file, const char *name, const char *value)
+{
+    return strcmp(file->host->option(file->host, name)->text, value) == 0;
+}
 
 typedef struct record {
     int64_t line;

@@ -47,6 +47,8 @@ levin_status table_open(table *self, source *owner, const char *path, const fore
                         levin_error *error);
 void table_close(table *self);
 
+/* The last step of `table_open`: counts the rows and fills in the named columns. */
+levin_status table_survey(table *self, levin_error *error);
 /* Visits exactly `rows` rows, or fails. */
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error);
 /* The index of a column by its name, however that is spelled; or -1. */
