@@ -167,7 +167,9 @@ static levin_status refuse_repeat(const char *name, const char *text, const char
                                   levin_error *error)
 {
     char full[NAME_SIZE];
-    for (size_t i = 0; full_name(full, NULL, name) && i < LEVIN_COUNT(ONCE); i++) {
+    if (!full_name(full, NULL, name))
+        return LEVIN_OK;
+    for (size_t i = 0; i < LEVIN_COUNT(ONCE); i++) {
         if (strcmp(full, ONCE[i]) != 0)
             continue;
         if (seen[i] && strcmp(seen[i], text) != 0)

@@ -45,12 +45,13 @@ levin_status session_size_batches(session *self, levin_error *error)
                       ". --global-batch-size changes it.",
                       whole, asked);
     }
-    /* So that hparams.yaml has it, whatever the layout is now. */
-    char text[24];
-    (void)snprintf(text, sizeof text, "%" PRId64, whole);
-    if (parent->resumes)
+    if (parent->resumes) {
+        /* So that hparams.yaml has it, whatever the layout is now. */
+        char text[24];
+        (void)snprintf(text, sizeof text, "%" PRId64, whole);
         LEVIN_TRY(options_set(self->shop.options, "global-batch-size", text, LEVIN_FROM_CHECKPOINT,
                               error));
+    }
     self->saved_pass = smaller(pass, divide_up(divide_up(whole, world), passes->integer));
     pass = smaller(self->saved_pass, largest_share(self));
     self->batching = (batching){whole, pass, self->run.rank, self->run.world_size};
