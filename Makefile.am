@@ -29,6 +29,7 @@ UNINSTALL_HOOKS =
 
 include sdk/Makefile.inc
 include sdk/support/Makefile.inc
+include core/config/Makefile.inc
 include core/registry/Makefile.inc
 include core/graph/Makefile.inc
 include core/launch/Makefile.inc

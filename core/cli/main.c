@@ -1,6 +1,6 @@
 /* The `levin` command: picks the subcommand, and hands the options to a trainer. */
 #include "core/cli/cli.h"
-#include "core/registry/names.h"
+#include "core/config/names.h"
 #include "sdk/support/buffer.h"
 
 #include <errno.h>

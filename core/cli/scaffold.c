@@ -1,6 +1,6 @@
 /* `levin new-plugin`: writes a template from sdk/templates under the user's name for it. */
 #include "core/cli/cli.h"
-#include "core/registry/names.h"
+#include "core/config/names.h"
 #include "core/registry/registry.h"
 #include "core/registry/search.h"
 #include "sdk/support/buffer.h"

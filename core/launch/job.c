@@ -17,7 +17,7 @@
 
 struct job {
     layout layout;
-    const workshop *shop;
+    const plugin_context *plugins;
     double timeout;
     uint64_t call; /* Among this process's jobs that involve lasting processes. */
     shares shares;
@@ -35,7 +35,7 @@ static int has_brood(const job *self)
     return self->layout.request.launch == LEVIN_LAUNCH_EXEC && self->layout.ranks_per_task > 1;
 }
 
-levin_status job_create(const layout *shape, const workshop *shop, job **created,
+levin_status job_create(const layout *shape, const plugin_context *context, job **created,
                         levin_error *error)
 {
     static uint64_t calls;
@@ -43,7 +43,7 @@ levin_status job_create(const layout *shape, const workshop *shop, job **created
     if (!self)
         return out_of_memory(error);
     self->layout = *shape;
-    self->shop = shop;
+    self->plugins = context;
     self->shares =
         (shares){.lock = PTHREAD_MUTEX_INITIALIZER, .wanted_elsewhere = shape->world_size > 1};
     if (has_brood(self) || shape->task.size > 1)
@@ -123,7 +123,7 @@ static levin_status run_rank(job *self, int32_t index, levin_error *error)
 static levin_status connect_ranks(job *self, levin_error *error)
 {
     const layout *shape = &self->layout;
-    meeting_prepare(&self->meeting, shape, self->shop, self->timeout, self->call);
+    meeting_prepare(&self->meeting, shape, self->plugins, self->timeout, self->call);
     if (shape->task.rank > 0)
         return meeting_join(&self->meeting, self->sockets, error);
     LEVIN_TRY(hub_create(shape->world_size, self->timeout, &self->hub, error));
@@ -290,7 +290,7 @@ levin_status job_run(job *self, job_body body, void *context, levin_error *error
         self->sockets[index] = -1;
     self->body = body;
     self->context = context;
-    self->timeout = options_get(self->shop->options, "timeout")->real;
+    self->timeout = options_get(self->plugins->options, "timeout")->real;
     descriptors_reserve(3 * (int64_t)count);
 
     const levin_status status = launch(self, error);

@@ -11,8 +11,8 @@ typedef struct job job;
 /* One rank of a running job. */
 typedef struct member member;
 
-/* Starts and contacts nothing. Stores are made from a copy of `shop` with services of their own. */
-levin_status job_create(const layout *shape, const workshop *shop, job **created,
+/* Starts and contacts nothing. Stores get a copy of `context` with their own services. */
+levin_status job_create(const layout *shape, const plugin_context *context, job **created,
                         levin_error *error);
 /* Also unmaps what `job_share` gave out. Ignores NULL. */
 void job_destroy(job *self);

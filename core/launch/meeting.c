@@ -24,21 +24,21 @@ typedef struct notice {
 
 static levin_status check_signals(const levin_host *host, levin_error *error)
 {
-    meeting *self = (meeting *)((const instance *)host)->workshop;
+    meeting *self = (meeting *)((const instance *)host)->context;
     return meeting_check(&self->noticed, error);
 }
 
-void meeting_prepare(meeting *self, const layout *shape, const workshop *shop, double timeout,
-                     uint64_t call)
+void meeting_prepare(meeting *self, const layout *shape, const plugin_context *context,
+                     double timeout, uint64_t call)
 {
-    *self = (meeting){.shop = *shop, .layout = shape};
-    if (shop->services.run)
-        self->run = *shop->services.run;
+    *self = (meeting){.context = *context, .layout = shape};
+    if (context->services.run)
+        self->run = *context->services.run;
     self->run.struct_size = sizeof self->run;
     self->run.timeout = timeout;
     layout_place(shape, 0, &self->run);
-    self->shop.services.run = &self->run;
-    self->shop.services.check = check_signals;
+    self->context.services.run = &self->run;
+    self->context.services.check = check_signals;
     (void)snprintf(self->key, sizeof self->key, "levin-hub-%" PRIu64, call);
 }
 
@@ -53,7 +53,7 @@ static levin_status open_store(meeting *self, levin_error *error)
     const levin_store_address address = {sizeof address,     task->rank,
                                          task->size,         task->rank == 0 && !task->store_served,
                                          task->main_address, task->main_port};
-    LEVIN_TRY(instance_open(&self->shop, LEVIN_KIND_STORE, task->store ? task->store : "tcp",
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_STORE, task->store ? task->store : "tcp",
                             &self->store, error));
     return store_of(self)->open(self->store->self, &address, error);
 }

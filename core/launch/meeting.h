@@ -8,7 +8,7 @@
 #include "core/registry/instance.h"
 
 typedef struct meeting {
-    workshop shop; /* First, so that the store's host table leads back to the meeting. */
+    plugin_context context; /* First, so that the store's host table leads back to the meeting. */
     levin_run run;
     const layout *layout;
     char key[48];
@@ -17,8 +17,8 @@ typedef struct meeting {
 } meeting;
 
 /* `call` counts this process's jobs, so that each has a key of its own. */
-void meeting_prepare(meeting *self, const layout *shape, const workshop *shop, double timeout,
-                     uint64_t call);
+void meeting_prepare(meeting *self, const layout *shape, const plugin_context *context,
+                     double timeout, uint64_t call);
 /* In the first task: opens the hub to the others, and says where it is. */
 levin_status meeting_host(meeting *self, hub *centre, levin_error *error);
 /* In the others: makes a control connection for each of the task's ranks. */

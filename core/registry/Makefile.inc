@@ -1,15 +1,9 @@
 REGISTRY_FILES = \
-	core/registry/declared.h \
-	core/registry/help.c \
 	core/registry/instance.c core/registry/instance.h \
-	core/registry/names.c core/registry/names.h \
 	core/registry/note.c core/registry/note.h \
-	core/registry/options.c core/registry/options.h \
 	core/registry/registry.c core/registry/registry.h \
 	core/registry/search.c core/registry/search.h \
-	core/registry/tables.c core/registry/tables.h \
-	core/registry/values.c core/registry/values.h \
-	core/registry/yaml.c
+	core/registry/tables.c core/registry/tables.h
 
 # Made here and not by configure, since make may be given other folders.
 core/registry/search.lo: build-aux/folders.h
@@ -29,5 +23,4 @@ clean-plugin-link:
 	rm -rf lib/levin
 
 UNIT_TESTS += tests/unit/registry_test
-tests_unit_registry_test_SOURCES = tests/unit/registry/tables.c tests/unit/registry/values.c
 tests_unit_registry_test_LDADD = $(UNIT_LIBS)

@@ -1,6 +1,6 @@
 #include "core/registry/instance.h"
 
-#include "core/registry/names.h"
+#include "core/config/names.h"
 #include "sdk/support/buffer.h"
 
 #include <stdlib.h>
@@ -16,7 +16,7 @@ const char *instance_prefix(const levin_identity *identity)
 
 static const levin_value *run_option(const levin_host *host, const char *name)
 {
-    return options_get(((const instance *)host)->workshop->options, name);
+    return options_get(((const instance *)host)->context->options, name);
 }
 
 static const levin_value *own_option(const levin_host *host, const char *name)
@@ -33,7 +33,7 @@ static levin_status set_option(const levin_host *host, const char *name, const c
     const instance *self = (const instance *)host;
     const levin_value *present = run_option(host, name);
     if (present->source <= LEVIN_FROM_PLUGIN)
-        return options_set(self->workshop->options, name, text, LEVIN_FROM_PLUGIN, error);
+        return options_set(self->context->options, name, text, LEVIN_FROM_PLUGIN, error);
     if (!text || options_same(present->text, text) || names_equal(present->text, text))
         return LEVIN_OK;
     const char *kind = plugin_kind_name(self->identity->kind);
@@ -48,25 +48,26 @@ static levin_status set_option(const levin_host *host, const char *name, const c
     return LEVIN_OK;
 }
 
-static levin_status declare(const workshop *shop, const levin_identity *identity,
+static levin_status declare(const plugin_context *context, const levin_identity *identity,
                             const levin_plugin *plugin, levin_error *error)
 {
     char title[96];
     (void)snprintf(title, sizeof title, "The %s %s", identity->name,
                    plugin_kind_name(identity->kind));
-    return options_declare(shop->options, instance_prefix(identity), title, plugin->options,
+    return options_declare(context->options, instance_prefix(identity), title, plugin->options,
                            plugin->option_count, error);
 }
 
-levin_status instance_declare(const workshop *shop, plugin_entry *entry, levin_error *error)
+levin_status instance_declare(const plugin_context *context, plugin_entry *entry,
+                              levin_error *error)
 {
     loaded_plugin loaded;
-    LEVIN_TRY(registry_load(shop->plugins, entry, &loaded, error));
-    return declare(shop, plugin_identity(entry), loaded.plugin, error);
+    LEVIN_TRY(registry_load(context->plugins, entry, &loaded, error));
+    return declare(context, plugin_identity(entry), loaded.plugin, error);
 }
 
 /* Probes and creates a plugin whose options have been declared. */
-static levin_status start(const workshop *shop, const levin_identity *identity,
+static levin_status start(const plugin_context *context, const levin_identity *identity,
                           const loaded_plugin *loaded, int probes, instance **created,
                           levin_error *error)
 {
@@ -74,7 +75,7 @@ static levin_status start(const workshop *shop, const levin_identity *identity,
     instance *self = malloc(sizeof *self);
     if (!self)
         return out_of_memory(error);
-    *self = (instance){shop->services, shop, identity, plugin, plugin->table, NULL};
+    *self = (instance){context->services, context, identity, plugin, plugin->table, NULL};
     self->host.struct_size = sizeof self->host;
     self->host.abi_minor = LEVIN_ABI_MINOR;
     self->host.user = loaded->user;
@@ -98,35 +99,35 @@ static levin_status start(const workshop *shop, const levin_identity *identity,
     return status;
 }
 
-static levin_status create(const workshop *shop, plugin_entry *entry, int probes,
+static levin_status create(const plugin_context *context, plugin_entry *entry, int probes,
                            instance **created, levin_error *error)
 {
     loaded_plugin loaded;
     *created = NULL;
-    LEVIN_TRY(registry_load(shop->plugins, entry, &loaded, error));
-    LEVIN_TRY(declare(shop, plugin_identity(entry), loaded.plugin, error));
-    return start(shop, plugin_identity(entry), &loaded, probes, created, error);
+    LEVIN_TRY(registry_load(context->plugins, entry, &loaded, error));
+    LEVIN_TRY(declare(context, plugin_identity(entry), loaded.plugin, error));
+    return start(context, plugin_identity(entry), &loaded, probes, created, error);
 }
 
-levin_status instance_create(const workshop *shop, plugin_entry *entry, instance **created,
+levin_status instance_create(const plugin_context *context, plugin_entry *entry, instance **created,
                              levin_error *error)
 {
-    return create(shop, entry, 1, created, error);
+    return create(context, entry, 1, created, error);
 }
 
-levin_status instance_create_unprobed(const workshop *shop, plugin_entry *entry, instance **created,
-                                      levin_error *error)
+levin_status instance_create_unprobed(const plugin_context *context, plugin_entry *entry,
+                                      instance **created, levin_error *error)
 {
-    return create(shop, entry, 0, created, error);
+    return create(context, entry, 0, created, error);
 }
 
-levin_status instance_open(const workshop *shop, int32_t kind, const char *name, instance **created,
-                           levin_error *error)
+levin_status instance_open(const plugin_context *context, int32_t kind, const char *name,
+                           instance **created, levin_error *error)
 {
     plugin_entry *entry = NULL;
     *created = NULL;
-    LEVIN_TRY(registry_find(shop->plugins, kind, name, &entry, error));
-    return instance_create(shop, entry, created, error);
+    LEVIN_TRY(registry_find(context->plugins, kind, name, &entry, error));
+    return instance_create(context, entry, created, error);
 }
 
 void instance_destroy(instance *self)
@@ -138,47 +139,47 @@ void instance_destroy(instance *self)
     free(self);
 }
 
-typedef struct contest {
-    const workshop *shop;
-    instance_judge judge;
-    void *context;
+typedef struct candidate_search {
+    const plugin_context *context;
+    instance_filter accepts;
+    void *user;
     levin_error wrong_option; /* Empty unless one ruled a candidate out. */
-} contest;
+} candidate_search;
 
 /* LEVIN_UNSUPPORTED passes the candidate over. */
-static levin_status try_candidate(contest *self, plugin_entry *entry, instance **chosen,
+static levin_status try_candidate(candidate_search *self, plugin_entry *entry, instance **chosen,
                                   levin_error *error)
 {
     const levin_identity *identity = plugin_identity(entry);
     loaded_plugin loaded;
-    if (registry_load(self->shop->plugins, entry, &loaded, error) != LEVIN_OK)
+    if (registry_load(self->context->plugins, entry, &loaded, error) != LEVIN_OK)
         return LEVIN_UNSUPPORTED;
-    if (declare(self->shop, identity, loaded.plugin, error) != LEVIN_OK) {
+    if (declare(self->context, identity, loaded.plugin, error) != LEVIN_OK) {
         self->wrong_option = *error;
         return LEVIN_UNSUPPORTED;
     }
     levin_status status = LEVIN_UNSUPPORTED;
-    if (start(self->shop, identity, &loaded, 1, chosen, error) == LEVIN_OK) {
+    if (start(self->context, identity, &loaded, 1, chosen, error) == LEVIN_OK) {
         error->message[0] = '\0';
-        status = self->judge ? self->judge(*chosen, self->context, error) : LEVIN_OK;
+        status = self->accepts ? self->accepts(*chosen, self->user, error) : LEVIN_OK;
     }
     if (status != LEVIN_OK) {
         instance_destroy(*chosen);
         *chosen = NULL;
-        options_withdraw(self->shop->options, instance_prefix(identity), loaded.plugin->options,
+        options_withdraw(self->context->options, instance_prefix(identity), loaded.plugin->options,
                          loaded.plugin->option_count);
     }
     return status;
 }
 
-levin_status instance_choose(const workshop *shop, int32_t kind, instance_judge judge,
-                             void *context, instance **chosen, levin_error *error)
+levin_status instance_choose(const plugin_context *context, int32_t kind, instance_filter accepts,
+                             void *user, instance **chosen, levin_error *error)
 {
-    contest self = {.shop = shop, .judge = judge, .context = context};
+    candidate_search self = {.context = context, .accepts = accepts, .user = user};
     char reasons[900] = "";
     plugin_entry *entry = NULL;
     *chosen = NULL;
-    for (size_t i = 0; (entry = registry_candidate(shop->plugins, kind, i)); i++) {
+    for (size_t i = 0; (entry = registry_candidate(context->plugins, kind, i)); i++) {
         const levin_status status = try_candidate(&self, entry, chosen, error);
         if (status != LEVIN_UNSUPPORTED)
             return status;

@@ -1,6 +1,6 @@
 #include "core/registry/note.h"
 
-#include "core/registry/names.h"
+#include "core/config/names.h"
 
 #include <errno.h>
 #include <link.h>

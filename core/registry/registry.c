@@ -1,6 +1,6 @@
 #include "core/registry/registry.h"
 
-#include "core/registry/names.h"
+#include "core/config/names.h"
 #include "core/registry/note.h"
 #include "core/registry/search.h"
 #include "core/registry/tables.h"

@@ -1,7 +1,7 @@
 #include "core/registry/tables.h"
 
+#include "core/config/values.h"
 #include "core/registry/registry.h"
-#include "core/registry/values.h"
 
 #include <string.h>
 

@@ -12,7 +12,7 @@ levin_status call_read_options(call *self, levin_error *error)
 {
     session *primary = &self->primary;
     LEVIN_TRY(session_create(primary, self, self->given, error));
-    LEVIN_TRY(settings_declare(primary->shop.options, self->verbose, error));
+    LEVIN_TRY(settings_declare(primary->context.options, self->verbose, error));
     primary->run.timeout = session_option(primary, "timeout")->real;
     return registry_scan(self->plugins, session_option(primary, "plugin-dir"), error);
 }
@@ -101,7 +101,7 @@ static levin_status start(call *self, levin_error *error)
     if (self->layout.request.launch == LEVIN_LAUNCH_FORK && accelerator->before_fork)
         LEVIN_TRY(accelerator->before_fork(primary->accelerator->self, error));
     if (self->layout.request.launch == LEVIN_LAUNCH_THREADS)
-        LEVIN_TRY(options_copy(primary->shop.options, &self->settled, error));
+        LEVIN_TRY(options_copy(primary->context.options, &self->settled, error));
     if (self->owns_process)
         job_set_last_resort(self->job, give_up);
     return job_run(self->job, rank_run, self, error);
@@ -123,7 +123,7 @@ levin_status call_run(call *self, levin_error *error)
     /* A plan opens the data as a rank on its own would. */
     const layout solitary = {.request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .alone = 1};
     self->layout.alone |= plans;
-    LEVIN_TRY(job_create(plans ? &solitary : &self->layout, &primary->shop, &self->job, error));
+    LEVIN_TRY(job_create(plans ? &solitary : &self->layout, &primary->context, &self->job, error));
     if (selection_is_stub(primary) && !plans)
         return refuse_stub(self, error);
     if (has_model)

@@ -71,7 +71,7 @@ static levin_status open_part(session *self, int32_t part, int required, levin_e
     const levin_data_request request = {
         .struct_size = sizeof request,
         .part = part,
-        .path = registry_lookup(self->shop.plugins, LEVIN_KIND_DATA, name) ? NULL : name,
+        .path = registry_lookup(self->context.plugins, LEVIN_KIND_DATA, name) ? NULL : name,
         .any_part = own || (required && part != LEVIN_PART_TRAIN),
         .context = model->context ? model->context(self->model->self) : 0,
         .expected = self->network ? network_schema(self->network) : NULL,
@@ -92,7 +92,7 @@ static levin_status split(session *self, levin_error *error)
 {
     subset *train = &self->parts[LEVIN_PART_TRAIN];
     int64_t held = 0;
-    LEVIN_TRY(settings_portion(self->shop.options, "val-split", train->count, &held, error));
+    LEVIN_TRY(settings_portion(self->context.options, "val-split", train->count, &held, error));
     if (held >= train->count)
         return levin_fail(error, LEVIN_INVALID,
                           "--val-split=%s leaves none of the %" PRId64 " samples to train on.",

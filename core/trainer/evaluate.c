@@ -34,9 +34,9 @@ levin_status session_evaluate(session *self, int32_t part, levin_error *error)
     const int is_test = part == LEVIN_PART_TEST;
     const int64_t samples = self->parts[part].count;
     const int64_t all = divide_up(samples, self->batching.global);
-    int64_t limit = settings_dev_batches(self->shop.options);
+    int64_t limit = settings_dev_batches(self->context.options);
     if (limit == 0)
-        LEVIN_TRY(settings_portion(self->shop.options,
+        LEVIN_TRY(settings_portion(self->context.options,
                                    is_test ? "limit-test-batches" : "limit-val-batches", all,
                                    &limit, error));
     levin_event event = {

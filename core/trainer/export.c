@@ -125,6 +125,6 @@ levin_status session_export(session *self, levin_error *error)
         LEVIN_TRY(path_join(path, output, "model.safetensors", error));
         LEVIN_TRY(write_weights(self, path, output, error));
     }
-    levin_say(&self->shop.services, LEVIN_NOTE, "wrote the weights to %s", output);
+    levin_say(&self->context.services, LEVIN_NOTE, "wrote the weights to %s", output);
     return LEVIN_OK;
 }

@@ -181,8 +181,8 @@ levin_status session_fit(session *self, levin_error *error)
         .log_interval = session_option(self, "log-every-n-steps")->integer,
         .validation_epochs = session_option(self, "check-val-every-n-epoch")->integer,
     };
-    LEVIN_TRY(settings_portion(self->shop.options, "val-check-interval", self->run.steps_per_epoch,
-                               &running.validation_interval, error));
+    LEVIN_TRY(settings_portion(self->context.options, "val-check-interval",
+                               self->run.steps_per_epoch, &running.validation_interval, error));
     const levin_status status = train(&running, error);
     session_stop_loader(self, running.loader, status, error);
     LEVIN_TRY(status);

@@ -1,5 +1,5 @@
 #include "core/trainer/json.h"
-#include "core/registry/names.h"
+#include "core/config/names.h"
 
 #include <stdlib.h>
 

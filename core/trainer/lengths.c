@@ -40,7 +40,7 @@ levin_status session_size_batches(session *self, levin_error *error)
         if (!sized && !split)
             pass = saved.pass;
         if (whole != asked && !unsaid)
-            levin_say(&self->shop.services, LEVIN_NOTE,
+            levin_say(&self->context.services, LEVIN_NOTE,
                       "keeping the checkpoint's global batch of %" PRId64 ", not %" PRId64
                       ". --global-batch-size changes it.",
                       whole, asked);
@@ -49,8 +49,8 @@ levin_status session_size_batches(session *self, levin_error *error)
         /* So that hparams.yaml has it, whatever the layout is now. */
         char text[24];
         (void)snprintf(text, sizeof text, "%" PRId64, whole);
-        LEVIN_TRY(options_set(self->shop.options, "global-batch-size", text, LEVIN_FROM_CHECKPOINT,
-                              error));
+        LEVIN_TRY(options_set(self->context.options, "global-batch-size", text,
+                              LEVIN_FROM_CHECKPOINT, error));
     }
     self->saved_pass = smaller(pass, divide_up(divide_up(whole, world), passes->integer));
     pass = smaller(self->saved_pass, largest_share(self));
@@ -77,7 +77,7 @@ static int64_t step_after_epochs(const session *self, int64_t epochs)
 
 static int64_t last_step(const session *self)
 {
-    if (settings_dev_batches(self->shop.options))
+    if (settings_dev_batches(self->context.options))
         return step_after_epochs(self, self->run.epoch + 1);
     const levin_value *epochs = session_option(self, "max-epochs");
     const levin_value *steps = session_option(self, "max-steps");
@@ -93,7 +93,7 @@ static levin_status compare_epochs(const session *self, levin_error *error)
     snapshot_data saved;
     LEVIN_TRY(snapshot_read_data(self->call->checkpoint, &saved, error));
     if (saved.epoch_samples > 0 && saved.epoch_samples != self->epoch_samples)
-        levin_say(&self->shop.services, LEVIN_WARNING,
+        levin_say(&self->context.services, LEVIN_WARNING,
                   "an epoch had %" PRId64 " samples and now has %" PRId64 ", so this is no exact "
                   "resume. A checkpoint does not supply --limit-train-batches.",
                   saved.epoch_samples, self->epoch_samples);
@@ -104,10 +104,11 @@ levin_status session_measure_run(session *self, levin_error *error)
 {
     levin_run *run = &self->run;
     const int64_t samples = self->parts[LEVIN_PART_TRAIN].count;
-    const int64_t dev = settings_dev_batches(self->shop.options);
+    const int64_t dev = settings_dev_batches(self->context.options);
     const int64_t batches = divide_up(samples, run->global_batch);
     int64_t limit = 0;
-    LEVIN_TRY(settings_portion(self->shop.options, "limit-train-batches", batches, &limit, error));
+    LEVIN_TRY(
+        settings_portion(self->context.options, "limit-train-batches", batches, &limit, error));
     run->steps_per_epoch = smaller(batches, dev ? dev : limit);
     self->epoch_samples = smaller(samples, run->steps_per_epoch * run->global_batch);
     if (self->call->resumes && !dev)
@@ -119,8 +120,8 @@ levin_status session_measure_run(session *self, levin_error *error)
     static const char *const portions[] = {"limit-val-batches", "limit-test-batches",
                                            "val-check-interval"};
     for (size_t i = 0; i < LEVIN_COUNT(portions); i++)
-        LEVIN_TRY(settings_portion(self->shop.options, portions[i], 1, &limit, error));
+        LEVIN_TRY(settings_portion(self->context.options, portions[i], 1, &limit, error));
     /* To the schedule, a length of 0 means a run without end. */
-    return schedule_read(&self->schedule, self->shop.options,
+    return schedule_read(&self->schedule, self->context.options,
                          self->last_step == 0 ? 1 : run->last_step, error);
 }

@@ -5,7 +5,7 @@
 
 static void tell_layout(const session *self)
 {
-    const levin_host *host = &self->shop.services;
+    const levin_host *host = &self->context.services;
     const json_t *reasons = self->call->reasons;
     const levin_run *run = &self->run;
     for (size_t i = 0; i < json_array_size(reasons); i++)
@@ -18,7 +18,7 @@ static void tell_layout(const session *self)
 
 static void tell_origin(const session *self)
 {
-    const levin_host *host = &self->shop.services;
+    const levin_host *host = &self->context.services;
     const call *parent = self->call;
     if (session_option(self, "data")->source == LEVIN_FROM_DEFAULT)
         levin_say(host, LEVIN_NOTE, "no --data was given, so this trains on synthetic data");
@@ -37,7 +37,7 @@ static void tell_origin(const session *self)
 
 static void tell_length(const session *self)
 {
-    const levin_host *host = &self->shop.services;
+    const levin_host *host = &self->context.services;
     const int64_t spent = schedule_spent_at(&self->schedule);
     if (self->run.step < self->last_step && spent < self->last_step)
         levin_say(host, LEVIN_WARNING,
@@ -52,7 +52,7 @@ static void tell_length(const session *self)
 static void tell_if_one_class(const session *self)
 {
     if (self->parts[LEVIN_PART_TRAIN].set.schema.classes == 1)
-        levin_say(&self->shop.services, LEVIN_WARNING,
+        levin_say(&self->context.services, LEVIN_WARNING,
                   "every training sample has the same class, so there is nothing to learn. Check "
                   "the labels, or for a table, which column --data.target names.");
 }
@@ -79,8 +79,8 @@ static void tell_unused(const session *self)
     for (size_t i = 0; i < LEVIN_COUNT(uses); i++)
         if (session_option(self, uses[i].name)->source == LEVIN_FROM_USER &&
             !(uses[i].commands >> self->run.command & 1))
-            levin_say(&self->shop.services, LEVIN_WARNING, "--%s has no effect here; it is for %s.",
-                      uses[i].name, uses[i].users);
+            levin_say(&self->context.services, LEVIN_WARNING,
+                      "--%s has no effect here; it is for %s.", uses[i].name, uses[i].users);
 }
 
 static void tell_if_seen(const session *self, int32_t part)
@@ -91,7 +91,7 @@ static void tell_if_seen(const session *self, int32_t part)
     if (self->call->checkpoint &&
         snapshot_read_data(self->call->checkpoint, &trained, &ignored) == LEVIN_OK &&
         trained.count == judged->count && trained.fingerprint == judged->set.fingerprint)
-        levin_say(&self->shop.services, LEVIN_WARNING,
+        levin_say(&self->context.services, LEVIN_WARNING,
                   "this is the data that the model was trained on. Give --data other samples to "
                   "see how it generalises.");
 }

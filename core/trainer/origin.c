@@ -13,7 +13,7 @@ static levin_status find_run(call *self, const char *job_name, levin_error *erro
     const run_search search = {.root = session_option(primary, "default-root-dir")->text,
                                .job = job_name,
                                .needs_checkpoint = !session_trains(primary),
-                               .host = &primary->shop.services};
+                               .host = &primary->context.services};
     return run_find(&search, self->continued, &self->opened, error);
 }
 
@@ -67,11 +67,11 @@ static levin_status compare(call *self, const char *name, const char *saved, lev
                           is_model ? "" : ", or start anew from its weights with --init-weights");
     }
     if (self->resumes && !(setting_role(name) & SETTING_IS_PATH))
-        levin_say(&primary->shop.services, LEVIN_WARNING,
+        levin_say(&primary->context.services, LEVIN_WARNING,
                   "--%s=%s replaces the checkpoint's %s, so this is no exact resume.", name,
                   given->text, saved);
     else if (strncmp(name, "model.", strlen("model.")) == 0 || strcmp(name, "val-split") == 0)
-        levin_say(&primary->shop.services, LEVIN_WARNING,
+        levin_say(&primary->context.services, LEVIN_WARNING,
                   "--%s=%s replaces the %s that the checkpoint was trained with.", name,
                   given->text, saved);
     if (strcmp(name, "seed") == 0 || strcmp(name, "shuffle") == 0)
@@ -97,7 +97,7 @@ static levin_status take_options(call *self, json_t *saved, levin_error *error)
             (new_split && strcmp(name, "val-data") == 0))
             continue;
         LEVIN_TRY(compare(self, name, json_string_value(value), error));
-        LEVIN_TRY(options_set(primary->shop.options, name, json_string_value(value),
+        LEVIN_TRY(options_set(primary->context.options, name, json_string_value(value),
                               LEVIN_FROM_CHECKPOINT, error));
     }
     return LEVIN_OK;

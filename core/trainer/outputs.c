@@ -10,13 +10,13 @@
 static int saves(const session *self)
 {
     return session_trains(self) && session_option(self, "enable-checkpointing")->integer &&
-           !settings_dev_batches(self->shop.options);
+           !settings_dev_batches(self->context.options);
 }
 
 /* An evaluation leaves a folder only for loggers or callbacks that were asked for. */
 static int leaves_folder(const session *self)
 {
-    if (settings_dev_batches(self->shop.options))
+    if (settings_dev_batches(self->context.options))
         return 0;
     const int has_callbacks = session_option(self, "callbacks")->count > 0;
     if (session_trains(self))
@@ -32,7 +32,7 @@ static levin_status write_options(const session *self, levin_error *error)
     buffer text = {0};
     const levin_sink sink = buffer_sink(&text);
     options *whole = NULL;
-    LEVIN_TRY(options_copy(self->shop.options, &whole, error));
+    LEVIN_TRY(options_copy(self->context.options, &whole, error));
     levin_status status =
         options_set(whole, "init-weights", snapshot_initial_weights(self), LEVIN_FROM_USER, error);
     if (status == LEVIN_OK)

@@ -12,7 +12,7 @@ static const char *const DATA_OPTIONS[] = {"data", "val-data", "test-data"};
 static levin_status create(session *self, int32_t kind, const char *name, instance **created,
                            levin_error *error)
 {
-    LEVIN_TRY(instance_open(&self->shop, kind, name, created, error));
+    LEVIN_TRY(instance_open(&self->context, kind, name, created, error));
     return snapshot_restore_plugin(self, *created, error);
 }
 
@@ -30,12 +30,12 @@ static levin_status find_data(session *self, const char *option, instance **foun
 {
     const levin_value *value = session_option(self, option);
     const char *text = value->text;
-    if (registry_lookup(self->shop.plugins, LEVIN_KIND_DATA, text))
-        return instance_open(&self->shop, LEVIN_KIND_DATA, text, found, error);
+    if (registry_lookup(self->context.plugins, LEVIN_KIND_DATA, text))
+        return instance_open(&self->context, LEVIN_KIND_DATA, text, found, error);
     if (access(text, R_OK) != 0) {
         const int cause = errno;
         if (cause == ENOENT && !strpbrk(text, "./"))
-            return instance_open(&self->shop, LEVIN_KIND_DATA, text, found, error);
+            return instance_open(&self->context, LEVIN_KIND_DATA, text, found, error);
         return levin_fail(error, LEVIN_INVALID, "cannot read --%s=%s: %s.%s", option, text,
                           strerror(cause),
                           value->source == LEVIN_FROM_CHECKPOINT
@@ -43,7 +43,7 @@ static levin_status find_data(session *self, const char *option, instance **foun
                               : "");
     }
     const levin_status status =
-        instance_choose(&self->shop, LEVIN_KIND_DATA, recognises, (void *)text, found, error);
+        instance_choose(&self->context, LEVIN_KIND_DATA, recognises, (void *)text, found, error);
     if (status != LEVIN_UNSUPPORTED)
         return status;
     return levin_fail(error, LEVIN_INVALID,
@@ -79,7 +79,7 @@ static levin_status create_data(session *self, levin_error *error)
     LEVIN_TRY(snapshot_restore_plugin(self, self->data[0], error));
     for (int part = LEVIN_PART_VALIDATION; part <= LEVIN_PART_TEST; part++) {
         const char *text = session_option(self, DATA_OPTIONS[part])->text;
-        if (!text || (!registry_lookup(self->shop.plugins, LEVIN_KIND_DATA, text) &&
+        if (!text || (!registry_lookup(self->context.plugins, LEVIN_KIND_DATA, text) &&
                       recognises(self->data[0], (void *)text, error) == LEVIN_OK))
             continue;
         LEVIN_TRY(find_data(self, DATA_OPTIONS[part], &self->data[part], error));
@@ -121,7 +121,7 @@ static levin_status enlist_named(session *self, int32_t kind, const char *option
     const levin_value *names = session_option(self, option);
     for (uint32_t i = 0; i < names->count && !means_none(names); i++) {
         plugin_entry *entry = NULL;
-        LEVIN_TRY(registry_find(self->shop.plugins, kind, names->items[i].text, &entry, error));
+        LEVIN_TRY(registry_find(self->context.plugins, kind, names->items[i].text, &entry, error));
         LEVIN_TRY(enlist(list, entry, error));
     }
     return LEVIN_OK;
@@ -131,13 +131,13 @@ static levin_status enlist_named(session *self, int32_t kind, const char *option
 static levin_status enlist_implied(session *self, int32_t kind, roster *list, levin_error *error)
 {
     const char *name = NULL;
-    for (size_t i = 0; (name = options_name(self->shop.options, i)); i++) {
+    for (size_t i = 0; (name = options_name(self->context.options, i)); i++) {
         const char *dot = strchr(name, '.');
         if (!dot || session_option(self, name)->source != LEVIN_FROM_USER)
             continue;
         char prefix[64];
         (void)snprintf(prefix, sizeof prefix, "%.*s", (int)(dot - name), name);
-        plugin_entry *entry = registry_lookup(self->shop.plugins, kind, prefix);
+        plugin_entry *entry = registry_lookup(self->context.plugins, kind, prefix);
         if (entry)
             LEVIN_TRY(enlist(list, entry, error));
     }
@@ -152,7 +152,7 @@ static levin_status list_observers(session *self, roster *list, levin_error *err
     self->run.has_loggers = list->count > 0;
     LEVIN_TRY(enlist_named(self, LEVIN_KIND_CALLBACK, "callbacks", list, error));
     LEVIN_TRY(enlist_implied(self, LEVIN_KIND_CALLBACK, list, error));
-    plugin_entry *bar = registry_lookup(self->shop.plugins, LEVIN_KIND_CALLBACK, "progress_bar");
+    plugin_entry *bar = registry_lookup(self->context.plugins, LEVIN_KIND_CALLBACK, "progress_bar");
     if (bar && session_option(self, "enable-progress-bar")->integer)
         return enlist(list, bar, error);
     return LEVIN_OK;
@@ -164,7 +164,7 @@ static levin_status create_observers(session *self, levin_error *error)
     LEVIN_TRY(list_observers(self, &list, error));
     for (size_t i = 0; i < list.count; i++) {
         instance *observer = NULL;
-        LEVIN_TRY(instance_create(&self->shop, list.entries[i], &observer, error));
+        LEVIN_TRY(instance_create(&self->context, list.entries[i], &observer, error));
         self->observers[self->observer_count++] = observer;
         LEVIN_TRY(snapshot_restore_plugin(self, observer, error));
         if (observer->identity->kind != LEVIN_KIND_CALLBACK)
@@ -188,7 +188,7 @@ levin_status session_create_plugins(session *self, levin_error *error)
     LEVIN_TRY(create_observers(self, error));
     /* These plugins are only chosen once the ranks meet, or not at all. */
     const char *later[] = {"store.", "collective.", self->data[0] ? NULL : "data.", NULL};
-    return options_check_known(self->shop.options, later, error);
+    return options_check_known(self->context.options, later, error);
 }
 
 levin_status session_declare_plugins(session *self, levin_error *error)
@@ -202,15 +202,15 @@ levin_status session_declare_plugins(session *self, levin_error *error)
         const char *name = session_option(self, plugin_kind_name(kinds[i]))->text;
         if (strcmp(name, "auto") == 0)
             continue;
-        LEVIN_TRY(registry_find(self->shop.plugins, kinds[i], name, &entry, error));
+        LEVIN_TRY(registry_find(self->context.plugins, kinds[i], name, &entry, error));
         LEVIN_TRY(enlist(&list, entry, error));
     }
     LEVIN_TRY(list_observers(self, &list, error));
     /* Its options are everyday ones, so the help shows them unasked. */
-    if ((entry = registry_lookup(self->shop.plugins, LEVIN_KIND_CALLBACK, "model_checkpoint")))
+    if ((entry = registry_lookup(self->context.plugins, LEVIN_KIND_CALLBACK, "model_checkpoint")))
         LEVIN_TRY(enlist(&list, entry, error));
     for (size_t i = 0; i < list.count; i++)
-        LEVIN_TRY(instance_declare(&self->shop, list.entries[i], error));
+        LEVIN_TRY(instance_declare(&self->context, list.entries[i], error));
     /* A configuration may be written on a machine that lacks the data. */
     levin_error ignored;
     const int has_data = find_data(self, "data", &self->data[0], &ignored) == LEVIN_OK;
@@ -221,5 +221,5 @@ levin_status session_declare_plugins(session *self, levin_error *error)
                            "environment.",
                            has_data ? NULL : "data.",
                            NULL};
-    return options_check_known(self->shop.options, later, error);
+    return options_check_known(self->context.options, later, error);
 }

@@ -66,7 +66,7 @@ static levin_status keep_outputs(predictor *self, int64_t samples, levin_error *
 /* A batch's samples are dealt to the ranks in order, so their results need only be joined. */
 static levin_status predict_batch(predictor *self, int64_t *samples, levin_error *error)
 {
-    const levin_host *host = &self->session->shop.services;
+    const levin_host *host = &self->session->context.services;
     delivery next = {0};
     self->mine.size = 0;
     do {

@@ -34,7 +34,7 @@ static levin_status list_facts(const session *self, buffer *facts, levin_error *
     LEVIN_TRY(buffer_printf(facts, error, "Levin's version=%s\nthe command's number=%d\n",
                             levin_version(), self->run.command));
     const char *name = NULL;
-    for (size_t i = 0; (name = options_name(self->shop.options, i)); i++) {
+    for (size_t i = 0; (name = options_name(self->context.options, i)); i++) {
         const char *text = session_option(self, name)->text;
         if (text && !(setting_role(name) & SETTING_MAY_DIFFER))
             LEVIN_TRY(add_fact(facts, "--", name, text, error));
@@ -71,7 +71,7 @@ static levin_status connect_ranks(session *self, levin_error *error)
     LEVIN_TRY(device_open(&self->device, self->accelerator, error));
     if (self->call->layout.request.launch == LEVIN_LAUNCH_NONE)
         return LEVIN_OK;
-    return group_open(&self->shop, self->me, &self->device.table, &self->device.ranks, error);
+    return group_open(&self->context, self->me, &self->device.table, &self->device.ranks, error);
 }
 
 static levin_status place_model(session *self, levin_error *error)
@@ -150,7 +150,7 @@ static levin_status run_command(session *self, levin_error *error)
 /* The answer is each rank's size, and then each rank's bytes. */
 static levin_status run_gather(session *self, levin_error *error)
 {
-    const levin_host *host = &self->shop.services;
+    const levin_host *host = &self->context.services;
     const levin_bytes *all = NULL;
     LEVIN_TRY(member_agree(self->me, "the command's number=gather\n", error));
     LEVIN_TRY(connect_ranks(self, error));
@@ -169,10 +169,10 @@ static levin_status create_twin(session *self, call *parent, int32_t index, levi
     layout_place(&parent->layout, index, &self->run);
     self->run.timeout = parent->primary.run.timeout;
     self->run.accelerator = parent->accelerator;
-    LEVIN_TRY(instance_open(&self->shop, LEVIN_KIND_ACCELERATOR, parent->accelerator,
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_ACCELERATOR, parent->accelerator,
                             &self->accelerator, error));
-    LEVIN_TRY(
-        instance_open(&self->shop, LEVIN_KIND_STRATEGY, parent->strategy, &self->strategy, error));
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_STRATEGY, parent->strategy, &self->strategy,
+                            error));
     const levin_strategy *strategy = self->strategy->table;
     if (strategy->configure)
         LEVIN_TRY(strategy->configure(self->strategy->self, error));

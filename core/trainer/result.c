@@ -83,7 +83,7 @@ static json_t *describe_run(const session *self, const levin_bytes *peaks)
 
 levin_status report_leave(session *self, levin_error *error)
 {
-    const levin_host *host = &self->shop.services;
+    const levin_host *host = &self->context.services;
     const double peak = peak_resident_mib();
     const levin_bytes *peaks = NULL;
     LEVIN_TRY(host->gather(host, (levin_bytes){&peak, sizeof peak}, &peaks, error));

@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_SCHEDULE_H
 #define LEVIN_CORE_SCHEDULE_H
 
-#include "core/registry/options.h"
+#include "core/config/options.h"
 
 typedef struct schedule {
     int32_t shape;

@@ -35,13 +35,13 @@ static levin_status detects(instance *candidate, void *context, levin_error *err
 
 levin_status select_environment(call *self, levin_error *error)
 {
-    const workshop *shop = &self->primary.shop;
+    const plugin_context *context = &self->primary.context;
     const char *name = named(&self->primary, "environment");
     if (name)
-        LEVIN_TRY(instance_open(shop, LEVIN_KIND_ENVIRONMENT, name, &self->environment, error));
+        LEVIN_TRY(instance_open(context, LEVIN_KIND_ENVIRONMENT, name, &self->environment, error));
     else
-        LEVIN_TRY(instance_choose(shop, LEVIN_KIND_ENVIRONMENT, detects, NULL, &self->environment,
-                                  error));
+        LEVIN_TRY(instance_choose(context, LEVIN_KIND_ENVIRONMENT, detects, NULL,
+                                  &self->environment, error));
     const levin_environment *environment = self->environment->table;
     self->task = (levin_task){.struct_size = sizeof self->task};
     LEVIN_TRY(environment->describe(self->environment->self, &self->task, error));
@@ -66,10 +66,10 @@ static levin_status open_accelerator(call *self, const char *name, levin_error *
         plugin_entry *entry = NULL;
         LEVIN_TRY(registry_find(self->plugins, LEVIN_KIND_ACCELERATOR, name, &entry, error));
         LEVIN_TRY((takes_devices_on_trust(self) ? instance_create_unprobed : instance_create)(
-            &primary->shop, entry, &opened, error));
+            &primary->context, entry, &opened, error));
     } else {
         LEVIN_TRY(
-            instance_choose(&primary->shop, LEVIN_KIND_ACCELERATOR, NULL, NULL, &opened, error));
+            instance_choose(&primary->context, LEVIN_KIND_ACCELERATOR, NULL, NULL, &opened, error));
     }
     primary->accelerator = opened;
     primary->run.accelerator = opened->identity->name;
@@ -127,7 +127,7 @@ static levin_status resolve_strategy(call *self, levin_choice *choice, levin_err
         instance_destroy(primary->strategy);
         primary->strategy = NULL;
         instance *opened = NULL;
-        LEVIN_TRY(instance_open(&primary->shop, LEVIN_KIND_STRATEGY, name, &opened, error));
+        LEVIN_TRY(instance_open(&primary->context, LEVIN_KIND_STRATEGY, name, &opened, error));
         primary->strategy = opened;
         const levin_strategy *strategy = opened->table;
         *choice = (levin_choice){.struct_size = sizeof *choice};
@@ -176,7 +176,7 @@ static levin_status forecast_collective(call *self, levin_error *error)
     };
     instance *collective = NULL;
     const levin_status status =
-        group_choose(&primary->shop, accelerator, &peers, &collective, error);
+        group_choose(&primary->context, accelerator, &peers, &collective, error);
     if (status != LEVIN_OK)
         return self->layout.alone && self->layout.request.launch != LEVIN_LAUNCH_DELEGATE
                    ? status

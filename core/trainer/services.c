@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The core's own parts are handed `shop.services` itself, which is no instance's table. */
+/* The core's own parts are handed `context.services` itself, which is no instance's table. */
 static session *session_of(const levin_host *host)
 {
     return (session *)((const char *)host->run - offsetof(session, run));
@@ -99,19 +99,19 @@ static levin_status share(const levin_host *host, const char *key, uint64_t size
 
 void session_offer_services(session *self)
 {
-    self->shop.owner = self;
-    self->shop.services = (levin_host){.struct_size = sizeof(levin_host),
-                                       .abi_minor = LEVIN_ABI_MINOR,
-                                       .run = &self->run,
-                                       .say = say,
-                                       .check = check,
-                                       .trace = trace,
-                                       .log = log_metric,
-                                       .metric = read_metric,
-                                       .request = request,
-                                       .save_as = save_as,
-                                       .gather = gather,
-                                       .share = share};
+    self->context.owner = self;
+    self->context.services = (levin_host){.struct_size = sizeof(levin_host),
+                                          .abi_minor = LEVIN_ABI_MINOR,
+                                          .run = &self->run,
+                                          .say = say,
+                                          .check = check,
+                                          .trace = trace,
+                                          .log = log_metric,
+                                          .metric = read_metric,
+                                          .request = request,
+                                          .save_as = save_as,
+                                          .gather = gather,
+                                          .share = share};
 }
 
 levin_status session_announce(session *self, levin_event event, levin_error *error)
@@ -140,7 +140,7 @@ int64_t session_phase_begin(const session *self)
 void session_phase_end(session *self, const char *name, int64_t begin)
 {
     if (self->run.tracing)
-        trace(&self->shop.services, &(levin_span){"phase", name, begin, clock_nanoseconds()});
+        trace(&self->context.services, &(levin_span){"phase", name, begin, clock_nanoseconds()});
 }
 
 levin_status session_log(session *self, const char *name, double value, levin_error *error)

@@ -20,9 +20,9 @@ levin_status session_create(session *self, call *parent, const options *from, le
                             .local_size = 1,
                             .threads = 1};
     pthread_mutex_init(&self->span_lock, NULL);
-    self->shop.plugins = parent->plugins;
+    self->context.plugins = parent->plugins;
     session_offer_services(self);
-    return options_copy(from, &self->shop.options, error);
+    return options_copy(from, &self->context.options, error);
 }
 
 static void drop(instance **plugin)
@@ -68,6 +68,6 @@ void session_destroy(session *self)
     buffer_free(&self->answer);
     buffer_free(&self->own_copy);
     pthread_mutex_destroy(&self->span_lock);
-    if (self->shop.options)
-        options_destroy(self->shop.options);
+    if (self->context.options)
+        options_destroy(self->context.options);
 }

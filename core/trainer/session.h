@@ -29,7 +29,7 @@ typedef struct progress {
 
 typedef struct session {
     call *call;
-    workshop shop;
+    plugin_context context;
     levin_run run;
     member *me;
 
@@ -113,7 +113,7 @@ struct call {
 
 static inline const levin_value *session_option(const session *self, const char *name)
 {
-    return options_get(self->shop.options, name);
+    return options_get(self->context.options, name);
 }
 
 static inline int session_trains(const session *self)

@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_SETTINGS_H
 #define LEVIN_CORE_SETTINGS_H
 
-#include "core/registry/options.h"
+#include "core/config/options.h"
 
 /* Reads --config, declares the core's options and expands their shorthands. */
 levin_status settings_declare(options *set, int verbose, levin_error *error);

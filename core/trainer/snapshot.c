@@ -54,7 +54,7 @@ static json_t *options_to_json(const session *self)
 {
     json_t *json = json_object();
     const char *name = NULL;
-    for (size_t i = 0; (name = options_name(self->shop.options, i)); i++) {
+    for (size_t i = 0; (name = options_name(self->context.options, i)); i++) {
         const uint32_t role = setting_role(name);
         const char *text = session_option(self, name)->text;
         if (!text || !(role & (SETTING_OF_MODEL | SETTING_OF_TRAINING)))
@@ -62,7 +62,8 @@ static json_t *options_to_json(const session *self)
         /* A run may be resumed from another folder. */
         char absolute[PATH_MAX];
         if ((role & SETTING_IS_PATH) &&
-            !registry_lookup(self->shop.plugins, LEVIN_KIND_DATA, text) && realpath(text, absolute))
+            !registry_lookup(self->context.plugins, LEVIN_KIND_DATA, text) &&
+            realpath(text, absolute))
             text = absolute;
         json_object_set_new(json, name, json_text(text));
     }
@@ -246,7 +247,7 @@ static levin_status check_same_data(const session *self, levin_error *error)
                           " samples then, %" PRId64 " now). Give the same data, or start anew from "
                           "its weights with --init-weights.",
                           file->path, saved.count, train->count);
-    levin_say(&self->shop.services, LEVIN_WARNING,
+    levin_say(&self->context.services, LEVIN_WARNING,
               "the training data is not what %s was trained on, so this is no exact resume.",
               file->path);
     return LEVIN_OK;

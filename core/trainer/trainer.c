@@ -324,9 +324,9 @@ static levin_status describe(call *asking, int32_t what, const levin_sink *sink,
         return registry_describe(asking->plugins, sink, error);
     LEVIN_TRY(session_declare_plugins(&asking->primary, error));
     if (what == LEVIN_DESCRIBE_OPTIONS)
-        return options_write_help(asking->primary.shop.options, sink, error);
+        return options_write_help(asking->primary.context.options, sink, error);
     if (what == LEVIN_DESCRIBE_CONFIG)
-        return settings_write(asking->primary.shop.options, sink, error);
+        return settings_write(asking->primary.context.options, sink, error);
     return levin_fail(error, LEVIN_UNSUPPORTED, "there is no description number %d.", what);
 }
 

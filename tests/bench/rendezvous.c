@@ -38,14 +38,14 @@ static levin_status agree(member *me, int32_t index, void *met, levin_error *err
     return LEVIN_OK;
 }
 
-static levin_status be_client(const workshop *shop, const levin_task *task, cost *spent,
+static levin_status be_client(const plugin_context *context, const levin_task *task, cost *spent,
                               levin_error *error)
 {
     const layout_request request = {.launch = LEVIN_LAUNCH_EXEC, .environment = "benchmark"};
     layout shape;
     job *one = NULL;
     LEVIN_TRY(layout_resolve(task, &request, &shape, error));
-    LEVIN_TRY(job_create(&shape, shop, &one, error));
+    LEVIN_TRY(job_create(&shape, context, &one, error));
     const cost start = now();
     cost met = start;
     const levin_status status = job_run(one, agree, &met, error);
@@ -56,7 +56,8 @@ static levin_status be_client(const workshop *shop, const levin_task *task, cost
 }
 
 /* `spent` is memory that the children share. */
-static levin_status measure(const workshop *shop, int32_t clients, cost *spent, levin_error *error)
+static levin_status measure(const plugin_context *context, int32_t clients, cost *spent,
+                            levin_error *error)
 {
     levin_task task = {.launched = 1, .size = clients, .main_address = "127.0.0.1", .store = "tcp"};
     int probe = -1;
@@ -71,7 +72,7 @@ static levin_status measure(const workshop *shop, int32_t clients, cost *spent, 
         char nothing = 0;
         close(gate[1]);
         (void)!read(gate[0], &nothing, 1);
-        const levin_status status = be_client(shop, &task, spent, error);
+        const levin_status status = be_client(context, &task, spent, error);
         if (status != LEVIN_OK && task.rank == 0)
             (void)fprintf(stderr, "%s\n", error->message);
         _exit(status);
@@ -86,19 +87,20 @@ static levin_status measure(const workshop *shop, int32_t clients, cost *spent, 
     return LEVIN_OK;
 }
 
-static levin_status run(workshop *shop, const char *folder, int32_t most, levin_error *error)
+static levin_status run(plugin_context *context, const char *folder, int32_t most,
+                        levin_error *error)
 {
     static const levin_option schema[] = {{"timeout", LEVIN_OPTION_DURATION, "60", "", NULL}};
     const levin_value path = {.text = folder};
     const levin_value folders = {.text = folder, .count = 1, .items = &path};
-    LEVIN_TRY(options_create(&shop->options, error));
-    LEVIN_TRY(options_declare(shop->options, NULL, "", schema, 1, error));
-    LEVIN_TRY(registry_create(&shop->plugins, error));
-    LEVIN_TRY(registry_scan(shop->plugins, &folders, error));
+    LEVIN_TRY(options_create(&context->options, error));
+    LEVIN_TRY(options_declare(context->options, NULL, "", schema, 1, error));
+    LEVIN_TRY(registry_create(&context->plugins, error));
+    LEVIN_TRY(registry_scan(context->plugins, &folders, error));
     /* Loaded once here, so that the clients do not each spend their time on that. */
     plugin_entry *store = NULL;
-    LEVIN_TRY(registry_find(shop->plugins, LEVIN_KIND_STORE, "tcp", &store, error));
-    LEVIN_TRY(instance_declare(shop, store, error));
+    LEVIN_TRY(registry_find(context->plugins, LEVIN_KIND_STORE, "tcp", &store, error));
+    LEVIN_TRY(instance_declare(context, store, error));
     cost *spent =
         mmap(NULL, sizeof *spent, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (spent == MAP_FAILED)
@@ -109,7 +111,7 @@ static levin_status run(workshop *shop, const char *folder, int32_t most, levin_
         cost best = {INFINITY, INFINITY};
         for (int repeat = 0; repeat < REPEATS; repeat++) {
             (void)fflush(stdout);
-            LEVIN_TRY(measure(shop, clients, spent, error));
+            LEVIN_TRY(measure(context, clients, spent, error));
             best = (cost){fmin(best.wall, spent->wall), fmin(best.processor, spent->processor)};
         }
         printf("%7d %9.1f %12.3f %15.1f %12.3f\n", clients, 1e3 * best.wall,
@@ -120,10 +122,10 @@ static levin_status run(workshop *shop, const char *folder, int32_t most, levin_
 
 int main(int count, char **words)
 {
-    static workshop shop;
+    static plugin_context context;
     levin_error error;
     const int32_t most = count > 2 ? (int32_t)strtol(words[2], NULL, 10) : 1024;
-    if (run(&shop, count > 1 ? words[1] : "plugins/.libs", most, &error) == LEVIN_OK)
+    if (run(&context, count > 1 ? words[1] : "plugins/.libs", most, &error) == LEVIN_OK)
         return 0;
     (void)fprintf(stderr, "rendezvous: %s\n", error.message);
     return 1;

@@ -12,7 +12,7 @@ EXTRA_DIST += $(FUZZ_TARGETS:%=tests/fuzz/%.c) tests/fuzz/fuzz.c tests/fuzz/fuzz
 
 fuzz_objects = $(patsubst %.c,$(FUZZ_OUT)/%.o,$(filter %.c,$(1)))
 FUZZ_READER = $(plugins_data_libdata_la_SOURCES) sdk/support/elements.c \
-	core/registry/names.c core/registry/options.c core/registry/values.c \
+	core/config/names.c core/config/options.c core/config/values.c \
 	tests/fuzz/reader.c tests/unit/data/rig.c
 FUZZ_ARRAYS = $(FUZZ_READER) $(plugins_data_arrays_la_SOURCES) sdk/support/safetensors.c
 
@@ -21,7 +21,7 @@ $(FUZZ_OUT)/fuzz_idx: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_idx_la_S
 $(FUZZ_OUT)/fuzz_tokens: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_tokens_la_SOURCES))
 $(FUZZ_OUT)/fuzz_csv: \
 	$(call fuzz_objects,$(FUZZ_READER) $(plugins_data_csv_la_SOURCES) sdk/support/cells.c)
-$(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/registry/names.c)
+$(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/config/names.c)
 $(FUZZ_OUT)/fuzz_hosts: $(call fuzz_objects,environments/slurm/lists.c)
 $(FUZZ_OUT)/fuzz_frames: $(call fuzz_objects,plugins/stores/tcp/frames.c core/launch/channel.c \
 	sdk/support/sockets.c sdk/support/stream.c)

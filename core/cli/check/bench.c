@@ -76,27 +76,27 @@ void check_furnish(subject *self)
                             .timeout = self->time_limit,
                             .accelerator = "cpu",
                             .directory = self->folder};
-    self->shop.owner = self;
-    self->shop.services = (levin_host){.run = &self->run,
-                                       .say = say,
-                                       .check = check_job,
-                                       .trace = trace,
-                                       .log = log_metric,
-                                       .metric = metric,
-                                       .request = request,
-                                       .save_as = save_as,
-                                       .gather = gather,
-                                       .share = share};
+    self->context.owner = self;
+    self->context.services = (levin_host){.run = &self->run,
+                                          .say = say,
+                                          .check = check_job,
+                                          .trace = trace,
+                                          .log = log_metric,
+                                          .metric = metric,
+                                          .request = request,
+                                          .save_as = save_as,
+                                          .gather = gather,
+                                          .share = share};
 }
 
 levin_status check_create(subject *self, instance **created, levin_error *error)
 {
-    return instance_create(&self->shop, self->entry, created, error);
+    return instance_create(&self->context, self->entry, created, error);
 }
 
 levin_status check_open_cpu(subject *self, instance **cpu, device *opened, levin_error *error)
 {
-    LEVIN_TRY(instance_open(&self->shop, LEVIN_KIND_ACCELERATOR, "cpu", cpu, error));
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_ACCELERATOR, "cpu", cpu, error));
     return device_open(opened, *cpu, error);
 }
 
@@ -111,12 +111,12 @@ static levin_status recognises(instance *candidate, void *path, levin_error *err
 levin_status check_open_data(subject *self, int64_t context, instance **data, levin_dataset *set,
                              levin_error *error)
 {
-    const char *named = options_get(self->shop.options, "data")->text;
-    plugin_entry *entry = registry_lookup(self->shop.plugins, LEVIN_KIND_DATA, named);
+    const char *named = options_get(self->context.options, "data")->text;
+    plugin_entry *entry = registry_lookup(self->context.plugins, LEVIN_KIND_DATA, named);
     if (!*data)
-        LEVIN_TRY(entry ? instance_create(&self->shop, entry, data, error)
-                        : instance_choose(&self->shop, LEVIN_KIND_DATA, recognises, (void *)named,
-                                          data, error));
+        LEVIN_TRY(entry ? instance_create(&self->context, entry, data, error)
+                        : instance_choose(&self->context, LEVIN_KIND_DATA, recognises,
+                                          (void *)named, data, error));
     const levin_data_request wanted = {.struct_size = sizeof wanted,
                                        .part = LEVIN_PART_TRAIN,
                                        .path = entry ? NULL : named,

@@ -18,7 +18,7 @@ enum { CHECK_SKIPPED = 100 };
 typedef struct subject {
     levin_identity identity;
     plugin_entry *entry;
-    workshop shop;
+    plugin_context context;
     levin_run run;
     int word_count; /* The user's options, which the plugin's runs get too. */
     char **words;

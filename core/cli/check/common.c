@@ -6,7 +6,7 @@
 static levin_status loads(subject *self, levin_error *error)
 {
     loaded_plugin loaded;
-    LEVIN_TRY(registry_load(self->shop.plugins, self->entry, &loaded, error));
+    LEVIN_TRY(registry_load(self->context.plugins, self->entry, &loaded, error));
     for (uint32_t i = 0; i < loaded.plugin->option_count; i++) {
         const levin_option *option = &loaded.plugin->options[i];
         EXPECT(option->help && *option->help, "its option '%s' has no text for --help.",
@@ -14,9 +14,9 @@ static levin_status loads(subject *self, levin_error *error)
     }
     EXPECT(!loaded.plugin->save_state == !loaded.plugin->load_state,
            "it has only one of `save_state` and `load_state`.");
-    LEVIN_TRY(instance_declare(&self->shop, self->entry, error));
+    LEVIN_TRY(instance_declare(&self->context, self->entry, error));
     const char *const others[] = {self->identity.kind == LEVIN_KIND_MODEL ? "data." : NULL, NULL};
-    return options_check_known(self->shop.options, others, error);
+    return options_check_known(self->context.options, others, error);
 }
 
 static int count_entries(const char *path)
@@ -33,12 +33,12 @@ static int count_entries(const char *path)
 static levin_status creates_quietly(subject *self, levin_error *error)
 {
     /* Loading may start a library's own threads, which `create` cannot help. */
-    LEVIN_TRY(instance_declare(&self->shop, self->entry, error));
+    LEVIN_TRY(instance_declare(&self->context, self->entry, error));
     const int threads = count_entries("/proc/self/task");
     const int descriptors = count_entries("/proc/self/fd"), files = count_entries(self->folder);
     instance *pair[2];
     for (int i = 0; i < 2; i++)
-        LEVIN_TRY(instance_create_unprobed(&self->shop, self->entry, &pair[i], error));
+        LEVIN_TRY(instance_create_unprobed(&self->context, self->entry, &pair[i], error));
     EXPECT(count_entries("/proc/self/task") <= threads,
            "`create` starts a thread, which would not survive the fork of ddp_spawn.");
     EXPECT(count_entries(self->folder) == files,

@@ -26,7 +26,7 @@ typedef struct samples {
 
 static levin_status open_source(subject *plugin, source *self, levin_error *error)
 {
-    const int has_path = options_get(plugin->shop.options, "data")->source == LEVIN_FROM_USER;
+    const int has_path = options_get(plugin->context.options, "data")->source == LEVIN_FROM_USER;
     LEVIN_TRY(check_create(plugin, &self->data, error));
     levin_status status = check_open_data(plugin, 0, &self->data, &self->set, error);
     levin_error ignored; /* A stream of tokens needs a length to cut samples to. */
@@ -149,7 +149,7 @@ static levin_status refuses_missing_file(subject *plugin, levin_error *error)
     if (!((const levin_data *)data->table)->recognise)
         return levin_fail(error, CHECK_SKIPPED, "it has no `recognise`, so it is given no files.");
     LEVIN_TRY(path_join(path, plugin->folder, "missing", error));
-    LEVIN_TRY(options_set(plugin->shop.options, "data", path, LEVIN_FROM_USER, error));
+    LEVIN_TRY(options_set(plugin->context.options, "data", path, LEVIN_FROM_USER, error));
     levin_error reason = {""};
     const levin_status status = check_open_data(plugin, CONTEXT, &data, &set, &reason);
     EXPECT(status == LEVIN_INVALID && reason.message[0],

@@ -18,7 +18,7 @@ static levin_status check_task(const subject *self, const levin_task *task, levi
     EXPECT(task->reason && *task->reason, "it gives no `reason` for `levin plan` to show.");
     plugin_entry *store = NULL;
     if (task->store)
-        return registry_find(self->shop.plugins, LEVIN_KIND_STORE, task->store, &store, error);
+        return registry_find(self->context.plugins, LEVIN_KIND_STORE, task->store, &store, error);
     return LEVIN_OK;
 }
 

@@ -83,10 +83,10 @@ static levin_status read_request(examination *self, const invocation *given, lev
         return file_fail(error, LEVIN_INVALID, "read", given->words[0]);
     plugin->word_count = given->count - 1;
     plugin->words = given->words + 1;
-    LEVIN_TRY(options_create(&plugin->shop.options, error));
-    LEVIN_TRY(options_parse(plugin->shop.options, plugin->word_count, plugin->words, error));
-    LEVIN_TRY(settings_declare(plugin->shop.options, 0, error));
-    const levin_value *limit = options_get(plugin->shop.options, "timeout");
+    LEVIN_TRY(options_create(&plugin->context.options, error));
+    LEVIN_TRY(options_parse(plugin->context.options, plugin->word_count, plugin->words, error));
+    LEVIN_TRY(settings_declare(plugin->context.options, 0, error));
+    const levin_value *limit = options_get(plugin->context.options, "timeout");
     plugin->time_limit = limit->source == LEVIN_FROM_USER ? limit->real : DEFAULT_TIME_LIMIT;
     return LEVIN_OK;
 }
@@ -94,7 +94,7 @@ static levin_status read_request(examination *self, const invocation *given, lev
 /* Puts a link to the file, and to nothing else, at the head of the search path. */
 static levin_status stage(examination *self, levin_error *error)
 {
-    workshop *shop = &self->plugin.shop;
+    plugin_context *context = &self->plugin.context;
     const char *temporary = getenv("TMPDIR");
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, temporary && *temporary == '/' ? temporary : "/tmp",
@@ -106,17 +106,17 @@ static levin_status stage(examination *self, levin_error *error)
     if (symlink(self->path, path) != 0)
         return file_fail(error, LEVIN_FAILED, "create", path);
 
-    const char *others = options_get(shop->options, "plugin-dir")->text;
+    const char *others = options_get(context->options, "plugin-dir")->text;
     buffer folders = {0};
     levin_status status =
         buffer_printf(&folders, error, "%s,%s", self->scratch, others ? others : "");
     if (status == LEVIN_OK)
-        status = options_set(shop->options, "plugin-dir", folders.data, LEVIN_FROM_USER, error);
+        status = options_set(context->options, "plugin-dir", folders.data, LEVIN_FROM_USER, error);
     buffer_free(&folders);
     LEVIN_TRY(status);
-    LEVIN_TRY(registry_create(&shop->plugins, error));
-    LEVIN_TRY(registry_scan(shop->plugins, options_get(shop->options, "plugin-dir"), error));
-    return registry_find(shop->plugins, self->plugin.identity.kind, self->plugin.identity.name,
+    LEVIN_TRY(registry_create(&context->plugins, error));
+    LEVIN_TRY(registry_scan(context->plugins, options_get(context->options, "plugin-dir"), error));
+    return registry_find(context->plugins, self->plugin.identity.kind, self->plugin.identity.name,
                          &self->plugin.entry, error);
 }
 
@@ -161,8 +161,8 @@ int check_plugin(const invocation *given)
     if (self.scratch[0])
         (void)nftw(self.scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     json_decref(self.results);
-    registry_destroy(self.plugin.shop.plugins);
-    options_destroy(self.plugin.shop.options);
+    registry_destroy(self.plugin.context.plugins);
+    options_destroy(self.plugin.context.options);
     signals_restore();
     const int exit_status = report_status(status, &error);
     if (status == LEVIN_STOPPED)

@@ -1,6 +1,6 @@
 /* An optimizer must not care how its weights are cut up, since strategies cut them differently. */
 #include "core/cli/check/check.h"
-#include "core/registry/names.h"
+#include "core/config/names.h"
 
 #include <levin/optimizer.h>
 #include <levin/random.h>
@@ -26,7 +26,7 @@ static levin_status prepare(subject *plugin, trial *self, levin_error *error)
     instance *cpu = NULL;
     LEVIN_TRY(check_create(plugin, &self->optimizer, error));
     const levin_optimizer *table = self->optimizer->table;
-    const levin_value *rate = options_get(plugin->shop.options, "optimizer.lr");
+    const levin_value *rate = options_get(plugin->context.options, "optimizer.lr");
     EXPECT(rate->real > 0, "it has no real option \"lr\" with a default above zero.");
     self->rate = rate->real;
     self->state_count = table->states ? table->states(self->optimizer->self, self->states) : 0;

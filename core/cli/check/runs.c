@@ -53,7 +53,7 @@ static void choose_plugin(const subject *self, command_line *line)
         add_word(line, "--%s=%s", plugin_kind_name(identity->kind), identity->name);
     for (int i = 0; i < self->word_count; i++)
         line->words[line->count++] = self->words[i];
-    add_word(line, "--plugin-dir=%s", options_get(self->shop.options, "plugin-dir")->text);
+    add_word(line, "--plugin-dir=%s", options_get(self->context.options, "plugin-dir")->text);
 }
 
 /* `name` is the folder for its logs. `words` is a NULL-ended list. */
@@ -64,7 +64,7 @@ static command_line compose(const subject *self, int chooses, const char *name,
     add_words(&line, "levin fit " EVERY_RUN " " FULL_LENGTH);
     if (self->identity.kind != LEVIN_KIND_ACCELERATOR || !chooses)
         add_words(&line, "--accelerator=cpu");
-    const levin_value *data = options_get(self->shop.options, "data");
+    const levin_value *data = options_get(self->context.options, "data");
     if (data->source == LEVIN_FROM_USER)
         add_word(&line, "--data=%s", data->text);
     else

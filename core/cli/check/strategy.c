@@ -27,7 +27,7 @@ static levin_status resolves_once(subject *self, const instance *strategy, int32
            "it answers the same question in two ways.");
     plugin_entry *replacement = NULL;
     if (choice.replacement)
-        return registry_find(self->shop.plugins, LEVIN_KIND_STRATEGY, choice.replacement,
+        return registry_find(self->context.plugins, LEVIN_KIND_STRATEGY, choice.replacement,
                              &replacement, error);
     EXPECT(choice.launch >= LEVIN_LAUNCH_NONE && choice.launch <= LEVIN_LAUNCH_DELEGATE,
            "for %d ranks it sets neither `launch` nor `replacement`.", ranks);

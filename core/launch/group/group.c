@@ -59,21 +59,21 @@ static levin_status judge(instance *candidate, void *context, levin_error *error
     return table->suits ? table->suits(candidate->self, wanted->peers, error) : LEVIN_OK;
 }
 
-levin_status group_choose(const workshop *shop, const levin_accelerator *accelerator,
+levin_status group_choose(const plugin_context *context, const levin_accelerator *accelerator,
                           const levin_peers *peers, instance **collective, levin_error *error)
 {
     demand wanted = {accelerator, peers, 0};
-    const char *name = options_get(shop->options, "collective")->text;
+    const char *name = options_get(context->options, "collective")->text;
     if (!name || strcmp(name, "auto") == 0)
         name = accelerator->collective;
     *collective = NULL;
     levin_status status;
     if (name) {
-        status = instance_open(shop, LEVIN_KIND_COLLECTIVE, name, collective, error);
+        status = instance_open(context, LEVIN_KIND_COLLECTIVE, name, collective, error);
         if (status == LEVIN_OK)
             status = judge(*collective, &wanted, error);
     } else {
-        status = instance_choose(shop, LEVIN_KIND_COLLECTIVE, judge, &wanted, collective, error);
+        status = instance_choose(context, LEVIN_KIND_COLLECTIVE, judge, &wanted, collective, error);
     }
     if (status != LEVIN_OK) {
         instance_destroy(*collective);
@@ -147,7 +147,7 @@ static levin_status table_wait(const levin_group *table, uint64_t ticket, levin_
 }
 
 /* Leaves `local` NULL if tiers would not help, or if no collective can be the lower one. */
-static void choose_local(group *self, const workshop *shop, const member *me,
+static void choose_local(group *self, const plugin_context *context, const member *me,
                          const levin_peers *world)
 {
     const levin_collective *chosen = self->chosen->table;
@@ -158,19 +158,19 @@ static void choose_local(group *self, const workshop *shop, const member *me,
     machine.share_memory = 1;
     demand wanted = {self->device->accelerator, &machine, LEVIN_COLLECTIVE_LOCAL};
     levin_error ignored;
-    if (instance_choose(shop, LEVIN_KIND_COLLECTIVE, judge, &wanted, &self->local, &ignored) !=
+    if (instance_choose(context, LEVIN_KIND_COLLECTIVE, judge, &wanted, &self->local, &ignored) !=
         LEVIN_OK)
         self->local = NULL;
 }
 
-static levin_status open_collective(group *self, const workshop *shop, member *me,
+static levin_status open_collective(group *self, const plugin_context *context, member *me,
                                     levin_error *error)
 {
     const levin_peers *world = NULL;
     LEVIN_TRY(
         member_peers(me, "world", self->ranks, self->table.size, self->device, &world, error));
-    LEVIN_TRY(group_choose(shop, self->device->accelerator, world, &self->chosen, error));
-    choose_local(self, shop, me, world);
+    LEVIN_TRY(group_choose(context, self->device->accelerator, world, &self->chosen, error));
+    choose_local(self, context, me, world);
     if (!world->share_memory) {
         /* Machines may have different plugins installed. */
         char facts[160];
@@ -188,7 +188,8 @@ static levin_status open_collective(group *self, const workshop *shop, member *m
     return LEVIN_OK;
 }
 
-static levin_status build(group *self, const workshop *shop, member *me, levin_error *error)
+static levin_status build(group *self, const plugin_context *context, member *me,
+                          levin_error *error)
 {
     const size_t size = (size_t)self->table.size;
     self->piece = TRANSIT_SIZE / size > SMALLEST_PIECE ? TRANSIT_SIZE / size : SMALLEST_PIECE;
@@ -200,25 +201,25 @@ static levin_status build(group *self, const workshop *shop, member *me, levin_e
     for (int32_t rank = 0; rank < self->table.size; rank++)
         self->ranks[rank] = rank;
 
-    LEVIN_TRY(open_collective(self, shop, me, error));
+    LEVIN_TRY(open_collective(self, context, me, error));
     self->table.flags = self->collective.table->flags;
     if (self->table.flags & LEVIN_COLLECTIVE_ON_DEVICE)
         LEVIN_TRY(allocate_on_accelerator(self, size * self->piece, &self->device_transit, error));
     return queue_create(self->collective, &self->chosen->host, me, &self->queue, error);
 }
 
-levin_status group_open(const workshop *shop, member *me, const levin_device *device,
+levin_status group_open(const plugin_context *context, member *me, const levin_device *device,
                         group **opened, levin_error *error)
 {
     *opened = NULL;
     group *self = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    const levin_run *run = shop->services.run;
+    const levin_run *run = context->services.run;
     self->table = (levin_group){sizeof self->table, 0,           run->rank, run->world_size,
                                 table_allocate,     table_start, table_wait};
     self->device = device;
-    const levin_status status = build(self, shop, me, error);
+    const levin_status status = build(self, context, me, error);
     if (status == LEVIN_OK)
         *opened = self;
     else

@@ -9,11 +9,11 @@ typedef struct group group;
 
 /* What --collective comes to for these ranks, of which only the facts for `suits` are needed.
  * Communicates with nobody. */
-levin_status group_choose(const workshop *shop, const levin_accelerator *accelerator,
+levin_status group_choose(const plugin_context *context, const levin_accelerator *accelerator,
                           const levin_peers *peers, instance **collective, levin_error *error);
 
 /* Every rank calls it. Blocks. */
-levin_status group_open(const workshop *shop, member *me, const levin_device *device,
+levin_status group_open(const plugin_context *context, member *me, const levin_device *device,
                         group **opened, levin_error *error);
 const levin_group *group_table(const group *self);
 const char *group_name(const group *self);

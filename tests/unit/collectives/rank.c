@@ -111,20 +111,20 @@ levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *erro
         (levin_accelerator){sizeof me->accelerator, where->on_device ? LEVIN_ACCELERATOR_DEVICE : 0,
                             .allocate = allocate, .release = release};
     me->device = (levin_device){sizeof me->device, &me->accelerator};
-    me->shop.owner = me;
-    me->shop.services =
+    me->context.owner = me;
+    me->context.services =
         (levin_host){sizeof(levin_host), .run = &me->run, .check = check, .trace = trace};
 
     char folder[PATH_MAX];
     const char *build = getenv("LEVIN_BUILD");
     LEVIN_TRY(path_join(folder, build ? build : ".", "plugins/.libs", error));
     const levin_value item = {folder}, folders = {folder, .count = 1, .items = &item};
-    LEVIN_TRY(registry_create(&me->shop.plugins, error));
-    LEVIN_TRY(registry_scan(me->shop.plugins, &folders, error));
-    LEVIN_TRY(options_create(&me->shop.options, error));
+    LEVIN_TRY(registry_create(&me->context.plugins, error));
+    LEVIN_TRY(registry_scan(me->context.plugins, &folders, error));
+    LEVIN_TRY(options_create(&me->context.options, error));
     LEVIN_TRY(
-        options_set(me->shop.options, "collective", where->collective, LEVIN_FROM_USER, error));
-    LEVIN_TRY(group_open(&me->shop, me, &me->device, &me->group, error));
+        options_set(me->context.options, "collective", where->collective, LEVIN_FROM_USER, error));
+    LEVIN_TRY(group_open(&me->context, me, &me->device, &me->group, error));
     me->table = group_table(me->group);
     return LEVIN_OK;
 }
@@ -133,6 +133,6 @@ void rank_close(member *me, int failed)
 {
     group_stop(me->group, failed);
     group_close(me->group);
-    options_destroy(me->shop.options);
-    registry_destroy(me->shop.plugins);
+    options_destroy(me->context.options);
+    registry_destroy(me->context.plugins);
 }

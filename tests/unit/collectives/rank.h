@@ -27,7 +27,7 @@ typedef struct rank_peers {
 struct member {
     scene *scene;
     levin_run run;
-    workshop shop;
+    plugin_context context;
     levin_accelerator accelerator;
     levin_device device;
     rank_peers sets[3];

@@ -2,7 +2,7 @@
 #ifndef LEVIN_TESTS_DATA_RIG_H
 #define LEVIN_TESTS_DATA_RIG_H
 
-#include "core/registry/options.h"
+#include "core/config/options.h"
 
 #include <levin/data.h>
 

@@ -1,5 +1,5 @@
-#include "core/registry/values.h"
-#include "core/registry/options.h"
+#include "core/config/values.h"
+#include "core/config/options.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

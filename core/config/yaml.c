@@ -1,6 +1,6 @@
 /* Options as YAML: --config reads it, and --print-config and hparams.yaml are written in it. */
-#include "core/registry/names.h"
-#include "core/registry/options.h"
+#include "core/config/names.h"
+#include "core/config/options.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 

@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_DECLARED_H
 #define LEVIN_CORE_DECLARED_H
 
-#include "core/registry/options.h"
+#include "core/config/options.h"
 
 typedef struct declaration {
     struct declaration *next;

@@ -1,5 +1,5 @@
 /* Lays out the declared options for --help. */
-#include "core/registry/declared.h"
+#include "core/config/declared.h"
 #include "sdk/support/buffer.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
-#include "core/registry/values.h"
+#include "core/config/values.h"
 
-#include "core/registry/names.h"
-#include "core/registry/options.h"
+#include "core/config/names.h"
+#include "core/config/options.h"
 #include "sdk/support/buffer.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
-#include "core/registry/options.h"
+#include "core/config/options.h"
 
-#include "core/registry/declared.h"
-#include "core/registry/names.h"
-#include "core/registry/values.h"
+#include "core/config/declared.h"
+#include "core/config/names.h"
+#include "core/config/values.h"
 #include "sdk/support/buffer.h"
 
 #include <pthread.h>

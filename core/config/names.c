@@ -1,4 +1,4 @@
-#include "core/registry/names.h"
+#include "core/config/names.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,0 +1,7 @@
+CONFIG_FILES = \
+	core/config/declared.h \
+	core/config/help.c \
+	core/config/names.c core/config/names.h \
+	core/config/options.c core/config/options.h \
+	core/config/values.c core/config/values.h \
+	core/config/yaml.c
