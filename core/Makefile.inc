@@ -1,5 +1,5 @@
 # The whole core, which the library, the command and the unit tests are all made from.
-CORE_NEEDS = -ljansson -lyaml -lxxhash -ldl -lm
+CORE_NEEDS = -ljansson -lyaml -lxxhash -lutf8proc -ldl -lm
 noinst_LTLIBRARIES += core/libcore.la
 core_libcore_la_SOURCES = $(CONFIG_FILES) $(REGISTRY_FILES) $(GRAPH_FILES) $(LAUNCH_FILES) \
 	$(GROUP_FILES) $(CHECKPOINT_FILES) $(TRAINER_FILES)

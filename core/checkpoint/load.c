@@ -1,5 +1,6 @@
 /* Matches a file's tensors to a model's parameters, and hands them to the strategy. */
 #include "core/checkpoint/checkpoint.h"
+#include "sdk/support/shape.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,19 +17,6 @@ uint64_t model_state_transfer_bytes(const network *net)
     return (uint64_t)largest * sizeof(float);
 }
 
-typedef struct shape_text {
-    char text[LEVIN_MAX_RANK * 24];
-} shape_text;
-
-static shape_text show_shape(int32_t rank, const int64_t *shape)
-{
-    shape_text shown = {""};
-    for (int32_t axis = 0, used = 0; axis < rank; axis++)
-        used += snprintf(shown.text + used, sizeof shown.text - (size_t)used, "%s%" PRId64,
-                         axis ? "," : "", shape[axis]);
-    return shown;
-}
-
 static levin_status check_shape(const safetensors *file, const safetensors_entry *entry,
                                 const levin_parameter *spec, levin_error *error)
 {
@@ -36,10 +24,10 @@ static levin_status check_shape(const safetensors *file, const safetensors_entry
         memcmp(entry->shape, spec->shape, (size_t)spec->rank * sizeof *spec->shape) == 0)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
-                      "%s is of another model: its %s has the shape [%s], and this model's has "
-                      "[%s]. Check the --model options and the data.",
-                      file->path, entry->name, show_shape(entry->rank, entry->shape).text,
-                      show_shape(spec->rank, spec->shape).text);
+                      "%s is of another model: its %s has the shape %s, and this model's has "
+                      "%s. Check the --model options and the data.",
+                      file->path, entry->name, shape_format(entry->rank, entry->shape).text,
+                      shape_format(spec->rank, spec->shape).text);
 }
 
 static levin_status match_entry(weight_source *self, const safetensors_entry *entry,

@@ -1,4 +1,5 @@
 #include "core/config/names.h"
+#include "sdk/support/integers.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -42,11 +43,6 @@ int name_is_plain(const char *name)
     return *name && name[strspn(name, letters)] == '\0';
 }
 
-static size_t smaller(size_t left, size_t right)
-{
-    return left < right ? left : right;
-}
-
 static int alike(char left, char right)
 {
     return same_letter((char)tolower((unsigned char)left), (char)tolower((unsigned char)right));
@@ -61,11 +57,11 @@ static size_t edit_distance(const char *left, const char *right)
         cost[i][0] = cost[0][i] = (unsigned char)i;
     for (size_t i = 1; i <= rows; i++)
         for (size_t j = 1; j <= columns; j++) {
-            size_t best = smaller(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = smaller(best, cost[i - 1][j - 1] + !alike(left[i - 1], right[j - 1]));
+            size_t best = min_i64(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = min_i64(best, cost[i - 1][j - 1] + !alike(left[i - 1], right[j - 1]));
             if (i > 1 && j > 1 && alike(left[i - 1], right[j - 2]) &&
                 alike(left[i - 2], right[j - 1]))
-                best = smaller(best, cost[i - 2][j - 2] + 1U);
+                best = min_i64(best, cost[i - 2][j - 2] + 1U);
             cost[i][j] = (unsigned char)best;
         }
     return cost[rows][columns];
@@ -79,9 +75,9 @@ void name_guess_offer(name_guess *guess, const char *candidate)
     size_t distance = 3 * edit_distance(guess->wanted, candidate);
     for (const char *mark = strpbrk(candidate, ".-_"); mark; mark = strpbrk(mark + 1, ".-_")) {
         distance =
-            smaller(distance, (*mark == '.' ? 4 : 5) + 6 * edit_distance(guess->wanted, mark + 1));
+            min_i64(distance, (*mark == '.' ? 4 : 5) + 6 * edit_distance(guess->wanted, mark + 1));
         if (same_text(candidate, (size_t)(mark - candidate), guess->wanted))
-            distance = smaller(distance, 5);
+            distance = min_i64(distance, 5);
     }
     if (!guess->nearest || distance < guess->distance) {
         guess->nearest = candidate;

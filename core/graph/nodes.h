@@ -4,6 +4,7 @@
 #define LEVIN_CORE_NODES_H
 
 #include "core/graph/network.h"
+#include "sdk/support/shape.h"
 
 #include <levin/graph.h>
 #include <stdbool.h>
@@ -49,11 +50,6 @@ levin_status node_infer(const blueprint *graph, node *made, levin_error *error);
 /* Whether every size is positive and their product is at most MOST_ELEMENTS. */
 bool shape_is_sound(int32_t rank, const int64_t *shape);
 bool shapes_equal(const levin_tensor *a, const levin_tensor *b);
-
-typedef struct shape_text {
-    char text[160];
-} shape_text;
-shape_text shape_format(int32_t rank, const int64_t *shape);
 
 static inline bool node_is_view(const node *self)
 {

@@ -32,17 +32,6 @@ bool shapes_equal(const levin_tensor *a, const levin_tensor *b)
            memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
 }
 
-shape_text shape_format(int32_t rank, const int64_t *shape)
-{
-    shape_text shown = {"["};
-    size_t used = 1;
-    for (int32_t axis = 0; axis < rank && axis < LEVIN_MAX_RANK; axis++)
-        used += (size_t)snprintf(shown.text + used, sizeof shown.text - used, "%s%" PRId64,
-                                 axis ? "," : "", shape[axis]);
-    shown.text[used] = ']';
-    return shown;
-}
-
 static bool is_real(const node *x)
 {
     return x->sample.type == LEVIN_F32;

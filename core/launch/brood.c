@@ -5,7 +5,7 @@
 #include "core/launch/roster.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-#include "sdk/support/drain.h"
+#include "sdk/support/files.h"
 #include "sdk/support/threads.h"
 
 #include <errno.h>
@@ -56,7 +56,7 @@ typedef struct command {
 static levin_status read_arguments(command *self, levin_error *error)
 {
     const levin_sink sink = buffer_sink(&self->words);
-    LEVIN_TRY(file_drain("/proc/self/cmdline", &sink, error));
+    LEVIN_TRY(file_read_all("/proc/self/cmdline", &sink, error));
     self->arguments = calloc(self->words.size + 1, sizeof(char *));
     if (!self->arguments)
         return out_of_memory(error);
@@ -155,7 +155,7 @@ static levin_status start_from_lasting_thread(command *self, levin_error *error)
     pthread_t thread;
     self->error = error;
     sem_init(&self->finished, 0, 0);
-    LEVIN_TRY(quiet_thread_start(&thread, foster, self, error));
+    LEVIN_TRY(thread_start_masked(&thread, foster, self, error));
     pthread_detach(thread);
     while (sem_wait(&self->finished) != 0)
         continue;

@@ -470,7 +470,7 @@ levin_status hub_listen(hub *self, const char *address, const hello *pass, int32
 levin_status hub_start(hub *self, levin_error *error)
 {
     self->started = self->reviewed = clock_seconds();
-    LEVIN_TRY(quiet_thread_start(&self->thread, serve, self, error));
+    LEVIN_TRY(thread_start_masked(&self->thread, serve, self, error));
     self->running = 1;
     return LEVIN_OK;
 }

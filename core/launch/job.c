@@ -187,7 +187,7 @@ static levin_status run_threads(job *self, levin_error *error)
     while (status == LEVIN_OK && started < count) {
         rank_thread *next = &threads[started];
         *next = (rank_thread){.job = self, .index = started};
-        status = quiet_thread_start(&next->thread, run_on_thread, next, error);
+        status = thread_start_masked(&next->thread, run_on_thread, next, error);
         started += status == LEVIN_OK;
     }
     if (status == LEVIN_OK)

@@ -131,7 +131,7 @@ levin_status meeting_host(meeting *self, hub *centre, levin_error *error)
     return status;
 }
 
-static levin_status greet(int socket, hello greeting, patience wait, levin_error *error)
+static levin_status greet(int socket, hello greeting, socket_deadline wait, levin_error *error)
 {
     const struct {
         message_head head;
@@ -169,7 +169,7 @@ static levin_status connect_rank(meeting *self, const notice *where, int32_t ind
         const char *address = strcmp(word, "*") == 0 ? self->layout->task.main_address : word;
         if (!address)
             continue;
-        const patience wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
+        const socket_deadline wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
         status = socket_connect(address, where->port, wait, socket, error);
         if (status == LEVIN_OK)
             status = greet(*socket, greeting_of(self, where->secret, index), wait, error);

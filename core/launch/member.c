@@ -371,7 +371,7 @@ static levin_status take_part(member *me, levin_error *error)
 {
     pthread_t listener;
     socket_address(me->channel.socket, me->own_address);
-    LEVIN_TRY(quiet_thread_start(&listener, listen_to_hub, me, error));
+    LEVIN_TRY(thread_start_masked(&listener, listen_to_hub, me, error));
     levin_status status = arrive(me, error);
     if (status == LEVIN_OK)
         status = run_body(me, error);

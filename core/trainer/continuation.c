@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum { BYTES = 256 };
 
@@ -73,7 +74,7 @@ static levin_status add_byte(writer *self, levin_error *error)
     if (batch.parcel.count == 0)
         return scorer_run(&self->model, &batch, error);
     const int64_t context = self->model.targets, classes = self->model.classes;
-    const int64_t used = smaller(context, (int64_t)self->text.size);
+    const int64_t used = min_i64(context, (int64_t)self->text.size);
     const uint8_t *recent = (const uint8_t *)self->text.data + self->text.size - used;
     for (int64_t i = 0; i < context; i++)
         self->window[i] = i < used ? recent[i] : 0;
@@ -85,23 +86,15 @@ static levin_status add_byte(writer *self, levin_error *error)
     return buffer_append(&self->text, &byte, 1, error);
 }
 
-/* The length of the character at `text`, or 0 if it is not UTF-8 or would steer a terminal. */
-static size_t printable_length(const uint8_t *text)
+/* Returns the length of the character at `text`, or 0 if it is invalid UTF-8 or a control code. */
+static size_t printable_length(const uint8_t *text, size_t size)
 {
-    const uint8_t lead = text[0];
-    if (lead < 0x80)
-        return (lead >= ' ' && lead != 0x7f) || lead == '\n' || lead == '\t' || lead == '\r';
-    const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-    uint32_t code = lead & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3f);
-    }
-    static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    const int sound = lead >= 0xc2 && lead <= 0xf4 && code >= lowest[length] && code <= 0x10ffff &&
-                      (code < 0xd800 || code > 0xdfff);
-    return sound ? length : 0;
+    utf8proc_int32_t code;
+    const utf8proc_ssize_t length = utf8proc_iterate(text, (utf8proc_ssize_t)size, &code);
+    if (length <= 0)
+        return 0;
+    const int is_space = code == '\n' || code == '\t' || code == '\r';
+    return is_space || utf8proc_category(code) != UTF8PROC_CATEGORY_CC ? (size_t)length : 0;
 }
 
 /* A model can draw any byte, but the answer is text: U+FFFD stands for each that is not. */
@@ -109,7 +102,7 @@ static levin_status append_printable(buffer *to, const char *text, size_t size, 
 {
     LEVIN_TRY(buffer_append(to, "", 0, error));
     for (size_t i = 0; i < size;) {
-        const size_t length = printable_length((const uint8_t *)text + i);
+        const size_t length = printable_length((const uint8_t *)text + i, size - i);
         LEVIN_TRY(length ? buffer_append(to, text + i, length, error)
                          : buffer_append(to, "\xef\xbf\xbd", 3, error));
         i += length ? length : 1;

@@ -40,7 +40,7 @@ levin_status session_evaluate(session *self, int32_t part, levin_error *error)
                                    is_test ? "limit-test-batches" : "limit-val-batches", all,
                                    &limit, error));
     levin_event event = {
-        .kind = LEVIN_EVENT_PASS_BEGIN, .part = part, .batches = smaller(all, limit)};
+        .kind = LEVIN_EVENT_PASS_BEGIN, .part = part, .batches = min_i64(all, limit)};
     if (event.batches == 0 || self->signal)
         return LEVIN_OK;
 
@@ -49,7 +49,7 @@ levin_status session_evaluate(session *self, int32_t part, levin_error *error)
     self->pass = (tally_sums){0};
     LEVIN_TRY(session_announce(self, event, error));
     LEVIN_TRY(session_start_loader(
-        self, part, 0, smaller(samples, event.batches * self->batching.global), &from, error));
+        self, part, 0, min_i64(samples, event.batches * self->batching.global), &from, error));
     const levin_status status = run_batches(self, from, event, error);
     session_stop_loader(self, from, status, error);
     session_phase_end(self, is_test ? "test" : "validation", begin);

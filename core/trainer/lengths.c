@@ -52,8 +52,8 @@ levin_status session_size_batches(session *self, levin_error *error)
         LEVIN_TRY(options_set(self->context.options, "global-batch-size", text,
                               LEVIN_FROM_CHECKPOINT, error));
     }
-    self->saved_pass = smaller(pass, divide_up(divide_up(whole, world), passes->integer));
-    pass = smaller(self->saved_pass, largest_share(self));
+    self->saved_pass = min_i64(pass, divide_up(divide_up(whole, world), passes->integer));
+    pass = min_i64(self->saved_pass, largest_share(self));
     self->batching = (batching){whole, pass, self->run.rank, self->run.world_size};
     self->run.global_batch = whole;
     return LEVIN_OK;
@@ -67,7 +67,7 @@ static int64_t step_after_epochs(const session *self, int64_t epochs)
         return INT64_MAX;
     if (epochs <= run->epoch)
         return run->step;
-    const int64_t left = self->epoch_samples - smaller(self->position.cursor, self->epoch_samples);
+    const int64_t left = self->epoch_samples - min_i64(self->position.cursor, self->epoch_samples);
     int64_t later = 0;
     if (__builtin_mul_overflow(epochs - run->epoch - 1, run->steps_per_epoch, &later) ||
         later > INT64_MAX / 2)
@@ -83,7 +83,7 @@ static int64_t last_step(const session *self)
     const levin_value *steps = session_option(self, "max-steps");
     if (!epochs->text && !steps->text && !session_option(self, "max-time")->text)
         return step_after_epochs(self, 1);
-    return smaller(steps->text && steps->integer >= 0 ? steps->integer : INT64_MAX,
+    return min_i64(steps->text && steps->integer >= 0 ? steps->integer : INT64_MAX,
                    step_after_epochs(self, epochs->text ? epochs->integer : -1));
 }
 
@@ -109,8 +109,8 @@ levin_status session_measure_run(session *self, levin_error *error)
     int64_t limit = 0;
     LEVIN_TRY(
         settings_portion(self->context.options, "limit-train-batches", batches, &limit, error));
-    run->steps_per_epoch = smaller(batches, dev ? dev : limit);
-    self->epoch_samples = smaller(samples, run->steps_per_epoch * run->global_batch);
+    run->steps_per_epoch = min_i64(batches, dev ? dev : limit);
+    self->epoch_samples = min_i64(samples, run->steps_per_epoch * run->global_batch);
     if (self->call->resumes && !dev)
         LEVIN_TRY(compare_epochs(self, error));
     self->last_step = last_step(self);

@@ -31,15 +31,15 @@ int itinerary_next(itinerary *self, parcel *next)
     if (self->next >= self->end)
         return 0;
     const batching *batch = &self->batching;
-    const int64_t samples = smaller(batch->global, self->end - self->next);
+    const int64_t samples = min_i64(batch->global, self->end - self->next);
     const int64_t each = samples / batch->world_size;
     const int64_t extra = samples % batch->world_size;
     const int64_t share = each + (batch->rank < extra);
-    const int64_t done = smaller(share, self->pass * batch->pass);
+    const int64_t done = min_i64(share, self->pass * batch->pass);
 
-    next->first = batch->rank * each + smaller(batch->rank, extra) + done;
+    next->first = batch->rank * each + min_i64(batch->rank, extra) + done;
     next->position = self->next + next->first;
-    next->count = smaller(batch->pass, share - done);
+    next->count = min_i64(batch->pass, share - done);
     next->step_samples = samples;
     next->pass = self->pass;
     next->passes = (uint32_t)divide_up(each + (extra > 0), batch->pass);

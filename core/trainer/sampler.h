@@ -2,6 +2,8 @@
 #ifndef LEVIN_CORE_SAMPLER_H
 #define LEVIN_CORE_SAMPLER_H
 
+#include "sdk/support/integers.h"
+
 #include <stdint.h>
 
 /* The independent uses of --seed. Checkpoints depend on these numbers. */
@@ -39,11 +41,6 @@ int itinerary_next(itinerary *self, parcel *next);
 static inline int64_t divide_up(int64_t count, int64_t size)
 {
     return (count + size - 1) / size;
-}
-
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
 }
 
 #endif

@@ -37,7 +37,7 @@ static levin_status each_run(session *self, const levin_slice *slices, uint32_t 
             const int64_t begin =
                 parameter->offset > slice->offset ? parameter->offset : slice->offset;
             const int64_t end =
-                smaller(parameter->offset + parameter->count, slice->offset + slice->count);
+                min_i64(parameter->offset + parameter->count, slice->offset + slice->count);
             const run_of_weights run = {slice, begin - slice->offset, end - begin,
                                         parameter->spec.flags};
             if (run.count > 0 && !(run.flags & LEVIN_PARAMETER_FROZEN))

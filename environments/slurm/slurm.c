@@ -2,7 +2,7 @@
 #include "environments/slurm/lists.h"
 #include "environments/slurm/requeue.h"
 #include "environments/support/variables.h"
-#include "sdk/support/drain.h"
+#include "sdk/support/files.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -102,7 +102,7 @@ static levin_status quote_command(buffer *line, levin_error *error)
                                 "-_=+.,:/@%";
     buffer words = {0};
     const levin_sink sink = buffer_sink(&words);
-    levin_status status = file_drain("/proc/self/cmdline", &sink, error);
+    levin_status status = file_read_all("/proc/self/cmdline", &sink, error);
     for (size_t at = 0; status == LEVIN_OK && at < words.size; at += strlen(words.data + at) + 1) {
         const char *word = words.data + at;
         const char *quote = !word[0] || word[strspn(word, plain)] ? "'" : "";

@@ -1,6 +1,5 @@
 #include "environments/support/variables.h"
-
-#include "sdk/support/drain.h"
+#include "sdk/support/files.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -93,7 +92,7 @@ levin_status variable_file(const char *name, buffer *text, levin_error *error)
 {
     levin_error cause;
     const levin_sink sink = buffer_sink(text);
-    if (file_drain(variable_text(name), &sink, &cause) != LEVIN_OK)
+    if (file_read_all(variable_text(name), &sink, &cause) != LEVIN_OK)
         return levin_fail(error, LEVIN_INVALID, "%s: %s", name, cause.message);
     return buffer_append(text, "", 0, error);
 }

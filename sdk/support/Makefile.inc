@@ -3,7 +3,7 @@ sdk_support_libsupport_la_SOURCES = \
 	sdk/support/buffer.c sdk/support/buffer.h \
 	sdk/support/cells.c sdk/support/cells.h \
 	sdk/support/clock.h \
-	sdk/support/drain.c sdk/support/drain.h \
+	sdk/support/integers.h sdk/support/shape.h \
 	sdk/support/sockets.c sdk/support/sockets.h \
 	sdk/support/stream.c sdk/support/stream.h \
 	sdk/support/table.c sdk/support/table.h \

@@ -174,3 +174,27 @@ levin_status file_replace(const char *path, const void *data, size_t size, levin
     staged_file_close(&file);
     return status;
 }
+
+static levin_status read_to_end(int file, const char *path, const levin_sink *sink,
+                                levin_error *error)
+{
+    for (size_t total = 0; total <= 64 << 20;) {
+        char chunk[4096];
+        const ssize_t count = read(file, chunk, sizeof chunk);
+        if (count <= 0)
+            return count == 0 ? LEVIN_OK : file_fail(error, LEVIN_FAILED, "read", path);
+        LEVIN_TRY(sink->write(sink->context, chunk, (uint64_t)count, error));
+        total += (size_t)count;
+    }
+    return levin_fail(error, LEVIN_FAILED, "%s is larger than 64 MiB.", path);
+}
+
+levin_status file_read_all(const char *path, const levin_sink *sink, levin_error *error)
+{
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return file_fail(error, LEVIN_FAILED, "open", path);
+    const levin_status status = read_to_end(file, path, sink, error);
+    close(file);
+    return status;
+}

@@ -20,6 +20,9 @@ levin_status file_read(int descriptor, const char *path, uint64_t offset, void *
                        levin_error *error);
 levin_status file_write(int descriptor, const char *path, uint64_t offset, const void *data,
                         size_t size, levin_error *error);
+/* Copies a file of unknown size, such as one in /proc, to `sink`. Fails beyond 64 MiB, and never
+ * blocks on a pipe or a device. */
+levin_status file_read_all(const char *path, const levin_sink *sink, levin_error *error);
 
 /* A file that is written beside its target and then renamed over it, so that a crash leaves the old
  * file or the new one. The temporary name is fixed, so that crashes cannot pile them up. */

@@ -90,7 +90,7 @@ int socket_accept(int listener)
     return connection;
 }
 
-static levin_status await(int descriptor, short events, patience wait, levin_error *error)
+static levin_status await(int descriptor, short events, socket_deadline wait, levin_error *error)
 {
     for (;;) {
         struct pollfd watched = {descriptor, events, 0};
@@ -112,7 +112,7 @@ static int talks_to_itself(int connection)
            memcmp((const char *)&own, (const char *)&other, size) == 0;
 }
 
-static levin_status connect_to(int connection, const struct addrinfo *target, patience wait,
+static levin_status connect_to(int connection, const struct addrinfo *target, socket_deadline wait,
                                levin_error *error)
 {
     /* So that the port which this end is given does not bar a server from it later. */
@@ -129,7 +129,7 @@ static levin_status connect_to(int connection, const struct addrinfo *target, pa
     return cause == 0 ? LEVIN_OK : levin_fail(error, LEVIN_FAILED, "%s", strerror(cause));
 }
 
-levin_status socket_connect(const char *name, int32_t port, patience wait, int *connection,
+levin_status socket_connect(const char *name, int32_t port, socket_deadline wait, int *connection,
                             levin_error *error)
 {
     *connection = -1;
@@ -140,7 +140,7 @@ levin_status socket_connect(const char *name, int32_t port, patience wait, int *
 
     levin_status status = LEVIN_FAILED;
     for (const struct addrinfo *target = found; target; target = target->ai_next) {
-        patience brief = {wait.host, clock_seconds() + seconds_per_address};
+        socket_deadline brief = {wait.host, clock_seconds() + seconds_per_address};
         if (brief.deadline > wait.deadline)
             brief.deadline = wait.deadline;
         const int attempt = socket(target->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
@@ -160,7 +160,7 @@ levin_status socket_connect(const char *name, int32_t port, patience wait, int *
     return status;
 }
 
-levin_status socket_write(int connection, const void *data, size_t size, patience wait,
+levin_status socket_write(int connection, const void *data, size_t size, socket_deadline wait,
                           levin_error *error)
 {
     for (size_t done = 0; done < size;) {
@@ -176,7 +176,8 @@ levin_status socket_write(int connection, const void *data, size_t size, patienc
     return LEVIN_OK;
 }
 
-levin_status socket_read(int connection, void *data, size_t size, patience wait, levin_error *error)
+levin_status socket_read(int connection, void *data, size_t size, socket_deadline wait,
+                         levin_error *error)
 {
     for (size_t done = 0; done < size;) {
         const ssize_t count = recv(connection, (char *)data + done, size - done, MSG_DONTWAIT);

@@ -8,10 +8,10 @@
 enum { ADDRESS_SIZE = 64 };
 
 /* How long to wait: until `deadline` on `clock_seconds`, or until the host's `check` fails. */
-typedef struct patience {
+typedef struct socket_deadline {
     const levin_host *host;
     double deadline;
-} patience;
+} socket_deadline;
 
 /* Listens at a numeric address, or at all of them if it is NULL. `*port` may be 0, for any. */
 levin_status socket_listen(const char *address, int32_t *port, int *listener, levin_error *error);
@@ -22,11 +22,11 @@ int socket_accept(int listener);
  * missing or has gone. The message is the bare cause, for the caller to put in context. */
 
 /* Looks up the name and tries each of its addresses once. */
-levin_status socket_connect(const char *name, int32_t port, patience wait, int *connection,
+levin_status socket_connect(const char *name, int32_t port, socket_deadline wait, int *connection,
                             levin_error *error);
-levin_status socket_write(int connection, const void *data, size_t size, patience wait,
+levin_status socket_write(int connection, const void *data, size_t size, socket_deadline wait,
                           levin_error *error);
-levin_status socket_read(int connection, void *data, size_t size, patience wait,
+levin_status socket_read(int connection, void *data, size_t size, socket_deadline wait,
                          levin_error *error);
 
 /* The numeric address of this end; empty if it has none. */

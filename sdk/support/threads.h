@@ -7,8 +7,8 @@
 #include <string.h>
 
 /* Starts a thread that leaves all signals to the program's own threads. */
-static inline levin_status quiet_thread_start(pthread_t *thread, void *(*work)(void *),
-                                              void *context, levin_error *error)
+static inline levin_status thread_start_masked(pthread_t *thread, void *(*work)(void *),
+                                               void *context, levin_error *error)
 {
     sigset_t all;
     sigset_t before;

@@ -106,7 +106,7 @@ levin_status queue_create(channel collective, const levin_host *host, member *me
     pthread_cond_init(&self->progressed, NULL);
     if (collective.table->flags & (LEVIN_COLLECTIVE_LOCAL | LEVIN_COLLECTIVE_ON_DEVICE))
         return LEVIN_OK;
-    LEVIN_TRY(quiet_thread_start(&self->worker, work, self, error));
+    LEVIN_TRY(thread_start_masked(&self->worker, work, self, error));
     self->has_worker = 1;
     pthread_setname_np(self->worker, "levin-exchange");
     return LEVIN_OK;

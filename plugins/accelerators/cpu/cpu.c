@@ -90,7 +90,8 @@ static levin_status cpu_open(void *self, levin_error *error)
     processor *cpu = self;
     const levin_run *run = cpu->host->run;
     /* Workers spin between jobs, which on a crowded machine takes time from ranks with work. */
-    cpu->team.threads = run->crowded ? 1 : (int)larger(1, smaller(run->threads, TEAM_MOST_THREADS));
+    cpu->team.threads =
+        run->crowded ? 1 : (int)max_i64(1, min_i64(run->threads, TEAM_MOST_THREADS));
     return check_precision(cpu->host, error);
 }
 

@@ -224,7 +224,7 @@ levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_
         const int64_t bytes =
             each->filter_bytes + each->workspace_bytes + float_bytes(spare[which]);
         if (each->primitive)
-            scratch->shared_bytes = larger(scratch->shared_bytes, inner_bytes(op) + bytes);
+            scratch->shared_bytes = max_i64(scratch->shared_bytes, inner_bytes(op) + bytes);
     }
     return LEVIN_OK;
 }

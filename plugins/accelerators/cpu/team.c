@@ -47,7 +47,7 @@ uint64_t denormals_flush(void)
 
 int team_parts(const cpu_team *team, int64_t cycles)
 {
-    return (int)larger(1, smaller(team->threads, cycles / LEAST_CYCLES_PER_PART));
+    return (int)max_i64(1, min_i64(team->threads, cycles / LEAST_CYCLES_PER_PART));
 }
 
 void team_run(const cpu_team *team, int parts, cpu_job job, const void *context)

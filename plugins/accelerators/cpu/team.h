@@ -2,6 +2,8 @@
 #ifndef LEVIN_CPU_TEAM_H
 #define LEVIN_CPU_TEAM_H
 
+#include "sdk/support/integers.h"
+
 #include <levin/types.h>
 
 #define TEAM_MOST_THREADS 256
@@ -40,16 +42,6 @@ int team_dismiss(void);
 uint64_t denormals_flush(void);
 void denormals_restore(uint64_t mode);
 
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static inline int64_t divide_up(int64_t count, int64_t unit)
 {
     return (count + unit - 1) / unit;
@@ -64,8 +56,8 @@ static inline int64_t round_up(int64_t count, int64_t unit)
 static inline cpu_range part_range(cpu_part part, int64_t count, int64_t unit)
 {
     const int64_t units = divide_up(count, unit);
-    return (cpu_range){smaller(units * part.index / part.count * unit, count),
-                       smaller(units * (part.index + 1) / part.count * unit, count)};
+    return (cpu_range){min_i64(units * part.index / part.count * unit, count),
+                       min_i64(units * (part.index + 1) / part.count * unit, count)};
 }
 
 static inline void *team_scratch(const cpu_team *team, int part)

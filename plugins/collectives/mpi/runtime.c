@@ -61,7 +61,7 @@ static levin_status send_on_errand(void *(*body)(void *), errand *task, levin_er
 {
     sem_init(&task->done, 0, 0);
     pthread_t thread;
-    LEVIN_TRY(quiet_thread_start(&thread, body, task, error));
+    LEVIN_TRY(thread_start_masked(&thread, body, task, error));
     pthread_detach(thread);
     return LEVIN_OK;
 }

@@ -3,6 +3,7 @@
  * Any others pass through the stages, a piece at a time. */
 #include "plugins/collectives/common/sum.h"
 #include "plugins/collectives/shm/team.h"
+#include "sdk/support/integers.h"
 
 #include <string.h>
 
@@ -18,21 +19,16 @@ typedef struct transfer {
     size_t part; /* An all-reduce's last parts may be shorter, or empty. */
 } transfer;
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static range part_of(const transfer *work, int32_t rank)
 {
-    const size_t begin = smaller(work->part * (size_t)rank, work->size);
-    return (range){begin, smaller(begin + work->part, work->size)};
+    const size_t begin = min_i64(work->part * (size_t)rank, work->size);
+    return (range){begin, min_i64(begin + work->part, work->size)};
 }
 
 static range piece_of(range whole, size_t offset, size_t size)
 {
-    const size_t begin = smaller(whole.begin + offset, whole.end);
-    return (range){begin, smaller(begin + size, whole.end)};
+    const size_t begin = min_i64(whole.begin + offset, whole.end);
+    return (range){begin, min_i64(begin + size, whole.end)};
 }
 
 static int sums(const transfer *work)

@@ -10,7 +10,7 @@ enum { PIECE = 1 << 20 };
 
 levin_status array_measure(array *self, levin_error *error)
 {
-    const shape_text shape = shape_format(self->rank, self->shape);
+    const shape_text shape = shape_list(self->rank, self->shape);
     if (self->rank == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "%s: %s is a single value, but needs an axis that counts the samples.",
@@ -41,7 +41,7 @@ levin_status array_check_size(const array *self, uint64_t available, levin_error
                       "%s is %s: %s, of shape %s, should take %" PRIu64 " bytes, but there are "
                       "%" PRIu64 ".",
                       self->path, available < self->size ? "truncated" : "damaged", self->name,
-                      shape_format(self->rank, self->shape).text, self->size, available);
+                      shape_list(self->rank, self->shape).text, self->size, available);
 }
 
 levin_status array_map(array *self, source *owner, uint64_t offset, levin_error *error)
@@ -103,7 +103,7 @@ static levin_status fill_array(void *context, void *memory, uint64_t size, levin
     if (got > 0)
         return levin_fail(error, LEVIN_INVALID, "%s is damaged: %s is longer than its shape, %s.",
                           load->array->path, load->array->name,
-                          shape_format(load->array->rank, load->array->shape).text);
+                          shape_list(load->array->rank, load->array->shape).text);
     return LEVIN_OK;
 }
 

@@ -139,17 +139,6 @@ uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
     return fingerprint;
 }
 
-shape_text shape_format(int32_t rank, const int64_t *shape)
-{
-    shape_text result = {"["};
-    size_t length = 1;
-    for (int32_t axis = 0; axis < rank; axis++)
-        length += (size_t)snprintf(result.text + length, sizeof result.text - length, "%s%" PRId64,
-                                   axis ? ", " : "", shape[axis]);
-    result.text[length] = ']';
-    return result;
-}
-
 static int32_t squeeze(const levin_tensor *tensor, int64_t *shape)
 {
     int32_t rank = 0;
@@ -172,6 +161,6 @@ levin_status shape_check(const char *what, const levin_tensor *found, const levi
         (found_rank <= 1 || expected_rank <= 1 || memcmp(a, b, sizeof a) == 0))
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID, "%s have the shape %s, but the model was built for %s.",
-                      what, shape_format(found->rank, found->shape).text,
-                      shape_format(expected->rank, expected->shape).text);
+                      what, shape_list(found->rank, found->shape).text,
+                      shape_list(expected->rank, expected->shape).text);
 }

@@ -2,6 +2,8 @@
 #ifndef LEVIN_DATA_SOURCE_H
 #define LEVIN_DATA_SOURCE_H
 
+#include "sdk/support/shape.h"
+
 #include <levin/data.h>
 
 /* The `self` of a data plugin, or its first member. All that it hands out lasts until
@@ -55,12 +57,10 @@ static inline int request_ignores_targets(const levin_data_request *request)
 /* Adds bytes to a fingerprint: all of them up to 4 MiB, and evenly spread pieces beyond that. */
 uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size);
 
-typedef struct shape_text {
-    char text[LEVIN_MAX_RANK * 22 + 4];
-} shape_text;
-
-/* Such as "[1, 28, 28]". */
-shape_text shape_format(int32_t rank, const int64_t *shape);
+static inline shape_text shape_list(int32_t rank, const int64_t *shape)
+{
+    return shape_join(rank, shape, ", ");
+}
 /* Refuses samples that the model was not built for. Axes of length one do not count, and a flat
  * sample fits any shape of its size. `what` names the samples in the message. */
 levin_status shape_check(const char *what, const levin_tensor *found, const levin_tensor *expected,

@@ -163,8 +163,8 @@ static levin_status idx_open(void *self, const levin_data_request *request, levi
         return levin_fail(error, LEVIN_INVALID,
                           "%.400s has the shape %s and %.400s has %s, which are not images and "
                           "their labels. Check that the files are not mixed up.",
-                          images.path, shape_format(images.rank, images.shape).text, labels.path,
-                          shape_format(labels.rank, labels.shape).text);
+                          images.path, shape_list(images.rank, images.shape).text, labels.path,
+                          shape_list(labels.rank, labels.shape).text);
     return pairs_open(self, request, &images, labelled ? &labels : NULL, dataset, error);
 }
 

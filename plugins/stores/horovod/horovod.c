@@ -56,7 +56,8 @@ static levin_status compose(buffer *request, const char *method, const char *key
     return body.size > 0 ? buffer_append(request, body.data, body.size, error) : LEVIN_OK;
 }
 
-static levin_status read_reply(client *self, int connection, patience wait, levin_error *error)
+static levin_status read_reply(client *self, int connection, socket_deadline wait,
+                               levin_error *error)
 {
     static const char length_field[] = "\r\nContent-Length:";
     char head[LONGEST_HEAD + 1] = "";
@@ -78,7 +79,7 @@ static levin_status read_reply(client *self, int connection, patience wait, levi
     return socket_read(connection, self->value, self->value_size, wait, error);
 }
 
-static levin_status ask_once(client *self, patience wait, levin_error *error)
+static levin_status ask_once(client *self, socket_deadline wait, levin_error *error)
 {
     int connection = -1;
     LEVIN_TRY(socket_connect(self->address, self->port, wait, &connection, error));
@@ -96,7 +97,7 @@ static levin_status ask(client *self, const char *method, const char *key, levin
                         levin_error *error)
 {
     LEVIN_TRY(compose(&self->request, method, key, body, error));
-    const patience wait = {self->host, clock_seconds() + self->host->run->timeout};
+    const socket_deadline wait = {self->host, clock_seconds() + self->host->run->timeout};
     levin_error cause;
     levin_status status;
     while ((status = ask_once(self, wait, &cause)) == LEVIN_FAILED &&

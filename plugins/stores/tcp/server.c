@@ -208,7 +208,7 @@ levin_status server_start(const char *address, int32_t port, int32_t clients, se
                           cause.message);
     watch(self, EPOLL_CTL_ADD, self->listener, EPOLLIN, listener_slot);
     watch(self, EPOLL_CTL_ADD, self->farewell, EPOLLIN, farewell_slot);
-    LEVIN_TRY(quiet_thread_start(&self->thread, serve, self, error));
+    LEVIN_TRY(thread_start_masked(&self->thread, serve, self, error));
     self->running = 1;
     return LEVIN_OK;
 }

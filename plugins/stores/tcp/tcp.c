@@ -18,7 +18,7 @@ typedef struct tcp_store {
     char own_address[ADDRESS_SIZE];
 } tcp_store;
 
-static levin_status connect_once(tcp_store *self, patience wait, levin_error *error)
+static levin_status connect_once(tcp_store *self, socket_deadline wait, levin_error *error)
 {
     if (self->socket >= 0)
         return LEVIN_OK;
@@ -33,7 +33,7 @@ static levin_status connect_once(tcp_store *self, patience wait, levin_error *er
 /* Connects; then sends `requests`, which end in a check or a wait; then sends `get`. Either of the
  * two may be NULL. */
 static levin_status converse(tcp_store *self, const buffer *requests, const buffer *get,
-                             buffer *value, patience wait, levin_error *error)
+                             buffer *value, socket_deadline wait, levin_error *error)
 {
     LEVIN_TRY(connect_once(self, wait, error));
     if (!requests)
@@ -65,7 +65,7 @@ static levin_status converse(tcp_store *self, const buffer *requests, const buff
 static levin_status insist(tcp_store *self, const buffer *requests, const buffer *get,
                            buffer *value, double seconds, levin_error *error)
 {
-    const patience wait = {self->host, clock_seconds() + seconds};
+    const socket_deadline wait = {self->host, clock_seconds() + seconds};
     double pause = 0.002;
     for (;;) {
         levin_error cause;

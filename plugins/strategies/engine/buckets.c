@@ -1,6 +1,7 @@
 #include "plugins/strategies/engine/buckets.h"
 
 #include "sdk/support/buffer.h"
+#include "sdk/support/integers.h"
 
 #include <stdlib.h>
 
@@ -11,16 +12,6 @@ enum {
     DEFAULT_BUCKET_BYTES = 4 << 20,
     RELAY_FLOATS = 1 << 19
 };
-
-static int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-static int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
 
 static int is_local(const levin_workload *workload)
 {
@@ -48,7 +39,7 @@ static int64_t bucket_bytes(const sharding *wanted, int32_t stage, const levin_w
     /* With no overlap to gain and no memory to save, the fewest exchanges are the fastest. */
     if (stage < SHARD_GRADIENTS && (is_local(workload) || workload->world_size == 1))
         return ceiling;
-    return smaller(DEFAULT_BUCKET_BYTES, ceiling);
+    return min_i64(DEFAULT_BUCKET_BYTES, ceiling);
 }
 
 /* A unit without weights joins whichever bucket is open. */
@@ -77,7 +68,7 @@ levin_status placement_create(placement *self, const sharding *wanted,
                               const levin_workload *workload, levin_error *error)
 {
     self->stage = stage_for(wanted, workload);
-    self->shares = self->stage == SHARD_NOTHING ? 1 : (int32_t)larger(workload->world_size, 1);
+    self->shares = self->stage == SHARD_NOTHING ? 1 : (int32_t)max_i64(workload->world_size, 1);
     self->mine = self->shares > 1 && workload->group ? workload->group->rank : 0;
     /* A second bay lets one bucket travel while another is computed with. */
     self->turns = is_local(workload) ? 1 : 2;
@@ -96,7 +87,7 @@ levin_status placement_create(placement *self, const sharding *wanted,
         each->share = (each->count + granule - 1) / granule * ALIGNMENT;
         each->count = each->share * self->shares;
         if (self->shares > 1)
-            self->relay_count = larger(self->relay_count, smaller(each->share, RELAY_FLOATS));
+            self->relay_count = max_i64(self->relay_count, min_i64(each->share, RELAY_FLOATS));
     }
     return LEVIN_OK;
 }
@@ -139,7 +130,7 @@ static void assign_bays(placement *self, int gradients, arena *from)
         }
         if (turn == opened)
             shared[opened++] = unused++;
-        sizes[turn] = larger(sizes[turn], each->count);
+        sizes[turn] = max_i64(sizes[turn], each->count);
         *bay_of(each, gradients) = shared[turn];
         turn = self->turns > 1 ? 1 - turn : 0;
     }
@@ -175,7 +166,7 @@ void placement_assign(placement *self, const levin_workload *workload, arena *ex
 overlap placement_overlap(const unit_place *unit, int64_t unit_count, int32_t share)
 {
     const int64_t start = share * unit->bucket->share;
-    const int64_t first = larger(unit->offset, start);
-    const int64_t end = smaller(unit->offset + unit_count, start + unit->bucket->share);
-    return (overlap){first - unit->offset, first - start, larger(end - first, 0)};
+    const int64_t first = max_i64(unit->offset, start);
+    const int64_t end = min_i64(unit->offset + unit_count, start + unit->bucket->share);
+    return (overlap){first - unit->offset, first - start, max_i64(end - first, 0)};
 }

@@ -85,7 +85,7 @@ Test(sampler, ranks_share_each_step_without_padding_or_dropping)
         for (int32_t rank = 0; rank < ranks; rank++)
             walks[rank] = (itinerary){{global, draw(trial, 4, 12), rank, ranks}, start, end};
         for (int64_t first = start; first < end; first += global)
-            check_step(walks, ranks, first, smaller(global, end - first));
+            check_step(walks, ranks, first, min_i64(global, end - first));
         parcel none;
         for (int32_t rank = 0; rank < ranks; rank++)
             cr_assert_not(itinerary_next(&walks[rank], &none));

@@ -75,11 +75,11 @@ static void against_tokens(const head *self, cpu_range band, matrix a, const flo
 {
     for (int64_t i = band.begin; i < band.end; i += TILE_ROWS) {
         const matrix rows = matrix_from(a, i, 0);
-        const int64_t seen = smaller(i + TILE_ROWS, band.end);
+        const int64_t seen = min_i64(i + TILE_ROWS, band.end);
         for (int64_t j = 0; j < seen; j += PANEL)
             matrix_tile(&rows, transposed + j * self->size, self->size,
                         scores + (i - band.begin) * self->stride + j, self->stride, band.end - i,
-                        smaller(round_up(seen - j, LANES), PANEL), 0);
+                        min_i64(round_up(seen - j, LANES), PANEL), 0);
     }
 }
 
@@ -90,7 +90,7 @@ static void mix_tokens(const head *self, cpu_range band, const float *weights, c
     for (int64_t j = 0; j < self->size; j += PANEL) {
         for (int64_t i = band.begin; i < band.end; i += TILE_ROWS) {
             const matrix rows = {weights + (i - band.begin) * self->stride, self->stride, 1};
-            matrix_tile(&rows, panels + j * self->tokens, smaller(i + TILE_ROWS, band.end),
+            matrix_tile(&rows, panels + j * self->tokens, min_i64(i + TILE_ROWS, band.end),
                         to + i * stride + j, stride, band.end - i, self->size - j, add);
         }
     }
@@ -103,7 +103,7 @@ static void mix_queries(const head *self, cpu_range band, const float *weights, 
     const int64_t count = band.end - band.begin;
     matrix_pack(self->band_panels, matrix_from(from, band.begin, 0), count, self->size);
     for (int64_t i = 0; i < band.end; i += TILE_ROWS) {
-        const int64_t skipped = larger(i - band.begin, 0);
+        const int64_t skipped = max_i64(i - band.begin, 0);
         const matrix rows = {weights + skipped * self->stride + i, 1, self->stride};
         /* A token's own band is the first to see it. */
         for (int64_t j = 0; j < self->size; j += PANEL)
@@ -116,7 +116,7 @@ static void mix_queries(const head *self, cpu_range band, const float *weights, 
 /* Tiles on the diagonal read a little past what a query sees, and must find zeros there. */
 static void clear_unseen(float *row, int64_t query, cpu_range band)
 {
-    const int64_t read = smaller(round_up(query + 1, TILE_ROWS), band.end);
+    const int64_t read = min_i64(round_up(query + 1, TILE_ROWS), band.end);
     for (int64_t j = round_up(query + 1, LANES); j < read; j += LANES)
         vec_store(row + j, (vec){0});
 }
@@ -186,7 +186,7 @@ static void forward_part(const void *context, cpu_part part)
         matrix_pack(self.v_panels, self.v, self.tokens, self.size);
         float *y = (float *)op->output.data + head_offset(&self, index, 1);
         for (int64_t top = 0; top < self.tokens; top += BAND) {
-            const cpu_range band = {top, smaller(top + BAND, self.tokens)};
+            const cpu_range band = {top, min_i64(top + BAND, self.tokens)};
             band_weights(&self, band);
             mix_tokens(&self, band, self.weights, self.v_panels, y, self.width, 0);
         }
@@ -199,7 +199,7 @@ static void head_backward(const head *self, matrix dy, float *dq, int add)
     matrix_pack(v_transposed, matrix_transposed(self->v), self->size, self->tokens);
     matrix_pack(self->k_panels, self->k, self->tokens, self->size);
     for (int64_t top = 0; top < self->tokens; top += BAND) {
-        const cpu_range band = {top, smaller(top + BAND, self->tokens)};
+        const cpu_range band = {top, min_i64(top + BAND, self->tokens)};
         band_weights(self, band);
         mix_queries(self, band, self->weights, dy, self->dv);
         against_tokens(self, band, dy, v_transposed, self->slopes);

@@ -35,8 +35,8 @@ static cpu_scratch scratch(const levin_op *op)
     const geometry g = geometry_of(op);
     const cpu_scratch back = op->training ? convolution_backward_scratch(op) : (cpu_scratch){0};
     const int64_t offsets = g.filter_height * g.span * (int64_t)sizeof(int64_t);
-    return (cpu_scratch){larger(back.shared_bytes, float_bytes(panel_floats(&g)) + offsets),
-                         larger(back.own_bytes, float_bytes(g.padded + GROUP * PANEL))};
+    return (cpu_scratch){max_i64(back.shared_bytes, float_bytes(panel_floats(&g)) + offsets),
+                         max_i64(back.own_bytes, float_bytes(g.padded + GROUP * PANEL))};
 }
 
 static void pack_filters(const convolving *job)
@@ -122,7 +122,7 @@ static void convolve_windows(const convolving *job, int64_t sample, cpu_range wi
     while (pixels % TILE_ROWS)
         patches[pixels++] = image;
     for (int64_t j = 0; j < g->filters; j += PANEL) {
-        const int64_t filters = smaller(PANEL, g->filters - j);
+        const int64_t filters = min_i64(PANEL, g->filters - j);
         vec start[2] = {0};
         for (int64_t i = 0; bias && i < filters; i += LANES)
             start[i / LANES] = vec_read(bias + j + i, filters - i);
@@ -148,7 +148,7 @@ static void forward_part(const void *context, cpu_part part)
     for (int64_t sample = samples.begin; sample < samples.end; sample++) {
         image_pad(g, job->op, sample, image);
         for (int64_t first = 0; first < g->windows; first += step)
-            convolve_windows(job, sample, (cpu_range){first, smaller(first + step, g->windows)},
+            convolve_windows(job, sample, (cpu_range){first, min_i64(first + step, g->windows)},
                              image, results);
     }
 }

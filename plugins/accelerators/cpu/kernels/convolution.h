@@ -70,7 +70,7 @@ static inline int convolution_parts(const cpu_team *team, const levin_op *op, co
 {
     const int64_t cycles =
         levin_tensor_count(&op->output) * (8 + g->filter_height * g->span / LANES);
-    return (int)larger(1, smaller(team_parts(team, cycles), op->output.shape[0]));
+    return (int)max_i64(1, min_i64(team_parts(team, cycles), op->output.shape[0]));
 }
 
 cpu_scratch convolution_backward_scratch(const levin_op *op);

@@ -44,7 +44,7 @@ static unconvolving job_of(const levin_op *op)
 static int64_t bench_plan(bench *self, const unconvolving *job, float *scratch)
 {
     const geometry *g = &job->g;
-    const int64_t most_lists = larger(g->filters, BATCH * g->places) + 1;
+    const int64_t most_lists = max_i64(g->filters, BATCH * g->places) + 1;
     const int64_t counts[] = {g->filters * job->filter,     g->filters, g->padded, g->padded,
                               2 * (BATCH * g->filters + 1), most_lists, most_lists};
     void *places[LEVIN_COUNT(counts)];
@@ -187,7 +187,7 @@ static void list_filters(const unconvolving *job, const batch *some, lists *list
         const uint8_t *winners = some->winners + i * filters;
         for (int64_t place = 0; place < job->g.places; place++) {
             for (int64_t first = 0; first < filters; first += 64) {
-                uint64_t won = bytes_equal(winners + first, smaller(filters - first, 64), place);
+                uint64_t won = bytes_equal(winners + first, min_i64(filters - first, 64), place);
                 for (; won; won &= won - 1) {
                     const int64_t filter = first + __builtin_ctzll(won);
                     *next++ = (term){(int32_t)(filter * size), gradients[filter]};
@@ -228,7 +228,7 @@ static void backward_sample(const unconvolving *job, bench *own, int64_t sample)
     const int64_t step = divide_up(g->windows, divide_up(g->windows, BATCH));
     for (int64_t first = 0; first < g->windows; first += step) {
         const int64_t at = (sample * g->windows + first) * g->filters;
-        batch some = {smaller(step, g->windows - first), (float *)op->output_gradient.data + at,
+        batch some = {min_i64(step, g->windows - first), (float *)op->output_gradient.data + at,
                       (const uint8_t *)op->saved + at};
         for (int64_t i = 0; i < some.windows; i++)
             some.offsets[i] = (int32_t)window_offset(g, first + i);

@@ -92,7 +92,7 @@ static void drop_part(const void *context, cpu_part part)
     const dropping *job = context;
     const levin_op *op = job->op;
     const cpu_range range = output_range(op, part);
-    const int64_t samples = op->output.rank ? larger(op->output.shape[0], 1) : 1;
+    const int64_t samples = op->output.rank ? max_i64(op->output.shape[0], 1) : 1;
     const int64_t first = op->first_sample * (levin_tensor_count(&op->output) / samples);
     const uint64_t key = op->random_key;
     const float chance = (float)op->reals[0];
@@ -100,7 +100,7 @@ static void drop_part(const void *context, cpu_part part)
     enum { BATCH = 256 };
     float draws[BATCH] = {0};
     for (int64_t start = range.begin; start < range.end; start += BATCH) {
-        const int64_t count = smaller(BATCH, range.end - start);
+        const int64_t count = min_i64(BATCH, range.end - start);
         for (int64_t i = 0; i < count; i++)
             draws[i] = levin_random_uniform(key, (uint64_t)(first + start + i));
         for (int64_t i = 0; i < count; i += LANES) {
@@ -142,11 +142,11 @@ typedef struct combining {
 static void combine_part(const void *context, cpu_part part)
 {
     const combining job = *(const combining *)context;
-    const int64_t period = smaller(job.b_count, job.to_count);
+    const int64_t period = min_i64(job.b_count, job.to_count);
     const cpu_range range = part_range(part, job.to_count, LINE_FLOATS);
     for (int64_t repeat = 0; repeat < job.count; repeat += job.to_count) {
         for (int64_t i = range.begin, length; i < range.end; i += length) {
-            length = smaller(range.end - i, period - i % period);
+            length = min_i64(range.end - i, period - i % period);
             const float *a = job.a + repeat + i;
             const float *b = job.b ? job.b + (repeat + i) % job.b_count : NULL;
             for (int64_t j = 0; j < length; j += LANES) {

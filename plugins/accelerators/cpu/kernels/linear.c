@@ -26,7 +26,7 @@ static cpu_scratch scratch(const levin_op *op)
 {
     const int64_t gradient = op->activation && op->training ? levin_tensor_count(&op->output) : 0;
     return (cpu_scratch){float_bytes(gradient),
-                         larger(MATRIX_SCRATCH_BYTES, float_bytes(last_size(&op->output)))};
+                         max_i64(MATRIX_SCRATCH_BYTES, float_bytes(last_size(&op->output)))};
 }
 
 /* As [inputs, outputs], however it is stored. */

@@ -53,7 +53,7 @@ static double sum_exponentials(const float *row, int64_t count, float largest)
     double total = 0;
     for (int64_t start = 0; start < count; start += STRETCH) {
         vec sum = {0};
-        for (int64_t i = start; i < smaller(start + STRETCH, count); i += LANES)
+        for (int64_t i = start; i < min_i64(start + STRETCH, count); i += LANES)
             sum += vec_fill(vec_exp(vec_read(row + i, count - i) - largest), count - i, 0);
         total += vec_sum(sum);
     }

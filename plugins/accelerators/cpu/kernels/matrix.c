@@ -5,7 +5,7 @@ static void pack_rows(float *panels, matrix b, int64_t depth, int64_t columns)
     /* A few rows at a time: each is read from end to end, and each panel written in runs. */
     enum { ROWS = 8 };
     for (int64_t top = 0; top < depth; top += ROWS) {
-        const int64_t bottom = smaller(top + ROWS, depth);
+        const int64_t bottom = min_i64(top + ROWS, depth);
         for (int64_t j = 0; j < columns; j += PANEL) {
             const int64_t left = columns - j;
             for (int64_t k = top; k < bottom; k++) {
@@ -98,7 +98,7 @@ void matrix_tile(const matrix *a, const float *panel, int64_t depth, float *c, i
     if (rows >= TILE_ROWS && columns >= PANEL)
         tile_of(TILE_ROWS, 2, a, panel, depth, c, c_stride, PANEL, add);
     else
-        partial_tile(a, panel, depth, c, c_stride, smaller(rows, TILE_ROWS), columns, add);
+        partial_tile(a, panel, depth, c, c_stride, min_i64(rows, TILE_ROWS), columns, add);
 }
 
 /* Memory that will be read next, as runs of floats. Asking for a little of it before each tile
@@ -131,7 +131,7 @@ static void multiply_strip(const block *self, matrix a, int64_t top, lookahead n
 {
     const matrix_product *product = self->product;
     const int64_t stride = product->columns, columns = self->columns.end - self->columns.begin;
-    const int64_t rows = smaller(TILE_ROWS, self->rows.end - top);
+    const int64_t rows = min_i64(TILE_ROWS, self->rows.end - top);
     const int64_t lines =
         divide_up(next.runs * divide_up(next.length, LINE_FLOATS), divide_up(columns, PANEL));
     float *c = product->c + top * stride + self->columns.begin;
@@ -155,7 +155,7 @@ static void multiply_rows(const block *self)
     for (int64_t top = self->rows.begin; top < self->rows.end; top += TILE_ROWS) {
         const matrix a = matrix_from(self->product->a, top, self->first);
         const int64_t left = self->rows.end - top;
-        const lookahead next = {a.data + TILE_ROWS * a.down, smaller(TILE_ROWS, left - TILE_ROWS),
+        const lookahead next = {a.data + TILE_ROWS * a.down, min_i64(TILE_ROWS, left - TILE_ROWS),
                                 self->depth, a.down};
         multiply_strip(self, a, top, next);
     }
@@ -184,10 +184,10 @@ static void multiply_transposed_rows(const block *self, float *strips)
     float *coming = strips + STRIPS * STRIP_FLOATS;
     const matrix a = matrix_from(self->product->a, 0, self->first);
     const int64_t end = self->rows.end;
-    gather(strips, matrix_from(a, self->rows.begin, 0), smaller(BLOCK_ROWS, end - self->rows.begin),
+    gather(strips, matrix_from(a, self->rows.begin, 0), min_i64(BLOCK_ROWS, end - self->rows.begin),
            (cpu_range){0, self->depth});
     for (int64_t top = self->rows.begin; top < end; top += BLOCK_ROWS) {
-        const int64_t later = larger(0, smaller(BLOCK_ROWS, end - top - BLOCK_ROWS));
+        const int64_t later = max_i64(0, min_i64(BLOCK_ROWS, end - top - BLOCK_ROWS));
         const matrix source = matrix_from(a, later ? top + BLOCK_ROWS : top, 0);
         for (int i = 0; i < STRIPS && top + i * TILE_ROWS < end; i++) {
             const cpu_range piece = part_range((cpu_part){i, STRIPS}, later ? self->depth : 0, 1);
@@ -247,9 +247,9 @@ static void multiply_part(const void *context, cpu_part part)
         for (int64_t k = 0; k < product->depth; k += deep) {
             const block each = {product,
                                 rows,
-                                {j, smaller(j + wide, columns.end)},
+                                {j, min_i64(j + wide, columns.end)},
                                 k,
-                                smaller(deep, product->depth - k),
+                                min_i64(deep, product->depth - k),
                                 panels};
             matrix_pack(panels, matrix_from(product->b, k, j), each.depth, each.columns.end - j);
             if (product->a.across == 1)

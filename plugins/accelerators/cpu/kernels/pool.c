@@ -12,8 +12,8 @@ static window window_at(const levin_op *op, int64_t pixel)
     const int64_t size = op->ints[0], stride = op->ints[1], padding = op->ints[2];
     const int64_t *shape = op->inputs[0].shape, across = op->output.shape[3];
     const int64_t top = pixel / across * stride - padding, left = pixel % across * stride - padding;
-    return (window){{larger(top, 0), smaller(top + size, shape[2])},
-                    {larger(left, 0), smaller(left + size, shape[3])},
+    return (window){{max_i64(top, 0), min_i64(top + size, shape[2])},
+                    {max_i64(left, 0), min_i64(left + size, shape[3])},
                     shape[3],
                     shape[1]};
 }

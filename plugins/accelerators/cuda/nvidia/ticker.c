@@ -20,7 +20,7 @@ levin_status ticker_start(ticker *self, void (*tick)(void *context), void *conte
 {
     *self = (ticker){.tick = tick, .context = context, .seconds = seconds};
     (void)sem_init(&self->stop, 0, 0);
-    LEVIN_TRY(quiet_thread_start(&self->thread, run, self, error));
+    LEVIN_TRY(thread_start_masked(&self->thread, run, self, error));
     self->running = 1;
     return LEVIN_OK;
 }
