@@ -33,7 +33,7 @@ include core/config/Makefile.inc
 include core/registry/Makefile.inc
 include core/graph/Makefile.inc
 include core/launch/Makefile.inc
-include core/launch/group/Makefile.inc
+include core/distributed/Makefile.inc
 include core/trainer/Makefile.inc
 include core/checkpoint/Makefile.inc
 include core/cli/Makefile.inc

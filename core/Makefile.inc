@@ -2,7 +2,7 @@
 CORE_NEEDS = -ljansson -lyaml -lxxhash -lutf8proc -ldl -lm
 noinst_LTLIBRARIES += core/libcore.la
 core_libcore_la_SOURCES = $(CONFIG_FILES) $(REGISTRY_FILES) $(GRAPH_FILES) $(LAUNCH_FILES) \
-	$(GROUP_FILES) $(CHECKPOINT_FILES) $(TRAINER_FILES)
+	$(DISTRIBUTED_FILES) $(CHECKPOINT_FILES) $(TRAINER_FILES)
 core_libcore_la_LIBADD = $(SAFETENSORS_LIBS) $(SUPPORT_LIBS) $(CORE_NEEDS)
 
 lib_LTLIBRARIES += lib/liblevin.la

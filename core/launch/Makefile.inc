@@ -1,15 +1,15 @@
 LAUNCH_FILES = \
-	core/launch/brood.c core/launch/brood.h \
-	core/launch/channel.c core/launch/channel.h \
-	core/launch/children.c core/launch/children.h \
-	core/launch/hub.c core/launch/hub.h \
 	core/launch/job.c core/launch/job.h \
-	core/launch/layout.c core/launch/layout.h \
-	core/launch/lineage.c core/launch/lineage.h \
 	core/launch/machine.c core/launch/machine.h \
-	core/launch/meeting.c core/launch/meeting.h \
-	core/launch/member.c core/launch/member.h \
-	core/launch/peers.c core/launch/peers.h \
-	core/launch/roster.c core/launch/roster.h \
-	core/launch/shares.c core/launch/shares.h \
-	core/launch/signals.c core/launch/signals.h
+	core/launch/placement.c core/launch/placement.h \
+	core/launch/shared_memory.c core/launch/shared_memory.h \
+	core/launch/signals.c core/launch/signals.h \
+	core/launch/rendezvous/coordinator.c core/launch/rendezvous/coordinator.h \
+	core/launch/rendezvous/peers.c core/launch/rendezvous/peers.h \
+	core/launch/rendezvous/protocol.c core/launch/rendezvous/protocol.h \
+	core/launch/rendezvous/rank_client.c core/launch/rendezvous/rank_client.h \
+	core/launch/rendezvous/rank_table.c core/launch/rendezvous/rank_table.h \
+	core/launch/rendezvous/rendezvous.c core/launch/rendezvous/rendezvous.h \
+	core/launch/spawn/parent.c core/launch/spawn/parent.h \
+	core/launch/spawn/process.c core/launch/spawn/process.h \
+	core/launch/spawn/workers.c core/launch/spawn/workers.h

@@ -1,11 +1,11 @@
 #include "core/launch/job.h"
 
-#include "core/launch/brood.h"
-#include "core/launch/children.h"
-#include "core/launch/lineage.h"
-#include "core/launch/meeting.h"
-#include "core/launch/shares.h"
+#include "core/launch/rendezvous/rendezvous.h"
+#include "core/launch/shared_memory.h"
 #include "core/launch/signals.h"
+#include "core/launch/spawn/parent.h"
+#include "core/launch/spawn/process.h"
+#include "core/launch/spawn/workers.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/threads.h"
 
@@ -16,14 +16,14 @@
 #include <unistd.h>
 
 struct job {
-    layout layout;
+    placement placement;
     const plugin_context *plugins;
     double timeout;
     uint64_t call; /* Among this process's jobs that involve lasting processes. */
     shares shares;
-    job_last_resort last_resort;
+    job_abort_handler last_resort;
 
-    job_body body;
+    rank_function body;
     void *context;
     int *sockets; /* By index: the control connections that no rank has taken yet, or -1. */
     hub *hub;
@@ -32,17 +32,18 @@ struct job {
 
 static int has_brood(const job *self)
 {
-    return self->layout.request.launch == LEVIN_LAUNCH_EXEC && self->layout.ranks_per_task > 1;
+    return self->placement.request.launch == LEVIN_LAUNCH_EXEC &&
+           self->placement.ranks_per_task > 1;
 }
 
-levin_status job_create(const layout *shape, const plugin_context *context, job **created,
+levin_status job_create(const placement *shape, const plugin_context *context, job **created,
                         levin_error *error)
 {
     static uint64_t calls;
     job *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    self->layout = *shape;
+    self->placement = *shape;
     self->plugins = context;
     self->shares =
         (shares){.lock = PTHREAD_MUTEX_INITIALIZER, .wanted_elsewhere = shape->world_size > 1};
@@ -59,17 +60,17 @@ void job_destroy(job *self)
     free(self);
 }
 
-void job_set_last_resort(job *self, job_last_resort last_resort)
+void job_set_abort_handler(job *self, job_abort_handler last_resort)
 {
     self->last_resort = last_resort;
 }
 
-int job_is_silent(const job *self)
+int job_is_worker(const job *self)
 {
-    return self->layout.index > 0;
+    return self->placement.index > 0;
 }
 
-levin_status job_share(job *self, member *me, const char *key, uint64_t size, levin_fill fill,
+levin_status job_share(job *self, rank_client *me, const char *key, uint64_t size, levin_fill fill,
                        void *context, const void **memory, levin_error *error)
 {
     return shares_get(&self->shares, me, key, size, fill, context, memory, error);
@@ -80,10 +81,10 @@ static int is_failure(levin_status status)
     return status != LEVIN_OK && status != LEVIN_STOPPED;
 }
 
-static levin_status enter_body(member *me, int32_t index, void *context, levin_error *error)
+static levin_status enter_body(rank_client *me, int32_t index, void *context, levin_error *error)
 {
     job *self = context;
-    if (self->layout.alone && has_brood(self))
+    if (self->placement.standalone && has_brood(self))
         LEVIN_TRY(shares_offer(&self->shares, me, error));
     return self->body(me, index, self->context, error);
 }
@@ -91,11 +92,11 @@ static levin_status enter_body(member *me, int32_t index, void *context, levin_e
 static void give_up(void *context, levin_status status, const levin_error *verdict)
 {
     job *self = context;
-    if (self->layout.index > 0)
+    if (self->placement.index > 0)
         brood_report_back(self->call, status);
     else if (has_brood(self))
         brood_recall(self->call, 0);
-    self->last_resort(status, verdict, job_is_silent(self));
+    self->last_resort(status, verdict, job_is_worker(self));
 }
 
 static int take_socket(job *self, int32_t index)
@@ -108,21 +109,22 @@ static int take_socket(job *self, int32_t index)
 static levin_status run_rank(job *self, int32_t index, levin_error *error)
 {
     /* Forked ranks are ended by their parent. */
-    const int may_give_up = self->last_resort && self->layout.request.launch != LEVIN_LAUNCH_FORK;
-    const member_plan plan = {.layout = &self->layout,
-                              .index = index,
-                              .timeout = self->timeout,
-                              .socket = take_socket(self, index),
-                              .body = enter_body,
-                              .context = self,
-                              .stuck = may_give_up ? give_up : NULL};
-    return member_run(&plan, error);
+    const int may_give_up =
+        self->last_resort && self->placement.request.launch != LEVIN_LAUNCH_FORK;
+    const rank_client_config plan = {.placement = &self->placement,
+                                     .index = index,
+                                     .timeout = self->timeout,
+                                     .socket = take_socket(self, index),
+                                     .body = enter_body,
+                                     .context = self,
+                                     .stuck = may_give_up ? give_up : NULL};
+    return rank_client_run(&plan, error);
 }
 
 /* Makes a control connection for each of this task's ranks, and in the first task the hub. */
 static levin_status connect_ranks(job *self, levin_error *error)
 {
-    const layout *shape = &self->layout;
+    const placement *shape = &self->placement;
     meeting_prepare(&self->meeting, shape, self->plugins, self->timeout, self->call);
     if (shape->task.rank > 0)
         return meeting_join(&self->meeting, self->sockets, error);
@@ -141,9 +143,9 @@ static levin_status connect_ranks(job *self, levin_error *error)
 static levin_status run_as_parent(job *self, levin_error *error)
 {
     if (has_brood(self))
-        LEVIN_TRY(brood_gather(&self->layout, self->timeout, error));
+        LEVIN_TRY(brood_gather(&self->placement, self->timeout, error));
     LEVIN_TRY(connect_ranks(self, error));
-    for (int32_t index = 1; index < self->layout.ranks_per_task; index++)
+    for (int32_t index = 1; index < self->placement.ranks_per_task; index++)
         brood_invite(index, self->call, take_socket(self, index));
     const levin_status status = run_rank(self, 0, error);
     if (has_brood(self) && is_failure(status))
@@ -153,7 +155,7 @@ static levin_status run_as_parent(job *self, levin_error *error)
 
 static levin_status run_as_child(job *self, levin_error *error)
 {
-    const int32_t index = self->layout.index;
+    const int32_t index = self->placement.index;
     LEVIN_TRY(brood_await_invitation(self->call, self->timeout, &self->sockets[index], error));
     const levin_status status = run_rank(self, index, error);
     if (is_failure(status))
@@ -178,7 +180,7 @@ static void *run_on_thread(void *context)
 static levin_status run_threads(job *self, levin_error *error)
 {
     LEVIN_TRY(connect_ranks(self, error));
-    const int32_t count = self->layout.ranks_per_task;
+    const int32_t count = self->placement.ranks_per_task;
     rank_thread *threads = calloc((size_t)count, sizeof *threads);
     if (!threads)
         return out_of_memory(error);
@@ -227,7 +229,7 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
 
 static levin_status supervise(job *self, const pid_t *children, levin_error *error)
 {
-    const int32_t count = self->layout.ranks_per_task;
+    const int32_t count = self->placement.ranks_per_task;
     LEVIN_TRY(hub_create(count, self->timeout, &self->hub, error));
     for (int32_t index = 0; index < count; index++)
         hub_seat(self->hub, index, take_socket(self, index), children[index]);
@@ -245,7 +247,7 @@ static levin_status supervise(job *self, const pid_t *children, levin_error *err
 
 static levin_status run_forked(job *self, levin_error *error)
 {
-    const int32_t count = self->layout.ranks_per_task;
+    const int32_t count = self->placement.ranks_per_task;
     pid_t *children = calloc((size_t)count, sizeof *children);
     if (!children)
         return out_of_memory(error);
@@ -265,24 +267,24 @@ static levin_status run_forked(job *self, levin_error *error)
 
 static levin_status launch(job *self, levin_error *error)
 {
-    switch (self->layout.request.launch) {
+    switch (self->placement.request.launch) {
     case LEVIN_LAUNCH_NONE:
         return run_rank(self, 0, error);
     case LEVIN_LAUNCH_EXEC:
-        return self->layout.index > 0 ? run_as_child(self, error) : run_as_parent(self, error);
+        return self->placement.index > 0 ? run_as_child(self, error) : run_as_parent(self, error);
     case LEVIN_LAUNCH_FORK:
         return run_forked(self, error);
     case LEVIN_LAUNCH_THREADS:
         return run_threads(self, error);
     default:
         return levin_fail(error, LEVIN_INVALID, "the strategy asks for an unknown launch, %d.",
-                          self->layout.request.launch);
+                          self->placement.request.launch);
     }
 }
 
-levin_status job_run(job *self, job_body body, void *context, levin_error *error)
+levin_status job_run(job *self, rank_function body, void *context, levin_error *error)
 {
-    const int32_t count = self->layout.ranks_per_task;
+    const int32_t count = self->placement.ranks_per_task;
     self->sockets = calloc((size_t)count, sizeof *self->sockets);
     if (!self->sockets)
         return out_of_memory(error);

@@ -1,6 +1,6 @@
 #include "core/launch/signals.h"
 
-#include "core/launch/lineage.h"
+#include "core/launch/spawn/parent.h"
 #include "sdk/support/clock.h"
 
 #include <pthread.h>

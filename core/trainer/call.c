@@ -52,7 +52,7 @@ static levin_status delegate(call *self, levin_error *error)
     if (status == LEVIN_OK) {
         for (size_t at = 0, count = 0; at < words.size; at += strlen(words.data + at) + 1)
             arguments[count++] = words.data + at;
-        status = strategy->launch(chosen->self, arguments, self->layout.world_size,
+        status = strategy->launch(chosen->self, arguments, self->placement.world_size,
                                   &self->delegated_status, error);
     }
     self->delegated = status == LEVIN_OK;
@@ -76,9 +76,9 @@ static levin_status refuse_stub(const call *self, levin_error *error)
 static levin_status check_config_lasts(const call *self, levin_error *error)
 {
     const char *path = session_option(&self->primary, "config")->text;
-    const int32_t launch = self->layout.request.launch;
+    const int32_t launch = self->placement.request.launch;
     struct stat about;
-    if (!path || self->layout.world_size == 1 || !self->layout.alone ||
+    if (!path || self->placement.world_size == 1 || !self->placement.standalone ||
         (launch != LEVIN_LAUNCH_EXEC && launch != LEVIN_LAUNCH_DELEGATE) ||
         (stat(path, &about) == 0 && S_ISREG(about.st_mode) && strcmp(path, "/dev/stdin") != 0))
         return LEVIN_OK;
@@ -98,12 +98,12 @@ static levin_status start(call *self, levin_error *error)
 {
     session *primary = &self->primary;
     const levin_accelerator *accelerator = primary->accelerator->table;
-    if (self->layout.request.launch == LEVIN_LAUNCH_FORK && accelerator->before_fork)
+    if (self->placement.request.launch == LEVIN_LAUNCH_FORK && accelerator->before_fork)
         LEVIN_TRY(accelerator->before_fork(primary->accelerator->self, error));
-    if (self->layout.request.launch == LEVIN_LAUNCH_THREADS)
+    if (self->placement.request.launch == LEVIN_LAUNCH_THREADS)
         LEVIN_TRY(options_copy(primary->context.options, &self->settled, error));
     if (self->owns_process)
-        job_set_last_resort(self->job, give_up);
+        job_set_abort_handler(self->job, give_up);
     return job_run(self->job, rank_run, self, error);
 }
 
@@ -121,20 +121,22 @@ levin_status call_run(call *self, levin_error *error)
     if (!plans)
         LEVIN_TRY(check_config_lasts(self, error));
     /* A plan opens the data as a rank on its own would. */
-    const layout solitary = {.request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .alone = 1};
-    self->layout.alone |= plans;
-    LEVIN_TRY(job_create(plans ? &solitary : &self->layout, &primary->context, &self->job, error));
+    const placement solitary = {
+        .request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .standalone = 1};
+    self->placement.standalone |= plans;
+    LEVIN_TRY(
+        job_create(plans ? &solitary : &self->placement, &primary->context, &self->job, error));
     if (selection_is_stub(primary) && !plans)
         return refuse_stub(self, error);
     if (has_model)
         LEVIN_TRY(session_create_plugins(primary, error));
     if (selection_is_stub(primary))
         return LEVIN_OK;
-    if (self->layout.request.launch == LEVIN_LAUNCH_DELEGATE && !plans)
+    if (self->placement.request.launch == LEVIN_LAUNCH_DELEGATE && !plans)
         return delegate(self, error);
 
     /* A job's only task finds any fault before there are other ranks to repeat it. */
-    if (has_model && self->layout.alone)
+    if (has_model && self->placement.standalone)
         LEVIN_TRY(session_prepare(primary, error));
     return plans ? LEVIN_OK : start(self, error);
 }

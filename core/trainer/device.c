@@ -74,7 +74,7 @@ levin_status device_wait(device *self, uint64_t mark, levin_error *error)
         LEVIN_TRY(self->table.accelerator->reached(self->table.self, mark, &done, error));
         /* Also when it is done: an aborted exchange lets the stream finish, with garbage. */
         if (self->ranks)
-            LEVIN_TRY(group_poll(self->ranks, error));
+            LEVIN_TRY(process_group_poll(self->ranks, error));
         if (done)
             return LEVIN_OK;
         LEVIN_TRY(self->host->check(self->host, error));

@@ -2,12 +2,12 @@
 #ifndef LEVIN_CORE_DEVICE_H
 #define LEVIN_CORE_DEVICE_H
 
-#include "core/launch/group/group.h"
+#include "core/distributed/process_group.h"
 
 typedef struct device {
     levin_device table; /* First, so that the table leads back here. */
     const levin_host *host;
-    group *ranks; /* Whose exchanges may be queued on the device; NULL if there are none. */
+    process_group *ranks; /* Whose exchanges may be queued on the device; NULL if there are none. */
 } device;
 
 levin_status device_open(device *self, const instance *accelerator, levin_error *error);

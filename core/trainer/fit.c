@@ -112,7 +112,7 @@ static levin_status train_step(loop *self, levin_error *error)
     if (at->cursor == 0)
         at->samples[LEVIN_PART_TRAIN] = 0;
     rank->run.learning_rate = rank->rate_scale * schedule_rate(&rank->schedule, rank->run.step);
-    member_note_step(rank->me, rank->run.step + 1);
+    rank_client_set_step(rank->me, rank->run.step + 1);
     LEVIN_TRY(announce(rank, LEVIN_EVENT_STEP_BEGIN, 0, error));
 
     int64_t samples = 0;

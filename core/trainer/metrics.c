@@ -76,17 +76,18 @@ static levin_status add_all(metrics *self, levin_bytes items, levin_error *error
     return LEVIN_OK;
 }
 
-levin_status metrics_merge(const metrics *mine, group *ranks, metrics *all, levin_error *error)
+levin_status metrics_merge(const metrics *mine, process_group *ranks, metrics *all,
+                           levin_error *error)
 {
     const levin_bytes own = {mine->items.data, mine->items.size};
     metrics_clear(all);
     if (!ranks)
         return add_all(all, own, error);
     const levin_bytes *gathered = NULL;
-    LEVIN_TRY(group_gather(ranks, own, &gathered, error));
-    for (int32_t rank = 0; gathered && rank < group_table(ranks)->size; rank++)
+    LEVIN_TRY(process_group_gather(ranks, own, &gathered, error));
+    for (int32_t rank = 0; gathered && rank < process_group_table(ranks)->size; rank++)
         LEVIN_TRY(add_all(all, gathered[rank], error));
-    return group_broadcast(ranks, &all->items, error);
+    return process_group_broadcast(ranks, &all->items, error);
 }
 
 json_t *metrics_to_json(const metrics *self)

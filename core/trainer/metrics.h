@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_METRICS_H
 #define LEVIN_CORE_METRICS_H
 
-#include "core/launch/group/group.h"
+#include "core/distributed/process_group.h"
 
 #include <jansson.h>
 
@@ -41,7 +41,8 @@ int metrics_value(const metrics *self, const char *name, double *value);
 
 /* Makes `all` the sum of every rank's `mine`, by name. Every rank calls it; `ranks` is NULL for a
  * rank on its own. */
-levin_status metrics_merge(const metrics *mine, group *ranks, metrics *all, levin_error *error);
+levin_status metrics_merge(const metrics *mine, process_group *ranks, metrics *all,
+                           levin_error *error);
 
 /* As {name: [sum, weight]}, where null stands for a sum that is not finite. */
 json_t *metrics_to_json(const metrics *self);

@@ -13,7 +13,8 @@ static void tell_layout(const session *self)
     levin_say(host, LEVIN_NOTE, "%d rank%s of %d thread%s%s%s, %" PRId64 " samples a step",
               run->world_size, run->world_size == 1 ? "" : "s", run->threads,
               run->threads == 1 ? "" : "s", self->device.ranks ? " over " : "",
-              self->device.ranks ? group_name(self->device.ranks) : "", run->global_batch);
+              self->device.ranks ? process_group_backend_name(self->device.ranks) : "",
+              run->global_batch);
 }
 
 static void tell_origin(const session *self)

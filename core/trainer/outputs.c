@@ -72,7 +72,7 @@ static levin_status share_folder(session *self, levin_error *error)
     buffer name = {0};
     levin_status status = buffer_printf(&name, error, "%s", self->directory);
     if (status == LEVIN_OK)
-        status = group_broadcast(self->device.ranks, &name, error);
+        status = process_group_broadcast(self->device.ranks, &name, error);
     if (status == LEVIN_OK)
         (void)snprintf(self->directory, PATH_MAX, "%.*s", (int)name.size, name.data);
     buffer_free(&name);

@@ -61,7 +61,7 @@ static levin_status agree(session *self, levin_error *error)
     buffer facts = {0};
     levin_status status = list_facts(self, &facts, error);
     if (status == LEVIN_OK)
-        status = member_agree(self->me, facts.data, error);
+        status = rank_client_require_equal(self->me, facts.data, error);
     buffer_free(&facts);
     return status;
 }
@@ -69,16 +69,17 @@ static levin_status agree(session *self, levin_error *error)
 static levin_status connect_ranks(session *self, levin_error *error)
 {
     LEVIN_TRY(device_open(&self->device, self->accelerator, error));
-    if (self->call->layout.request.launch == LEVIN_LAUNCH_NONE)
+    if (self->call->placement.request.launch == LEVIN_LAUNCH_NONE)
         return LEVIN_OK;
-    return group_open(&self->context, self->me, &self->device.table, &self->device.ranks, error);
+    return process_group_open(&self->context, self->me, &self->device.table, &self->device.ranks,
+                              error);
 }
 
 static levin_status place_model(session *self, levin_error *error)
 {
     levin_workload *workload = &self->workload;
     workload->device = &self->device.table;
-    workload->group = self->device.ranks ? group_table(self->device.ranks) : NULL;
+    workload->group = self->device.ranks ? process_group_table(self->device.ranks) : NULL;
     workload->collective_flags = workload->group ? workload->group->flags : 0;
     LEVIN_TRY(tally_open(&self->tally, &self->device, error));
     LEVIN_TRY(((const levin_strategy *)self->strategy->table)
@@ -152,7 +153,7 @@ static levin_status run_gather(session *self, levin_error *error)
 {
     const levin_host *host = &self->context.services;
     const levin_bytes *all = NULL;
-    LEVIN_TRY(member_agree(self->me, "the command's number=gather\n", error));
+    LEVIN_TRY(rank_client_require_equal(self->me, "the command's number=gather\n", error));
     LEVIN_TRY(connect_ranks(self, error));
     LEVIN_TRY(host->gather(host, self->call->to_gather, &all, error));
     for (int32_t rank = 0; all && rank < self->run.world_size; rank++)
@@ -166,7 +167,7 @@ static levin_status run_gather(session *self, levin_error *error)
 static levin_status create_twin(session *self, call *parent, int32_t index, levin_error *error)
 {
     LEVIN_TRY(session_create(self, parent, parent->settled, error));
-    layout_place(&parent->layout, index, &self->run);
+    placement_fill_run(&parent->placement, index, &self->run);
     self->run.timeout = parent->primary.run.timeout;
     self->run.accelerator = parent->accelerator;
     LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_ACCELERATOR, parent->accelerator,
@@ -179,10 +180,10 @@ static levin_status create_twin(session *self, call *parent, int32_t index, levi
     return parent->command == LEVIN_COMMAND_GATHER ? LEVIN_OK : session_create_plugins(self, error);
 }
 
-static levin_status run_as(session *self, member *me, levin_error *error)
+static levin_status run_as(session *self, rank_client *me, levin_error *error)
 {
     self->me = me;
-    member_place(me, &self->run);
+    rank_client_fill_run(me, &self->run);
     self->batching.rank = self->run.rank;
     /* A forked rank has inherited what rank 0 restored. */
     if (self->run.rank != 0)
@@ -192,15 +193,15 @@ static levin_status run_as(session *self, member *me, levin_error *error)
                                     : run_command(self, error);
     const int failed = status != LEVIN_OK && status != LEVIN_STOPPED;
     if (failed)
-        member_fail(me, status, error);
+        rank_client_report_failure(me, status, error);
     session_leave(self, failed);
     return status;
 }
 
-levin_status rank_run(member *me, int32_t index, void *context, levin_error *error)
+levin_status rank_run(rank_client *me, int32_t index, void *context, levin_error *error)
 {
     call *parent = context;
-    if (parent->layout.request.launch != LEVIN_LAUNCH_THREADS || index == 0)
+    if (parent->placement.request.launch != LEVIN_LAUNCH_THREADS || index == 0)
         return run_as(&parent->primary, me, error);
     session *twin = calloc(1, sizeof *twin);
     if (!twin)

@@ -28,7 +28,7 @@ static json_t *describe_choice(const call *self, const char *collective)
     return json_pack("{sosososo si}", "strategy", json_text(self->strategy), "environment",
                      json_text(self->environment ? self->environment->identity->name : NULL),
                      "accelerator", json_text(self->accelerator), "collective",
-                     json_text(collective), "world_size", self->layout.world_size);
+                     json_text(collective), "world_size", self->placement.world_size);
 }
 
 static json_t *describe_metrics(const session *self)
@@ -59,8 +59,8 @@ static json_t *describe_run(const session *self, const levin_bytes *peaks)
     const char *checkpoint = self->checkpoint[0] ? self->checkpoint : self->call->opened.path;
     const double step_ms =
         self->timed_steps ? (double)self->timed_nanoseconds / 1e6 / (double)self->timed_steps : NAN;
-    json_t *json =
-        describe_choice(self->call, self->device.ranks ? group_name(self->device.ranks) : NULL);
+    json_t *json = describe_choice(
+        self->call, self->device.ranks ? process_group_backend_name(self->device.ranks) : NULL);
     json_object_update_new(
         json, json_pack("{sI so so so s{sososo} so so so}", "global_step",
                         (json_int_t)self->run.step, "run_dir", json_text(self->run.directory),

@@ -28,8 +28,8 @@ void session_stop_loader(session *self, loader *running, levin_status status,
 {
     /* Freeing a device's memory waits for its work, which may be waiting for a lost rank. */
     if (status != LEVIN_OK) {
-        member_fail(self->me, status, error);
-        group_stop(self->device.ranks, 1);
+        rank_client_report_failure(self->me, status, error);
+        process_group_stop(self->device.ranks, 1);
     }
     loader_stop(running);
 }
@@ -54,7 +54,7 @@ levin_status session_run_batch(session *self, loader *from, int32_t mode, int64_
     int64_t own = 0;
     LEVIN_TRY(tally_begin(&self->tally, error));
     do {
-        LEVIN_TRY(member_check(self->me, error));
+        LEVIN_TRY(rank_client_check(self->me, error));
         int64_t begin = session_phase_begin(self);
         LEVIN_TRY(loader_next(from, &next, error));
         session_phase_end(self, "data", begin);

@@ -31,7 +31,7 @@ levin_status scorer_run(scorer *self, const delivery *batch, levin_error *error)
                              .totals = &owner->tally.sheet->sums.totals,
                              .outputs = self->on_device ? self->on_device : self->outputs};
     const int64_t count = samples->count * outputs_per_sample(self);
-    LEVIN_TRY(member_check(owner->me, error));
+    LEVIN_TRY(rank_client_check(owner->me, error));
     LEVIN_TRY(
         network_run(owner->network, owner->strategy, &pass, samples->pass, samples->passes, error));
     if (self->on_device && count > 0)

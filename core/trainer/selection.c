@@ -80,11 +80,11 @@ static levin_status lay_out(call *self, int32_t launch, int32_t fallback, levin_
 {
     const session *primary = &self->primary;
     const levin_accelerator *accelerator = primary->accelerator->table;
-    layout_request request = {.launch = launch,
-                              .environment = self->environment->identity->name,
-                              .devices = session_option(primary, "devices"),
-                              .nodes = session_option(primary, "num-nodes"),
-                              .threads = session_option(primary, "threads")};
+    placement_request request = {.launch = launch,
+                                 .environment = self->environment->identity->name,
+                                 .devices = session_option(primary, "devices"),
+                                 .nodes = session_option(primary, "num-nodes"),
+                                 .threads = session_option(primary, "threads")};
     const int trusted = takes_devices_on_trust(self);
     if (accelerator->count && !(trusted && request.devices->text)) {
         const levin_status status =
@@ -93,7 +93,7 @@ static levin_status lay_out(call *self, int32_t launch, int32_t fallback, levin_
             return status;
     }
     request.fallback_devices = request.visible_devices ? request.visible_devices : fallback;
-    return layout_resolve(&self->task, &request, &self->layout, error);
+    return placement_resolve(&self->task, &request, &self->placement, error);
 }
 
 static levin_situation survey(call *self)
@@ -104,7 +104,7 @@ static levin_situation survey(call *self)
      * has, the same error comes again. */
     levin_error ignored;
     const int32_t ranks =
-        lay_out(self, LEVIN_LAUNCH_EXEC, 1, &ignored) == LEVIN_OK ? self->layout.world_size : 2;
+        lay_out(self, LEVIN_LAUNCH_EXEC, 1, &ignored) == LEVIN_OK ? self->placement.world_size : 2;
     const char *suggestion =
         accelerator->strategy ? accelerator->strategy(chosen->self, ranks) : NULL;
     return (levin_situation){.struct_size = sizeof(levin_situation),
@@ -161,7 +161,7 @@ static levin_status forecast_collective(call *self, levin_error *error)
     plugin_entry *entry = NULL;
     if (name)
         LEVIN_TRY(registry_find(self->plugins, LEVIN_KIND_COLLECTIVE, name, &entry, error));
-    if (self->layout.request.launch == LEVIN_LAUNCH_NONE || selection_is_stub(primary))
+    if (self->placement.request.launch == LEVIN_LAUNCH_NONE || selection_is_stub(primary))
         return LEVIN_OK;
     if (takes_devices_on_trust(self) && accelerator->collective) {
         self->collective = name ? name : accelerator->collective;
@@ -170,15 +170,15 @@ static levin_status forecast_collective(call *self, levin_error *error)
     }
     const levin_peers peers = {
         .struct_size = sizeof peers,
-        .size = self->layout.world_size,
-        .share_memory = primary->run.local_size == self->layout.world_size,
-        .has_mpi = self->task.has_mpi && self->layout.ranks_per_task == 1,
+        .size = self->placement.world_size,
+        .share_memory = primary->run.local_size == self->placement.world_size,
+        .has_mpi = self->task.has_mpi && self->placement.ranks_per_task == 1,
     };
     instance *collective = NULL;
     const levin_status status =
-        group_choose(&primary->context, accelerator, &peers, &collective, error);
+        process_group_choose_backend(&primary->context, accelerator, &peers, &collective, error);
     if (status != LEVIN_OK)
-        return self->layout.alone && self->layout.request.launch != LEVIN_LAUNCH_DELEGATE
+        return self->placement.standalone && self->placement.request.launch != LEVIN_LAUNCH_DELEGATE
                    ? status
                    : LEVIN_OK;
     self->collective = collective->identity->name;
@@ -207,7 +207,7 @@ levin_status select_layout(call *self, levin_error *error)
 
     const int parallel = named(primary, "strategy") && choice.launch != LEVIN_LAUNCH_NONE;
     LEVIN_TRY(lay_out(self, choice.launch, parallel ? 2 : 1, error));
-    layout_place(&self->layout, self->layout.index, &primary->run);
+    placement_fill_run(&self->placement, self->placement.index, &primary->run);
     self->accelerator = primary->run.accelerator;
     self->has_devices = (((const levin_accelerator *)primary->accelerator->table)->flags &
                          LEVIN_ACCELERATOR_DEVICE) != 0;

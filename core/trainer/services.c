@@ -25,8 +25,8 @@ static void say(const levin_host *host, int32_t level, const char *text)
 
 static levin_status check(const levin_host *host, levin_error *error)
 {
-    member *me = session_of(host)->me;
-    return me ? member_check(me, error) : LEVIN_OK;
+    rank_client *me = session_of(host)->me;
+    return me ? rank_client_check(me, error) : LEVIN_OK;
 }
 
 static const levin_callback *as_callback(const instance *observer)
@@ -78,7 +78,7 @@ static levin_status gather(const levin_host *host, levin_bytes mine, const levin
 {
     session *self = session_of(host);
     if (self->device.ranks)
-        return group_gather(self->device.ranks, mine, all, error);
+        return process_group_gather(self->device.ranks, mine, all, error);
     if (!self->me)
         return levin_fail(error, LEVIN_FAILED, "a plugin cannot gather before the ranks have met.");
     self->own_copy.size = 0;
@@ -92,7 +92,7 @@ static levin_status share(const levin_host *host, const char *key, uint64_t size
                           void *context, const void **memory, levin_error *error)
 {
     session *self = session_of(host);
-    if (!self->call->job || (!self->me && !self->call->layout.alone))
+    if (!self->call->job || (!self->me && !self->call->placement.standalone))
         return levin_fail(error, LEVIN_FAILED, "a plugin cannot share memory while it is created.");
     return job_share(self->call->job, self->me, key, size, fill, context, memory, error);
 }

@@ -34,7 +34,7 @@ static void drop(instance **plugin)
 /* Whatever may hold the accelerator's memory goes before the accelerator. */
 void session_leave(session *self, int failed)
 {
-    group_stop(self->device.ranks, failed);
+    process_group_stop(self->device.ranks, failed);
     while (self->observer_count > 0)
         drop(&self->observers[--self->observer_count]);
     drop(&self->strategy);
@@ -44,7 +44,7 @@ void session_leave(session *self, int failed)
     self->network = NULL;
     drop(&self->model);
     tally_close(&self->tally);
-    group_close(self->device.ranks);
+    process_group_close(self->device.ranks);
     self->device.ranks = NULL;
     drop(&self->accelerator);
     for (int part = 0; part < PART_COUNT; part++)

@@ -31,7 +31,7 @@ typedef struct session {
     call *call;
     plugin_context context;
     levin_run run;
-    member *me;
+    rank_client *me;
 
     instance *accelerator, *strategy, *model, *optimizer;
     instance *data[PART_COUNT];         /* The first is --data's; the others only if they differ. */
@@ -98,7 +98,7 @@ struct call {
 
     instance *environment;
     levin_task task;
-    layout layout;
+    placement placement;
     const char *accelerator, *strategy;
     int has_devices;        /* The accelerator is not the host. */
     const char *collective; /* As far as it can be told before the ranks meet. */
@@ -124,7 +124,7 @@ static inline int session_trains(const session *self)
 /* Forked ranks and threads have one caller between them; other ranks have one each. */
 static inline int session_answers_caller(const session *self)
 {
-    return self->run.rank == 0 || self->call->layout.request.launch == LEVIN_LAUNCH_EXEC;
+    return self->run.rank == 0 || self->call->placement.request.launch == LEVIN_LAUNCH_EXEC;
 }
 
 /* session.c */
@@ -239,7 +239,7 @@ levin_status session_predict(session *self, levin_error *error);
 levin_status session_export(session *self, levin_error *error);
 
 /* rank.c: a job's body. */
-levin_status rank_run(member *me, int32_t index, void *context, levin_error *error);
+levin_status rank_run(rank_client *me, int32_t index, void *context, levin_error *error);
 
 /* call.c */
 static inline int32_t failure_exit_status(levin_status status)

@@ -46,7 +46,7 @@ levin_status tally_cast(tally *self, const ballot *mine, levin_error *error)
                                 &sheet->sums.totals.weight, sizeof(double), error));
     if (!self->device->ranks)
         return LEVIN_OK;
-    const levin_group *ranks = group_table(self->device->ranks);
+    const levin_group *ranks = process_group_table(self->device->ranks);
     const levin_exchange exchange = {.struct_size = sizeof exchange,
                                      .kind = LEVIN_ALL_REDUCE,
                                      .type = LEVIN_F64,
@@ -61,7 +61,7 @@ levin_status tally_await(tally *self, levin_error *error)
     if (ticket == 0)
         return LEVIN_OK;
     self->ticket = 0;
-    const levin_group *ranks = group_table(self->device->ranks);
+    const levin_group *ranks = process_group_table(self->device->ranks);
     return ranks->wait(ranks, ticket, error);
 }
 

@@ -209,7 +209,7 @@ static void describe_end(levin_trainer *self, const call *finished, levin_status
     outcome->world_size = run->world_size;
     outcome->local_rank = run->local_rank;
     outcome->node_rank = run->node_rank;
-    outcome->silent = finished->delegated || (finished->job && job_is_silent(finished->job)) ||
+    outcome->silent = finished->delegated || (finished->job && job_is_worker(finished->job)) ||
                       (ended_well && run->rank != 0 && finished->command != LEVIN_COMMAND_PLAN);
     if (finished->delegated)
         outcome->exit_status = finished->delegated_status;

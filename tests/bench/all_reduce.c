@@ -84,7 +84,7 @@ int main(int count, char **arguments)
     memset(machines, 'a', (size_t)size);
     static scene where = {machines, "shm", .timeout = 60};
     where.folder = arguments[1];
-    static member me;
+    static rank_client me;
     levin_error error;
     float *own = aligned_alloc(64, LARGEST);
     levin_status status = own ? rank_open(&me, &where, rank, &error) : out_of_memory(&error);

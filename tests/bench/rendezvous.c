@@ -5,8 +5,8 @@
  *
  *     make tests/bench/rendezvous && tests/bench/rendezvous plugins/.libs [MOST_CLIENTS]
  */
-#include "core/launch/children.h"
 #include "core/launch/job.h"
+#include "core/launch/spawn/process.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/sockets.h"
@@ -30,10 +30,10 @@ static cost now(void)
     return (cost){clock_seconds(), (double)used.tv_sec + 1e-9 * (double)used.tv_nsec};
 }
 
-static levin_status agree(member *me, int32_t index, void *met, levin_error *error)
+static levin_status agree(rank_client *me, int32_t index, void *met, levin_error *error)
 {
     (void)index;
-    LEVIN_TRY(member_agree(me, "seed=0\nmodel=mlp\n", error));
+    LEVIN_TRY(rank_client_require_equal(me, "seed=0\nmodel=mlp\n", error));
     *(cost *)met = now();
     return LEVIN_OK;
 }
@@ -41,10 +41,10 @@ static levin_status agree(member *me, int32_t index, void *met, levin_error *err
 static levin_status be_client(const plugin_context *context, const levin_task *task, cost *spent,
                               levin_error *error)
 {
-    const layout_request request = {.launch = LEVIN_LAUNCH_EXEC, .environment = "benchmark"};
-    layout shape;
+    const placement_request request = {.launch = LEVIN_LAUNCH_EXEC, .environment = "benchmark"};
+    placement shape;
     job *one = NULL;
-    LEVIN_TRY(layout_resolve(task, &request, &shape, error));
+    LEVIN_TRY(placement_resolve(task, &request, &shape, error));
     LEVIN_TRY(job_create(&shape, context, &one, error));
     const cost start = now();
     cost met = start;

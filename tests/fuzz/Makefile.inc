@@ -23,7 +23,7 @@ $(FUZZ_OUT)/fuzz_csv: \
 	$(call fuzz_objects,$(FUZZ_READER) $(plugins_data_csv_la_SOURCES) sdk/support/cells.c)
 $(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/config/names.c)
 $(FUZZ_OUT)/fuzz_hosts: $(call fuzz_objects,environments/slurm/lists.c)
-$(FUZZ_OUT)/fuzz_frames: $(call fuzz_objects,plugins/stores/tcp/frames.c core/launch/channel.c \
+$(FUZZ_OUT)/fuzz_frames: $(call fuzz_objects,plugins/stores/tcp/frames.c core/launch/rendezvous/protocol.c \
 	sdk/support/sockets.c sdk/support/stream.c)
 
 $(FUZZ_OUT)/%.o: %.c

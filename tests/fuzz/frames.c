@@ -1,6 +1,6 @@
 /* What arrives from the network: the store's requests, and the hub's messages. */
 #include "plugins/stores/tcp/frames.h"
-#include "core/launch/channel.h"
+#include "core/launch/rendezvous/protocol.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

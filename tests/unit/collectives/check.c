@@ -102,7 +102,7 @@ static levin_status check_sizes(const levin_group *ranks, char *memory, int64_t 
     return LEVIN_OK;
 }
 
-levin_status rank_check_exchanges(member *me, int64_t longest, levin_error *error)
+levin_status rank_check_exchanges(rank_client *me, int64_t longest, levin_error *error)
 {
     const levin_group *ranks = me->table;
     const size_t size = (size_t)(longest * ranks->size * 8 + 3 * GUARD);

@@ -12,10 +12,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-typedef levin_status (*script)(member *me, levin_error *error);
+typedef levin_status (*script)(rank_client *me, levin_error *error);
 
 typedef struct actor {
-    member me;
+    rank_client me;
     scene *scene;
     script part;
     pthread_barrier_t *curtain;
@@ -33,7 +33,8 @@ static void *act(void *argument)
     actor *self = argument;
     self->status = rank_open(&self->me, self->scene, self->rank, &self->error);
     if (self->status == LEVIN_OK) {
-        (void)snprintf(self->collective, sizeof self->collective, "%s", group_name(self->me.group));
+        (void)snprintf(self->collective, sizeof self->collective, "%s",
+                       process_group_backend_name(self->me.group));
         self->status = self->part(&self->me, &self->error);
     }
     pthread_barrier_wait(self->curtain);
@@ -103,13 +104,13 @@ static void need_gloo(void)
             return levin_fail(error, LEVIN_FAILED, "line %d: %s", __LINE__, #condition);           \
     } while (0)
 
-static levin_status do_nothing(member *me, levin_error *error)
+static levin_status do_nothing(rank_client *me, levin_error *error)
 {
     (void)me, (void)error;
     return LEVIN_OK;
 }
 
-static levin_status exchange_everything(member *me, levin_error *error)
+static levin_status exchange_everything(rank_client *me, levin_error *error)
 {
     return rank_check_exchanges(me, me->table->size > 5 ? 128 : 40009, error);
 }
@@ -121,7 +122,7 @@ Test(shm, every_exchange_is_right_for_odd_sizes_and_rank_counts)
         succeeds(layouts[index], "shm", exchange_everything);
 }
 
-static levin_status exchange_a_little(member *me, levin_error *error)
+static levin_status exchange_a_little(rank_client *me, levin_error *error)
 {
     return rank_check_exchanges(me, 33, error);
 }
@@ -154,7 +155,7 @@ Test(tiers, only_one_rank_of_a_machine_joins_the_network)
     need_gloo();
     succeeds("abab", "auto", do_nothing);
     for (int32_t rank = 0; rank < 4; rank++) {
-        const member *me = &cast[rank].me;
+        const rank_client *me = &cast[rank].me;
         cr_expect_str_eq(cast[rank].collective, "gloo");
         cr_expect_eq(me->sets[1].ranks[1], rank % 2 + 2);
         cr_expect_eq(me->sets[2].peers.size, rank < 2 ? 2 : 1);
@@ -162,7 +163,7 @@ Test(tiers, only_one_rank_of_a_machine_joins_the_network)
 }
 
 /* In floats, (1e8 + 1) - 1e8 + 1 is 1 from left to right; other orders give 0 or 2. */
-static levin_status sum_unlike_sizes(member *me, levin_error *error)
+static levin_status sum_unlike_sizes(rank_client *me, levin_error *error)
 {
     static const float terms[] = {1e8F, 1, -1e8F, 1};
     static const int64_t counts[] = {4, 1000, 5000};
@@ -186,7 +187,7 @@ Test(shm, sums_in_rank_order_whatever_the_size_and_memory)
     succeeds("aaaa", "shm", sum_unlike_sizes);
 }
 
-static levin_status allocate_unlike_sizes(member *me, levin_error *error)
+static levin_status allocate_unlike_sizes(rank_client *me, levin_error *error)
 {
     const uint64_t size = me->run.rank == 0 ? 5 : (3 << 20) + 5;
     uint8_t *memory = NULL;
@@ -230,7 +231,7 @@ Test(shm, works_under_a_limit_on_file_sizes)
     succeeds("aa", "shm", allocate_unlike_sizes);
 }
 
-static levin_status start_thousands(member *me, levin_error *error)
+static levin_status start_thousands(rank_client *me, levin_error *error)
 {
     enum { COUNT = 1500 };
     double numbers[COUNT];
@@ -255,7 +256,7 @@ Test(group, any_number_of_exchanges_may_be_outstanding)
     succeeds("ab", "gloo", start_thousands);
 }
 
-static levin_status start_and_linger(member *me, levin_error *error)
+static levin_status start_and_linger(rank_client *me, levin_error *error)
 {
     float number = 1;
     const levin_exchange sum = {sizeof sum, LEVIN_ALL_REDUCE, LEVIN_F32, 0, &number, 1};
@@ -278,7 +279,7 @@ Test(group, a_network_exchanges_in_the_background_and_a_machine_at_the_wait)
     succeeds("ab", "gloo", start_and_linger);
 }
 
-static levin_status gather_and_broadcast(member *me, levin_error *error)
+static levin_status gather_and_broadcast(rank_client *me, levin_error *error)
 {
     static const size_t sizes[] = {3, 0, 1500001};
     buffer bytes = {0};
@@ -287,7 +288,8 @@ static levin_status gather_and_broadcast(member *me, levin_error *error)
         status = buffer_append(&bytes, &(char){(char)(index % 113 + me->run.rank)}, 1, error);
     const levin_bytes *all = NULL;
     if (status == LEVIN_OK)
-        status = group_gather(me->group, (levin_bytes){bytes.data, bytes.size}, &all, error);
+        status =
+            process_group_gather(me->group, (levin_bytes){bytes.data, bytes.size}, &all, error);
     size_t wrong = (all != NULL) != (me->run.rank == 0);
     for (size_t rank = 0; all && rank < 3; rank++) {
         wrong += all[rank].size != sizes[rank];
@@ -297,7 +299,7 @@ static levin_status gather_and_broadcast(member *me, levin_error *error)
     if (status == LEVIN_OK && all)
         status = buffer_append(&bytes, all[2].data, all[2].size, error);
     if (status == LEVIN_OK)
-        status = group_broadcast(me->group, &bytes, error);
+        status = process_group_broadcast(me->group, &bytes, error);
     wrong += bytes.size != sizes[0] + sizes[2];
     for (size_t index = 3; index < bytes.size; index++)
         wrong += bytes.data[index] != (char)((index - 3) % 113 + 2);
@@ -329,13 +331,13 @@ Test(group, a_collective_that_does_not_suit_is_refused_with_the_reason)
     first_rank_fails(&(scene){"aa", "smh"}, do_nothing, LEVIN_INVALID, "shm");
 }
 
-static levin_status scatter_unevenly(member *me, levin_error *error)
+static levin_status scatter_unevenly(rank_client *me, levin_error *error)
 {
     float numbers[3] = {0};
     return levin_group_exchange(me->table, LEVIN_REDUCE_SCATTER, LEVIN_F32, numbers, 3, error);
 }
 
-static levin_status disagree(member *me, levin_error *error)
+static levin_status disagree(rank_client *me, levin_error *error)
 {
     float numbers[2] = {0};
     return levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, numbers, 1 + me->run.rank,
@@ -348,7 +350,7 @@ Test(group, a_wrong_exchange_is_an_error_and_not_a_hang)
     first_rank_fails(&(scene){"aa", "shm"}, disagree, LEVIN_FAILED, "out of step");
 }
 
-static levin_status sum_without_the_last(member *me, levin_error *error)
+static levin_status sum_without_the_last(rank_client *me, levin_error *error)
 {
     float number = 1;
     if (me->run.rank == me->run.world_size - 1)
@@ -356,7 +358,7 @@ static levin_status sum_without_the_last(member *me, levin_error *error)
     return levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, &number, 1, error);
 }
 
-static levin_status wait_in_vain(member *me, levin_error *error)
+static levin_status wait_in_vain(rank_client *me, levin_error *error)
 {
     me->run.timeout = 0.1;
     const levin_status status = sum_without_the_last(me, error);
@@ -365,7 +367,7 @@ static levin_status wait_in_vain(member *me, levin_error *error)
     return status;
 }
 
-static levin_status lose_the_job(member *me, levin_error *error)
+static levin_status lose_the_job(rank_client *me, levin_error *error)
 {
     if (me->run.rank == me->run.world_size - 1) {
         clock_sleep(0.05);
@@ -388,7 +390,7 @@ Test(gloo, a_wait_ends_at_the_timeout_or_when_the_job_is_lost, .timeout = 30)
     first_rank_fails(&(scene){"aabb", "gloo"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
 }
 
-static levin_status fail_during_an_exchange(member *me, levin_error *error)
+static levin_status fail_during_an_exchange(rank_client *me, levin_error *error)
 {
     if (me->run.rank != 0)
         return LEVIN_OK;
@@ -398,7 +400,7 @@ static levin_status fail_during_an_exchange(member *me, levin_error *error)
     LEVIN_TRY(me->table->start(me->table, &sum, &ticket, error));
     while (me->exchanges == 0)
         clock_sleep(0.001);
-    group_stop(me->group, 1);
+    process_group_stop(me->group, 1);
     return me->table->wait(me->table, ticket, error);
 }
 

@@ -7,18 +7,18 @@
 #include <string.h>
 #include <unistd.h>
 
-void member_note_exchange(member *me)
+void rank_client_count_collective(rank_client *me)
 {
     me->exchanges++;
 }
 
-levin_status member_agree(member *me, const char *facts, levin_error *error)
+levin_status rank_client_require_equal(rank_client *me, const char *facts, levin_error *error)
 {
     (void)me, (void)facts, (void)error;
     return LEVIN_OK;
 }
 
-int32_t member_machine(const member *me, int32_t rank)
+int32_t rank_client_machine(const rank_client *me, int32_t rank)
 {
     const char *machines = me->scene->machines;
     return (int32_t)(strchr(machines, machines[rank]) - machines);
@@ -52,8 +52,9 @@ static levin_status get_value(const levin_peers *peers, const char *key, void *v
     return status;
 }
 
-levin_status member_peers(member *me, const char *scope, const int32_t *ranks, int32_t count,
-                          const levin_device *device, const levin_peers **peers, levin_error *error)
+levin_status rank_client_peers(rank_client *me, const char *scope, const int32_t *ranks,
+                               int32_t count, const levin_device *device, const levin_peers **peers,
+                               levin_error *error)
 {
     (void)error;
     rank_peers *set = &me->sets[me->set_count++];
@@ -65,7 +66,8 @@ levin_status member_peers(member *me, const char *scope, const int32_t *ranks, i
         set->ranks[index] = ranks[index];
         if (ranks[index] == me->run.rank)
             set->peers.rank = index;
-        set->peers.share_memory &= member_machine(me, ranks[index]) == member_machine(me, ranks[0]);
+        set->peers.share_memory &=
+            rank_client_machine(me, ranks[index]) == rank_client_machine(me, ranks[0]);
     }
     *peers = &set->peers;
     return LEVIN_OK;
@@ -73,13 +75,13 @@ levin_status member_peers(member *me, const char *scope, const int32_t *ranks, i
 
 static levin_status check(const levin_host *host, levin_error *error)
 {
-    const member *me = host_owner(host);
+    const rank_client *me = host_owner(host);
     return me->scene->lost ? levin_fail(error, LEVIN_ABORTED, "the job is lost") : LEVIN_OK;
 }
 
 static void trace(const levin_host *host, const levin_span *span)
 {
-    member *me = host_owner(host);
+    rank_client *me = host_owner(host);
     me->background_spans += span->background;
 }
 
@@ -99,7 +101,7 @@ static void release(void *self, int32_t where, void *memory)
     free(memory);
 }
 
-levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *error)
+levin_status rank_open(rank_client *me, scene *where, int32_t rank, levin_error *error)
 {
     me->scene = where;
     me->run = (levin_run){.struct_size = sizeof me->run,
@@ -124,15 +126,15 @@ levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *erro
     LEVIN_TRY(options_create(&me->context.options, error));
     LEVIN_TRY(
         options_set(me->context.options, "collective", where->collective, LEVIN_FROM_USER, error));
-    LEVIN_TRY(group_open(&me->context, me, &me->device, &me->group, error));
-    me->table = group_table(me->group);
+    LEVIN_TRY(process_group_open(&me->context, me, &me->device, &me->group, error));
+    me->table = process_group_table(me->group);
     return LEVIN_OK;
 }
 
-void rank_close(member *me, int failed)
+void rank_close(rank_client *me, int failed)
 {
-    group_stop(me->group, failed);
-    group_close(me->group);
+    process_group_stop(me->group, failed);
+    process_group_close(me->group);
     options_destroy(me->context.options);
     registry_destroy(me->context.plugins);
 }

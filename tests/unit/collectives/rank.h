@@ -3,7 +3,7 @@
 #ifndef LEVIN_TESTS_RANK_H
 #define LEVIN_TESTS_RANK_H
 
-#include "core/launch/group/group.h"
+#include "core/distributed/process_group.h"
 
 #include <stdatomic.h>
 
@@ -19,12 +19,12 @@ typedef struct scene {
 
 typedef struct rank_peers {
     levin_peers peers;
-    member *me;
+    rank_client *me;
     char scope[32];
     int32_t ranks[64];
 } rank_peers;
 
-struct member {
+struct rank_client {
     scene *scene;
     levin_run run;
     plugin_context context;
@@ -33,16 +33,16 @@ struct member {
     rank_peers sets[3];
     int set_count;
     atomic_int exchanges, background_spans;
-    group *group;
+    process_group *group;
     const levin_group *table;
 };
 
 /* `me` starts zeroed. Call `rank_close` even after a failure. */
-levin_status rank_open(member *me, scene *where, int32_t rank, levin_error *error);
-void rank_close(member *me, int failed);
+levin_status rank_open(rank_client *me, scene *where, int32_t rank, levin_error *error);
+void rank_close(rank_client *me, int failed);
 
 /* Every kind of exchange, on many sizes and in both kinds of memory, against sums worked out
  * locally. `longest` bounds the count of a rank's part. */
-levin_status rank_check_exchanges(member *me, int64_t longest, levin_error *error);
+levin_status rank_check_exchanges(rank_client *me, int64_t longest, levin_error *error);
 
 #endif

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static levin_status stall(member *me, levin_error *error)
+static levin_status stall(rank_client *me, levin_error *error)
 {
     float number = 1;
     me->run.timeout = 0.2;
@@ -25,11 +25,12 @@ int main(int count, char **arguments)
     static scene where = {.collective = "auto", .timeout = 60, .has_mpi = 1, .crowded = 1};
     where.machines = arguments[1];
     where.folder = arguments[2];
-    static member me;
+    static rank_client me;
     levin_error error;
     levin_status status = rank_open(&me, &where, (int32_t)strtol(rank, NULL, 10), &error);
-    if (status == LEVIN_OK && strcmp(group_name(me.group), "mpi") != 0)
-        status = levin_fail(&error, LEVIN_FAILED, "%s was chosen", group_name(me.group));
+    if (status == LEVIN_OK && strcmp(process_group_backend_name(me.group), "mpi") != 0)
+        status =
+            levin_fail(&error, LEVIN_FAILED, "%s was chosen", process_group_backend_name(me.group));
     if (status == LEVIN_OK)
         status = count > 3 ? stall(&me, &error) : rank_check_exchanges(&me, 40009, &error);
     if (status != LEVIN_OK)

@@ -1,4 +1,4 @@
-#include "core/launch/layout.h"
+#include "core/launch/placement.h"
 #include "core/launch/machine.h"
 #include "sdk/support/files.h"
 
@@ -11,16 +11,16 @@
 static levin_run place(const levin_task *task, const char *devices, int32_t visible, int32_t index)
 {
     const levin_value value = {.text = devices};
-    const layout_request request = {LEVIN_LAUNCH_EXEC, "test", &value, NULL, NULL, visible, 1};
-    layout shape;
+    const placement_request request = {LEVIN_LAUNCH_EXEC, "test", &value, NULL, NULL, visible, 1};
+    placement shape;
     levin_error error;
-    cr_assert_eq(layout_resolve(task, &request, &shape, &error), LEVIN_OK, "%s", error.message);
+    cr_assert_eq(placement_resolve(task, &request, &shape, &error), LEVIN_OK, "%s", error.message);
     levin_run run = {0};
-    layout_place(&shape, index, &run);
+    placement_fill_run(&shape, index, &run);
     return run;
 }
 
-Test(layout, a_lone_task_on_each_node_starts_the_listed_devices)
+Test(placement, a_lone_task_on_each_node_starts_the_listed_devices)
 {
     const levin_task task = {
         .launched = 1, .rank = 2, .size = 3, .local_size = 1, .node_rank = 2, .node_count = 3};
@@ -32,7 +32,7 @@ Test(layout, a_lone_task_on_each_node_starts_the_listed_devices)
     cr_assert_eq(place(&task, "-1", 4, 0).world_size, 12);
 }
 
-Test(layout, a_task_that_sees_one_device_uses_device_zero)
+Test(placement, a_task_that_sees_one_device_uses_device_zero)
 {
     const levin_task task = {.launched = 1, .rank = 3, .size = 4, .local_rank = 3, .local_size = 4};
     cr_assert_eq(place(&task, NULL, 1, 0).device, 0);
@@ -40,7 +40,7 @@ Test(layout, a_task_that_sees_one_device_uses_device_zero)
     cr_assert_eq(place(&task, NULL, 4, 0).device, 3);
 }
 
-Test(layout, more_ranks_than_cores_get_a_thread_each_and_know_it)
+Test(placement, more_ranks_than_cores_get_a_thread_each_and_know_it)
 {
     const levin_task task = {.size = 1, .local_size = 1};
     char devices[16];

@@ -1,4 +1,4 @@
-#include "core/launch/roster.h"
+#include "core/launch/rendezvous/rank_table.h"
 
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"

@@ -1,7 +1,7 @@
 /* Exchanges that speak of parts need each machine's parts side by side, in blocks of one size.
  * With the same number of consecutive ranks on every machine, the caller's buffer is already so.
  * For uneven and cyclic layouts the parts take their seats in a scratch buffer. */
-#include "core/launch/group/tiers.h"
+#include "core/distributed/hierarchical.h"
 
 #include "sdk/support/buffer.h"
 
@@ -187,27 +187,27 @@ channel tiers_channel(tiers *self)
     return (channel){self->within.table->allocate ? &allocating : &plain, self};
 }
 
-int tiers_would_help(const member *me, int32_t world_size)
+int tiers_would_help(const rank_client *me, int32_t world_size)
 {
     int32_t machines = 0;
     for (int32_t rank = 0; rank < world_size; rank++)
-        machines += member_machine(me, rank) == rank;
+        machines += rank_client_machine(me, rank) == rank;
     return machines > 1 && machines < world_size;
 }
 
 /* Also lists the leaders and this machine's ranks. `taken` starts zeroed. */
-static void assign_seats(tiers *self, const member *me, int32_t *leaders, int32_t *neighbours,
+static void assign_seats(tiers *self, const rank_client *me, int32_t *leaders, int32_t *neighbours,
                          int32_t *taken)
 {
     for (int32_t rank = 0; rank < self->size; rank++) {
-        const int32_t leader = member_machine(me, rank);
+        const int32_t leader = rank_client_machine(me, rank);
         if (leader == rank)
             leaders[self->machines++] = rank;
         const int32_t machine = leader == rank ? self->machines - 1 : self->seats[leader].machine;
         self->seats[rank] = (seat){machine, taken[machine]++};
         if (taken[machine] > self->block)
             self->block = taken[machine];
-        if (leader == member_machine(me, self->rank))
+        if (leader == rank_client_machine(me, self->rank))
             neighbours[self->neighbours++] = rank;
     }
     self->mine = self->seats[self->rank];
@@ -216,15 +216,16 @@ static void assign_seats(tiers *self, const member *me, int32_t *leaders, int32_
         self->regular &= self->seats[rank].machine * self->block + self->seats[rank].place == rank;
 }
 
-static levin_status open_tier(member *me, channel tier, const char *scope, const int32_t *ranks,
-                              int32_t count, const levin_device *device, levin_error *error)
+static levin_status open_tier(rank_client *me, channel tier, const char *scope,
+                              const int32_t *ranks, int32_t count, const levin_device *device,
+                              levin_error *error)
 {
     const levin_peers *peers = NULL;
-    LEVIN_TRY(member_peers(me, scope, ranks, count, device, &peers, error));
+    LEVIN_TRY(rank_client_peers(me, scope, ranks, count, device, &peers, error));
     return tier.table->open(tier.self, peers, error);
 }
 
-levin_status tiers_open(member *me, const levin_peers *world, channel within, channel between,
+levin_status tiers_open(rank_client *me, const levin_peers *world, channel within, channel between,
                         tiers **opened, levin_error *error)
 {
     tiers *self = *opened = calloc(1, sizeof *self);

@@ -1,10 +1,10 @@
-#include "core/launch/member.h"
+#include "core/launch/rendezvous/rank_client.h"
 
-#include "core/launch/lineage.h"
 #include "core/launch/machine.h"
-#include "core/launch/peers.h"
-#include "core/launch/roster.h"
+#include "core/launch/rendezvous/peers.h"
+#include "core/launch/rendezvous/rank_table.h"
 #include "core/launch/signals.h"
+#include "core/launch/spawn/parent.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/threads.h"
 
@@ -18,8 +18,8 @@
 
 static const levin_bytes nothing = {NULL, 0};
 
-struct member {
-    member_plan plan;
+struct rank_client {
+    rank_client_config plan;
     int32_t rank;
     _Atomic int64_t step, exchanges;
     char own_address[ADDRESS_SIZE];
@@ -61,13 +61,14 @@ levin_status meeting_check(double *noticed, levin_error *error)
 
 /* The functions from here to `listen_to_hub` are called with the lock held. */
 
-static void say(member *me, uint32_t kind, levin_status status, const char *text, levin_bytes bytes)
+static void say(rank_client *me, uint32_t kind, levin_status status, const char *text,
+                levin_bytes bytes)
 {
     const message_head head = {kind, 0, status, signals_pending(), me->step, me->exchanges};
     channel_send(&me->channel, head, text, bytes);
 }
 
-static void settle(member *me, levin_status status, const char *text)
+static void settle(rank_client *me, levin_status status, const char *text)
 {
     if (me->decided)
         return;
@@ -76,7 +77,7 @@ static void settle(member *me, levin_status status, const char *text)
     me->decided = 1;
 }
 
-static void pause_briefly(member *me)
+static void pause_briefly(rank_client *me)
 {
     const int64_t until = clock_nanoseconds() + 50000000;
     const struct timespec moment = {until / 1000000000, until % 1000000000};
@@ -85,7 +86,7 @@ static void pause_briefly(member *me)
 
 /* Returns 0 if the time runs out before `*flag` is set or the job has its verdict. Time in which
  * this process was stopped does not count. */
-static int await(member *me, const atomic_int *flag, double seconds)
+static int await(rank_client *me, const atomic_int *flag, double seconds)
 {
     while (!*flag && !me->decided) {
         if (seconds <= 0)
@@ -97,9 +98,9 @@ static int await(member *me, const atomic_int *flag, double seconds)
     return 1;
 }
 
-static void on_welcome(member *me, const message *received)
+static void on_welcome(rank_client *me, const message *received)
 {
-    const size_t size = (size_t)me->plan.layout->world_size * sizeof *me->machines;
+    const size_t size = (size_t)me->plan.placement->world_size * sizeof *me->machines;
     if (me->welcomed || received->head.size != sizeof me->welcome + size)
         return;
     memcpy(&me->welcome, received->body, sizeof me->welcome);
@@ -109,7 +110,7 @@ static void on_welcome(member *me, const message *received)
     me->welcomed = 1;
 }
 
-static void on_message(member *me, const message *received)
+static void on_message(rank_client *me, const message *received)
 {
     levin_error error;
     if (received->head.kind == MESSAGE_WELCOME) {
@@ -127,7 +128,7 @@ static void on_message(member *me, const message *received)
     }
 }
 
-static void take_messages(member *me)
+static void take_messages(rank_client *me)
 {
     const int open = stream_receive(&me->channel);
     message received;
@@ -141,7 +142,7 @@ static void take_messages(member *me)
         settle(me, rank_zero_loss(&me->welcome.rank_zero, me->step, &verdict), verdict.message);
 }
 
-static void check_hub_is_alive(member *me, double now)
+static void check_hub_is_alive(rank_client *me, double now)
 {
     const double timeout = me->plan.timeout;
     if (me->decided || now - me->heard < (me->fault == LEVIN_TIMEOUT ? timeout / 2 : timeout))
@@ -152,9 +153,9 @@ static void check_hub_is_alive(member *me, double now)
     say(me, MESSAGE_VERDICT, me->status, verdict.message, nothing);
 }
 
-static void follow_hub(member *me)
+static void follow_hub(rank_client *me)
 {
-    const double interval = beat_interval(me->plan.timeout, me->plan.layout->world_size);
+    const double interval = beat_interval(me->plan.timeout, me->plan.placement->world_size);
     double now = me->heard = clock_seconds();
     double next_beat = now + interval;
     while (!me->decided) {
@@ -184,7 +185,7 @@ static void follow_hub(member *me)
 
 static void *listen_to_hub(void *context)
 {
-    member *me = context;
+    rank_client *me = context;
     pthread_mutex_lock(&me->lock);
     follow_hub(me);
     const double deadline = clock_seconds() + winding_up_time(me->status);
@@ -196,7 +197,7 @@ static void *listen_to_hub(void *context)
     return NULL;
 }
 
-levin_status member_check(member *me, levin_error *error)
+levin_status rank_client_check(rank_client *me, levin_error *error)
 {
     if (!me || !me->decided)
         return LEVIN_OK;
@@ -204,17 +205,17 @@ levin_status member_check(member *me, levin_error *error)
     return me->status == LEVIN_OK || me->status == LEVIN_STOPPED ? LEVIN_ABORTED : me->status;
 }
 
-void member_note_step(member *me, int64_t step)
+void rank_client_set_step(rank_client *me, int64_t step)
 {
     atomic_store_explicit(&me->step, step, memory_order_relaxed);
 }
 
-void member_note_exchange(member *me)
+void rank_client_count_collective(rank_client *me)
 {
     atomic_fetch_add_explicit(&me->exchanges, 1, memory_order_relaxed);
 }
 
-void member_fail(member *me, levin_status status, const levin_error *error)
+void rank_client_report_failure(rank_client *me, levin_status status, const levin_error *error)
 {
     pthread_mutex_lock(&me->lock);
     if (me->fault == LEVIN_OK && status != LEVIN_OK && status != LEVIN_STOPPED) {
@@ -224,7 +225,7 @@ void member_fail(member *me, levin_status status, const levin_error *error)
     pthread_mutex_unlock(&me->lock);
 }
 
-static levin_status ask(member *me, uint32_t kind, const char *text, buffer *answer,
+static levin_status ask(rank_client *me, uint32_t kind, const char *text, buffer *answer,
                         levin_error *error)
 {
     pthread_mutex_lock(&me->asking);
@@ -236,7 +237,7 @@ static levin_status ask(member *me, uint32_t kind, const char *text, buffer *ans
         status = levin_fail(error, LEVIN_TIMEOUT, "waited %g s (--timeout) for %s.",
                             me->plan.timeout, kind == MESSAGE_GET ? text : "the other ranks");
     else if (!me->answered)
-        status = member_check(me, error);
+        status = rank_client_check(me, error);
     else if (answer)
         status = buffer_append(answer, me->answer.data, me->answer.size, error);
     pthread_mutex_unlock(&me->lock);
@@ -244,17 +245,19 @@ static levin_status ask(member *me, uint32_t kind, const char *text, buffer *ans
     return status;
 }
 
-levin_status member_agree(member *me, const char *facts, levin_error *error)
+levin_status rank_client_require_equal(rank_client *me, const char *facts, levin_error *error)
 {
-    return me->plan.layout->world_size > 1 ? ask(me, MESSAGE_AGREE, facts, NULL, error) : LEVIN_OK;
+    return me->plan.placement->world_size > 1 ? ask(me, MESSAGE_AGREE, facts, NULL, error)
+                                              : LEVIN_OK;
 }
 
-levin_status member_get(member *me, const char *key, buffer *value, levin_error *error)
+levin_status rank_client_get(rank_client *me, const char *key, buffer *value, levin_error *error)
 {
     return ask(me, MESSAGE_GET, key, value, error);
 }
 
-levin_status member_set(member *me, const char *key, levin_bytes value, levin_error *error)
+levin_status rank_client_set(rank_client *me, const char *key, levin_bytes value,
+                             levin_error *error)
 {
     if (value.size > MESSAGE_LIMIT / 2)
         return levin_fail(error, LEVIN_FAILED, "the value of %s is too large: %llu bytes.", key,
@@ -262,23 +265,23 @@ levin_status member_set(member *me, const char *key, levin_bytes value, levin_er
     pthread_mutex_lock(&me->lock);
     say(me, MESSAGE_SET, LEVIN_OK, key, value);
     pthread_mutex_unlock(&me->lock);
-    return member_check(me, error);
+    return rank_client_check(me, error);
 }
 
-int32_t member_rank(const member *me)
+int32_t rank_client_rank(const rank_client *me)
 {
     return me->rank;
 }
 
-int32_t member_machine(const member *me, int32_t rank)
+int32_t rank_client_machine(const rank_client *me, int32_t rank)
 {
     return me->machines[rank];
 }
 
-void member_place(const member *me, levin_run *run)
+void rank_client_fill_run(const rank_client *me, levin_run *run)
 {
-    const layout *shape = me->plan.layout;
-    layout_place(shape, me->plan.index, run);
+    const placement *shape = me->plan.placement;
+    placement_fill_run(shape, me->plan.index, run);
     if (shape->task.size == 1)
         return;
     int32_t neighbours = 0;
@@ -290,26 +293,27 @@ void member_place(const member *me, levin_run *run)
     if (shape->task.local_size == 0 && shape->ranks_per_task == 1 && neighbours > run->local_rank) {
         run->local_rank = run->local_rank > 0 ? run->local_rank : below;
         run->local_size = neighbours;
-        layout_choose_device(shape, run);
+        placement_choose_device(shape, run);
     }
     if (shape->node_count == 0 && run->node_rank == 0) /* MPI's launchers do not number nodes. */
         for (int32_t rank = 0; rank < me->machines[me->rank]; rank++)
             run->node_rank += me->machines[rank] == rank;
-    layout_share_cores(shape, (int32_t)me->welcome.core_sharers, neighbours, run);
+    placement_assign_threads(shape, (int32_t)me->welcome.core_sharers, neighbours, run);
 }
 
 /* A rank that reaches the hub without a network is on rank 0's machine, and shares its address. */
-static const char *local_address(const member *me)
+static const char *local_address(const rank_client *me)
 {
     if (me->own_address[0] && !address_is_loopback(me->own_address))
         return me->own_address;
     return me->welcome.address[0] ? me->welcome.address : "127.0.0.1";
 }
 
-levin_status member_peers(member *me, const char *scope, const int32_t *ranks, int32_t count,
-                          const levin_device *device, const levin_peers **peers, levin_error *error)
+levin_status rank_client_peers(rank_client *me, const char *scope, const int32_t *ranks,
+                               int32_t count, const levin_device *device, const levin_peers **peers,
+                               levin_error *error)
 {
-    const layout *shape = me->plan.layout;
+    const placement *shape = me->plan.placement;
     const levin_peers known = {.size = count,
                                .job_ranks = ranks,
                                .has_mpi = shape->task.has_mpi && shape->ranks_per_task == 1,
@@ -318,7 +322,7 @@ levin_status member_peers(member *me, const char *scope, const int32_t *ranks, i
     return peers_add(&me->sets, me, scope, &known, peers, error);
 }
 
-static levin_status run_body(member *me, levin_error *error)
+static levin_status run_body(rank_client *me, levin_error *error)
 {
     lineage_set_thread_rank(me->rank);
     const levin_status status = me->plan.body(me, me->plan.index, me->plan.context, error);
@@ -327,10 +331,10 @@ static levin_status run_body(member *me, levin_error *error)
 }
 
 /* The hub has the deadline for this, since only it can say who is missing. */
-static levin_status arrive(member *me, levin_error *error)
+static levin_status arrive(rank_client *me, levin_error *error)
 {
     /* What a launcher calls two nodes are two machines, whatever they turn out to share. */
-    arrival who = {machine_memory_mark() + (uint64_t)me->plan.layout->task.node_rank,
+    arrival who = {machine_memory_mark() + (uint64_t)me->plan.placement->task.node_rank,
                    machine_cores_mark(), getpid(), ""};
     (void)gethostname(who.host, sizeof who.host - 1);
     pthread_mutex_lock(&me->lock);
@@ -344,13 +348,13 @@ static levin_status arrive(member *me, levin_error *error)
         say(me, MESSAGE_FAULT, status, error->message, nothing);
     }
     pthread_mutex_unlock(&me->lock);
-    return status == LEVIN_OK ? member_check(me, error) : status;
+    return status == LEVIN_OK ? rank_client_check(me, error) : status;
 }
 
 /* No rank leaves before all are done, since a slower one may still need what it holds. */
-static void depart(member *me, levin_status status, const levin_error *error)
+static void depart(rank_client *me, levin_status status, const levin_error *error)
 {
-    member_fail(me, status, error);
+    rank_client_report_failure(me, status, error);
     pthread_mutex_lock(&me->lock);
     me->returned = 1;
     pthread_cond_broadcast(&me->changed);
@@ -367,7 +371,7 @@ static void depart(member *me, levin_status status, const levin_error *error)
     pthread_mutex_unlock(&me->lock);
 }
 
-static levin_status take_part(member *me, levin_error *error)
+static levin_status take_part(rank_client *me, levin_error *error)
 {
     pthread_t listener;
     socket_address(me->channel.socket, me->own_address);
@@ -381,14 +385,14 @@ static levin_status take_part(member *me, levin_error *error)
     return me->status;
 }
 
-levin_status member_run(const member_plan *plan, levin_error *error)
+levin_status rank_client_run(const rank_client_config *plan, levin_error *error)
 {
-    member me = {.plan = *plan,
-                 .rank = layout_rank(plan->layout, plan->index),
-                 .asking = PTHREAD_MUTEX_INITIALIZER,
-                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                 .channel = {.socket = plan->socket},
-                 .machines = calloc((size_t)plan->layout->world_size, sizeof(int32_t))};
+    rank_client me = {.plan = *plan,
+                      .rank = placement_rank(plan->placement, plan->index),
+                      .asking = PTHREAD_MUTEX_INITIALIZER,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .channel = {.socket = plan->socket},
+                      .machines = calloc((size_t)plan->placement->world_size, sizeof(int32_t))};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

@@ -1,6 +1,6 @@
-#include "core/launch/group/group.h"
+#include "core/distributed/process_group.h"
 
-#include "core/launch/group/tiers.h"
+#include "core/distributed/hierarchical.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #define TRANSIT_SIZE (1 << 20)
 #define SMALLEST_PIECE 4096
 
-struct group {
+struct process_group {
     levin_group table; /* First, so that the table leads back to its group. */
     const levin_device *device;
     instance *chosen;
@@ -59,8 +59,10 @@ static levin_status judge(instance *candidate, void *context, levin_error *error
     return table->suits ? table->suits(candidate->self, wanted->peers, error) : LEVIN_OK;
 }
 
-levin_status group_choose(const plugin_context *context, const levin_accelerator *accelerator,
-                          const levin_peers *peers, instance **collective, levin_error *error)
+levin_status process_group_choose_backend(const plugin_context *context,
+                                          const levin_accelerator *accelerator,
+                                          const levin_peers *peers, instance **collective,
+                                          levin_error *error)
 {
     demand wanted = {accelerator, peers, 0};
     const char *name = options_get(context->options, "collective")->text;
@@ -82,7 +84,7 @@ levin_status group_choose(const plugin_context *context, const levin_accelerator
     return status == LEVIN_UNSUPPORTED ? LEVIN_INVALID : status;
 }
 
-static levin_status allocate_on_accelerator(group *self, uint64_t size, void **memory,
+static levin_status allocate_on_accelerator(process_group *self, uint64_t size, void **memory,
                                             levin_error *error)
 {
     const levin_device *device = self->device;
@@ -97,7 +99,7 @@ static levin_status allocate_on_accelerator(group *self, uint64_t size, void **m
 static levin_status table_allocate(const levin_group *table, uint64_t size, void **memory,
                                    levin_error *error)
 {
-    group *self = (group *)table;
+    process_group *self = (process_group *)table;
     if (!self->collective.table->allocate || table->size == 1)
         return allocate_on_accelerator(self, size, memory, error);
     /* A collective takes one call at a time. */
@@ -138,16 +140,16 @@ static levin_status table_start(const levin_group *table, const levin_exchange *
             "the strategy asked for a wrong exchange (kind %d, type %d, count %" PRId64
             ", root %d, among %d ranks): %s.",
             copy.kind, copy.type, copy.count, copy.root, table->size, fault);
-    return queue_start(((const group *)table)->queue, &copy, ticket, error);
+    return queue_start(((const process_group *)table)->queue, &copy, ticket, error);
 }
 
 static levin_status table_wait(const levin_group *table, uint64_t ticket, levin_error *error)
 {
-    return queue_wait(((const group *)table)->queue, ticket, error);
+    return queue_wait(((const process_group *)table)->queue, ticket, error);
 }
 
 /* Leaves `local` NULL if tiers would not help, or if no collective can be the lower one. */
-static void choose_local(group *self, const plugin_context *context, const member *me,
+static void choose_local(process_group *self, const plugin_context *context, const rank_client *me,
                          const levin_peers *world)
 {
     const levin_collective *chosen = self->chosen->table;
@@ -163,20 +165,22 @@ static void choose_local(group *self, const plugin_context *context, const membe
         self->local = NULL;
 }
 
-static levin_status open_collective(group *self, const plugin_context *context, member *me,
-                                    levin_error *error)
+static levin_status open_collective(process_group *self, const plugin_context *context,
+                                    rank_client *me, levin_error *error)
 {
     const levin_peers *world = NULL;
     LEVIN_TRY(
-        member_peers(me, "world", self->ranks, self->table.size, self->device, &world, error));
-    LEVIN_TRY(group_choose(context, self->device->accelerator, world, &self->chosen, error));
+        rank_client_peers(me, "world", self->ranks, self->table.size, self->device, &world, error));
+    LEVIN_TRY(process_group_choose_backend(context, self->device->accelerator, world, &self->chosen,
+                                           error));
     choose_local(self, context, me, world);
     if (!world->share_memory) {
         /* Machines may have different plugins installed. */
         char facts[160];
         (void)snprintf(facts, sizeof facts, "collective=%s\ncollective within a machine=%s\n",
-                       group_name(self), self->local ? self->local->identity->name : "none");
-        LEVIN_TRY(member_agree(me, facts, error));
+                       process_group_backend_name(self),
+                       self->local ? self->local->identity->name : "none");
+        LEVIN_TRY(rank_client_require_equal(me, facts, error));
     }
     if (!self->local) {
         self->collective = channel_of(self->chosen);
@@ -188,7 +192,7 @@ static levin_status open_collective(group *self, const plugin_context *context, 
     return LEVIN_OK;
 }
 
-static levin_status build(group *self, const plugin_context *context, member *me,
+static levin_status build(process_group *self, const plugin_context *context, rank_client *me,
                           levin_error *error)
 {
     const size_t size = (size_t)self->table.size;
@@ -208,11 +212,12 @@ static levin_status build(group *self, const plugin_context *context, member *me
     return queue_create(self->collective, &self->chosen->host, me, &self->queue, error);
 }
 
-levin_status group_open(const plugin_context *context, member *me, const levin_device *device,
-                        group **opened, levin_error *error)
+levin_status process_group_open(const plugin_context *context, rank_client *me,
+                                const levin_device *device, process_group **opened,
+                                levin_error *error)
 {
     *opened = NULL;
-    group *self = calloc(1, sizeof *self);
+    process_group *self = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     const levin_run *run = context->services.run;
@@ -223,21 +228,21 @@ levin_status group_open(const plugin_context *context, member *me, const levin_d
     if (status == LEVIN_OK)
         *opened = self;
     else
-        group_close(self);
+        process_group_close(self);
     return status;
 }
 
-const levin_group *group_table(const group *self)
+const levin_group *process_group_table(const process_group *self)
 {
     return &self->table;
 }
 
-const char *group_name(const group *self)
+const char *process_group_backend_name(const process_group *self)
 {
     return self->chosen->identity->name;
 }
 
-levin_status group_poll(group *self, levin_error *error)
+levin_status process_group_poll(process_group *self, levin_error *error)
 {
     if (!self || !self->collective.table->poll)
         return LEVIN_OK;
@@ -245,7 +250,8 @@ levin_status group_poll(group *self, levin_error *error)
 }
 
 /* Exchanges the first `size` bytes of `transit`. */
-static levin_status exchange_transit(group *self, int32_t kind, size_t size, levin_error *error)
+static levin_status exchange_transit(process_group *self, int32_t kind, size_t size,
+                                     levin_error *error)
 {
     const levin_device *device = self->device;
     if (!self->device_transit)
@@ -266,7 +272,8 @@ static size_t overlap(uint64_t size, uint64_t offset, size_t piece)
 }
 
 /* Learns every rank's size, and on rank 0 makes room for the bytes. */
-static levin_status gather_sizes(group *self, uint64_t mine, uint64_t *longest, levin_error *error)
+static levin_status gather_sizes(process_group *self, uint64_t mine, uint64_t *longest,
+                                 levin_error *error)
 {
     const size_t ranks = (size_t)self->table.size;
     memcpy(self->transit + (size_t)self->table.rank * sizeof mine, &mine, sizeof mine);
@@ -300,8 +307,8 @@ static levin_status gather_sizes(group *self, uint64_t mine, uint64_t *longest, 
     return LEVIN_OK;
 }
 
-levin_status group_gather(group *self, levin_bytes mine, const levin_bytes **all,
-                          levin_error *error)
+levin_status process_group_gather(process_group *self, levin_bytes mine, const levin_bytes **all,
+                                  levin_error *error)
 {
     const size_t ranks = (size_t)self->table.size, me = (size_t)self->table.rank;
     uint64_t longest = 0;
@@ -325,7 +332,7 @@ levin_status group_gather(group *self, levin_bytes mine, const levin_bytes **all
     return LEVIN_OK;
 }
 
-levin_status group_broadcast(group *self, buffer *bytes, levin_error *error)
+levin_status process_group_broadcast(process_group *self, buffer *bytes, levin_error *error)
 {
     const int sends = self->table.rank == 0;
     const size_t room = self->piece * (size_t)self->table.size;
@@ -349,13 +356,13 @@ levin_status group_broadcast(group *self, buffer *bytes, levin_error *error)
     return LEVIN_OK;
 }
 
-void group_stop(group *self, int failed)
+void process_group_stop(process_group *self, int failed)
 {
     if (self)
         queue_stop(self->queue, failed);
 }
 
-void group_close(group *self)
+void process_group_close(process_group *self)
 {
     if (!self)
         return;

@@ -1,4 +1,4 @@
-#include "core/launch/group/queue.h"
+#include "core/distributed/queue.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -13,7 +13,7 @@
 struct queue {
     channel collective;
     const levin_host *host;
-    member *me;
+    rank_client *me;
     int has_worker;
     pthread_t worker;
 
@@ -40,7 +40,7 @@ static levin_status perform(queue *self, const levin_exchange *exchange, int bac
         [LEVIN_ALL_GATHER] = "all_gather", [LEVIN_GATHER] = "gather",
         [LEVIN_BROADCAST] = "broadcast",
     };
-    member_note_exchange(self->me);
+    rank_client_count_collective(self->me);
     const int traced = self->host->run->tracing;
     levin_span span = {"exchange", names[exchange->kind], .background = background};
     if (traced)
@@ -92,8 +92,8 @@ static void *work(void *argument)
     return NULL;
 }
 
-levin_status queue_create(channel collective, const levin_host *host, member *me, queue **created,
-                          levin_error *error)
+levin_status queue_create(channel collective, const levin_host *host, rank_client *me,
+                          queue **created, levin_error *error)
 {
     queue *self = *created = calloc(1, sizeof *self);
     if (!self)

@@ -1,6 +1,6 @@
 /* What a process knows of its own rank before it has met any other. */
-#ifndef LEVIN_CORE_LINEAGE_H
-#define LEVIN_CORE_LINEAGE_H
+#ifndef LEVIN_CORE_PARENT_H
+#define LEVIN_CORE_PARENT_H
 
 #include <stdint.h>
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-#include "core/launch/lineage.h"
+#include "core/launch/spawn/parent.h"
 
 #include <fcntl.h>
 #include <levin/trainer.h>

@@ -1,9 +1,9 @@
-#include "core/launch/brood.h"
+#include "core/launch/spawn/workers.h"
 
-#include "core/launch/children.h"
-#include "core/launch/lineage.h"
-#include "core/launch/roster.h"
+#include "core/launch/rendezvous/rank_table.h"
 #include "core/launch/signals.h"
+#include "core/launch/spawn/parent.h"
+#include "core/launch/spawn/process.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
 #include "sdk/support/threads.h"
@@ -43,7 +43,7 @@ __attribute__((constructor)) static void note_starting_folder(void)
 
 /* All that a child needs between fork and exec, where it may not allocate. */
 typedef struct command {
-    const layout *layout;
+    const placement *placement;
     char program[PATH_MAX];
     buffer words;
     char **arguments, **variables;
@@ -114,7 +114,7 @@ static void become(const command *self, int tether)
 static levin_status start_children(command *self, levin_error *error)
 {
     for (int32_t index = 1; index < brood.size; index++) {
-        const int32_t rank = layout_rank(self->layout, index);
+        const int32_t rank = placement_rank(self->placement, index);
         int ends[2] = {-1, -1};
         pid_t process = -1;
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
@@ -188,7 +188,7 @@ static void dismiss_at_exit(void)
     pthread_mutex_unlock(&brood.lock);
 }
 
-static levin_status check_children(const layout *shape, levin_error *error)
+static levin_status check_children(const placement *shape, levin_error *error)
 {
     if (brood.size != shape->ranks_per_task)
         return levin_fail(error, LEVIN_INVALID,
@@ -199,16 +199,16 @@ static levin_status check_children(const layout *shape, levin_error *error)
         if (brood.children[index].process == 0)
             return levin_fail(error, LEVIN_ABORTED,
                               "rank %d was lost in an earlier call. Run the program again.",
-                              layout_rank(shape, index));
+                              placement_rank(shape, index));
     return LEVIN_OK;
 }
 
-levin_status brood_gather(const layout *shape, double timeout, levin_error *error)
+levin_status brood_gather(const placement *shape, double timeout, levin_error *error)
 {
     brood.timeout = timeout;
     if (brood.parent == getpid())
         return check_children(shape, error);
-    command again = {.layout = shape};
+    command again = {.placement = shape};
     levin_status status = prepare(&again, error);
     if (status == LEVIN_OK) {
         brood.children = calloc((size_t)shape->ranks_per_task, sizeof *brood.children);

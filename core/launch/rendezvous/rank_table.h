@@ -1,8 +1,8 @@
 /* What the hub knows of each rank, and the verdicts that it draws from that. */
-#ifndef LEVIN_CORE_ROSTER_H
-#define LEVIN_CORE_ROSTER_H
+#ifndef LEVIN_CORE_RANK_TABLE_H
+#define LEVIN_CORE_RANK_TABLE_H
 
-#include "core/launch/channel.h"
+#include "core/launch/rendezvous/protocol.h"
 
 #include <sys/types.h>
 

@@ -1,6 +1,6 @@
 /* Child processes that cannot outlive their parent. */
-#ifndef LEVIN_CORE_CHILDREN_H
-#define LEVIN_CORE_CHILDREN_H
+#ifndef LEVIN_CORE_PROCESS_H
+#define LEVIN_CORE_PROCESS_H
 
 #include <levin/types.h>
 #include <sys/types.h>

@@ -1,6 +1,6 @@
-#include "core/launch/meeting.h"
+#include "core/launch/rendezvous/rendezvous.h"
 
-#include "core/launch/member.h"
+#include "core/launch/rendezvous/rank_client.h"
 #include "sdk/support/clock.h"
 
 #include <ifaddrs.h>
@@ -28,15 +28,15 @@ static levin_status check_signals(const levin_host *host, levin_error *error)
     return meeting_check(&self->noticed, error);
 }
 
-void meeting_prepare(meeting *self, const layout *shape, const plugin_context *context,
+void meeting_prepare(meeting *self, const placement *shape, const plugin_context *context,
                      double timeout, uint64_t call)
 {
-    *self = (meeting){.context = *context, .layout = shape};
+    *self = (meeting){.context = *context, .placement = shape};
     if (context->services.run)
         self->run = *context->services.run;
     self->run.struct_size = sizeof self->run;
     self->run.timeout = timeout;
-    layout_place(shape, 0, &self->run);
+    placement_fill_run(shape, 0, &self->run);
     self->context.services.run = &self->run;
     self->context.services.check = check_signals;
     (void)snprintf(self->key, sizeof self->key, "levin-hub-%" PRIu64, call);
@@ -49,7 +49,7 @@ static const levin_store *store_of(const meeting *self)
 
 static levin_status open_store(meeting *self, levin_error *error)
 {
-    const levin_task *task = &self->layout->task;
+    const levin_task *task = &self->placement->task;
     const levin_store_address address = {sizeof address,     task->rank,
                                          task->size,         task->rank == 0 && !task->store_served,
                                          task->main_address, task->main_port};
@@ -60,9 +60,9 @@ static levin_status open_store(meeting *self, levin_error *error)
 
 static hello greeting_of(const meeting *self, uint64_t secret, int32_t index)
 {
-    const char *name = self->layout->task.job ? self->layout->task.job : "";
-    return (hello){secret, XXH3_64bits(name, strlen(name)), layout_rank(self->layout, index),
-                   self->layout->world_size};
+    const char *name = self->placement->task.job ? self->placement->task.job : "";
+    return (hello){secret, XXH3_64bits(name, strlen(name)), placement_rank(self->placement, index),
+                   self->placement->world_size};
 }
 
 /* The address to listen at if no other machine takes part; otherwise NULL. */
@@ -99,7 +99,7 @@ static levin_status list_interfaces(buffer *text, levin_error *error)
  * address here and the right one elsewhere. */
 static levin_status list_addresses(const meeting *self, buffer *text, levin_error *error)
 {
-    const levin_task *task = &self->layout->task;
+    const levin_task *task = &self->placement->task;
     const levin_store *store = store_of(self);
     if (private_address(task))
         return buffer_printf(text, error, " %s", private_address(task));
@@ -112,13 +112,13 @@ static levin_status list_addresses(const meeting *self, buffer *text, levin_erro
 levin_status meeting_host(meeting *self, hub *centre, levin_error *error)
 {
     /* A connection from each rank to the hub, one from each task to the store, and strays. */
-    descriptors_reserve(3 * (int64_t)self->layout->world_size);
+    descriptors_reserve(3 * (int64_t)self->placement->world_size);
     LEVIN_TRY(open_store(self, error));
     uint64_t secret = (uint64_t)clock_nanoseconds();
     (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
     const hello pass = greeting_of(self, secret, 0);
     int32_t port = 0;
-    LEVIN_TRY(hub_listen(centre, private_address(&self->layout->task), &pass, &port, error));
+    LEVIN_TRY(hub_listen(centre, private_address(&self->placement->task), &pass, &port, error));
 
     buffer text = {0};
     levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", secret, port);
@@ -166,7 +166,7 @@ static levin_status connect_rank(meeting *self, const notice *where, int32_t ind
         const size_t length = strcspn(++rest, " ");
         (void)snprintf(word, sizeof word, "%.*s", (int)length, rest);
         rest += length;
-        const char *address = strcmp(word, "*") == 0 ? self->layout->task.main_address : word;
+        const char *address = strcmp(word, "*") == 0 ? self->placement->task.main_address : word;
         if (!address)
             continue;
         const socket_deadline wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
@@ -230,7 +230,8 @@ levin_status meeting_join(meeting *self, int *sockets, levin_error *error)
     buffer text = {0};
     LEVIN_TRY(open_store(self, error));
     levin_status status = find_hub(self, deadline, &text, &sockets[0], error);
-    for (int32_t index = 1; status == LEVIN_OK && index < self->layout->ranks_per_task; index++) {
+    for (int32_t index = 1; status == LEVIN_OK && index < self->placement->ranks_per_task;
+         index++) {
         const notice where = parse_notice(text.data);
         if (may_retry(status =
                           connect_rank(self, &where, index, deadline + 1, &sockets[index], error)))

@@ -1,4 +1,4 @@
-#include "core/launch/children.h"
+#include "core/launch/spawn/process.h"
 
 #include "sdk/support/clock.h"
 

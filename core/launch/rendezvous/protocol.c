@@ -1,4 +1,4 @@
-#include "core/launch/channel.h"
+#include "core/launch/rendezvous/protocol.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,13 +1,13 @@
-#include "core/launch/peers.h"
+#include "core/launch/rendezvous/peers.h"
 
-#include "core/launch/member.h"
+#include "core/launch/rendezvous/rank_client.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 struct peer_set {
     levin_peers table; /* First, so that the table leads back to its set. */
-    member *me;
+    rank_client *me;
     peer_set *next;
     char *scope;
     int32_t ranks[];
@@ -20,7 +20,7 @@ static levin_status peers_set(const levin_peers *peers, const char *key, levin_b
     buffer name = {0};
     levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
     if (status == LEVIN_OK)
-        status = member_set(set->me, name.data, value, error);
+        status = rank_client_set(set->me, name.data, value, error);
     buffer_free(&name);
     return status;
 }
@@ -33,7 +33,7 @@ static levin_status peers_get(const levin_peers *peers, const char *key, void *v
     buffer found = {0};
     levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
     if (status == LEVIN_OK)
-        status = member_get(set->me, name.data, &found, error);
+        status = rank_client_get(set->me, name.data, &found, error);
     if (status == LEVIN_OK && found.size > *size)
         status = levin_fail(error, LEVIN_FAILED, "%s has %zu bytes, but there is room for %llu.",
                             name.data, found.size, (unsigned long long)*size);
@@ -45,8 +45,8 @@ static levin_status peers_get(const levin_peers *peers, const char *key, void *v
     return status;
 }
 
-levin_status peers_add(peer_set **list, member *me, const char *scope, const levin_peers *known,
-                       const levin_peers **peers, levin_error *error)
+levin_status peers_add(peer_set **list, rank_client *me, const char *scope,
+                       const levin_peers *known, const levin_peers **peers, levin_error *error)
 {
     const size_t ranks_size = (size_t)known->size * sizeof *known->job_ranks;
     peer_set *added = calloc(1, sizeof *added + ranks_size + strlen(scope) + 1);
@@ -62,9 +62,10 @@ levin_status peers_add(peer_set **list, member *me, const char *scope, const lev
     table->get = peers_get;
     table->share_memory = 1;
     for (int32_t i = 0; i < table->size; i++) {
-        if (member_machine(me, added->ranks[i]) != member_machine(me, member_rank(me)))
+        if (rank_client_machine(me, added->ranks[i]) !=
+            rank_client_machine(me, rank_client_rank(me)))
             table->share_memory = 0;
-        if (added->ranks[i] == member_rank(me))
+        if (added->ranks[i] == rank_client_rank(me))
             table->rank = i;
     }
     added->next = *list;

@@ -1,10 +1,10 @@
 /* The ranks that a process starts by running its own command again. They run the same `main`, so
  * they belong to the process rather than to one job: each keeps a tether to its parent, over which
  * it is handed a control connection for every trainer call. Calls are numbered alike in both. */
-#ifndef LEVIN_CORE_BROOD_H
-#define LEVIN_CORE_BROOD_H
+#ifndef LEVIN_CORE_WORKERS_H
+#define LEVIN_CORE_WORKERS_H
 
-#include "core/launch/layout.h"
+#include "core/launch/placement.h"
 
 #include <sys/types.h>
 
@@ -12,7 +12,7 @@
 
 /* Starts the task's other ranks, or checks that those of an earlier call are still there. When the
  * process exits, it gives them `timeout` to do the same. */
-levin_status brood_gather(const layout *shape, double timeout, levin_error *error);
+levin_status brood_gather(const placement *shape, double timeout, levin_error *error);
 pid_t brood_process(int32_t index);
 /* Hands a child its connection for a call, and closes it here. */
 void brood_invite(int32_t index, uint64_t call, int socket);

@@ -1,4 +1,4 @@
-#include "core/launch/shares.h"
+#include "core/launch/shared_memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,29 +92,30 @@ static void map_from(share *item, whereabouts place)
     close(descriptor);
 }
 
-static int32_t keeper_for(const member *me)
+static int32_t keeper_for(const rank_client *me)
 {
-    return member_machine(me, member_rank(me));
+    return rank_client_machine(me, rank_client_rank(me));
 }
 
-static levin_status offer(const share *item, member *me, levin_error *error)
+static levin_status offer(const share *item, rank_client *me, levin_error *error)
 {
     const whereabouts place = {getpid(), item->descriptor};
     buffer name = {0};
     levin_status status = buffer_printf(&name, error, "share/%d/%s", keeper_for(me), item->key);
     if (status == LEVIN_OK)
-        status = member_set(me, name.data, (levin_bytes){&place, sizeof place}, error);
+        status = rank_client_set(me, name.data, (levin_bytes){&place, sizeof place}, error);
     buffer_free(&name);
     return status;
 }
 
-static levin_status await_offer(member *me, const char *key, whereabouts *place, levin_error *error)
+static levin_status await_offer(rank_client *me, const char *key, whereabouts *place,
+                                levin_error *error)
 {
     buffer name = {0};
     buffer value = {0};
     levin_status status = buffer_printf(&name, error, "share/%d/%s", keeper_for(me), key);
     if (status == LEVIN_OK)
-        status = member_get(me, name.data, &value, error);
+        status = rank_client_get(me, name.data, &value, error);
     if (status == LEVIN_OK && value.size == sizeof *place)
         memcpy(place, value.data, sizeof *place);
     buffer_free(&name);
@@ -122,10 +123,10 @@ static levin_status await_offer(member *me, const char *key, whereabouts *place,
     return status;
 }
 
-levin_status shares_get(shares *self, member *me, const char *key, uint64_t size, levin_fill fill,
-                        void *context, const void **memory, levin_error *error)
+levin_status shares_get(shares *self, rank_client *me, const char *key, uint64_t size,
+                        levin_fill fill, void *context, const void **memory, levin_error *error)
 {
-    const int keeps = !me || keeper_for(me) == member_rank(me);
+    const int keeps = !me || keeper_for(me) == rank_client_rank(me);
     whereabouts place = {0, -1};
     if (!keeps && !find(self, key, size))
         LEVIN_TRY(await_offer(me, key, &place, error));
@@ -157,7 +158,7 @@ levin_status shares_get(shares *self, member *me, const char *key, uint64_t size
     return me && keeps ? offer(item, me, error) : LEVIN_OK;
 }
 
-levin_status shares_offer(shares *self, member *me, levin_error *error)
+levin_status shares_offer(shares *self, rank_client *me, levin_error *error)
 {
     levin_status status = LEVIN_OK;
     pthread_mutex_lock(&self->lock);

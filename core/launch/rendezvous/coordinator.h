@@ -1,9 +1,9 @@
 /* The far end of every rank's control connection: a thread in the job's first process that seats
  * the ranks, holds the small values they trade, watches them, and gives one verdict to all. */
-#ifndef LEVIN_CORE_HUB_H
-#define LEVIN_CORE_HUB_H
+#ifndef LEVIN_CORE_COORDINATOR_H
+#define LEVIN_CORE_COORDINATOR_H
 
-#include "core/launch/channel.h"
+#include "core/launch/rendezvous/protocol.h"
 
 #include <sys/types.h>
 

@@ -8,8 +8,8 @@ typedef struct peer_set peer_set;
 
 /* Adds a set to a list. `known` gives its ranks, which are copied, its device, the local address
  * and `has_mpi`. */
-levin_status peers_add(peer_set **list, member *me, const char *scope, const levin_peers *known,
-                       const levin_peers **peers, levin_error *error);
+levin_status peers_add(peer_set **list, rank_client *me, const char *scope,
+                       const levin_peers *known, const levin_peers **peers, levin_error *error);
 void peers_free(peer_set *list);
 
 #endif

@@ -15,8 +15,8 @@ typedef struct queue queue;
 /* A network's exchanges run on a thread of the queue's own. A LEVIN_COLLECTIVE_LOCAL one's wait for
  * `queue_wait`, so that ranks do not stop for each other in the middle of a backward pass. A
  * device's go straight to its stream. */
-levin_status queue_create(channel collective, const levin_host *host, member *me, queue **created,
-                          levin_error *error);
+levin_status queue_create(channel collective, const levin_host *host, rank_client *me,
+                          queue **created, levin_error *error);
 /* Drops what has not begun, and sees the exchange under way end. Both ignore NULL. */
 void queue_stop(queue *self, int failed);
 void queue_destroy(queue *self);

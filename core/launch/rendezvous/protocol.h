@@ -1,7 +1,7 @@
 /* The control connection between a rank and the hub, and the messages that it carries.
  * Numbers are in the machine's own order, as are the tensors that the ranks go on to exchange. */
-#ifndef LEVIN_CORE_CHANNEL_H
-#define LEVIN_CORE_CHANNEL_H
+#ifndef LEVIN_CORE_PROTOCOL_H
+#define LEVIN_CORE_PROTOCOL_H
 
 #include "sdk/support/stream.h"
 

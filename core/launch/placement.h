@@ -1,44 +1,45 @@
 /* Turns a launcher's task and the layout options into ranks. It only computes. */
-#ifndef LEVIN_CORE_LAYOUT_H
-#define LEVIN_CORE_LAYOUT_H
+#ifndef LEVIN_CORE_PLACEMENT_H
+#define LEVIN_CORE_PLACEMENT_H
 
 #include <levin/environment.h>
 #include <levin/strategy.h>
 
-typedef struct layout_request {
+typedef struct placement_request {
     int32_t launch;             /* LEVIN_LAUNCH_*. */
     const char *environment;    /* Its name, for messages. */
     const levin_value *devices; /* A list: one item is a count, unless a comma follows it. */
     const levin_value *nodes, *threads;
     int32_t visible_devices;  /* 0 if there are as many as are asked for, as on the CPU. */
     int32_t fallback_devices; /* Ranks to start if nothing else says. */
-} layout_request;
+} placement_request;
 
-typedef struct layout {
-    layout_request request;
+typedef struct placement {
+    placement_request request;
     levin_task task;
     int32_t world_size;
     int32_t node_count; /* 0 if unknown. */
     /* This is the job's only task, and no rank that Levin started: it may open the data and find
      * fault with the options before any other rank exists. */
-    int32_t alone;
+    int32_t standalone;
     int32_t ranks_per_task;
     int32_t index; /* Of this process among its task's ranks. */
-} layout;
+} placement;
 
-levin_status layout_resolve(const levin_task *task, const layout_request *request, layout *out,
-                            levin_error *error);
+levin_status placement_resolve(const levin_task *task, const placement_request *request,
+                               placement *out, levin_error *error);
 /* Fills the fields from `rank` to `crowded` for the task's rank of that index. */
-void layout_place(const layout *self, int32_t index, levin_run *run);
+void placement_fill_run(const placement *self, int32_t index, levin_run *run);
 /* The rank in the job of the task's rank of that index. */
-static inline int32_t layout_rank(const layout *self, int32_t index)
+static inline int32_t placement_rank(const placement *self, int32_t index)
 {
     return self->task.rank * self->ranks_per_task + index;
 }
 /* Sets `device` for the run's local rank. */
-void layout_choose_device(const layout *self, levin_run *run);
+void placement_choose_device(const placement *self, levin_run *run);
 /* Sets `threads` and `crowded`, given how many ranks run on the cores that this one may use, and
  * how many draw on its CPU quota. */
-void layout_share_cores(const layout *self, int32_t on_cores, int32_t on_quota, levin_run *run);
+void placement_assign_threads(const placement *self, int32_t on_cores, int32_t on_quota,
+                              levin_run *run);
 
 #endif

@@ -1,7 +1,7 @@
-GROUP_FILES = \
-	core/launch/group/group.c core/launch/group/group.h \
-	core/launch/group/queue.c core/launch/group/queue.h \
-	core/launch/group/tiers.c core/launch/group/tiers.h
+DISTRIBUTED_FILES = \
+	core/distributed/process_group.c core/distributed/process_group.h \
+	core/distributed/queue.c core/distributed/queue.h \
+	core/distributed/hierarchical.c core/distributed/hierarchical.h
 
 # The tests' stand-in for a job takes the place of the core's own at link time.
 GROUP_TEST_FILES = tests/unit/collectives/check.c \

@@ -1,9 +1,9 @@
 /* Read-only memory that the ranks of one machine hold once. It has no name in any file system, so
  * that nothing is left however the job ends. */
-#ifndef LEVIN_CORE_SHARES_H
-#define LEVIN_CORE_SHARES_H
+#ifndef LEVIN_CORE_SHARED_MEMORY_H
+#define LEVIN_CORE_SHARED_MEMORY_H
 
-#include "core/launch/member.h"
+#include "core/launch/rendezvous/rank_client.h"
 
 #include <pthread.h>
 
@@ -16,10 +16,10 @@ typedef struct shares {
 } shares;
 
 /* As `job_share`. */
-levin_status shares_get(shares *self, member *me, const char *key, uint64_t size, levin_fill fill,
-                        void *context, const void **memory, levin_error *error);
+levin_status shares_get(shares *self, rank_client *me, const char *key, uint64_t size,
+                        levin_fill fill, void *context, const void **memory, levin_error *error);
 /* Tells the other ranks of those that were made before they started. */
-levin_status shares_offer(shares *self, member *me, levin_error *error);
+levin_status shares_offer(shares *self, rank_client *me, levin_error *error);
 void shares_free(shares *self);
 
 #endif

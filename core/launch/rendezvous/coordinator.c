@@ -1,6 +1,6 @@
-#include "core/launch/hub.h"
+#include "core/launch/rendezvous/coordinator.h"
 
-#include "core/launch/roster.h"
+#include "core/launch/rendezvous/rank_table.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/table.h"

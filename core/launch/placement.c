@@ -1,7 +1,7 @@
-#include "core/launch/layout.h"
+#include "core/launch/placement.h"
 
-#include "core/launch/lineage.h"
 #include "core/launch/machine.h"
+#include "core/launch/spawn/parent.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +27,8 @@ static int is_listed_before(const char *list, const char *item, long device)
     return 0;
 }
 
-static levin_status count_listed(const layout_request *request, int32_t *count, levin_error *error)
+static levin_status count_listed(const placement_request *request, int32_t *count,
+                                 levin_error *error)
 {
     const char *text = request->devices->text;
     for (const char *item = text; *item; ++*count) {
@@ -52,7 +53,8 @@ static levin_status count_listed(const layout_request *request, int32_t *count, 
 }
 
 /* The number of devices that the user asked for on each node, or 0. */
-static levin_status count_devices(const layout_request *request, int32_t *count, levin_error *error)
+static levin_status count_devices(const placement_request *request, int32_t *count,
+                                  levin_error *error)
 {
     const char *text = request->devices ? request->devices->text : NULL;
     *count = 0;
@@ -71,7 +73,7 @@ static levin_status count_devices(const layout_request *request, int32_t *count,
     return LEVIN_OK;
 }
 
-static levin_status check_task(const layout *self, levin_error *error)
+static levin_status check_task(const placement *self, levin_error *error)
 {
     const levin_task *task = &self->task;
     if (task->size < 1 || task->size > MOST_RANKS || task->rank < 0 || task->rank >= task->size ||
@@ -85,7 +87,7 @@ static levin_status check_task(const layout *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status count_nodes(layout *self, levin_error *error)
+static levin_status count_nodes(placement *self, levin_error *error)
 {
     const levin_task *task = &self->task;
     const levin_value *nodes = self->request.nodes;
@@ -106,13 +108,13 @@ static levin_status count_nodes(layout *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static int has_one_task_per_node(const layout *self)
+static int has_one_task_per_node(const placement *self)
 {
     return self->node_count > 0 ? self->node_count == self->task.size : self->task.local_size == 1;
 }
 
 /* Each task is one rank, so --devices can only agree or disagree with the launcher. */
-static levin_status check_against_tasks(const layout *self, int32_t devices, levin_error *error)
+static levin_status check_against_tasks(const placement *self, int32_t devices, levin_error *error)
 {
     const levin_task *task = &self->task;
     const char *text = self->request.devices->text;
@@ -136,7 +138,7 @@ static levin_status check_against_tasks(const layout *self, int32_t devices, lev
     return LEVIN_OK;
 }
 
-static int32_t default_devices(const layout *self)
+static int32_t default_devices(const placement *self)
 {
     const levin_task *task = &self->task;
     const int32_t count = task->default_devices > 0   ? task->default_devices
@@ -146,9 +148,9 @@ static int32_t default_devices(const layout *self)
     return count > 0 ? count : 1;
 }
 
-static levin_status count_ranks(layout *self, int32_t devices, levin_error *error)
+static levin_status count_ranks(placement *self, int32_t devices, levin_error *error)
 {
-    const layout_request *request = &self->request;
+    const placement_request *request = &self->request;
     if (!has_one_task_per_node(self))
         return devices > 0 ? check_against_tasks(self, devices, error) : LEVIN_OK;
     const int32_t count = devices > 0 ? devices : default_devices(self);
@@ -172,10 +174,10 @@ static void isolate(levin_task *task)
     task->rank = task->local_rank = task->node_rank = task->has_mpi = 0;
 }
 
-levin_status layout_resolve(const levin_task *task, const layout_request *request, layout *out,
-                            levin_error *error)
+levin_status placement_resolve(const levin_task *task, const placement_request *request,
+                               placement *out, levin_error *error)
 {
-    *out = (layout){.request = *request, .task = *task, .node_count = 1, .ranks_per_task = 1};
+    *out = (placement){.request = *request, .task = *task, .node_count = 1, .ranks_per_task = 1};
     if (task->is_one_rank)
         out->request.devices = NULL;
     int32_t devices = 0;
@@ -195,11 +197,11 @@ levin_status layout_resolve(const levin_task *task, const layout_request *reques
     if (request->launch == LEVIN_LAUNCH_EXEC && lineage_of_process()->index < out->ranks_per_task)
         out->index = lineage_of_process()->index;
     out->world_size = out->task.size * out->ranks_per_task;
-    out->alone = out->task.size == 1 && out->index == 0;
+    out->standalone = out->task.size == 1 && out->index == 0;
     return LEVIN_OK;
 }
 
-void layout_choose_device(const layout *self, levin_run *run)
+void placement_choose_device(const placement *self, levin_run *run)
 {
     const int32_t visible = self->request.visible_devices;
     run->device = visible > 0 ? run->local_rank % visible : run->local_rank;
@@ -211,7 +213,8 @@ void layout_choose_device(const layout *self, levin_run *run)
     run->device = (int32_t)strtol(item, NULL, 10);
 }
 
-void layout_share_cores(const layout *self, int32_t on_cores, int32_t on_quota, levin_run *run)
+void placement_assign_threads(const placement *self, int32_t on_cores, int32_t on_quota,
+                              levin_run *run)
 {
     const levin_value *threads = self->request.threads;
     const double quota = machine_quota("") / on_quota;
@@ -226,17 +229,18 @@ void layout_share_cores(const layout *self, int32_t on_cores, int32_t on_quota, 
     run->crowded = run->threads > cores;
 }
 
-void layout_place(const layout *self, int32_t index, levin_run *run)
+void placement_fill_run(const placement *self, int32_t index, levin_run *run)
 {
     const levin_task *task = &self->task;
     const int32_t local_tasks = task->local_size > 0 ? task->local_size : task->local_rank + 1;
-    run->rank = layout_rank(self, index);
+    run->rank = placement_rank(self, index);
     run->world_size = self->world_size;
     run->local_rank = task->local_rank * self->ranks_per_task + index;
     run->local_size = local_tasks * self->ranks_per_task;
     run->node_rank = task->node_rank;
-    layout_choose_device(self, run);
+    placement_choose_device(self, run);
     /* Until the ranks meet, a mask that fits the machine once per task is taken for a binding. */
     const int bound = (long)machine_cores() * local_tasks <= sysconf(_SC_NPROCESSORS_ONLN);
-    layout_share_cores(self, bound ? self->ranks_per_task : run->local_size, run->local_size, run);
+    placement_assign_threads(self, bound ? self->ranks_per_task : run->local_size, run->local_size,
+                             run);
 }
