@@ -51,11 +51,6 @@ include plugins/stores/Makefile.inc
 include plugins/strategies/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc
-include tests/bench/Makefile.inc
-include tests/trainer/Makefile.inc
-include tests/cluster/Makefile.inc
-include tests/fuzz/Makefile.inc
-include tests/gpu/Makefile.inc
 
 all-local: $(ALL_LOCAL)
 clean-local: $(CLEAN_LOCAL)

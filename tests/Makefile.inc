@@ -1,7 +1,15 @@
-UNIT_LIBS = core/libcore.la $(CRITERION_LIBS)
-check_PROGRAMS += $(UNIT_TESTS)
-EXTRA_DIST += tests/conftest.py tests/pytest.ini tests/support tests/integration tests/reference \
-	tests/release tests/registry tests/sdk
+include tests/unit/Makefile.inc
+include tests/integration/Makefile.inc
+include tests/ops/Makefile.inc
+include tests/data/Makefile.inc
+include tests/compat/Makefile.inc
+include tests/cluster/Makefile.inc
+include tests/gpu/Makefile.inc
+include tests/fuzz/Makefile.inc
+include tests/bench/Makefile.inc
+
+# Python files need no listing in their folder's Makefile.inc.
+EXTRA_DIST += $(shell find $(srcdir)/tests -name '*.py') tests/pytest.ini tests/reference/fixtures
 
 PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
 	LEVIN_SANITIZERS='$(SANITIZERS)' \

@@ -2,22 +2,3 @@ DISTRIBUTED_FILES = \
 	core/distributed/process_group.c core/distributed/process_group.h \
 	core/distributed/queue.c core/distributed/queue.h \
 	core/distributed/hierarchical.c core/distributed/hierarchical.h
-
-# The tests' stand-in for a job takes the place of the core's own at link time.
-GROUP_TEST_FILES = tests/unit/collectives/check.c \
-	tests/unit/collectives/rank.c tests/unit/collectives/rank.h
-UNIT_TESTS += tests/unit/group_test
-tests_unit_group_test_SOURCES = tests/unit/collectives/group.c $(GROUP_TEST_FILES)
-tests_unit_group_test_LDADD = $(UNIT_LIBS)
-
-if HAVE_MPI
-check_PROGRAMS += tests/unit/under_mpi_test
-tests_unit_under_mpi_test_SOURCES = tests/unit/collectives/under_mpi.c $(GROUP_TEST_FILES)
-tests_unit_under_mpi_test_LDADD = core/libcore.la
-
-EXTRA_PROGRAMS += tests/bench/all_reduce
-CLEANFILES += tests/bench/all_reduce
-tests_bench_all_reduce_SOURCES = tests/bench/all_reduce.c $(GROUP_TEST_FILES)
-tests_bench_all_reduce_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
-tests_bench_all_reduce_LDADD = core/libcore.la $(MPI_LIBS)
-endif

@@ -21,6 +21,3 @@ lib/levin/plugins:
 CLEAN_LOCAL += clean-plugin-link
 clean-plugin-link:
 	rm -rf lib/levin
-
-UNIT_TESTS += tests/unit/registry_test
-tests_unit_registry_test_LDADD = $(UNIT_LIBS)

@@ -5,7 +5,7 @@ plugins_callback_progress_bar_la_LIBADD = -lm
 
 noinst_LTLIBRARIES += plugins/callbacks/libwatch.la
 plugins_callbacks_libwatch_la_SOURCES = \
-	plugins/callbacks/watch/watch.c plugins/callbacks/watch/watch.h
+	plugins/callbacks/common/watch.c plugins/callbacks/common/watch.h
 
 plugin_LTLIBRARIES += plugins/callback_model_checkpoint.la
 plugins_callback_model_checkpoint_la_SOURCES = plugins/callbacks/model_checkpoint/model_checkpoint.c \

@@ -56,7 +56,3 @@ plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/table.c plugins/data/csv/table.h
 plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_csv_la_LIBADD = $(DATA_LIBS) -lcsv -ljansson -lutf8proc
-
-check_PROGRAMS += tests/unit/data_dump
-tests_unit_data_dump_SOURCES = tests/unit/data/dump.c tests/unit/data/rig.c tests/unit/data/rig.h
-tests_unit_data_dump_LDADD = core/libcore.la

@@ -1,10 +1,10 @@
 noinst_LTLIBRARIES += plugins/strategies/libengine.la
 plugins_strategies_libengine_la_SOURCES = \
-	plugins/strategies/engine/bays.h \
-	plugins/strategies/engine/buckets.c plugins/strategies/engine/buckets.h \
-	plugins/strategies/engine/engine.c plugins/strategies/engine/engine.h \
-	plugins/strategies/engine/step.c \
-	plugins/strategies/engine/transfer.c
+	plugins/strategies/common/bays.h \
+	plugins/strategies/common/buckets.c plugins/strategies/common/buckets.h \
+	plugins/strategies/common/engine.c plugins/strategies/common/engine.h \
+	plugins/strategies/common/step.c \
+	plugins/strategies/common/transfer.c
 ENGINE_LIBS = plugins/strategies/libengine.la
 
 plugin_LTLIBRARIES += plugins/strategy_single_device.la
@@ -99,11 +99,6 @@ plugin_LTLIBRARIES += plugins/strategy_deepspeed_stage_3.la
 plugins_strategy_deepspeed_stage_3_la_SOURCES = plugins/strategies/deepspeed_stage_3/deepspeed_stage_3.c
 plugins_strategy_deepspeed_stage_3_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_stage_3_la_LIBADD = $(DEEPSPEED_LIBS)
-
-UNIT_TESTS += tests/unit/engine_test
-tests_unit_engine_test_SOURCES = tests/unit/strategies/engine.c \
-	tests/unit/strategies/network.c tests/unit/strategies/network.h
-tests_unit_engine_test_LDADD = $(ENGINE_LIBS) $(CRITERION_LIBS)
 
 plugin_LTLIBRARIES += plugins/strategy_horovod.la
 plugins_strategy_horovod_la_SOURCES = plugins/strategies/horovod/horovod.c

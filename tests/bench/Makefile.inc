@@ -6,11 +6,18 @@ tests_bench_kernels_SOURCES = tests/bench/kernels.c $(CPU_HARNESS)
 tests_bench_kernels_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_LDADD = -ldnnl -ldl
 
-EXTRA_DIST += tests/bench/contenders.py tests/bench/peer.py tests/bench/readers.py \
-	tests/bench/run.py tests/bench/workloads.py
+EXTRA_PROGRAMS += tests/bench/rendezvous
+CLEANFILES += tests/bench/rendezvous
+tests_bench_rendezvous_SOURCES = tests/bench/rendezvous.c
+tests_bench_rendezvous_LDADD = core/libcore.la
 
 BENCHMARKS = tests/bench/handoff tests/bench/kernels tests/bench/rendezvous
 if HAVE_MPI
+EXTRA_PROGRAMS += tests/bench/all_reduce
+CLEANFILES += tests/bench/all_reduce
+tests_bench_all_reduce_SOURCES = tests/bench/all_reduce.c $(GROUP_TEST_FILES)
+tests_bench_all_reduce_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+tests_bench_all_reduce_LDADD = core/libcore.la $(MPI_LIBS)
 BENCHMARKS += tests/bench/all_reduce
 endif
 

@@ -8,12 +8,12 @@ FUZZ_FLAGS = -std=gnu11 -O1 -gline-tables-only -fno-sanitize-recover=all
 FUZZ_SANITIZERS = address,undefined
 
 EXTRA_DIST += $(FUZZ_TARGETS:%=tests/fuzz/%.c) tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
-	tests/fuzz/reader.c tests/fuzz/reader.h tests/fuzz/seeds.py
+	tests/fuzz/reader.c tests/fuzz/reader.h
 
 fuzz_objects = $(patsubst %.c,$(FUZZ_OUT)/%.o,$(filter %.c,$(1)))
 FUZZ_READER = $(plugins_data_libdata_la_SOURCES) sdk/support/elements.c \
 	core/config/names.c core/config/options.c core/config/values.c \
-	tests/fuzz/reader.c tests/unit/data/rig.c
+	tests/fuzz/reader.c tests/data/rig.c
 FUZZ_ARRAYS = $(FUZZ_READER) $(plugins_data_arrays_la_SOURCES) sdk/support/safetensors.c
 
 $(FUZZ_OUT)/fuzz_safetensors $(FUZZ_OUT)/fuzz_npz: $(call fuzz_objects,$(FUZZ_ARRAYS))

@@ -2,8 +2,8 @@
 #ifndef LEVIN_TESTS_FUZZ_READER_H
 #define LEVIN_TESTS_FUZZ_READER_H
 
+#include "tests/data/rig.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/unit/data/rig.h"
 
 /* `option` may be NULL. End with `rig_destroy`. */
 void reader_create(data_rig *rig, const char *option);

@@ -1,5 +1,4 @@
-EXTRA_DIST += tests/gpu/run tests/gpu/pack tests/gpu/benchmark.py tests/gpu/conftest.py \
-	tests/gpu/test_carried.py tests/gpu/test_cuda.py tests/gpu/test_cuda_standin.py
+EXTRA_DIST += tests/gpu/run tests/gpu/pack
 
 if HAVE_CUDA
 # -rpath makes libtool link a shared object, though it is never installed.
@@ -29,10 +28,7 @@ tests_gpu_misuse_SOURCES = tests/gpu/misuse.c
 tests_gpu_misuse_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_misuse_LDADD = $(NVIDIA_LIBS)
 
-gpu-tests: tests/gpu/standin.la tests/gpu/compare tests/cluster/caller tests/graph/model_script.la
+gpu-tests: tests/gpu/standin.la tests/gpu/compare tests/cluster/caller tests/ops/model_script.la
 endif
 
-UNIT_TESTS += tests/unit/gpu_stats_test
-tests_unit_gpu_stats_test_SOURCES = tests/unit/gpu/columns.c
-tests_unit_gpu_stats_test_LDADD = $(CRITERION_LIBS)
 .PHONY: gpu-tests

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from support.command import SOURCE
 from support.installed import CC, call
 
-FROZEN = SOURCE / "tests" / "sdk" / "abi-1.0"
+FROZEN = SOURCE / "tests" / "compat" / "1.0" / "include"
 
 # Macros that are not numbers, or not constant from one release to the next.
 NOT_CONSTANTS = {"LEVIN_ABI_MINOR"}

@@ -31,13 +31,13 @@ def llmc_header(count, magic=20240520, version=1):
 
 
 class Reader:
-    """Runs one data plugin through tests/unit/data/dump.c, which explains the arguments."""
+    """Runs one data plugin through tests/data/dump.c, which explains the arguments."""
 
     def __init__(self, levin, name):
         self.levin, self.plugin = levin, PLUGINS / f"data_{name}.so"
 
     def run(self, *arguments, status):
-        return self.levin.run(self.plugin, *arguments, program=BUILD / "tests/unit/data_dump", status=status)
+        return self.levin.run(self.plugin, *arguments, program=BUILD / "tests/data/dump", status=status)
 
     def sets(self, *arguments):
         result = self.run(*arguments, status=0)

@@ -1,6 +1,6 @@
 """Small graphs that Levin, NumPy and PyTorch can each run, so that their gradients can be compared.
 
-Levin runs them through the model in tests/graph/script.c, on any accelerator:
+Levin runs them through the model in tests/ops/script.c, on any accelerator:
 
     check_finite_differences(levin, make_case("attention"), "--accelerator=cuda")
 """
@@ -107,7 +107,7 @@ class Graph:
         else:
             data = tensors.save(folder / "data.safetensors", {"x": self.x, "y": self.y})
         return [
-            f"--plugin-dir={BUILD / 'tests' / 'graph' / '.libs'}",
+            f"--plugin-dir={BUILD / 'tests' / 'ops' / '.libs'}",
             "--model=script",
             f"--model.script={folder / 'script.json'}",
             f"--init-weights={tensors.save(folder / 'weights.safetensors', self.weights)}",

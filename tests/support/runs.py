@@ -3,7 +3,7 @@
 from support import tensors
 from support.command import BUILD
 
-MEDDLER = f"--plugin-dir={BUILD / 'tests' / 'trainer' / '.libs'}"
+MEDDLER = f"--plugin-dir={BUILD / 'tests' / 'integration' / 'trainer' / '.libs'}"
 
 # 103 shuffled samples make 7 steps an epoch, and the last has 7 samples.
 STEPS_PER_EPOCH = 7

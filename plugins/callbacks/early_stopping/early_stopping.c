@@ -1,5 +1,5 @@
 /* Stops training once a metric has ceased to improve. */
-#include "plugins/callbacks/watch/watch.h"
+#include "plugins/callbacks/common/watch.h"
 #include "sdk/support/buffer.h"
 
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 #ifndef LEVIN_CALLBACKS_SHELF_H
 #define LEVIN_CALLBACKS_SHELF_H
 
-#include "plugins/callbacks/watch/watch.h"
+#include "plugins/callbacks/common/watch.h"
 #include "sdk/support/buffer.h"
 
 /* A ranking is a buffer of these, lowest score first. */

@@ -1,5 +1,5 @@
 /* ZeRO stage 3: the weights are sharded too, and gathered for each use. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 ENGINE_PLUGIN(plugin, SHARD_WEIGHTS, engine_resolve_exec);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_fully_sharded", "fsdp", "1.0", 0,

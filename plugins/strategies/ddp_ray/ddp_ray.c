@@ -1,6 +1,6 @@
 /* ddp whose ranks are placed on a Ray cluster. Only Python can talk to Ray, so this runs the driver
  * levin_ray.py, whose workers each run the same command again as one rank. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 

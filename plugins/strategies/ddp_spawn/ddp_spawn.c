@@ -1,5 +1,5 @@
 /* ddp in forked children, so that a calling program is not run again. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)

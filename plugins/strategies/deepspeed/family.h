@@ -2,7 +2,7 @@
 #ifndef LEVIN_STRATEGIES_DEEPSPEED_FAMILY_H
 #define LEVIN_STRATEGIES_DEEPSPEED_FAMILY_H
 
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 enum { DEEPSPEED_ANY_STAGE = -1, DEEPSPEED_OPTION_COUNT = 2 };
 

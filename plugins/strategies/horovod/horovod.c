@@ -1,5 +1,5 @@
 /* ddp with Horovod's conventions: its fusion threshold and, on request, its scaling of the rate. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* One process on one device, whatever started it. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)

@@ -1,5 +1,5 @@
 /* Drives the engine through steps of a toy model in whole numbers, whose result is exact. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 #include "tests/unit/strategies/network.h"
 
 #include <criterion/criterion.h>

@@ -2,7 +2,7 @@
 #ifndef LEVIN_STRATEGIES_BAYS_H
 #define LEVIN_STRATEGIES_BAYS_H
 
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 static inline levin_status bay_start(const engine *self, bay *lent, int32_t kind, int64_t count,
                                      levin_error *error)

@@ -6,7 +6,7 @@
  * purpose; or predict. The first set decides what is expected of the others, and each of those is
  * opened by a plugin restarted from its saved state. PATH may be empty. Of a set with more than
  * 1,000 samples, only the first and last 10 are printed. */
-#include "tests/unit/data/rig.h"
+#include "tests/data/rig.h"
 
 #include <dlfcn.h>
 #include <jansson.h>

@@ -30,7 +30,7 @@ def test_each_header_is_installed_and_compiles_on_its_own(prefix, tmp_path, comp
 
 
 def test_a_plugin_in_cxx_loads_and_runs(levin, prefix):
-    source = SOURCE / "tests" / "sdk" / "programs" / "in_cxx.cpp"
+    source = SOURCE / "tests" / "integration" / "sdk" / "programs" / "in_cxx.cpp"
     build_plugin(source, levin.folder / "in_cxx.so", "-std=c++17", *STRICT, include=prefix.include, compiler=CXX)
     report = levin.json("fit", *RUN, "--plugin-dir=.", "--callbacks=in_cxx")
     assert report["metrics"]["steps_seen"] == report["global_step"] == 4

@@ -1,5 +1,5 @@
 /* Moves one unit between the host's memory and wherever its shares are. */
-#include "plugins/strategies/engine/bays.h"
+#include "plugins/strategies/common/bays.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "plugins/callbacks/watch/watch.h"
+#include "plugins/callbacks/common/watch.h"
 
 #include <string.h>
 

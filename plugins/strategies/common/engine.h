@@ -4,7 +4,7 @@
 #ifndef LEVIN_STRATEGIES_ENGINE_H
 #define LEVIN_STRATEGIES_ENGINE_H
 
-#include "plugins/strategies/engine/buckets.h"
+#include "plugins/strategies/common/buckets.h"
 
 /* A plugin's `self`, or the first member of it. */
 typedef struct engine {

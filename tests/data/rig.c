@@ -1,4 +1,4 @@
-#include "tests/unit/data/rig.h"
+#include "tests/data/rig.h"
 
 #include "sdk/support/buffer.h"
 

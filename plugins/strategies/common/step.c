@@ -6,7 +6,7 @@
  *     optimizer   gathered after the update    reduce-scattered in the last pass
  *     gradients   gathered after the update    reduce-scattered in every pass, and added to the
  *     weights     gathered before each use     share, which frees the bay for another bucket */
-#include "plugins/strategies/engine/bays.h"
+#include "plugins/strategies/common/bays.h"
 
 static levin_status gather_weights(const engine *self, bucket *wanted, levin_error *error)
 {

@@ -1,4 +1,4 @@
-#include "plugins/strategies/engine/buckets.h"
+#include "plugins/strategies/common/buckets.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/integers.h"

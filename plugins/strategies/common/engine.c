@@ -1,5 +1,5 @@
 /* An engine's life: its options, how its ranks start, and its memory. */
-#include "plugins/strategies/engine/engine.h"
+#include "plugins/strategies/common/engine.h"
 
 #include "sdk/support/buffer.h"
 

@@ -1,0 +1,3 @@
+EXTRA_DIST += tests/integration/registry/canary.c tests/integration/sdk/programs
+
+include tests/integration/trainer/Makefile.inc
