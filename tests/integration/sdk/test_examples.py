@@ -15,25 +15,26 @@ from support.ranks import free_port
 PLUGINS = ["by_hand", "jsonl", "lion", "local_sgd", "pbs", "resnet"]
 
 
-def build(prefix, folder, *settings):
-    shutil.copytree(prefix.examples, folder, dirs_exist_ok=True)
+def build(prefix, source, folder, *settings):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
     call("make", "-j2", f"CFLAGS={shlex.join(CFLAGS)}", *settings, env=prefix.env, cwd=folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def today(prefix, tmp_path_factory):
-    return build(prefix, tmp_path_factory.mktemp("examples"))
+    return build(prefix, prefix.examples, tmp_path_factory.mktemp("examples"))
 
 
 @pytest.fixture(scope="module")
 def frozen(prefix, tmp_path_factory):
-    return build(prefix, tmp_path_factory.mktemp("examples"), f"PLUGIN_CFLAGS=-I{FROZEN}", f"LEVIN_CFLAGS=-I{FROZEN}")
+    headers = [f"PLUGIN_CFLAGS=-I{FROZEN}", f"LEVIN_CFLAGS=-I{FROZEN}"]
+    return build(prefix, FROZEN.with_name("examples"), tmp_path_factory.mktemp("examples"), *headers)
 
 
 @pytest.fixture(params=["today", "frozen"])
 def examples(request, levin):
-    """Their folder, on the search path: built with today's headers, and with those of 1.0."""
+    """Their folder, on the search path: today's examples, and those of 1.0 built with its headers."""
     folder = request.getfixturevalue(request.param)
     levin.env["LEVIN_PLUGIN_PATH"] = str(folder)
     return folder
