@@ -38,6 +38,7 @@ include core/trainer/Makefile.inc
 include core/checkpoint/Makefile.inc
 include core/cli/Makefile.inc
 include core/Makefile.inc
+include plugins/common/Makefile.inc
 include environments/Makefile.inc
 include plugins/accelerators/cpu/Makefile.inc
 include plugins/accelerators/cuda/Makefile.inc

@@ -1,8 +1,3 @@
-noinst_LTLIBRARIES += environments/support/libvariables.la
-environments_support_libvariables_la_SOURCES = \
-	environments/support/variables.c environments/support/variables.h
-ENVIRONMENT_LIBS = environments/support/libvariables.la $(SUPPORT_LIBS)
-
 plugin_LTLIBRARIES += plugins/environment_local.la
 plugins_environment_local_la_SOURCES = environments/local/local.c
 plugins_environment_local_la_LDFLAGS = $(AS_PLUGIN)

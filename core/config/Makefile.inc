@@ -1,6 +1,6 @@
 CONFIG_FILES = \
 	core/config/declared.h \
-	core/config/help.c \
+	core/config/defaults.h core/config/help.c \
 	core/config/names.c core/config/names.h \
 	core/config/options.c core/config/options.h \
 	core/config/values.c core/config/values.h \

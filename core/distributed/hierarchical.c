@@ -1,6 +1,6 @@
-/* Exchanges that speak of parts need each machine's parts side by side, in blocks of one size.
+/* Reduce-scatter and the gathers need each machine's parts side by side, in blocks of one size.
  * With the same number of consecutive ranks on every machine, the caller's buffer is already so.
- * For uneven and cyclic layouts the parts take their seats in a scratch buffer. */
+ * For uneven and cyclic layouts the parts are reordered in a scratch buffer. */
 #include "core/distributed/hierarchical.h"
 
 #include "sdk/support/buffer.h"
@@ -8,18 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct seat {
-    int32_t machine; /* Counted in the order of the leaders. */
-    int32_t place;   /* Among that machine's ranks. */
-} seat;
+typedef struct position {
+    int32_t machine;    /* Counted in the order of the leaders. */
+    int32_t local_rank; /* Among that machine's ranks. */
+} position;
 
-struct tiers {
-    channel within, between;
+struct hierarchy {
+    backend intra_node, inter_node;
     int32_t rank, size;
-    seat *seats; /* By rank. */
-    seat mine;
+    position *positions; /* By rank. */
+    position mine;
     int32_t machines;
-    int32_t neighbours; /* Ranks on this machine. */
+    int32_t local_size; /* Ranks on this machine. */
     int32_t block;      /* Ranks on the fullest machine. */
     int regular;
     char *scratch;
@@ -27,26 +27,26 @@ struct tiers {
 };
 
 /* One exchange's buffer, in blocks. */
-typedef struct seating {
+typedef struct blocked_buffer {
     int32_t type;
     int64_t part; /* Elements. */
     size_t part_size;
     char *caller, *all, *block;
-} seating;
+} blocked_buffer;
 
-static levin_status run(channel tier, int32_t kind, int32_t type, int32_t root, void *data,
+static levin_status run(backend level, int32_t kind, int32_t type, int32_t root, void *data,
                         int64_t count, levin_error *error)
 {
     const levin_exchange exchange = {sizeof exchange, kind, type, root, data, count};
-    return tier.table->exchange(tier.self, &exchange, error);
+    return level.table->exchange(level.self, &exchange, error);
 }
 
-static int leads(const tiers *self)
+static int is_leader(const hierarchy *self)
 {
-    return self->mine.place == 0;
+    return self->mine.local_rank == 0;
 }
 
-static levin_status arrange(tiers *self, const levin_exchange *exchange, seating *out,
+static levin_status arrange(hierarchy *self, const levin_exchange *exchange, blocked_buffer *out,
                             levin_error *error)
 {
     out->type = exchange->type;
@@ -54,7 +54,7 @@ static levin_status arrange(tiers *self, const levin_exchange *exchange, seating
     out->part_size = (size_t)(out->part * levin_type_size(exchange->type));
     out->caller = out->all = exchange->data;
     const size_t block_size = out->part_size * (size_t)self->block;
-    /* A gather must leave the buffers of the ranks along its way alone. */
+    /* A gather must not change the buffers of the ranks that forward it. */
     if (!self->regular || exchange->kind == LEVIN_GATHER) {
         const size_t size = block_size * (size_t)self->machines;
         if (size > self->scratch_size) {
@@ -70,196 +70,202 @@ static levin_status arrange(tiers *self, const levin_exchange *exchange, seating
     return LEVIN_OK;
 }
 
-enum { TO_SEATS, FROM_SEATS };
+enum { TO_BLOCKS, FROM_BLOCKS };
 
-static void move_parts(const tiers *self, const seating *parts, int direction, int32_t first,
-                       int32_t count)
+static void move_parts(const hierarchy *self, const blocked_buffer *parts, int direction,
+                       int32_t first, int32_t count)
 {
     if (parts->all == parts->caller)
         return;
     for (int32_t rank = first; rank < first + count; rank++) {
-        const seat at = self->seats[rank];
-        char *seated =
-            parts->all + parts->part_size * (size_t)(at.machine * self->block + at.place);
+        const position at = self->positions[rank];
+        char *blocked =
+            parts->all + parts->part_size * (size_t)(at.machine * self->block + at.local_rank);
         char *given = parts->caller + parts->part_size * (size_t)rank;
-        memcpy(direction == TO_SEATS ? seated : given, direction == TO_SEATS ? given : seated,
+        memcpy(direction == TO_BLOCKS ? blocked : given, direction == TO_BLOCKS ? given : blocked,
                parts->part_size);
     }
 }
 
-static levin_status all_reduce(tiers *self, const levin_exchange *exchange, levin_error *error)
+static levin_status all_reduce(hierarchy *self, const levin_exchange *exchange, levin_error *error)
 {
-    LEVIN_TRY(self->within.table->exchange(self->within.self, exchange, error));
-    if (leads(self))
-        LEVIN_TRY(self->between.table->exchange(self->between.self, exchange, error));
-    return run(self->within, LEVIN_BROADCAST, exchange->type, 0, exchange->data, exchange->count,
-               error);
+    LEVIN_TRY(self->intra_node.table->exchange(self->intra_node.self, exchange, error));
+    if (is_leader(self))
+        LEVIN_TRY(self->inter_node.table->exchange(self->inter_node.self, exchange, error));
+    return run(self->intra_node, LEVIN_BROADCAST, exchange->type, 0, exchange->data,
+               exchange->count, error);
 }
 
-static levin_status reduce_scatter(tiers *self, const seating *parts, levin_error *error)
+static levin_status reduce_scatter(hierarchy *self, const blocked_buffer *parts, levin_error *error)
 {
-    LEVIN_TRY(run(self->within, LEVIN_ALL_REDUCE, parts->type, 0, parts->caller,
+    LEVIN_TRY(run(self->intra_node, LEVIN_ALL_REDUCE, parts->type, 0, parts->caller,
                   parts->part * self->size, error));
-    if (leads(self)) {
-        move_parts(self, parts, TO_SEATS, 0, self->size);
-        LEVIN_TRY(run(self->between, LEVIN_REDUCE_SCATTER, parts->type, 0, parts->all,
+    if (is_leader(self)) {
+        move_parts(self, parts, TO_BLOCKS, 0, self->size);
+        LEVIN_TRY(run(self->inter_node, LEVIN_REDUCE_SCATTER, parts->type, 0, parts->all,
                       parts->part * self->block * self->machines, error));
     }
-    LEVIN_TRY(run(self->within, LEVIN_BROADCAST, parts->type, 0, parts->block,
-                  parts->part * self->neighbours, error));
-    move_parts(self, parts, FROM_SEATS, self->rank, 1);
+    LEVIN_TRY(run(self->intra_node, LEVIN_BROADCAST, parts->type, 0, parts->block,
+                  parts->part * self->local_size, error));
+    move_parts(self, parts, FROM_BLOCKS, self->rank, 1);
     return LEVIN_OK;
 }
 
-static levin_status gather(tiers *self, const levin_exchange *exchange, const seating *parts,
-                           levin_error *error)
+static levin_status gather(hierarchy *self, const levin_exchange *exchange,
+                           const blocked_buffer *parts, levin_error *error)
 {
     const int to_all = exchange->kind == LEVIN_ALL_GATHER;
-    const seat root = self->seats[exchange->root];
+    const position root = self->positions[exchange->root];
     const int64_t total = parts->part * self->block * self->machines;
-    move_parts(self, parts, TO_SEATS, self->rank, 1);
-    LEVIN_TRY(run(self->within, LEVIN_GATHER, parts->type, 0, parts->block,
-                  parts->part * self->neighbours, error));
-    if (leads(self))
-        LEVIN_TRY(run(self->between, exchange->kind, parts->type, root.machine, parts->all, total,
-                      error));
-    if (to_all || (root.machine == self->mine.machine && root.place != 0))
-        LEVIN_TRY(run(self->within, LEVIN_BROADCAST, parts->type, 0, parts->all, total, error));
+    move_parts(self, parts, TO_BLOCKS, self->rank, 1);
+    LEVIN_TRY(run(self->intra_node, LEVIN_GATHER, parts->type, 0, parts->block,
+                  parts->part * self->local_size, error));
+    if (is_leader(self))
+        LEVIN_TRY(run(self->inter_node, exchange->kind, parts->type, root.machine, parts->all,
+                      total, error));
+    if (to_all || (root.machine == self->mine.machine && root.local_rank != 0))
+        LEVIN_TRY(run(self->intra_node, LEVIN_BROADCAST, parts->type, 0, parts->all, total, error));
     if (to_all || exchange->root == self->rank)
-        move_parts(self, parts, FROM_SEATS, 0, self->size);
+        move_parts(self, parts, FROM_BLOCKS, 0, self->size);
     return LEVIN_OK;
 }
 
-static levin_status broadcast(tiers *self, const levin_exchange *exchange, levin_error *error)
+static levin_status broadcast(hierarchy *self, const levin_exchange *exchange, levin_error *error)
 {
-    const seat root = self->seats[exchange->root];
+    const position root = self->positions[exchange->root];
     const int source = root.machine == self->mine.machine;
     if (source)
-        LEVIN_TRY(run(self->within, LEVIN_BROADCAST, exchange->type, root.place, exchange->data,
-                      exchange->count, error));
-    if (leads(self))
-        LEVIN_TRY(run(self->between, LEVIN_BROADCAST, exchange->type, root.machine, exchange->data,
-                      exchange->count, error));
+        LEVIN_TRY(run(self->intra_node, LEVIN_BROADCAST, exchange->type, root.local_rank,
+                      exchange->data, exchange->count, error));
+    if (is_leader(self))
+        LEVIN_TRY(run(self->inter_node, LEVIN_BROADCAST, exchange->type, root.machine,
+                      exchange->data, exchange->count, error));
     if (source)
         return LEVIN_OK;
-    return run(self->within, LEVIN_BROADCAST, exchange->type, 0, exchange->data, exchange->count,
-               error);
+    return run(self->intra_node, LEVIN_BROADCAST, exchange->type, 0, exchange->data,
+               exchange->count, error);
 }
 
-static levin_status tiers_exchange(void *context, const levin_exchange *exchange,
-                                   levin_error *error)
+static levin_status hierarchy_exchange(void *context, const levin_exchange *exchange,
+                                       levin_error *error)
 {
-    tiers *self = context;
+    hierarchy *self = context;
     if (exchange->count == 0)
         return LEVIN_OK;
     if (exchange->kind == LEVIN_ALL_REDUCE)
         return all_reduce(self, exchange, error);
     if (exchange->kind == LEVIN_BROADCAST)
         return broadcast(self, exchange, error);
-    seating parts;
+    blocked_buffer parts;
     LEVIN_TRY(arrange(self, exchange, &parts, error));
     if (exchange->kind == LEVIN_REDUCE_SCATTER)
         return reduce_scatter(self, &parts, error);
     return gather(self, exchange, &parts, error);
 }
 
-static levin_status tiers_allocate(void *context, uint64_t size, void **memory, levin_error *error)
+static levin_status hierarchy_allocate(void *context, uint64_t size, void **memory,
+                                       levin_error *error)
 {
-    const tiers *self = context;
-    return self->within.table->allocate(self->within.self, size, memory, error);
+    const hierarchy *self = context;
+    return self->intra_node.table->allocate(self->intra_node.self, size, memory, error);
 }
 
-static void tiers_abort(void *context)
+static void hierarchy_abort(void *context)
 {
-    const tiers *self = context;
-    if (self->within.table->abort)
-        self->within.table->abort(self->within.self);
-    if (self->between.table->abort)
-        self->between.table->abort(self->between.self);
+    const hierarchy *self = context;
+    if (self->intra_node.table->abort)
+        self->intra_node.table->abort(self->intra_node.self);
+    if (self->inter_node.table->abort)
+        self->inter_node.table->abort(self->inter_node.self);
 }
 
-channel tiers_channel(tiers *self)
+backend hierarchy_backend(hierarchy *self)
 {
-    static const levin_collective plain = {sizeof plain, .exchange = tiers_exchange,
-                                           .abort = tiers_abort};
-    static const levin_collective allocating = {sizeof allocating, .exchange = tiers_exchange,
-                                                .allocate = tiers_allocate, .abort = tiers_abort};
-    return (channel){self->within.table->allocate ? &allocating : &plain, self};
+    static const levin_collective plain = {sizeof plain, .exchange = hierarchy_exchange,
+                                           .abort = hierarchy_abort};
+    static const levin_collective allocating = {sizeof allocating, .exchange = hierarchy_exchange,
+                                                .allocate = hierarchy_allocate,
+                                                .abort = hierarchy_abort};
+    return (backend){self->intra_node.table->allocate ? &allocating : &plain, self};
 }
 
-int tiers_would_help(const rank_client *me, int32_t world_size)
+int hierarchy_is_useful(const rank_client *client, int32_t world_size)
 {
     int32_t machines = 0;
     for (int32_t rank = 0; rank < world_size; rank++)
-        machines += rank_client_machine(me, rank) == rank;
+        machines += rank_client_machine(client, rank) == rank;
     return machines > 1 && machines < world_size;
 }
 
-/* Also lists the leaders and this machine's ranks. `taken` starts zeroed. */
-static void assign_seats(tiers *self, const rank_client *me, int32_t *leaders, int32_t *neighbours,
-                         int32_t *taken)
+/* Also lists the leaders and this machine's ranks. `counts` starts zeroed. */
+static void assign_positions(hierarchy *self, const rank_client *client, int32_t *leaders,
+                             int32_t *local_ranks, int32_t *counts)
 {
     for (int32_t rank = 0; rank < self->size; rank++) {
-        const int32_t leader = rank_client_machine(me, rank);
+        const int32_t leader = rank_client_machine(client, rank);
         if (leader == rank)
             leaders[self->machines++] = rank;
-        const int32_t machine = leader == rank ? self->machines - 1 : self->seats[leader].machine;
-        self->seats[rank] = (seat){machine, taken[machine]++};
-        if (taken[machine] > self->block)
-            self->block = taken[machine];
-        if (leader == rank_client_machine(me, self->rank))
-            neighbours[self->neighbours++] = rank;
+        const int32_t machine =
+            leader == rank ? self->machines - 1 : self->positions[leader].machine;
+        self->positions[rank] = (position){machine, counts[machine]++};
+        if (counts[machine] > self->block)
+            self->block = counts[machine];
+        if (leader == rank_client_machine(client, self->rank))
+            local_ranks[self->local_size++] = rank;
     }
-    self->mine = self->seats[self->rank];
+    self->mine = self->positions[self->rank];
     self->regular = self->machines * self->block == self->size;
     for (int32_t rank = 0; rank < self->size; rank++)
-        self->regular &= self->seats[rank].machine * self->block + self->seats[rank].place == rank;
+        self->regular &=
+            self->positions[rank].machine * self->block + self->positions[rank].local_rank == rank;
 }
 
-static levin_status open_tier(rank_client *me, channel tier, const char *scope,
-                              const int32_t *ranks, int32_t count, const levin_device *device,
-                              levin_error *error)
+static levin_status open_level(rank_client *client, peer_set **sets, backend level,
+                               const char *scope, const int32_t *ranks, int32_t count,
+                               const levin_device *device, levin_error *error)
 {
     const levin_peers *peers = NULL;
-    LEVIN_TRY(rank_client_peers(me, scope, ranks, count, device, &peers, error));
-    return tier.table->open(tier.self, peers, error);
+    LEVIN_TRY(peers_add(sets, client, scope, ranks, count, device, &peers, error));
+    return level.table->open(level.self, peers, error);
 }
 
-levin_status tiers_open(rank_client *me, const levin_peers *world, channel within, channel between,
-                        tiers **opened, levin_error *error)
+levin_status hierarchy_open(rank_client *client, peer_set **sets, const levin_peers *world,
+                            backend intra_node, backend inter_node, hierarchy **opened,
+                            levin_error *error)
 {
-    tiers *self = *opened = calloc(1, sizeof *self);
+    hierarchy *self = *opened = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    *self = (tiers){within, between, world->rank, world->size};
-    self->seats = calloc((size_t)self->size, sizeof *self->seats);
+    *self = (hierarchy){intra_node, inter_node, world->rank, world->size};
+    self->positions = calloc((size_t)self->size, sizeof *self->positions);
     int32_t *leaders = calloc(3 * (size_t)self->size, sizeof *leaders);
-    if (!self->seats || !leaders) {
+    if (!self->positions || !leaders) {
         free(leaders);
         return out_of_memory(error);
     }
-    int32_t *neighbours = leaders + self->size;
-    assign_seats(self, me, leaders, neighbours, neighbours + self->size);
+    int32_t *local_ranks = leaders + self->size;
+    assign_positions(self, client, leaders, local_ranks, local_ranks + self->size);
 
     char scope[32];
     (void)snprintf(scope, sizeof scope, "machine%d", self->mine.machine);
-    levin_status status =
-        open_tier(me, within, scope, neighbours, self->neighbours, world->device, error);
-    /* The others open theirs alone, since MPI starts only once all its processes ask it to. */
+    levin_status status = open_level(client, sets, intra_node, scope, local_ranks, self->local_size,
+                                     world->device, error);
+    /* Other ranks open the inter-node backend alone, since MPI_Init needs every process. */
     (void)snprintf(scope, sizeof scope, "rank%d", self->rank);
-    if (status == LEVIN_OK && leads(self))
-        status = open_tier(me, between, "leaders", leaders, self->machines, world->device, error);
+    if (status == LEVIN_OK && is_leader(self))
+        status = open_level(client, sets, inter_node, "leaders", leaders, self->machines,
+                            world->device, error);
     else if (status == LEVIN_OK)
-        status = open_tier(me, between, scope, &self->rank, 1, world->device, error);
+        status = open_level(client, sets, inter_node, scope, &self->rank, 1, world->device, error);
     free(leaders);
     return status;
 }
 
-void tiers_destroy(tiers *self)
+void hierarchy_destroy(hierarchy *self)
 {
     if (!self)
         return;
     free(self->scratch);
-    free(self->seats);
+    free(self->positions);
     free(self);
 }

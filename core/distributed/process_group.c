@@ -6,42 +6,43 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Host bytes travel in pieces: about this much for all ranks together, and no less for each. */
-#define TRANSIT_SIZE (1 << 20)
-#define SMALLEST_PIECE 4096
+/* Host bytes are staged in chunks: about this much for all ranks together, and no less for each. */
+#define STAGING_SIZE (1 << 20)
+#define MIN_CHUNK_SIZE 4096
 
 struct process_group {
     levin_group table; /* First, so that the table leads back to its group. */
     const levin_device *device;
     instance *chosen;
-    instance *local; /* The tier within a machine, if there are tiers. */
-    tiers *tiers;
-    channel collective;
+    instance *local; /* The intra-node backend of a hierarchy, or NULL. */
+    hierarchy *hierarchy;
+    backend collective;
     queue *queue;
+    peer_set *peers;
     int32_t *ranks;
-    buffer allocations; /* Pointers to what the accelerator has given. */
+    buffer allocations; /* Pointers from the accelerator, to release on closing. */
 
-    size_t piece;
-    char *transit;        /* A piece per rank. */
-    void *device_transit; /* Its twin on a device. */
+    size_t chunk;
+    char *staging;        /* A chunk per rank. */
+    void *device_staging; /* Its counterpart in device memory. */
     levin_bytes *gathered;
     buffer gathered_bytes;
 };
 
-static channel channel_of(const instance *collective)
+static backend backend_of(const instance *collective)
 {
-    return (channel){collective->table, collective->self};
+    return (backend){collective->table, collective->self};
 }
 
-typedef struct demand {
+typedef struct requirements {
     const levin_accelerator *accelerator;
     const levin_peers *peers;
     uint32_t flags;
-} demand;
+} requirements;
 
-static levin_status judge(instance *candidate, void *context, levin_error *error)
+static levin_status check_backend(instance *candidate, void *context, levin_error *error)
 {
-    const demand *wanted = context;
+    const requirements *wanted = context;
     const levin_collective *table = candidate->table;
     const char *name = candidate->identity->name;
     const int moves_device = (table->flags & LEVIN_COLLECTIVE_ON_DEVICE) != 0;
@@ -64,7 +65,7 @@ levin_status process_group_choose_backend(const plugin_context *context,
                                           const levin_peers *peers, instance **collective,
                                           levin_error *error)
 {
-    demand wanted = {accelerator, peers, 0};
+    requirements wanted = {accelerator, peers, 0};
     const char *name = options_get(context->options, "collective")->text;
     if (!name || strcmp(name, "auto") == 0)
         name = accelerator->collective;
@@ -73,9 +74,10 @@ levin_status process_group_choose_backend(const plugin_context *context,
     if (name) {
         status = instance_open(context, LEVIN_KIND_COLLECTIVE, name, collective, error);
         if (status == LEVIN_OK)
-            status = judge(*collective, &wanted, error);
+            status = check_backend(*collective, &wanted, error);
     } else {
-        status = instance_choose(context, LEVIN_KIND_COLLECTIVE, judge, &wanted, collective, error);
+        status = instance_choose(context, LEVIN_KIND_COLLECTIVE, check_backend, &wanted, collective,
+                                 error);
     }
     if (status != LEVIN_OK) {
         instance_destroy(*collective);
@@ -107,8 +109,8 @@ static levin_status table_allocate(const levin_group *table, uint64_t size, void
     return self->collective.table->allocate(self->collective.self, size, memory, error);
 }
 
-/* Checked here once, so that no collective has to. */
-static const char *fault_of(const levin_exchange *exchange, int32_t ranks)
+/* Returns what is wrong with an exchange, or NULL. Backends rely on this check. */
+static const char *validate_exchange(const levin_exchange *exchange, int32_t ranks)
 {
     const int32_t kind = exchange->kind;
     if (kind < LEVIN_ALL_REDUCE || kind > LEVIN_BROADCAST)
@@ -133,7 +135,7 @@ static levin_status table_start(const levin_group *table, const levin_exchange *
     memcpy(&copy, exchange,
            exchange->struct_size < sizeof copy ? exchange->struct_size : sizeof copy);
     copy.struct_size = sizeof copy;
-    const char *fault = fault_of(&copy, table->size);
+    const char *fault = validate_exchange(&copy, table->size);
     if (fault)
         return levin_fail(
             error, LEVIN_FAILED,
@@ -148,71 +150,71 @@ static levin_status table_wait(const levin_group *table, uint64_t ticket, levin_
     return queue_wait(((const process_group *)table)->queue, ticket, error);
 }
 
-/* Leaves `local` NULL if tiers would not help, or if no collective can be the lower one. */
-static void choose_local(process_group *self, const plugin_context *context, const rank_client *me,
-                         const levin_peers *world)
+/* Leaves `local` NULL if a hierarchy would not help, or if no backend works within a machine. */
+static void choose_local(process_group *self, const plugin_context *context,
+                         const rank_client *client, const levin_peers *world)
 {
     const levin_collective *chosen = self->chosen->table;
     if (chosen->flags & (LEVIN_COLLECTIVE_LOCAL | LEVIN_COLLECTIVE_ON_DEVICE) ||
-        !tiers_would_help(me, world->size))
+        !hierarchy_is_useful(client, world->size))
         return;
     levin_peers machine = *world;
     machine.share_memory = 1;
-    demand wanted = {self->device->accelerator, &machine, LEVIN_COLLECTIVE_LOCAL};
+    requirements wanted = {self->device->accelerator, &machine, LEVIN_COLLECTIVE_LOCAL};
     levin_error ignored;
-    if (instance_choose(context, LEVIN_KIND_COLLECTIVE, judge, &wanted, &self->local, &ignored) !=
-        LEVIN_OK)
+    if (instance_choose(context, LEVIN_KIND_COLLECTIVE, check_backend, &wanted, &self->local,
+                        &ignored) != LEVIN_OK)
         self->local = NULL;
 }
 
 static levin_status open_collective(process_group *self, const plugin_context *context,
-                                    rank_client *me, levin_error *error)
+                                    rank_client *client, levin_error *error)
 {
     const levin_peers *world = NULL;
-    LEVIN_TRY(
-        rank_client_peers(me, "world", self->ranks, self->table.size, self->device, &world, error));
+    LEVIN_TRY(peers_add(&self->peers, client, "world", self->ranks, self->table.size, self->device,
+                        &world, error));
     LEVIN_TRY(process_group_choose_backend(context, self->device->accelerator, world, &self->chosen,
                                            error));
-    choose_local(self, context, me, world);
+    choose_local(self, context, client, world);
     if (!world->share_memory) {
         /* Machines may have different plugins installed. */
-        char facts[160];
-        (void)snprintf(facts, sizeof facts, "collective=%s\ncollective within a machine=%s\n",
-                       process_group_backend_name(self),
-                       self->local ? self->local->identity->name : "none");
-        LEVIN_TRY(rank_client_require_equal(me, facts, error));
+        char fingerprint[160];
+        (void)snprintf(
+            fingerprint, sizeof fingerprint, "collective=%s\ncollective within a machine=%s\n",
+            process_group_backend_name(self), self->local ? self->local->identity->name : "none");
+        LEVIN_TRY(rank_client_require_equal(client, fingerprint, error));
     }
     if (!self->local) {
-        self->collective = channel_of(self->chosen);
+        self->collective = backend_of(self->chosen);
         return self->collective.table->open(self->collective.self, world, error);
     }
-    LEVIN_TRY(tiers_open(me, world, channel_of(self->local), channel_of(self->chosen), &self->tiers,
-                         error));
-    self->collective = tiers_channel(self->tiers);
+    LEVIN_TRY(hierarchy_open(client, &self->peers, world, backend_of(self->local),
+                             backend_of(self->chosen), &self->hierarchy, error));
+    self->collective = hierarchy_backend(self->hierarchy);
     return LEVIN_OK;
 }
 
-static levin_status build(process_group *self, const plugin_context *context, rank_client *me,
+static levin_status build(process_group *self, const plugin_context *context, rank_client *client,
                           levin_error *error)
 {
     const size_t size = (size_t)self->table.size;
-    self->piece = TRANSIT_SIZE / size > SMALLEST_PIECE ? TRANSIT_SIZE / size : SMALLEST_PIECE;
-    self->transit = calloc(size, self->piece);
+    self->chunk = STAGING_SIZE / size > MIN_CHUNK_SIZE ? STAGING_SIZE / size : MIN_CHUNK_SIZE;
+    self->staging = calloc(size, self->chunk);
     self->gathered = calloc(size, sizeof *self->gathered);
     self->ranks = calloc(size, sizeof *self->ranks);
-    if (!self->transit || !self->gathered || !self->ranks)
+    if (!self->staging || !self->gathered || !self->ranks)
         return out_of_memory(error);
     for (int32_t rank = 0; rank < self->table.size; rank++)
         self->ranks[rank] = rank;
 
-    LEVIN_TRY(open_collective(self, context, me, error));
+    LEVIN_TRY(open_collective(self, context, client, error));
     self->table.flags = self->collective.table->flags;
     if (self->table.flags & LEVIN_COLLECTIVE_ON_DEVICE)
-        LEVIN_TRY(allocate_on_accelerator(self, size * self->piece, &self->device_transit, error));
-    return queue_create(self->collective, &self->chosen->host, me, &self->queue, error);
+        LEVIN_TRY(allocate_on_accelerator(self, size * self->chunk, &self->device_staging, error));
+    return queue_create(self->collective, &self->chosen->host, client, &self->queue, error);
 }
 
-levin_status process_group_open(const plugin_context *context, rank_client *me,
+levin_status process_group_open(const plugin_context *context, rank_client *client,
                                 const levin_device *device, process_group **opened,
                                 levin_error *error)
 {
@@ -224,7 +226,7 @@ levin_status process_group_open(const plugin_context *context, rank_client *me,
     self->table = (levin_group){sizeof self->table, 0,           run->rank, run->world_size,
                                 table_allocate,     table_start, table_wait};
     self->device = device;
-    const levin_status status = build(self, context, me, error);
+    const levin_status status = build(self, context, client, error);
     if (status == LEVIN_OK)
         *opened = self;
     else
@@ -249,26 +251,26 @@ levin_status process_group_poll(process_group *self, levin_error *error)
     return self->collective.table->poll(self->collective.self, error);
 }
 
-/* Exchanges the first `size` bytes of `transit`. */
-static levin_status exchange_transit(process_group *self, int32_t kind, size_t size,
+/* Exchanges the first `size` bytes of `staging`. */
+static levin_status exchange_staging(process_group *self, int32_t kind, size_t size,
                                      levin_error *error)
 {
     const levin_device *device = self->device;
-    if (!self->device_transit)
-        return levin_group_exchange(&self->table, kind, LEVIN_U8, self->transit, (int64_t)size,
+    if (!self->device_staging)
+        return levin_group_exchange(&self->table, kind, LEVIN_U8, self->staging, (int64_t)size,
                                     error);
-    LEVIN_TRY(device->accelerator->copy(device->self, LEVIN_COPY_TO_DEVICE, self->device_transit,
-                                        self->transit, size, error));
-    LEVIN_TRY(levin_group_exchange(&self->table, kind, LEVIN_U8, self->device_transit,
+    LEVIN_TRY(device->accelerator->copy(device->self, LEVIN_COPY_TO_DEVICE, self->device_staging,
+                                        self->staging, size, error));
+    LEVIN_TRY(levin_group_exchange(&self->table, kind, LEVIN_U8, self->device_staging,
                                    (int64_t)size, error));
-    return levin_device_copy(device, LEVIN_COPY_TO_HOST, self->transit, self->device_transit, size,
+    return levin_device_copy(device, LEVIN_COPY_TO_HOST, self->staging, self->device_staging, size,
                              error);
 }
 
-/* How many of `size` bytes lie in the piece at `offset`. */
-static size_t overlap(uint64_t size, uint64_t offset, size_t piece)
+/* How many of `size` bytes lie in the chunk at `offset`. */
+static size_t overlap(uint64_t size, uint64_t offset, size_t chunk)
 {
-    return size <= offset ? 0 : size - offset < piece ? size - offset : piece;
+    return size <= offset ? 0 : size - offset < chunk ? size - offset : chunk;
 }
 
 /* Learns every rank's size, and on rank 0 makes room for the bytes. */
@@ -276,29 +278,29 @@ static levin_status gather_sizes(process_group *self, uint64_t mine, uint64_t *l
                                  levin_error *error)
 {
     const size_t ranks = (size_t)self->table.size;
-    memcpy(self->transit + (size_t)self->table.rank * sizeof mine, &mine, sizeof mine);
-    LEVIN_TRY(exchange_transit(self, LEVIN_ALL_GATHER, ranks * sizeof mine, error));
+    memcpy(self->staging + (size_t)self->table.rank * sizeof mine, &mine, sizeof mine);
+    LEVIN_TRY(exchange_staging(self, LEVIN_ALL_GATHER, ranks * sizeof mine, error));
     /* Each rank's bytes are aligned for any type, and followed by a zero. */
     const size_t alignment = _Alignof(max_align_t);
     size_t total = 0;
     for (size_t rank = 0; rank < ranks; rank++) {
         uint64_t *size = &self->gathered[rank].size;
-        memcpy(size, self->transit + rank * sizeof mine, sizeof mine);
+        memcpy(size, self->staging + rank * sizeof mine, sizeof mine);
         *longest = *size > *longest ? *size : *longest;
         total += (*size / alignment + 1) * alignment;
     }
     if (self->table.rank != 0)
         return LEVIN_OK;
-    buffer *room = &self->gathered_bytes;
-    if (total > room->capacity) {
-        buffer_free(room);
-        *room = (buffer){malloc(total), 0, total};
+    buffer *storage = &self->gathered_bytes;
+    if (total > storage->capacity) {
+        buffer_free(storage);
+        *storage = (buffer){malloc(total), 0, total};
     }
-    if (!room->data) {
-        room->capacity = 0;
+    if (!storage->data) {
+        storage->capacity = 0;
         return out_of_memory(error);
     }
-    char *next = room->data;
+    char *next = storage->data;
     for (size_t rank = 0; rank < ranks; rank++) {
         self->gathered[rank].data = next;
         next[self->gathered[rank].size] = '\0';
@@ -310,24 +312,24 @@ static levin_status gather_sizes(process_group *self, uint64_t mine, uint64_t *l
 levin_status process_group_gather(process_group *self, levin_bytes mine, const levin_bytes **all,
                                   levin_error *error)
 {
-    const size_t ranks = (size_t)self->table.size, me = (size_t)self->table.rank;
+    const size_t ranks = (size_t)self->table.size, client = (size_t)self->table.rank;
     uint64_t longest = 0;
     *all = NULL;
     LEVIN_TRY(gather_sizes(self, mine.size, &longest, error));
-    for (uint64_t offset = 0; offset < longest; offset += self->piece) {
-        const size_t piece = overlap(longest, offset, self->piece);
+    for (uint64_t offset = 0; offset < longest; offset += self->chunk) {
+        const size_t chunk = overlap(longest, offset, self->chunk);
         if (offset < mine.size)
-            memcpy(self->transit + me * piece, (const char *)mine.data + offset,
-                   overlap(mine.size, offset, piece));
-        LEVIN_TRY(exchange_transit(self, LEVIN_GATHER, ranks * piece, error));
-        for (size_t rank = 0; me == 0 && rank < ranks; rank++) {
+            memcpy(self->staging + client * chunk, (const char *)mine.data + offset,
+                   overlap(mine.size, offset, chunk));
+        LEVIN_TRY(exchange_staging(self, LEVIN_GATHER, ranks * chunk, error));
+        for (size_t rank = 0; client == 0 && rank < ranks; rank++) {
             const levin_bytes theirs = self->gathered[rank];
             if (offset < theirs.size)
-                memcpy((char *)theirs.data + offset, self->transit + rank * piece,
-                       overlap(theirs.size, offset, piece));
+                memcpy((char *)theirs.data + offset, self->staging + rank * chunk,
+                       overlap(theirs.size, offset, chunk));
         }
     }
-    if (me == 0)
+    if (client == 0)
         *all = self->gathered;
     return LEVIN_OK;
 }
@@ -335,23 +337,23 @@ levin_status process_group_gather(process_group *self, levin_bytes mine, const l
 levin_status process_group_broadcast(process_group *self, buffer *bytes, levin_error *error)
 {
     const int sends = self->table.rank == 0;
-    const size_t room = self->piece * (size_t)self->table.size;
+    const size_t capacity = self->chunk * (size_t)self->table.size;
     uint64_t size = bytes->size;
-    memcpy(self->transit, &size, sizeof size);
-    LEVIN_TRY(exchange_transit(self, LEVIN_BROADCAST, sizeof size, error));
-    memcpy(&size, self->transit, sizeof size);
+    memcpy(self->staging, &size, sizeof size);
+    LEVIN_TRY(exchange_staging(self, LEVIN_BROADCAST, sizeof size, error));
+    memcpy(&size, self->staging, sizeof size);
     if (!sends) {
         bytes->size = 0;
         if (bytes->data)
             bytes->data[0] = '\0';
     }
-    for (uint64_t offset = 0; offset < size; offset += room) {
-        const size_t piece = overlap(size, offset, room);
+    for (uint64_t offset = 0; offset < size; offset += capacity) {
+        const size_t chunk = overlap(size, offset, capacity);
         if (sends)
-            memcpy(self->transit, bytes->data + offset, piece);
-        LEVIN_TRY(exchange_transit(self, LEVIN_BROADCAST, piece, error));
+            memcpy(self->staging, bytes->data + offset, chunk);
+        LEVIN_TRY(exchange_staging(self, LEVIN_BROADCAST, chunk, error));
         if (!sends)
-            LEVIN_TRY(buffer_append(bytes, self->transit, piece, error));
+            LEVIN_TRY(buffer_append(bytes, self->staging, chunk, error));
     }
     return LEVIN_OK;
 }
@@ -367,9 +369,10 @@ void process_group_close(process_group *self)
     if (!self)
         return;
     queue_destroy(self->queue);
-    tiers_destroy(self->tiers);
+    hierarchy_destroy(self->hierarchy);
     instance_destroy(self->chosen);
     instance_destroy(self->local);
+    peers_free(self->peers);
     void *const *allocations = (void *const *)self->allocations.data;
     for (size_t index = 0; index < self->allocations.size / sizeof *allocations; index++)
         self->device->accelerator->release(self->device->self, LEVIN_MEMORY_DEVICE,
@@ -377,7 +380,7 @@ void process_group_close(process_group *self)
     buffer_free(&self->allocations);
     buffer_free(&self->gathered_bytes);
     free(self->gathered);
-    free(self->transit);
+    free(self->staging);
     free(self->ranks);
     free(self);
 }

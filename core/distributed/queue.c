@@ -11,9 +11,9 @@
 #define CAPACITY 1024
 
 struct queue {
-    channel collective;
+    backend collective;
     const levin_host *host;
-    rank_client *me;
+    rank_client *client;
     int has_worker;
     pthread_t worker;
 
@@ -40,7 +40,7 @@ static levin_status perform(queue *self, const levin_exchange *exchange, int bac
         [LEVIN_ALL_GATHER] = "all_gather", [LEVIN_GATHER] = "gather",
         [LEVIN_BROADCAST] = "broadcast",
     };
-    rank_client_count_collective(self->me);
+    rank_client_count_collective(self->client);
     const int traced = self->host->run->tracing;
     levin_span span = {"exchange", names[exchange->kind], .background = background};
     if (traced)
@@ -92,7 +92,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-levin_status queue_create(channel collective, const levin_host *host, rank_client *me,
+levin_status queue_create(backend collective, const levin_host *host, rank_client *client,
                           queue **created, levin_error *error)
 {
     queue *self = *created = calloc(1, sizeof *self);
@@ -100,7 +100,7 @@ levin_status queue_create(channel collective, const levin_host *host, rank_clien
         return out_of_memory(error);
     self->collective = collective;
     self->host = host;
-    self->me = me;
+    self->client = client;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->has_work, NULL);
     pthread_cond_init(&self->progressed, NULL);
@@ -153,7 +153,7 @@ static void await_worker(queue *self)
 
 /* Returns with `ticket` finished, or with the queue's failure. A caller that would only sleep does
  * the work itself, which saves two thread switches. The collective's deadline bounds the wait. */
-static levin_status reach(queue *self, uint64_t ticket, levin_error *error)
+static levin_status wait_until(queue *self, uint64_t ticket, levin_error *error)
 {
     while (self->status == LEVIN_OK && self->finished < ticket) {
         if (can_run(self))
@@ -179,12 +179,12 @@ levin_status queue_start(queue *self, const levin_exchange *exchange, uint64_t *
 {
     pthread_mutex_lock(&self->lock);
     const uint64_t displaced = self->started < CAPACITY ? 0 : self->started - CAPACITY + 1;
-    levin_status status = reach(self, displaced, error);
+    levin_status status = wait_until(self, displaced, error);
     if (status == LEVIN_OK) {
         self->ring[self->started % CAPACITY] = *exchange;
         *ticket = ++self->started;
         if (on_device(self))
-            status = reach(self, *ticket, error);
+            status = wait_until(self, *ticket, error);
     }
     unlock_and_wake(self);
     return status;
@@ -198,7 +198,7 @@ levin_status queue_wait(queue *self, uint64_t ticket, levin_error *error)
                           ".",
                           ticket, self->started);
     pthread_mutex_lock(&self->lock);
-    const levin_status status = reach(self, ticket, error);
+    const levin_status status = wait_until(self, ticket, error);
     unlock_and_wake(self);
     if (status == LEVIN_OK && ticket > 0 && on_device(self))
         return self->collective.table->join(self->collective.self, ticket, error);

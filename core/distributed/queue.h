@@ -2,22 +2,22 @@
 #ifndef LEVIN_CORE_QUEUE_H
 #define LEVIN_CORE_QUEUE_H
 
-#include "core/launch/job.h"
+#include "core/distributed/peers.h"
 
-/* An open collective: a plugin, or tiers of them. */
-typedef struct channel {
+/* An open collective: a plugin, or a hierarchy of two. */
+typedef struct backend {
     const levin_collective *table;
     void *self;
-} channel;
+} backend;
 
 typedef struct queue queue;
 
-/* A network's exchanges run on a thread of the queue's own. A LEVIN_COLLECTIVE_LOCAL one's wait for
- * `queue_wait`, so that ranks do not stop for each other in the middle of a backward pass. A
- * device's go straight to its stream. */
-levin_status queue_create(channel collective, const levin_host *host, rank_client *me,
+/* With a network backend, exchanges run on a background thread. With a LEVIN_COLLECTIVE_LOCAL one,
+ * they run inside `queue_wait`, so that ranks do not wait for each other during the backward pass.
+ * With a device backend, they go straight to its stream. */
+levin_status queue_create(backend collective, const levin_host *host, rank_client *client,
                           queue **created, levin_error *error);
-/* Drops what has not begun, and sees the exchange under way end. Both ignore NULL. */
+/* Drops the exchanges that have not begun, and waits for the running one. Both ignore NULL. */
 void queue_stop(queue *self, int failed);
 void queue_destroy(queue *self);
 

@@ -1,9 +1,9 @@
 #include "core/launch/job.h"
 
+#include "core/launch/rank_zero.h"
 #include "core/launch/rendezvous/rendezvous.h"
 #include "core/launch/shared_memory.h"
 #include "core/launch/signals.h"
-#include "core/launch/spawn/parent.h"
 #include "core/launch/spawn/process.h"
 #include "core/launch/spawn/workers.h"
 #include "sdk/support/clock.h"
@@ -19,36 +19,36 @@ struct job {
     placement placement;
     const plugin_context *plugins;
     double timeout;
-    uint64_t call; /* Among this process's jobs that involve lasting processes. */
-    shares shares;
-    job_abort_handler last_resort;
+    uint64_t generation; /* Counts this process's jobs that have workers or other tasks. */
+    shared_memory shared_memory;
+    job_abort_handler abort_handler;
 
     rank_function body;
     void *context;
     int *sockets; /* By index: the control connections that no rank has taken yet, or -1. */
-    hub *hub;
-    meeting meeting;
+    coordinator *coordinator;
+    rendezvous rendezvous;
 };
 
-static int has_brood(const job *self)
+static int has_workers(const job *self)
 {
     return self->placement.request.launch == LEVIN_LAUNCH_EXEC &&
            self->placement.ranks_per_task > 1;
 }
 
-levin_status job_create(const placement *shape, const plugin_context *context, job **created,
+levin_status job_create(const placement *layout, const plugin_context *context, job **created,
                         levin_error *error)
 {
-    static uint64_t calls;
+    static uint64_t generations;
     job *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    self->placement = *shape;
+    self->placement = *layout;
     self->plugins = context;
-    self->shares =
-        (shares){.lock = PTHREAD_MUTEX_INITIALIZER, .wanted_elsewhere = shape->world_size > 1};
-    if (has_brood(self) || shape->task.size > 1)
-        self->call = ++calls;
+    self->shared_memory =
+        (shared_memory){.lock = PTHREAD_MUTEX_INITIALIZER, .exported = layout->world_size > 1};
+    if (has_workers(self) || layout->task.size > 1)
+        self->generation = ++generations;
     return LEVIN_OK;
 }
 
@@ -56,13 +56,13 @@ void job_destroy(job *self)
 {
     if (!self)
         return;
-    shares_free(&self->shares);
+    shared_memory_free(&self->shared_memory);
     free(self);
 }
 
-void job_set_abort_handler(job *self, job_abort_handler last_resort)
+void job_set_abort_handler(job *self, job_abort_handler abort_handler)
 {
-    self->last_resort = last_resort;
+    self->abort_handler = abort_handler;
 }
 
 int job_is_worker(const job *self)
@@ -70,10 +70,10 @@ int job_is_worker(const job *self)
     return self->placement.index > 0;
 }
 
-levin_status job_share(job *self, rank_client *me, const char *key, uint64_t size, levin_fill fill,
-                       void *context, const void **memory, levin_error *error)
+levin_status job_share(job *self, rank_client *client, const char *key, uint64_t size,
+                       levin_fill fill, void *context, const void **memory, levin_error *error)
 {
-    return shares_get(&self->shares, me, key, size, fill, context, memory, error);
+    return shared_memory_get(&self->shared_memory, client, key, size, fill, context, memory, error);
 }
 
 static int is_failure(levin_status status)
@@ -81,22 +81,23 @@ static int is_failure(levin_status status)
     return status != LEVIN_OK && status != LEVIN_STOPPED;
 }
 
-static levin_status enter_body(rank_client *me, int32_t index, void *context, levin_error *error)
+static levin_status enter_rank(rank_client *client, int32_t index, void *context,
+                               levin_error *error)
 {
     job *self = context;
-    if (self->placement.standalone && has_brood(self))
-        LEVIN_TRY(shares_offer(&self->shares, me, error));
-    return self->body(me, index, self->context, error);
+    if (self->placement.standalone && has_workers(self))
+        LEVIN_TRY(shared_memory_publish(&self->shared_memory, client, error));
+    return self->body(client, index, self->context, error);
 }
 
-static void give_up(void *context, levin_status status, const levin_error *verdict)
+static void abort_process(void *context, levin_status status, const levin_error *result)
 {
     job *self = context;
     if (self->placement.index > 0)
-        brood_report_back(self->call, status);
-    else if (has_brood(self))
-        brood_recall(self->call, 0);
-    self->last_resort(status, verdict, job_is_worker(self));
+        worker_report_exit(self->generation, status);
+    else if (has_workers(self))
+        workers_reap_stuck(self->generation, 0);
+    self->abort_handler(status, result, job_is_worker(self));
 }
 
 static int take_socket(job *self, int32_t index)
@@ -109,57 +110,59 @@ static int take_socket(job *self, int32_t index)
 static levin_status run_rank(job *self, int32_t index, levin_error *error)
 {
     /* Forked ranks are ended by their parent. */
-    const int may_give_up =
-        self->last_resort && self->placement.request.launch != LEVIN_LAUNCH_FORK;
+    const int may_abort =
+        self->abort_handler && self->placement.request.launch != LEVIN_LAUNCH_FORK;
     const rank_client_config plan = {.placement = &self->placement,
                                      .index = index,
                                      .timeout = self->timeout,
                                      .socket = take_socket(self, index),
-                                     .body = enter_body,
+                                     .body = enter_rank,
                                      .context = self,
-                                     .stuck = may_give_up ? give_up : NULL};
+                                     .on_stuck = may_abort ? abort_process : NULL};
     return rank_client_run(&plan, error);
 }
 
-/* Makes a control connection for each of this task's ranks, and in the first task the hub. */
+/* Makes a control connection for each of this task's ranks, and in task 0 the coordinator. */
 static levin_status connect_ranks(job *self, levin_error *error)
 {
-    const placement *shape = &self->placement;
-    meeting_prepare(&self->meeting, shape, self->plugins, self->timeout, self->call);
-    if (shape->task.rank > 0)
-        return meeting_join(&self->meeting, self->sockets, error);
-    LEVIN_TRY(hub_create(shape->world_size, self->timeout, &self->hub, error));
-    for (int32_t index = 0; index < shape->ranks_per_task; index++) {
+    const placement *layout = &self->placement;
+    rendezvous_init(&self->rendezvous, layout, self->plugins, self->timeout, self->generation);
+    if (layout->task.rank > 0)
+        return rendezvous_connect(&self->rendezvous, self->sockets, error);
+    LEVIN_TRY(coordinator_create(layout->world_size, self->timeout, &self->coordinator, error));
+    for (int32_t index = 0; index < layout->ranks_per_task; index++) {
         int ends[2];
-        LEVIN_TRY(channel_pair(ends, error));
-        hub_seat(self->hub, index, ends[0], has_brood(self) ? brood_process(index) : 0);
+        LEVIN_TRY(connection_pair(ends, error));
+        coordinator_add_rank(self->coordinator, index, ends[0],
+                             has_workers(self) ? workers_pid(index) : 0);
         self->sockets[index] = ends[1];
     }
-    if (shape->task.size > 1)
-        LEVIN_TRY(meeting_host(&self->meeting, self->hub, error));
-    return hub_start(self->hub, error);
+    if (layout->task.size > 1)
+        LEVIN_TRY(rendezvous_publish(&self->rendezvous, self->coordinator, error));
+    return coordinator_start(self->coordinator, error);
 }
 
 static levin_status run_as_parent(job *self, levin_error *error)
 {
-    if (has_brood(self))
-        LEVIN_TRY(brood_gather(&self->placement, self->timeout, error));
+    if (has_workers(self))
+        LEVIN_TRY(workers_start(&self->placement, self->timeout, error));
     LEVIN_TRY(connect_ranks(self, error));
     for (int32_t index = 1; index < self->placement.ranks_per_task; index++)
-        brood_invite(index, self->call, take_socket(self, index));
+        workers_send_connection(index, self->generation, take_socket(self, index));
     const levin_status status = run_rank(self, 0, error);
-    if (has_brood(self) && is_failure(status))
-        brood_recall(self->call, clock_seconds() + winding_up_time(status));
+    if (has_workers(self) && is_failure(status))
+        workers_reap_stuck(self->generation, clock_seconds() + teardown_seconds(status));
     return status;
 }
 
 static levin_status run_as_child(job *self, levin_error *error)
 {
     const int32_t index = self->placement.index;
-    LEVIN_TRY(brood_await_invitation(self->call, self->timeout, &self->sockets[index], error));
+    LEVIN_TRY(
+        worker_receive_connection(self->generation, self->timeout, &self->sockets[index], error));
     const levin_status status = run_rank(self, index, error);
     if (is_failure(status))
-        brood_report_back(self->call, status);
+        worker_report_exit(self->generation, status);
     return status;
 }
 
@@ -194,7 +197,7 @@ static levin_status run_threads(job *self, levin_error *error)
     }
     if (status == LEVIN_OK)
         status = run_rank(self, 0, error);
-    else /* The hub sends the others home when it loses this one. */
+    else /* The coordinator ends the other ranks when it loses this one. */
         close(take_socket(self, 0));
     for (int32_t index = 1; index < started; index++)
         pthread_join(threads[index].thread, NULL);
@@ -202,22 +205,22 @@ static levin_status run_threads(job *self, levin_error *error)
     return status;
 }
 
-/* Leaves the hub's end of the child's connection in `sockets`. */
+/* Leaves the coordinator's end of the child's connection in `sockets`. */
 static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_error *error)
 {
     int ends[2];
-    LEVIN_TRY(channel_pair(ends, error));
+    LEVIN_TRY(connection_pair(ends, error));
     self->sockets[index] = ends[0];
-    *child = child_fork();
+    *child = process_fork();
     if (*child == 0) {
         for (int32_t other = 0; other <= index; other++)
             close(take_socket(self, other));
         self->sockets[index] = ends[1];
-        lineage_set_process_rank(index);
+        rank_zero_set_process_rank(index);
         const levin_status status = run_rank(self, index, error);
         (void)fflush(NULL);
         if (status == LEVIN_TIMEOUT)
-            child_wake_parent();
+            process_wake_parent();
         _exit(is_failure(status));
     }
     const int cause = errno;
@@ -230,10 +233,10 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
 static levin_status supervise(job *self, const pid_t *children, levin_error *error)
 {
     const int32_t count = self->placement.ranks_per_task;
-    LEVIN_TRY(hub_create(count, self->timeout, &self->hub, error));
+    LEVIN_TRY(coordinator_create(count, self->timeout, &self->coordinator, error));
     for (int32_t index = 0; index < count; index++)
-        hub_seat(self->hub, index, take_socket(self, index), children[index]);
-    LEVIN_TRY(hub_start(self->hub, error));
+        coordinator_add_rank(self->coordinator, index, take_socket(self, index), children[index]);
+    LEVIN_TRY(coordinator_start(self->coordinator, error));
     levin_status status = LEVIN_OK;
     int forwarded = 0;
     do {
@@ -241,7 +244,7 @@ static levin_status supervise(job *self, const pid_t *children, levin_error *err
             continue;
         for (int32_t index = 0; index < count; index++)
             signals_forward(children[index], forwarded);
-    } while (!hub_await(self->hub, 0.02, &status, error));
+    } while (!coordinator_wait(self->coordinator, 0.02, &status, error));
     return status;
 }
 
@@ -251,16 +254,16 @@ static levin_status run_forked(job *self, levin_error *error)
     pid_t *children = calloc((size_t)count, sizeof *children);
     if (!children)
         return out_of_memory(error);
-    children_prepare();
+    process_prepare_fork();
     levin_status status = LEVIN_OK;
     for (int32_t index = 0; status == LEVIN_OK && index < count; index++)
         status = fork_rank(self, index, &children[index], error);
     if (status == LEVIN_OK)
         status = supervise(self, children, error);
     const double deadline =
-        clock_seconds() + (is_failure(status) ? winding_up_time(status) : self->timeout);
+        clock_seconds() + (is_failure(status) ? teardown_seconds(status) : self->timeout);
     for (int32_t index = 0; index < count && children[index] > 0; index++)
-        child_reap(children[index], deadline);
+        process_reap(children[index], deadline);
     free(children);
     return status;
 }
@@ -301,8 +304,8 @@ levin_status job_run(job *self, rank_function body, void *context, levin_error *
         descriptor_close(&self->sockets[index]);
     free(self->sockets);
     self->sockets = NULL;
-    meeting_close(&self->meeting);
-    hub_destroy(self->hub);
-    self->hub = NULL;
+    rendezvous_close(&self->rendezvous);
+    coordinator_destroy(self->coordinator);
+    self->coordinator = NULL;
     return status;
 }

@@ -1,8 +1,11 @@
 #include "core/launch/machine.h"
 
+#include "sdk/support/cgroup.h"
+
 #include <fcntl.h>
 #include <levin/types.h>
 #include <limits.h>
+#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,67 +45,29 @@ int32_t machine_cores(void)
     return count > 0 ? count : 1;
 }
 
-static double quota_of_group(const char *folder)
+static double read_quota(const char *folder, int version)
 {
     char text[64];
     char *rest = NULL;
     read_text(folder, "cpu.max", text, sizeof text);
     long long quota = strtoll(text, &rest, 10);
     long long period = strtoll(rest, NULL, 10);
-    if (!text[0]) { /* Version 1 has a file for each. */
+    if (version == 1) {
         read_text(folder, "cpu.cfs_quota_us", text, sizeof text);
         quota = strtoll(text, NULL, 10);
         read_text(folder, "cpu.cfs_period_us", text, sizeof text);
         period = strtoll(text, NULL, 10);
     }
-    return quota > 0 && period > 0 ? (double)quota / (double)period : 0;
-}
-
-static double tighter(double a, double b)
-{
-    return a == 0 || (b > 0 && b < a) ? b : a;
-}
-
-/* In a container the group's own folder may be missing, and the mount's top stands for it. */
-static double quota_along(const char *root, const char *mount, const char *group)
-{
-    char folder[PATH_MAX];
-    (void)snprintf(folder, sizeof folder, "%s%s%s", root, mount, group);
-    const char *top = folder + strlen(root) + strlen(mount);
-    double quota = quota_of_group(folder);
-    for (char *slash = NULL; (slash = strrchr(folder, '/')) && slash >= top;) {
-        *slash = '\0';
-        quota = tighter(quota, quota_of_group(folder));
-    }
-    return quota;
-}
-
-static int lists_cpu(char *controllers)
-{
-    for (const char *name = NULL; (name = strsep(&controllers, ","));)
-        if (strcmp(name, "cpu") == 0)
-            return 1;
-    return 0;
+    return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
 }
 
 double machine_quota(const char *root)
 {
-    char text[8192];
-    read_text(root, "proc/self/cgroup", text, sizeof text);
-    double quota = 0;
-    char *lines = text;
-    for (char *line = NULL; (line = strsep(&lines, "\n"));) { /* NUMBER:CONTROLLERS:GROUP */
-        (void)strsep(&line, ":");
-        char *controllers = strsep(&line, ":");
-        if (line && !controllers[0])
-            quota = tighter(quota, quota_along(root, "/sys/fs/cgroup", line));
-        else if (line && lists_cpu(controllers))
-            quota = tighter(quota, quota_along(root, "/sys/fs/cgroup/cpu", line));
-    }
-    return quota;
+    const double quota = cgroup_minimum(root, "cpu", read_quota);
+    return isinf(quota) ? 0 : quota;
 }
 
-static uint64_t kernel_mark(void)
+static uint64_t kernel_id(void)
 {
     char text[256] = "";
     read_text("/proc/sys/kernel/random", "boot_id", text, sizeof text);
@@ -112,28 +77,28 @@ static uint64_t kernel_mark(void)
 }
 
 /* Whether /proc shows this process under its own number, and lets its user look inside. */
-static int is_open_to_neighbours(void)
+static int is_visible_in_proc(void)
 {
     char number[32] = "";
     return readlink("/proc/self", number, sizeof number - 1) > 0 &&
            strtol(number, NULL, 10) == getpid() && prctl(PR_GET_DUMPABLE) == 1;
 }
 
-uint64_t machine_memory_mark(void)
+uint64_t machine_memory_id(void)
 {
     static const char *const spaces[] = {"/proc/self/ns/pid", "/proc/self/ns/user",
                                          "/proc/self/ns/net"};
-    uint64_t facts[3 + LEVIN_COUNT(spaces)] = {geteuid(), getegid(),
-                                               is_open_to_neighbours() ? 0 : (uint64_t)getpid()};
+    uint64_t fingerprint[3 + LEVIN_COUNT(spaces)] = {geteuid(), getegid(),
+                                                     is_visible_in_proc() ? 0 : (uint64_t)getpid()};
     for (size_t i = 0; i < LEVIN_COUNT(spaces); i++) {
         struct stat space;
-        facts[3 + i] = stat(spaces[i], &space) == 0 ? space.st_ino : 0;
+        fingerprint[3 + i] = stat(spaces[i], &space) == 0 ? space.st_ino : 0;
     }
-    return XXH3_64bits_withSeed(facts, sizeof facts, kernel_mark());
+    return XXH3_64bits_withSeed(fingerprint, sizeof fingerprint, kernel_id());
 }
 
-uint64_t machine_cores_mark(void)
+uint64_t machine_cpuset_id(void)
 {
     const core_mask mask = allowed_cores();
-    return XXH3_64bits_withSeed(&mask, sizeof mask, kernel_mark());
+    return XXH3_64bits_withSeed(&mask, sizeof mask, kernel_id());
 }

@@ -1,4 +1,4 @@
-/* What this process may use of the machine, and how it recognises its neighbours there. */
+/* The CPUs that this process may use, and ids by which co-located ranks recognise each other. */
 #ifndef LEVIN_CORE_MACHINE_H
 #define LEVIN_CORE_MACHINE_H
 
@@ -11,8 +11,8 @@ int32_t machine_cores(void);
 double machine_quota(const char *root);
 
 /* Equal in processes that can open each other's descriptors, and have one network. */
-uint64_t machine_memory_mark(void);
+uint64_t machine_memory_id(void);
 /* Equal in processes that run on the same cores. */
-uint64_t machine_cores_mark(void);
+uint64_t machine_cpuset_id(void);
 
 #endif

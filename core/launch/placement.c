@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_RANKS_PER_TASK = 1024, MOST_RANKS = 1 << 20 };
+enum { MAX_RANKS_PER_TASK = 1024, MAX_RANKS = 1 << 20 };
 
 static const char *plural(int64_t count)
 {
@@ -64,11 +64,11 @@ static levin_status count_devices(const placement_request *request, int32_t *cou
         return count_listed(request, count, error);
     char *end = NULL;
     const long number = strtol(text, &end, 10);
-    if (*end || number == 0 || number < -1 || number > MOST_RANKS_PER_TASK)
+    if (*end || number == 0 || number < -1 || number > MAX_RANKS_PER_TASK)
         return levin_fail(error, LEVIN_INVALID,
                           "--devices=%s: give a count from 1 to %d, or a list such as 0,2. "
                           "A list of one device ends in a comma: '0,'.",
-                          text, MOST_RANKS_PER_TASK);
+                          text, MAX_RANKS_PER_TASK);
     *count = number == -1 ? request->visible_devices : (int32_t)number;
     return LEVIN_OK;
 }
@@ -76,7 +76,7 @@ static levin_status count_devices(const placement_request *request, int32_t *cou
 static levin_status check_task(const placement *self, levin_error *error)
 {
     const levin_task *task = &self->task;
-    if (task->size < 1 || task->size > MOST_RANKS || task->rank < 0 || task->rank >= task->size ||
+    if (task->size < 1 || task->size > MAX_RANKS || task->rank < 0 || task->rank >= task->size ||
         task->local_rank < 0 || task->local_size < 0 || task->local_size > task->size ||
         (task->local_size > 0 && task->local_rank >= task->local_size))
         return levin_fail(error, LEVIN_INVALID,
@@ -160,7 +160,7 @@ static levin_status count_ranks(placement *self, int32_t devices, levin_error *e
                           "%d ranks on this node need a device each, but this process sees %d. "
                           "Use --devices=%d.",
                           count, request->visible_devices, request->visible_devices);
-    if (count > MOST_RANKS_PER_TASK || (int64_t)count * self->task.size > MOST_RANKS)
+    if (count > MAX_RANKS_PER_TASK || (int64_t)count * self->task.size > MAX_RANKS)
         return levin_fail(error, LEVIN_INVALID, "%d ranks on each of %d node%s are too many.",
                           count, self->task.size, plural(self->task.size));
     self->ranks_per_task = count;
@@ -194,8 +194,8 @@ levin_status placement_resolve(const levin_task *task, const placement_request *
                           "this strategy forks all its ranks, but the launcher (%s) started %d "
                           "tasks. Use --strategy=ddp.",
                           request->environment, task->size);
-    if (request->launch == LEVIN_LAUNCH_EXEC && lineage_of_process()->index < out->ranks_per_task)
-        out->index = lineage_of_process()->index;
+    if (request->launch == LEVIN_LAUNCH_EXEC && parent_info_get()->index < out->ranks_per_task)
+        out->index = parent_info_get()->index;
     out->world_size = out->task.size * out->ranks_per_task;
     out->standalone = out->task.size == 1 && out->index == 0;
     return LEVIN_OK;
@@ -239,7 +239,7 @@ void placement_fill_run(const placement *self, int32_t index, levin_run *run)
     run->local_size = local_tasks * self->ranks_per_task;
     run->node_rank = task->node_rank;
     placement_choose_device(self, run);
-    /* Until the ranks meet, a mask that fits the machine once per task is taken for a binding. */
+    /* Until the topology is known, a mask that is small enough counts as a binding per task. */
     const int bound = (long)machine_cores() * local_tasks <= sysconf(_SC_NPROCESSORS_ONLN);
     placement_assign_threads(self, bound ? self->ranks_per_task : run->local_size, run->local_size,
                              run);

@@ -1,4 +1,8 @@
-/* Turns a launcher's task and the layout options into ranks. It only computes. */
+/* Maps a launcher's task, --devices and --num-nodes to ranks, devices and thread counts.
+ *
+ * A task that is alone on its node starts --devices ranks. Where the launcher put several tasks on
+ * a node, each is one rank, and the options are only checked against it. Nothing here starts or
+ * contacts a process. */
 #ifndef LEVIN_CORE_PLACEMENT_H
 #define LEVIN_CORE_PLACEMENT_H
 
@@ -7,7 +11,7 @@
 
 typedef struct placement_request {
     int32_t launch;             /* LEVIN_LAUNCH_*. */
-    const char *environment;    /* Its name, for messages. */
+    const char *environment;    /* The plugin's name, for messages. */
     const levin_value *devices; /* A list: one item is a count, unless a comma follows it. */
     const levin_value *nodes, *threads;
     int32_t visible_devices;  /* 0 if there are as many as are asked for, as on the CPU. */
@@ -19,11 +23,11 @@ typedef struct placement {
     levin_task task;
     int32_t world_size;
     int32_t node_count; /* 0 if unknown. */
-    /* This is the job's only task, and no rank that Levin started: it may open the data and find
-     * fault with the options before any other rank exists. */
+    /* This process is the job's only task, and no worker: it may open the data and check the
+     * options before any other rank exists. */
     int32_t standalone;
     int32_t ranks_per_task;
-    int32_t index; /* Of this process among its task's ranks. */
+    int32_t index; /* This process's number within its task. */
 } placement;
 
 levin_status placement_resolve(const levin_task *task, const placement_request *request,

@@ -9,25 +9,25 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct share {
-    share *next;
+struct shared_region {
+    shared_region *next;
     void *memory;
     uint64_t size;
     int descriptor; /* -1 unless this process made it, and others can map it. */
     char key[];
 };
 
-/* Where the machine's lowest rank keeps one. */
-typedef struct whereabouts {
+/* Where other processes can open a region. */
+typedef struct region_handle {
     int32_t process, descriptor;
-} whereabouts;
+} region_handle;
 
-static size_t mapped_size(const share *item)
+static size_t mapped_size(const shared_region *item)
 {
     return item->size > 0 ? item->size : 1;
 }
 
-static void release(share *item)
+static void release(shared_region *item)
 {
     if (item->memory != MAP_FAILED)
         munmap(item->memory, mapped_size(item));
@@ -36,17 +36,17 @@ static void release(share *item)
     free(item);
 }
 
-static const share *find(shares *self, const char *key, uint64_t size)
+static const shared_region *find(shared_memory *self, const char *key, uint64_t size)
 {
     pthread_mutex_lock(&self->lock);
-    const share *item = self->first;
+    const shared_region *item = self->first;
     while (item && (item->size != size || strcmp(item->key, key) != 0))
         item = item->next;
     pthread_mutex_unlock(&self->lock);
     return item;
 }
 
-/* A limit on the size of files holds for these too. Each rank then keeps a copy of its own. */
+/* `ulimit -f` applies to a memfd too. Each rank then keeps a copy of its own. */
 static int open_memory_file(size_t size)
 {
     struct rlimit limit;
@@ -59,7 +59,7 @@ static int open_memory_file(size_t size)
     return -1;
 }
 
-static levin_status make(share *item, int for_others, levin_fill fill, void *context,
+static levin_status make(shared_region *item, int for_others, levin_fill fill, void *context,
                          levin_error *error)
 {
     const size_t size = mapped_size(item);
@@ -79,11 +79,11 @@ static levin_status make(share *item, int for_others, levin_fill fill, void *con
     return LEVIN_OK;
 }
 
-static void map_from(share *item, whereabouts place)
+static void map_from(shared_region *item, region_handle handle)
 {
     char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", place.process, place.descriptor);
-    const int descriptor = place.descriptor < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.process, handle.descriptor);
+    const int descriptor = handle.descriptor < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return;
     struct stat file;
@@ -92,60 +92,61 @@ static void map_from(share *item, whereabouts place)
     close(descriptor);
 }
 
-static int32_t keeper_for(const rank_client *me)
+static int32_t local_leader(const rank_client *client)
 {
-    return rank_client_machine(me, rank_client_rank(me));
+    return rank_client_machine(client, rank_client_rank(client));
 }
 
-static levin_status offer(const share *item, rank_client *me, levin_error *error)
+static levin_status publish(const shared_region *item, rank_client *client, levin_error *error)
 {
-    const whereabouts place = {getpid(), item->descriptor};
+    const region_handle handle = {getpid(), item->descriptor};
     buffer name = {0};
-    levin_status status = buffer_printf(&name, error, "share/%d/%s", keeper_for(me), item->key);
+    levin_status status =
+        buffer_printf(&name, error, "share/%d/%s", local_leader(client), item->key);
     if (status == LEVIN_OK)
-        status = rank_client_set(me, name.data, (levin_bytes){&place, sizeof place}, error);
+        status = rank_client_set(client, name.data, (levin_bytes){&handle, sizeof handle}, error);
     buffer_free(&name);
     return status;
 }
 
-static levin_status await_offer(rank_client *me, const char *key, whereabouts *place,
-                                levin_error *error)
+static levin_status fetch_handle(rank_client *client, const char *key, region_handle *handle,
+                                 levin_error *error)
 {
     buffer name = {0};
     buffer value = {0};
-    levin_status status = buffer_printf(&name, error, "share/%d/%s", keeper_for(me), key);
+    levin_status status = buffer_printf(&name, error, "share/%d/%s", local_leader(client), key);
     if (status == LEVIN_OK)
-        status = rank_client_get(me, name.data, &value, error);
-    if (status == LEVIN_OK && value.size == sizeof *place)
-        memcpy(place, value.data, sizeof *place);
+        status = rank_client_get(client, name.data, &value, error);
+    if (status == LEVIN_OK && value.size == sizeof *handle)
+        memcpy(handle, value.data, sizeof *handle);
     buffer_free(&name);
     buffer_free(&value);
     return status;
 }
 
-levin_status shares_get(shares *self, rank_client *me, const char *key, uint64_t size,
-                        levin_fill fill, void *context, const void **memory, levin_error *error)
+levin_status shared_memory_get(shared_memory *self, rank_client *client, const char *key,
+                               uint64_t size, levin_fill fill, void *context, const void **memory,
+                               levin_error *error)
 {
-    const int keeps = !me || keeper_for(me) == rank_client_rank(me);
-    whereabouts place = {0, -1};
-    if (!keeps && !find(self, key, size))
-        LEVIN_TRY(await_offer(me, key, &place, error));
-    const share *known = find(self, key, size); /* The keeper may be a thread of this process. */
+    const int is_leader = !client || local_leader(client) == rank_client_rank(client);
+    region_handle handle = {0, -1};
+    if (!is_leader && !find(self, key, size))
+        LEVIN_TRY(fetch_handle(client, key, &handle, error));
+    const shared_region *known = find(self, key, size); /* The leader may be a thread here. */
     if (known) {
         *memory = known->memory;
         return LEVIN_OK;
     }
 
-    share *item = malloc(sizeof *item + strlen(key) + 1);
+    shared_region *item = malloc(sizeof *item + strlen(key) + 1);
     if (!item)
         return out_of_memory(error);
-    *item = (share){.memory = MAP_FAILED, .size = size, .descriptor = -1};
+    *item = (shared_region){.memory = MAP_FAILED, .size = size, .descriptor = -1};
     memcpy(item->key, key, strlen(key) + 1);
-    map_from(item, place);
-    const levin_status status =
-        item->memory != MAP_FAILED
-            ? LEVIN_OK
-            : make(item, keeps && self->wanted_elsewhere, fill, context, error);
+    map_from(item, handle);
+    const levin_status status = item->memory != MAP_FAILED
+                                    ? LEVIN_OK
+                                    : make(item, is_leader && self->exported, fill, context, error);
     if (status != LEVIN_OK) {
         release(item);
         return status;
@@ -155,23 +156,23 @@ levin_status shares_get(shares *self, rank_client *me, const char *key, uint64_t
     self->first = item;
     pthread_mutex_unlock(&self->lock);
     *memory = item->memory;
-    return me && keeps ? offer(item, me, error) : LEVIN_OK;
+    return client && is_leader ? publish(item, client, error) : LEVIN_OK;
 }
 
-levin_status shares_offer(shares *self, rank_client *me, levin_error *error)
+levin_status shared_memory_publish(shared_memory *self, rank_client *client, levin_error *error)
 {
     levin_status status = LEVIN_OK;
     pthread_mutex_lock(&self->lock);
-    for (const share *item = self->first; item && status == LEVIN_OK; item = item->next)
-        status = offer(item, me, error);
+    for (const shared_region *item = self->first; item && status == LEVIN_OK; item = item->next)
+        status = publish(item, client, error);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
-void shares_free(shares *self)
+void shared_memory_free(shared_memory *self)
 {
     while (self->first) {
-        share *next = self->first->next;
+        shared_region *next = self->first->next;
         release(self->first);
         self->first = next;
     }

@@ -13,7 +13,7 @@ enum { CAUGHT = 4 };
 static const int handled[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ};
 
 /* Tools such as timeout(1) signal the process and then its group: one request, sent twice. */
-static const int64_t echo_nanoseconds = 20000000;
+static const int64_t duplicate_window_nanoseconds = 20000000;
 
 static struct sigaction previous[LEVIN_COUNT(handled)];
 static int installed, may_exit;
@@ -35,7 +35,7 @@ static void on_signal(int number, siginfo_t *origin, void *context)
     const int64_t now = clock_nanoseconds();
     int64_t first = 0;
     if (atomic_compare_exchange_strong(&first_interrupt, &first, now) ||
-        now - first <= echo_nanoseconds)
+        now - first <= duplicate_window_nanoseconds)
         return;
     if (may_exit)
         _exit(128 + SIGINT);
@@ -69,7 +69,7 @@ void signals_install(int owns_process)
     const struct sigaction ignore = {.sa_handler = SIG_IGN};
     for (size_t i = 0; i < LEVIN_COUNT(handled); i++)
         sigaction(handled[i], i < CAUGHT ? &note : &ignore, &previous[i]);
-    if (lineage_of_process()->index > 0)
+    if (parent_info_get()->index > 0)
         mask_caught(SIG_UNBLOCK);
 }
 
@@ -101,4 +101,18 @@ void signal_name(int number, char name[16])
         (void)snprintf(name, 16, "SIG%s", names[number]);
     else
         (void)snprintf(name, 16, "signal %d", number & 0xff);
+}
+
+levin_status signals_check_startup(double *noticed, levin_error *error)
+{
+    const int number = signals_pending();
+    if (number != SIGINT && number != SIGTERM)
+        return LEVIN_OK;
+    if (*noticed == 0)
+        *noticed = clock_seconds();
+    if (clock_seconds() - *noticed < 1)
+        return LEVIN_OK;
+    char name[16];
+    signal_name(number, name);
+    return levin_fail(error, LEVIN_STOPPED, "stopped by %s before the ranks had met.", name);
 }

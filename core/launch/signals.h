@@ -1,4 +1,5 @@
-/* The signals that ask a run to stop. A handler only notes the number. */
+/* The signals that ask a run to stop. The handler only records the number; the ranks agree
+ * on it at the end of a step. */
 #ifndef LEVIN_CORE_SIGNALS_H
 #define LEVIN_CORE_SIGNALS_H
 
@@ -6,18 +7,22 @@
 #include <sys/types.h>
 
 /* Catches SIGINT, SIGTERM, SIGUSR1 and SIGUSR2, and ignores SIGPIPE and SIGXFSZ. A second Ctrl-C
- * ends the process at once if it is Levin's to end, and otherwise goes where it would have gone
- * without Levin. */
+ * ends the process at once if `owns_process`, and otherwise goes to the previous handler. */
 void signals_install(int owns_process);
 void signals_restore(void);
 /* The first signal since `signals_install`, or 0. Any thread. */
 int signals_pending(void);
 
-/* Takes a signal that another rank received as if it had come here. Any thread. */
+/* Fails with LEVIN_STOPPED once SIGINT or SIGTERM has been pending for a second, for use while the
+ * ranks are still joining. `*noticed` starts at 0. The other signals can wait for the first step.
+ */
+levin_status signals_check_startup(double *noticed, levin_error *error);
+
+/* Records a signal that another rank received, as if this one had. Any thread. */
 void signals_note(int number);
 /* Passes a signal to a child, for which it does not count as a second Ctrl-C. */
 void signals_forward(pid_t child, int number);
-/* Holds the signals back in this thread, and in a program that it becomes, until the next
+/* Blocks the signals in this thread, and in a program that it executes, until the next
  * `signals_install`. Safe between fork and exec. */
 void signals_hold(void);
 /* "SIGKILL", or "signal 40". */

@@ -1,5 +1,5 @@
 /* horovodrun in its Gloo mode. In its MPI mode it becomes mpirun, and that is the environment. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
 static int32_t detect(void *self)
 {
@@ -12,8 +12,8 @@ static int32_t detect(void *self)
 static levin_status describe_node(levin_task *task, levin_error *error)
 {
     int32_t hosts = 0;
-    LEVIN_TRY(variable_place("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", &task->node_rank, &hosts,
-                             error));
+    LEVIN_TRY(variable_index_and_count("HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE", &task->node_rank,
+                                       &hosts, error));
     if (task->local_rank == 0 || task->local_size == task->size)
         task->node_count = hosts;
     return LEVIN_OK;
@@ -32,9 +32,10 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
             "horovodrun -np and -H; --ckpt-path=last continues on any number of ranks.");
     LEVIN_TRY(variable_require("HOROVOD_RANK", "--environment=horovod", error));
     LEVIN_TRY(variable_require("HOROVOD_SIZE", "HOROVOD_RANK", error));
-    LEVIN_TRY(variable_place("HOROVOD_RANK", "HOROVOD_SIZE", &task->rank, &task->size, error));
-    LEVIN_TRY(variable_place("HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE", &task->local_rank,
-                             &task->local_size, error));
+    LEVIN_TRY(
+        variable_index_and_count("HOROVOD_RANK", "HOROVOD_SIZE", &task->rank, &task->size, error));
+    LEVIN_TRY(variable_index_and_count("HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE",
+                                       &task->local_rank, &task->local_size, error));
     LEVIN_TRY(variable_at_most("HOROVOD_LOCAL_SIZE", "HOROVOD_SIZE", error));
     LEVIN_TRY(describe_node(task, error));
     /* The store is horovodrun's own, and says where it is. The host that runs horovodrun need not

@@ -1,5 +1,5 @@
 /* Kubeflow's PyTorchJob and TrainJob. Each pod is one task, which starts its own ranks. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* No launcher: one machine, or tasks that the user starts by hand. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
 static int32_t detect(void *self)
 {

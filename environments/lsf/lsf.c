@@ -1,5 +1,5 @@
 /* IBM LSF, with tasks started by jsrun. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,14 +11,15 @@ typedef struct lsf {
     char job[32];
 } lsf;
 
-static const char *const marks[] = {"LSB_JOBID", "LSB_DJOB_RANKFILE", "JSM_NAMESPACE_RANK",
-                                    "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"};
+static const char *const required_variables[] = {"LSB_JOBID", "LSB_DJOB_RANKFILE",
+                                                 "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK",
+                                                 "JSM_NAMESPACE_SIZE"};
 
 static int32_t detect(void *self)
 {
     (void)self;
-    for (size_t i = 0; i < LEVIN_COUNT(marks); i++)
-        if (!variable_text(marks[i]))
+    for (size_t i = 0; i < LEVIN_COUNT(required_variables); i++)
+        if (!variable_text(required_variables[i]))
             return 0;
     return 1;
 }
@@ -59,14 +60,14 @@ static levin_status read_hosts(lsf *self, levin_task *task, levin_error *error)
 static levin_status describe(void *opaque, levin_task *task, levin_error *error)
 {
     lsf *self = opaque;
-    for (size_t i = 0; i < LEVIN_COUNT(marks); i++)
-        LEVIN_TRY(variable_require(marks[i], "--environment=lsf", error));
+    for (size_t i = 0; i < LEVIN_COUNT(required_variables); i++)
+        LEVIN_TRY(variable_require(required_variables[i], "--environment=lsf", error));
     int64_t job = 0;
-    LEVIN_TRY(variable_wide("LSB_JOBID", 0, &job, error));
-    LEVIN_TRY(variable_place("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank, &task->size,
-                             error));
-    LEVIN_TRY(variable_place("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
-                             &task->local_rank, &task->local_size, error));
+    LEVIN_TRY(variable_int64("LSB_JOBID", 0, &job, error));
+    LEVIN_TRY(variable_index_and_count("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank,
+                                       &task->size, error));
+    LEVIN_TRY(variable_index_and_count("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
+                                       &task->local_rank, &task->local_size, error));
     LEVIN_TRY(read_hosts(self, task, error));
     (void)snprintf(self->job, sizeof self->job, "lsf-%" PRId64, job);
     task->job = self->job;

@@ -1,15 +1,15 @@
 /* Open MPI's and MPICH's launchers. It reads their variables, and needs no MPI itself. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
-typedef struct dialect {
+typedef struct variable_names {
     const char *rank, *size, *local_rank, *local_size, *reason;
-} dialect;
+} variable_names;
 
-static const dialect open_mpi = {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                                 "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
-                                 "OMPI_COMM_WORLD_SIZE is set"};
-static const dialect mpich = {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
-                              "PMI_SIZE is set"};
+static const variable_names open_mpi = {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                                        "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                                        "OMPI_COMM_WORLD_SIZE is set"};
+static const variable_names mpich = {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+                                     "PMI_SIZE is set"};
 
 static int32_t detect(void *self)
 {
@@ -23,13 +23,13 @@ static int32_t detect(void *self)
 static levin_status describe(void *self, levin_task *task, levin_error *error)
 {
     (void)self;
-    const dialect *names =
+    const variable_names *names =
         variable_text(mpich.size) && !variable_text(open_mpi.size) ? &mpich : &open_mpi;
     LEVIN_TRY(variable_require(names->size, "--environment=mpi", error));
     LEVIN_TRY(variable_require(names->rank, names->size, error));
-    LEVIN_TRY(variable_place(names->rank, names->size, &task->rank, &task->size, error));
-    LEVIN_TRY(variable_place(names->local_rank, names->local_size, &task->local_rank,
-                             &task->local_size, error));
+    LEVIN_TRY(variable_index_and_count(names->rank, names->size, &task->rank, &task->size, error));
+    LEVIN_TRY(variable_index_and_count(names->local_rank, names->local_size, &task->local_rank,
+                                       &task->local_size, error));
     LEVIN_TRY(variable_at_most(names->local_size, names->size, error));
     task->launched = task->has_mpi = 1;
     task->reason = names->reason;

@@ -1,6 +1,6 @@
 /* A worker that the ddp_ray strategy's driver has placed on a Ray cluster. Its priority is high,
- * since a node may also carry the marks of whichever launcher started Ray. */
-#include "environments/support/variables.h"
+ * since a node may also have the variables of whichever launcher started Ray. */
+#include "plugins/common/variables.h"
 
 static int32_t detect(void *self)
 {
@@ -17,8 +17,8 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     task->job = variable_text("LEVIN_RAY_JOB");
     task->reason = "LEVIN_RAY_JOB is set";
     LEVIN_TRY(variable_number("LEVIN_RAY_THREADS", 1, &task->threads, error));
-    LEVIN_TRY(
-        variable_place("NODE_RANK", "LEVIN_RAY_NODES", &task->node_rank, &task->node_count, error));
+    LEVIN_TRY(variable_index_and_count("NODE_RANK", "LEVIN_RAY_NODES", &task->node_rank,
+                                       &task->node_count, error));
     return task_read_torch_variables(task, error);
 }
 

@@ -1,7 +1,7 @@
 /* Slurm: the tasks of an srun step, or the lone task of a batch script or of salloc. */
 #include "environments/slurm/lists.h"
 #include "environments/slurm/requeue.h"
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 #include "sdk/support/files.h"
 
 #include <inttypes.h>
@@ -89,9 +89,11 @@ static levin_status describe_step(levin_task *task, levin_error *error)
     task->has_mpi = variable_text("PMIX_RANK") != NULL;
     task->reason = "srun started this task";
     LEVIN_TRY(variable_require(tasks, "a step of srun", error));
-    LEVIN_TRY(variable_place("SLURM_PROCID", tasks, &task->rank, &task->size, error));
-    LEVIN_TRY(variable_place("SLURM_LOCALID", tasks, &task->local_rank, &task->size, error));
-    LEVIN_TRY(variable_place("SLURM_NODEID", nodes, &task->node_rank, &task->node_count, error));
+    LEVIN_TRY(variable_index_and_count("SLURM_PROCID", tasks, &task->rank, &task->size, error));
+    LEVIN_TRY(
+        variable_index_and_count("SLURM_LOCALID", tasks, &task->local_rank, &task->size, error));
+    LEVIN_TRY(variable_index_and_count("SLURM_NODEID", nodes, &task->node_rank, &task->node_count,
+                                       error));
     return count_local_tasks(task, error);
 }
 
@@ -159,9 +161,9 @@ static levin_status describe(void *opaque, levin_task *task, levin_error *error)
     int64_t step = first_special_step;
     int32_t rank = 0;
     int32_t restarts = 0;
-    LEVIN_TRY(variable_wide("SLURM_JOB_ID", 0, &job, error));
+    LEVIN_TRY(variable_int64("SLURM_JOB_ID", 0, &job, error));
     /* Some versions write the special steps as negative numbers. */
-    LEVIN_TRY(variable_wide("SLURM_STEP_ID", -16, &step, error));
+    LEVIN_TRY(variable_int64("SLURM_STEP_ID", -16, &step, error));
     LEVIN_TRY(variable_number("SLURM_PROCID", 0, &rank, error));
     LEVIN_TRY(variable_number("SLURM_RESTART_COUNT", 0, &restarts, error));
     const int is_step = step >= 0 && step < first_special_step;
@@ -197,9 +199,9 @@ static levin_status stopped(void *opaque, int32_t signal, levin_error *error)
     int64_t job = -1;
     int64_t array = -1;
     int64_t element = -1;
-    LEVIN_TRY(variable_wide("SLURM_JOB_ID", 0, &job, error));
-    LEVIN_TRY(variable_wide("SLURM_ARRAY_JOB_ID", 0, &array, error));
-    LEVIN_TRY(variable_wide("SLURM_ARRAY_TASK_ID", 0, &element, error));
+    LEVIN_TRY(variable_int64("SLURM_JOB_ID", 0, &job, error));
+    LEVIN_TRY(variable_int64("SLURM_ARRAY_JOB_ID", 0, &array, error));
+    LEVIN_TRY(variable_int64("SLURM_ARRAY_TASK_ID", 0, &element, error));
     if (job < 0)
         return LEVIN_OK;
     /* An array's last element has the array's own number, which alone would mean all of them. */

@@ -1,5 +1,5 @@
 /* PyTorch's torchrun, whose agents start one worker per rank. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,8 +28,8 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     task->store_served = served && strcmp(served, "True") == 0;
 
     LEVIN_TRY(task_read_torch_variables(task, error));
-    LEVIN_TRY(variable_place("GROUP_RANK", "GROUP_WORLD_SIZE", &task->node_rank, &task->node_count,
-                             error));
+    LEVIN_TRY(variable_index_and_count("GROUP_RANK", "GROUP_WORLD_SIZE", &task->node_rank,
+                                       &task->node_count, error));
     if (task->size > 0)
         return LEVIN_OK;
     /* Only a job on one node can do without. */

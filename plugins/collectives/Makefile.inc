@@ -1,6 +1,6 @@
 noinst_LTLIBRARIES += plugins/collectives/common/libsums.la
 plugins_collectives_common_libsums_la_SOURCES = \
-	plugins/collectives/common/inbox.c plugins/collectives/common/inbox.h \
+	plugins/collectives/common/receive_buffer.c plugins/collectives/common/receive_buffer.h \
 	plugins/collectives/common/sum.c plugins/collectives/common/sum.h
 
 plugin_LTLIBRARIES += plugins/collective_shm.la
@@ -8,22 +8,16 @@ plugins_collective_shm_la_SOURCES = \
 	plugins/collectives/shm/exchange.c \
 	plugins/collectives/shm/segment.c plugins/collectives/shm/segment.h \
 	plugins/collectives/shm/shm.c \
-	plugins/collectives/shm/team.c plugins/collectives/shm/team.h
+	plugins/collectives/shm/communicator.c plugins/collectives/shm/communicator.h
 plugins_collective_shm_la_LDFLAGS = $(AS_PLUGIN)
 plugins_collective_shm_la_LIBADD = plugins/collectives/common/libsums.la
 
 if HAVE_MPI
-# Each plugin names MPI_LIBS itself: through this library, libtool would drop a run path in them.
-noinst_LTLIBRARIES += plugins/collectives/mpi/libruntime.la
-plugins_collectives_mpi_libruntime_la_SOURCES = \
-	plugins/collectives/mpi/runtime.c plugins/collectives/mpi/runtime.h
-plugins_collectives_mpi_libruntime_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
-
 plugin_LTLIBRARIES += plugins/collective_mpi.la
 plugins_collective_mpi_la_SOURCES = plugins/collectives/mpi/mpi.c
 plugins_collective_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 plugins_collective_mpi_la_LDFLAGS = $(AS_PLUGIN)
-plugins_collective_mpi_la_LIBADD = plugins/collectives/mpi/libruntime.la \
+plugins_collective_mpi_la_LIBADD = plugins/common/libmpi_runtime.la \
 	plugins/collectives/common/libsums.la $(MPI_LIBS)
 endif
 

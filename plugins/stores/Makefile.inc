@@ -8,10 +8,10 @@ plugins_store_tcp_la_LIBADD = $(SUPPORT_LIBS)
 
 if HAVE_MPI
 plugin_LTLIBRARIES += plugins/store_mpi.la
-plugins_store_mpi_la_SOURCES = plugins/stores/mpi/store.c
+plugins_store_mpi_la_SOURCES = plugins/stores/mpi/mpi.c
 plugins_store_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 plugins_store_mpi_la_LDFLAGS = $(AS_PLUGIN)
-plugins_store_mpi_la_LIBADD = plugins/collectives/mpi/libruntime.la $(SUPPORT_LIBS) $(MPI_LIBS)
+plugins_store_mpi_la_LIBADD = plugins/common/libmpi_runtime.la $(SUPPORT_LIBS) $(MPI_LIBS)
 endif
 
 plugin_LTLIBRARIES += plugins/store_horovod.la

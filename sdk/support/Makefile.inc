@@ -2,6 +2,7 @@ noinst_LTLIBRARIES += sdk/support/libsupport.la
 sdk_support_libsupport_la_SOURCES = \
 	sdk/support/buffer.c sdk/support/buffer.h \
 	sdk/support/cells.c sdk/support/cells.h \
+	sdk/support/cgroup.c sdk/support/cgroup.h \
 	sdk/support/clock.h \
 	sdk/support/integers.h sdk/support/shape.h \
 	sdk/support/sockets.c sdk/support/sockets.h \

@@ -6,14 +6,14 @@
  * Each rank writes its buffer before every call, so the caches are as a backward pass leaves them.
  * A figure is the median over the calls of the slowest rank's time, in microseconds. */
 #include "sdk/support/clock.h"
-#include "tests/unit/collectives/rank.h"
+#include "tests/unit/distributed/rank.h"
 
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { SHM, STAGED, MPI, CONTENDERS };
-#define MOST_CALLS 2001
+#define MAX_CALLS 2001
 #define LARGEST ((size_t)64 << 20)
 
 static int ascending(const void *left, const void *right)
@@ -45,7 +45,7 @@ static levin_status time_call(const levin_group *ranks, int contender, float *nu
 static levin_status compare(const levin_group *ranks, float *own, levin_error *error)
 {
     static const size_t kibibytes[] = {1, 16, 256, 1024, 4096, 16384, 65536};
-    static double times[CONTENDERS][MOST_CALLS];
+    static double times[CONTENDERS][MAX_CALLS];
     void *shared = NULL;
     LEVIN_TRY(ranks->allocate(ranks, LARGEST, &shared, error));
     if (ranks->rank == 0)
@@ -53,15 +53,15 @@ static levin_status compare(const levin_group *ranks, float *own, levin_error *e
                "MPI/staged");
     for (size_t row = 0; row < LEVIN_COUNT(kibibytes); row++) {
         const size_t size = kibibytes[row], wanted = 11 + 262144 / size;
-        const size_t calls = wanted < MOST_CALLS ? wanted : MOST_CALLS;
-        for (size_t call = 0; call < calls; call++)
+        const size_t generations = wanted < MAX_CALLS ? wanted : MAX_CALLS;
+        for (size_t generation = 0; generation < generations; generation++)
             for (int contender = 0; contender < CONTENDERS; contender++)
                 LEVIN_TRY(time_call(ranks, contender, contender == SHM ? shared : own,
-                                    (int)size * 256, &times[contender][call], error));
+                                    (int)size * 256, &times[contender][generation], error));
         double median[CONTENDERS];
         for (int contender = 0; contender < CONTENDERS; contender++) {
-            qsort(times[contender], calls, sizeof(double), ascending);
-            median[contender] = times[contender][calls / 2];
+            qsort(times[contender], generations, sizeof(double), ascending);
+            median[contender] = times[contender][generations / 2];
         }
         if (ranks->rank == 0)
             printf("%8zu %10.2f %10.2f %10.2f %8.2f %10.2f\n", size, median[SHM], median[STAGED],
@@ -82,15 +82,15 @@ int main(int count, char **arguments)
         return 2;
     }
     memset(machines, 'a', (size_t)size);
-    static scene where = {machines, "shm", .timeout = 60};
+    static test_job where = {machines, "shm", .timeout = 60};
     where.folder = arguments[1];
-    static rank_client me;
+    static rank_client client;
     levin_error error;
     float *own = aligned_alloc(64, LARGEST);
-    levin_status status = own ? rank_open(&me, &where, rank, &error) : out_of_memory(&error);
+    levin_status status = own ? rank_open(&client, &where, rank, &error) : out_of_memory(&error);
     if (status == LEVIN_OK)
-        status = compare(me.table, own, &error);
-    rank_close(&me, status != LEVIN_OK);
+        status = compare(client.table, own, &error);
+    rank_close(&client, status != LEVIN_OK);
     free(own);
     if (status != LEVIN_OK) {
         (void)fprintf(stderr, "all_reduce: %s\n", error.message);

@@ -30,10 +30,10 @@ static cost now(void)
     return (cost){clock_seconds(), (double)used.tv_sec + 1e-9 * (double)used.tv_nsec};
 }
 
-static levin_status agree(rank_client *me, int32_t index, void *met, levin_error *error)
+static levin_status agree(rank_client *client, int32_t index, void *met, levin_error *error)
 {
     (void)index;
-    LEVIN_TRY(rank_client_require_equal(me, "seed=0\nmodel=mlp\n", error));
+    LEVIN_TRY(rank_client_require_equal(client, "seed=0\nmodel=mlp\n", error));
     *(cost *)met = now();
     return LEVIN_OK;
 }
@@ -42,10 +42,10 @@ static levin_status be_client(const plugin_context *context, const levin_task *t
                               levin_error *error)
 {
     const placement_request request = {.launch = LEVIN_LAUNCH_EXEC, .environment = "benchmark"};
-    placement shape;
+    placement layout;
     job *one = NULL;
-    LEVIN_TRY(placement_resolve(task, &request, &shape, error));
-    LEVIN_TRY(job_create(&shape, context, &one, error));
+    LEVIN_TRY(placement_resolve(task, &request, &layout, error));
+    LEVIN_TRY(job_create(&layout, context, &one, error));
     const cost start = now();
     cost met = start;
     const levin_status status = job_run(one, agree, &met, error);
@@ -67,11 +67,11 @@ static levin_status measure(const plugin_context *context, int32_t clients, cost
     if (pipe(gate) != 0)
         return levin_fail(error, LEVIN_FAILED, "cannot make a pipe.");
     for (; task.rank < clients; task.rank++) {
-        if (child_fork() != 0)
+        if (process_fork() != 0)
             continue;
-        char nothing = 0;
+        char no_bytes = 0;
         close(gate[1]);
-        (void)!read(gate[0], &nothing, 1);
+        (void)!read(gate[0], &no_bytes, 1);
         const levin_status status = be_client(context, &task, spent, error);
         if (status != LEVIN_OK && task.rank == 0)
             (void)fprintf(stderr, "%s\n", error->message);

@@ -87,8 +87,8 @@ def test_srun_with_pmix_uses_mpi(levin, cluster, require):
 def test_torchrun_inside_srun_gives_the_ranks(levin, cluster, require):
     require(importlib.util.find_spec("torch"), "PyTorch is missing")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--rdzv-id=7", "--no-python"]
-    report = assert_parity(levin, "mlp", "sgd", prefix=[*cluster, "srun", "-N2", "-n2", *torchrun, *meeting])
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--rdzv-id=7", "--no-python"]
+    report = assert_parity(levin, "mlp", "sgd", prefix=[*cluster, "srun", "-N2", "-n2", *torchrun, *rendezvous])
     assert (report["environment"], report["world_size"]) == ("torchelastic", 4)
 
 

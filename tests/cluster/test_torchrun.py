@@ -54,9 +54,9 @@ def test_the_manuals_job_file_on_two_hosts_survives_a_killed_worker(levin, requi
 
 def test_two_agents_whose_workers_start_their_own_ranks(levin, torchrun):
     case = Case(levin.folder, "mlp")
-    meeting = [*torchrun, "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29500"]
+    rendezvous = [*torchrun, "--nnodes=2", "--master-addr=127.0.0.1", "--master-port=29500"]
     agents = [
-        levin.start("fit", *case.arguments, "--devices=2", "--json", prefix=[*meeting, f"--node-rank={node}"])
+        levin.start("fit", *case.arguments, "--devices=2", "--json", prefix=[*rendezvous, f"--node-rank={node}"])
         for node in range(2)
     ]
     report = json.loads(levin.finish(agents[0]).stdout)

@@ -1,5 +1,5 @@
 /* A callback that makes one rank misbehave at one step. Every rank leaves a file `rank-N` with its
- * process and its place, and the troubled one leaves `troubled`. It strikes only if that file is
+ * process and its place, and the troubled one leaves `troubled`. It misbehaves only if that file is
  * not there yet, so a restarted job runs through. */
 #include <fcntl.h>
 #include <levin/callback.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static levin_status introduce(const levin_run *run, levin_error *error)
+static levin_status record_placement(const levin_run *run, levin_error *error)
 {
     char name[32];
     (void)snprintf(name, sizeof name, "rank-%d", run->rank);
@@ -23,18 +23,18 @@ static levin_status introduce(const levin_run *run, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status strike(const char *deed, levin_error *error)
+static levin_status inject_fault(const char *fault, levin_error *error)
 {
-    if (strcmp(deed, "fail") == 0)
+    if (strcmp(fault, "fail") == 0)
         return levin_fail(error, LEVIN_FAILED, "the disk is on fire.");
-    if (strcmp(deed, "refuse") == 0)
+    if (strcmp(fault, "refuse") == 0)
         return levin_fail(error, LEVIN_INVALID, "the input is wrong.");
-    if (strcmp(deed, "die") == 0)
+    if (strcmp(fault, "die") == 0)
         (void)raise(SIGKILL);
-    if (strcmp(deed, "exit") == 0)
+    if (strcmp(fault, "exit") == 0)
         _exit(0);
     const struct timespec long_while = {600, 0};
-    while (nanosleep(&long_while, NULL) != 0 && strcmp(deed, "hang") == 0)
+    while (nanosleep(&long_while, NULL) != 0 && strcmp(fault, "hang") == 0)
         continue;
     return LEVIN_OK;
 }
@@ -43,7 +43,7 @@ static levin_status event(void *self, const levin_event *what, levin_error *erro
 {
     const levin_host *host = self;
     if (what->kind == LEVIN_EVENT_START)
-        return introduce(host->run, error);
+        return record_placement(host->run, error);
     if (what->kind != LEVIN_EVENT_STEP_BEGIN)
         return LEVIN_OK;
     const struct timespec pace = {0, (long)(host->option(host, "pace")->real * 1e9)};
@@ -51,11 +51,11 @@ static levin_status event(void *self, const levin_event *what, levin_error *erro
     if (host->run->rank != host->option(host, "rank")->integer ||
         host->run->step != host->option(host, "step")->integer)
         return LEVIN_OK;
-    const int mark = open("troubled", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (mark < 0)
+    const int marker = open("troubled", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (marker < 0)
         return LEVIN_OK;
-    close(mark);
-    return strike(host->option(host, "deed")->text, error);
+    close(marker);
+    return inject_fault(host->option(host, "deed")->text, error);
 }
 
 static const levin_option options[] = {

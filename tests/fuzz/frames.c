@@ -1,4 +1,4 @@
-/* What arrives from the network: the store's requests, and the hub's messages. */
+/* What arrives from the network: the store's requests, and the coordinator's messages. */
 #include "plugins/stores/tcp/frames.h"
 #include "core/launch/rendezvous/protocol.h"
 #include "tests/fuzz/fuzz.h"
@@ -31,11 +31,11 @@ static void read_requests(const uint8_t *data, size_t size)
 static void read_messages(const uint8_t *data, size_t size)
 {
     stream connection = {-1, {(char *)data, size, size}};
-    for (message next; channel_next(&connection, MESSAGE_LIMIT, &next) == 1;) {
-        hello fields;
-        REQUIRE(lies_within((levin_bytes){next.body, next.head.size}, data, size));
-        REQUIRE(strlen(message_text(&next)) <= next.head.size);
-        REQUIRE(message_read(&next, &fields, sizeof fields) == (next.head.size >= sizeof fields));
+    for (message next; message_next(&connection, MESSAGE_LIMIT, &next) == 1;) {
+        handshake fields;
+        REQUIRE(lies_within((levin_bytes){next.body, next.header.size}, data, size));
+        REQUIRE(strlen(message_text(&next)) <= next.header.size);
+        REQUIRE(message_read(&next, &fields, sizeof fields) == (next.header.size >= sizeof fields));
     }
 }
 

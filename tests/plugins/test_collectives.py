@@ -1,4 +1,4 @@
-"""The collectives in real processes. Their exchanges and failures on threads are in tests/unit/collectives."""
+"""The collectives in real processes. Their exchanges and failures on threads are in tests/unit/distributed."""
 
 import json
 import shutil
@@ -36,11 +36,11 @@ def mpirun(require):
 
 
 def exchange_under(levin, launcher, machines, *extra, build=BUILD, status=0):
-    meeting = levin.folder / "-".join((machines, *extra))
-    meeting.mkdir()
+    rendezvous = levin.folder / "-".join((machines, *extra))
+    rendezvous.mkdir()
     return levin.run(
         machines,
-        meeting,
+        rendezvous,
         *extra,
         program=UNDER_MPI,
         prefix=[*launcher, "-n", len(machines)],

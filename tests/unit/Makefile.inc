@@ -1,7 +1,7 @@
 UNIT_LIBS = core/libcore.la $(CRITERION_LIBS)
 check_PROGRAMS += $(UNIT_TESTS)
 
-include tests/unit/collectives/Makefile.inc
+include tests/unit/distributed/Makefile.inc
 include tests/unit/cpu/Makefile.inc
 include tests/unit/gpu/Makefile.inc
 include tests/unit/graph/Makefile.inc

@@ -14,246 +14,251 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Room for connections that have not said who they are, beyond one for each rank. */
-enum { SPARE_GUESTS = 64 };
+/* Slots for connections that await their handshake, beyond one for each rank. */
+enum { SPARE_CONNECTIONS = 64 };
 static const uint32_t listener_slot = UINT32_MAX;
-static const levin_bytes nothing = {NULL, 0};
+static const levin_bytes no_bytes = {NULL, 0};
 
-struct hub {
-    roster roster;
-    /* A ring, so that the oldest makes way. Their epoll slots follow the seats'. */
-    stream *guests;
-    uint32_t guest_count, next_guest;
+struct coordinator {
+    rank_table table;
+    /* Connections that await their handshake: a ring, in which the oldest is dropped. Their epoll
+     * slots follow the ranks'. */
+    stream *pending;
+    uint32_t pending_count, next_pending;
     int events, listener;
-    hello pass;
-    levin_error refusal; /* The last one, which may explain an absence. */
+    handshake expected;
+    levin_error rejection; /* The latest, which may explain a missing rank. */
     char address[ADDRESS_SIZE];
     byte_table values;
-    int32_t arrived, agreeing, ended, waiting, signal;
-    double started, reviewed;
-    double judge_at; /* Once a rank has failed. */
-    double leave_at; /* Once there is a verdict. */
+    int32_t joined, comparing, finished, waiting, signal;
+    double started, checked_at;
+    double diagnose_at; /* Set when a rank fails. */
+    double exit_at;     /* Set with the result. */
 
     pthread_t thread;
     int running;
-    atomic_int dismissed, decided;
-    int decision; /* An eventfd. */
+    atomic_int stopping, has_result;
+    int result_event; /* An eventfd. */
     levin_status status;
-    levin_error verdict;
+    levin_error result;
 };
 
-static void watch(hub *self, int operation, int socket, uint32_t slot)
+static void watch(coordinator *self, int operation, int socket, uint32_t slot)
 {
     struct epoll_event event = {EPOLLIN, {.u32 = slot}};
     epoll_ctl(self->events, operation, socket, &event);
 }
 
 /* A forked child may still hold the socket, so closing alone would not end its events. */
-static void hang_up(hub *self, stream *line)
+static void disconnect(coordinator *self, stream *line)
 {
     if (line->socket >= 0)
         watch(self, EPOLL_CTL_DEL, line->socket, 0);
     stream_close(line);
 }
 
-static void decide(hub *self, levin_status status, const char *text)
+static void publish_result(coordinator *self, levin_status status, const char *text)
 {
-    if (self->decided)
+    if (self->has_result)
         return;
     self->status = status;
-    levin_error_set(&self->verdict, "%s", text);
-    const message_head head = {.kind = MESSAGE_VERDICT, .status = status, .signal = self->signal};
-    for (int32_t rank = 0; rank < self->roster.size; rank++)
-        channel_send(&self->roster.seats[rank].channel, head, text, nothing);
+    levin_error_set(&self->result, "%s", text);
+    const message_header header = {
+        .kind = MESSAGE_RESULT, .status = status, .signal = self->signal};
+    for (int32_t rank = 0; rank < self->table.size; rank++)
+        message_send(&self->table.ranks[rank].connection, header, text, no_bytes);
     if (status == LEVIN_STOPPED)
         signals_note(self->signal);
-    self->leave_at = clock_seconds() + 0.5;
-    self->decided = 1;
-    eventfd_write(self->decision, 1);
+    self->exit_at = clock_seconds() + 0.5;
+    self->has_result = 1;
+    eventfd_write(self->result_event, 1);
 }
 
-static void decide_out_of_memory(hub *self)
+static void fail_out_of_memory(coordinator *self)
 {
-    decide(self, LEVIN_NO_MEMORY, "rank 0: out of memory.");
+    publish_result(self, LEVIN_NO_MEMORY, "rank 0: out of memory.");
 }
 
-static void answer(seat *asker, levin_bytes value)
+static void reply(rank_state *requester, levin_bytes value)
 {
-    channel_send(&asker->channel, (message_head){.kind = MESSAGE_ANSWER}, NULL, value);
+    message_send(&requester->connection, (message_header){.kind = MESSAGE_REPLY}, NULL, value);
 }
 
-/* The first rank that brought each mark, and how many did. */
-typedef struct kinship {
+/* The ranks that share a memory or cpuset id: the lowest, and their number. */
+typedef struct colocated {
     int32_t first, count;
-} kinship;
+} colocated;
 
-static kinship kin_of(const byte_table *marks, const uint64_t *mark)
+static colocated colocated_with(const byte_table *ids, const uint64_t *id)
 {
-    kinship kin = {0};
-    const levin_bytes *found = table_get(marks, (levin_bytes){mark, sizeof *mark});
+    colocated found_ranks = {0};
+    const levin_bytes *found = table_get(ids, (levin_bytes){id, sizeof *id});
     if (found)
-        memcpy(&kin, found->data, sizeof kin);
-    return kin;
+        memcpy(&found_ranks, found->data, sizeof found_ranks);
+    return found_ranks;
 }
 
-static levin_status count_kin(byte_table *marks, const uint64_t *mark, int32_t rank)
+static levin_status count_colocated(byte_table *ids, const uint64_t *id, int32_t rank)
 {
-    kinship kin = kin_of(marks, mark);
-    if (kin.count++ == 0)
-        kin.first = rank;
+    colocated found_ranks = colocated_with(ids, id);
+    if (found_ranks.count++ == 0)
+        found_ranks.first = rank;
     levin_error ignored;
-    return table_set(marks, (levin_bytes){mark, sizeof *mark}, (levin_bytes){&kin, sizeof kin},
-                     &ignored);
+    return table_set(ids, (levin_bytes){id, sizeof *id},
+                     (levin_bytes){&found_ranks, sizeof found_ranks}, &ignored);
 }
 
-static void welcome_all(hub *self)
+static void send_topology(coordinator *self)
 {
-    const int32_t size = self->roster.size;
-    seat *seats = self->roster.seats;
-    const size_t length = sizeof(welcome) + (size_t)size * sizeof(int32_t);
-    welcome *body = calloc(1, length);
-    byte_table marks = {0};
+    const int32_t size = self->table.size;
+    rank_state *ranks = self->table.ranks;
+    const size_t length = sizeof(topology) + (size_t)size * sizeof(int32_t);
+    topology *body = calloc(1, length);
+    byte_table ids = {0};
     int ready = body != NULL;
     for (int32_t rank = 0; ready && rank < size; rank++) {
-        ready = count_kin(&marks, &seats[rank].arrival.memory_mark, rank) == LEVIN_OK &&
-                count_kin(&marks, &seats[rank].arrival.cores_mark, rank) == LEVIN_OK;
-        ((int32_t *)(body + 1))[rank] = kin_of(&marks, &seats[rank].arrival.memory_mark).first;
+        ready = count_colocated(&ids, &ranks[rank].info.memory_id, rank) == LEVIN_OK &&
+                count_colocated(&ids, &ranks[rank].info.cpuset_id, rank) == LEVIN_OK;
+        ((int32_t *)(body + 1))[rank] = colocated_with(&ids, &ranks[rank].info.memory_id).first;
     }
     for (int32_t rank = 0; ready && rank < size; rank++) {
-        body->rank_zero = seats[0].arrival;
-        body->core_sharers = kin_of(&marks, &seats[rank].arrival.cores_mark).count;
+        body->rank_zero = ranks[0].info;
+        body->ranks_on_cpuset = colocated_with(&ids, &ranks[rank].info.cpuset_id).count;
         memcpy(body->address, self->address, sizeof body->address);
-        channel_send(&seats[rank].channel, (message_head){.kind = MESSAGE_WELCOME}, NULL,
+        message_send(&ranks[rank].connection, (message_header){.kind = MESSAGE_TOPOLOGY}, NULL,
                      (levin_bytes){body, length});
     }
     if (!ready)
-        decide_out_of_memory(self);
-    table_free(&marks);
+        fail_out_of_memory(self);
+    table_free(&ids);
     free(body);
 }
 
-static void on_arrive(hub *self, seat *sender, const message *received)
+static void on_join(coordinator *self, rank_state *sender, const message *received)
 {
-    if (sender->state != SEAT_TAKEN ||
-        !message_read(received, &sender->arrival, sizeof sender->arrival))
+    if (sender->state != RANK_CONNECTED ||
+        !message_read(received, &sender->info, sizeof sender->info))
         return;
-    sender->arrival.host[sizeof sender->arrival.host - 1] = '\0';
-    sender->state = SEAT_ARRIVED;
-    if (++self->arrived == self->roster.size)
-        welcome_all(self);
+    sender->info.host[sizeof sender->info.host - 1] = '\0';
+    sender->state = RANK_JOINED;
+    if (++self->joined == self->table.size)
+        send_topology(self);
 }
 
-static void on_set(hub *self, const message *received)
+static void on_set(coordinator *self, const message *received)
 {
     const char *key = message_text(received);
     const size_t skipped = strlen(key) + 1;
-    if (skipped > received->head.size)
+    if (skipped > received->header.size)
         return;
-    const levin_bytes value = {received->body + skipped, received->head.size - skipped};
+    const levin_bytes value = {received->body + skipped, received->header.size - skipped};
     levin_error ignored;
     if (table_set(&self->values, bytes_of_text(key), value, &ignored) != LEVIN_OK)
-        decide_out_of_memory(self);
-    for (int32_t rank = 0; self->waiting > 0 && rank < self->roster.size; rank++) {
-        seat *each = &self->roster.seats[rank];
-        if (!each->awaited || strcmp(each->awaited, key) != 0)
+        fail_out_of_memory(self);
+    for (int32_t rank = 0; self->waiting > 0 && rank < self->table.size; rank++) {
+        rank_state *each = &self->table.ranks[rank];
+        if (!each->awaited_key || strcmp(each->awaited_key, key) != 0)
             continue;
-        answer(each, value);
-        free(each->awaited);
-        each->awaited = NULL;
+        reply(each, value);
+        free(each->awaited_key);
+        each->awaited_key = NULL;
         self->waiting--;
     }
 }
 
-static void on_get(hub *self, seat *sender, const char *key)
+static void on_get(coordinator *self, rank_state *sender, const char *key)
 {
     const levin_bytes *value = table_get(&self->values, bytes_of_text(key));
     if (value)
-        answer(sender, *value);
-    else if (!sender->awaited && (sender->awaited = strdup(key)))
+        reply(sender, *value);
+    else if (!sender->awaited_key && (sender->awaited_key = strdup(key)))
         self->waiting++;
-    else if (!sender->awaited)
-        decide_out_of_memory(self);
+    else if (!sender->awaited_key)
+        fail_out_of_memory(self);
 }
 
-static void on_agree(hub *self, seat *sender, const char *facts)
+static void on_compare(coordinator *self, rank_state *sender, const char *fingerprint)
 {
-    if (sender->facts)
+    if (sender->fingerprint)
         return;
-    sender->facts = strdup(facts);
-    if (!sender->facts)
-        decide_out_of_memory(self);
-    if (!sender->facts || ++self->agreeing < self->roster.size)
+    sender->fingerprint = strdup(fingerprint);
+    if (!sender->fingerprint)
+        fail_out_of_memory(self);
+    if (!sender->fingerprint || ++self->comparing < self->table.size)
         return;
     levin_error difference;
-    if (roster_compare(&self->roster, &difference) != LEVIN_OK) {
-        decide(self, LEVIN_INVALID, difference.message);
+    if (rank_table_compare(&self->table, &difference) != LEVIN_OK) {
+        publish_result(self, LEVIN_INVALID, difference.message);
         return;
     }
-    self->agreeing = 0;
-    for (seat *each = self->roster.seats; each < self->roster.seats + self->roster.size; each++) {
-        free(each->facts);
-        each->facts = NULL;
-        answer(each, nothing);
+    self->comparing = 0;
+    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size;
+         each++) {
+        free(each->fingerprint);
+        each->fingerprint = NULL;
+        reply(each, no_bytes);
     }
 }
 
-static void judge_faults(hub *self)
+static void diagnose_failures(coordinator *self)
 {
-    levin_error verdict;
-    decide(self, roster_fault(&self->roster, clock_seconds(), &verdict), verdict.message);
+    levin_error result;
+    publish_result(self, rank_table_find_root_cause(&self->table, clock_seconds(), &result),
+                   result.message);
 }
 
-static void conclude(hub *self)
+static void finish_job(coordinator *self)
 {
-    if (self->judge_at > 0) {
-        judge_faults(self);
+    if (self->diagnose_at > 0) {
+        diagnose_failures(self);
         return;
     }
-    for (seat *each = self->roster.seats; each < self->roster.seats + self->roster.size; each++)
+    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size; each++)
         if (each->status == LEVIN_STOPPED)
-            decide(self, LEVIN_STOPPED, each->last_words ? each->last_words : "");
-    decide(self, LEVIN_OK, "");
+            publish_result(self, LEVIN_STOPPED, each->message ? each->message : "");
+    publish_result(self, LEVIN_OK, "");
 }
 
-/* How long to go on listening after a fault: for the death behind a broken connection, for fresh
- * signs of life after a timeout, and otherwise to see whether the other ranks fail alike. */
-static double hearing_time(const hub *self, levin_status status)
+/* How long to collect reports after a failure: for the death behind a broken connection, for fresh
+ * heartbeats after a timeout, and otherwise to see whether the other ranks fail alike. */
+static double diagnosis_delay(const coordinator *self, levin_status status)
 {
     if (status == LEVIN_TIMEOUT)
-        return 0.1 + 1.5 * beat_interval(self->roster.timeout, self->roster.size);
+        return 0.1 + 1.5 * heartbeat_interval(self->table.timeout, self->table.size);
     return status == LEVIN_ABORTED ? 0.8 : 0.2;
 }
 
-static void on_end(hub *self, seat *sender, const message *received)
+static void on_end(coordinator *self, rank_state *sender, const message *received)
 {
-    if (sender->state == SEAT_FAILED || sender->state < SEAT_ARRIVED)
+    if (sender->state == RANK_FAILED || sender->state < RANK_JOINED)
         return;
-    self->ended += sender->state != SEAT_DONE;
-    sender->state = received->head.kind == MESSAGE_DONE ? SEAT_DONE : SEAT_FAILED;
-    sender->status = received->head.status;
-    sender->ended = sender->heard;
-    free(sender->last_words);
-    sender->last_words = strdup(message_text(received));
+    self->finished += sender->state != RANK_DONE;
+    sender->state = received->header.kind == MESSAGE_DONE ? RANK_DONE : RANK_FAILED;
+    sender->status = received->header.status;
+    sender->ended_at = sender->last_heard;
+    free(sender->message);
+    sender->message = strdup(message_text(received));
     if (self->signal == 0)
-        self->signal = received->head.signal;
-    const double judge_at = sender->ended + hearing_time(self, sender->status);
-    if (sender->state == SEAT_FAILED && (self->judge_at == 0 || judge_at < self->judge_at))
-        self->judge_at = judge_at;
-    if (self->ended == self->roster.size)
-        conclude(self);
+        self->signal = received->header.signal;
+    const double diagnose_at = sender->ended_at + diagnosis_delay(self, sender->status);
+    if (sender->state == RANK_FAILED && (self->diagnose_at == 0 || diagnose_at < self->diagnose_at))
+        self->diagnose_at = diagnose_at;
+    if (self->finished == self->table.size)
+        finish_job(self);
 }
 
-static void on_message(hub *self, seat *sender, const message *received)
+static void on_message(coordinator *self, rank_state *sender, const message *received)
 {
-    sender->heard = clock_seconds();
-    sender->step = received->head.step;
-    sender->exchanges = received->head.exchanges;
-    switch (received->head.kind) {
-    case MESSAGE_ARRIVE:
-        on_arrive(self, sender, received);
+    sender->last_heard = clock_seconds();
+    sender->step = received->header.step;
+    sender->collectives = received->header.collectives;
+    switch (received->header.kind) {
+    case MESSAGE_JOIN:
+        on_join(self, sender, received);
         break;
-    case MESSAGE_BEAT:
-        channel_send(&sender->channel, (message_head){.kind = MESSAGE_BEAT}, NULL, nothing);
+    case MESSAGE_HEARTBEAT:
+        message_send(&sender->connection, (message_header){.kind = MESSAGE_HEARTBEAT}, NULL,
+                     no_bytes);
         break;
     case MESSAGE_SET:
         on_set(self, received);
@@ -261,252 +266,255 @@ static void on_message(hub *self, seat *sender, const message *received)
     case MESSAGE_GET:
         on_get(self, sender, message_text(received));
         break;
-    case MESSAGE_AGREE:
-        on_agree(self, sender, message_text(received));
+    case MESSAGE_COMPARE:
+        on_compare(self, sender, message_text(received));
         break;
     case MESSAGE_DONE:
-    case MESSAGE_FAULT:
+    case MESSAGE_FAILED:
         on_end(self, sender, received);
         break;
-    case MESSAGE_VERDICT: /* The rank gave up on this hub while its process was stopped. */
-        decide(self, received->head.status, message_text(received));
+    case MESSAGE_RESULT: /* The rank timed out while this process was suspended. */
+        publish_result(self, received->header.status, message_text(received));
         break;
     default:
         break;
     }
 }
 
-static void serve_seat(hub *self, int32_t rank)
+static void serve_rank(coordinator *self, int32_t rank)
 {
-    seat *sender = &self->roster.seats[rank];
-    if (sender->channel.socket < 0)
+    rank_state *sender = &self->table.ranks[rank];
+    if (sender->connection.socket < 0)
         return;
-    const int open = stream_receive(&sender->channel);
+    const int open = stream_receive(&sender->connection);
     message received;
     int more = 0;
-    while ((more = channel_next(&sender->channel, MESSAGE_LIMIT, &received)) > 0)
-        if (!self->decided)
+    while ((more = message_next(&sender->connection, MESSAGE_LIMIT, &received)) > 0)
+        if (!self->has_result)
             on_message(self, sender, &received);
     if (open && more == 0)
         return;
-    hang_up(self, &sender->channel);
-    levin_error verdict;
-    if (!self->decided && sender->state != SEAT_FAILED)
-        decide(self, roster_loss(&self->roster, rank, &verdict), verdict.message);
+    disconnect(self, &sender->connection);
+    levin_error result;
+    if (!self->has_result && sender->state != RANK_FAILED)
+        publish_result(self, rank_table_report_lost(&self->table, rank, &result), result.message);
 }
 
-static levin_status vet(const hub *self, const hello *greeting, levin_error *refusal)
+static levin_status check_handshake(const coordinator *self, const handshake *hello,
+                                    levin_error *rejection)
 {
-    if (greeting->job != self->pass.job)
-        return levin_fail(refusal, LEVIN_INVALID, "rank %d belongs to another job than rank 0",
-                          greeting->rank);
-    if (greeting->world_size != self->roster.size)
-        return levin_fail(refusal, LEVIN_INVALID, "rank %d counts %d ranks, but rank 0 counts %d",
-                          greeting->rank, greeting->world_size, self->roster.size);
-    if (greeting->rank < 0 || greeting->rank >= self->roster.size ||
-        self->roster.seats[greeting->rank].state != SEAT_EMPTY)
-        return levin_fail(refusal, LEVIN_INVALID, "the job already has a rank %d", greeting->rank);
+    if (hello->job != self->expected.job)
+        return levin_fail(rejection, LEVIN_INVALID, "rank %d belongs to another job than rank 0",
+                          hello->rank);
+    if (hello->world_size != self->table.size)
+        return levin_fail(rejection, LEVIN_INVALID, "rank %d counts %d ranks, but rank 0 counts %d",
+                          hello->rank, hello->world_size, self->table.size);
+    if (hello->rank < 0 || hello->rank >= self->table.size ||
+        self->table.ranks[hello->rank].state != RANK_ABSENT)
+        return levin_fail(rejection, LEVIN_INVALID, "the job already has a rank %d", hello->rank);
     return LEVIN_OK;
 }
 
-static void admit(hub *self, stream *guest, const hello *greeting)
+static void register_rank(coordinator *self, stream *candidate, const handshake *hello)
 {
-    const levin_status status = vet(self, greeting, &self->refusal);
-    channel_send(guest, (message_head){.kind = MESSAGE_ADMISSION, .status = status},
-                 status == LEVIN_OK ? "" : self->refusal.message, nothing);
+    const levin_status status = check_handshake(self, hello, &self->rejection);
+    message_send(candidate, (message_header){.kind = MESSAGE_HELLO_REPLY, .status = status},
+                 status == LEVIN_OK ? "" : self->rejection.message, no_bytes);
     if (status != LEVIN_OK) {
-        hang_up(self, guest);
+        disconnect(self, candidate);
         return;
     }
     if (!self->address[0] || address_is_loopback(self->address))
-        socket_address(guest->socket, self->address);
-    seat *taken = &self->roster.seats[greeting->rank];
-    taken->channel = *guest;
-    taken->state = SEAT_TAKEN;
-    *guest = (stream){.socket = -1};
-    watch(self, EPOLL_CTL_MOD, taken->channel.socket, (uint32_t)greeting->rank);
+        socket_address(candidate->socket, self->address);
+    rank_state *taken = &self->table.ranks[hello->rank];
+    taken->connection = *candidate;
+    taken->state = RANK_CONNECTED;
+    *candidate = (stream){.socket = -1};
+    watch(self, EPOLL_CTL_MOD, taken->connection.socket, (uint32_t)hello->rank);
 }
 
-static void serve_guest(hub *self, stream *guest)
+static void serve_pending(coordinator *self, stream *candidate)
 {
-    if (guest->socket < 0)
+    if (candidate->socket < 0)
         return;
-    const int open = stream_receive(guest);
+    const int open = stream_receive(candidate);
     message received;
-    hello greeting;
-    const int more = channel_next(guest, sizeof greeting, &received);
-    if (more > 0 && !self->decided && received.head.kind == MESSAGE_HELLO &&
-        message_read(&received, &greeting, sizeof greeting) && greeting.secret == self->pass.secret)
-        admit(self, guest, &greeting);
+    handshake hello;
+    const int more = message_next(candidate, sizeof hello, &received);
+    if (more > 0 && !self->has_result && received.header.kind == MESSAGE_HELLO &&
+        message_read(&received, &hello, sizeof hello) && hello.nonce == self->expected.nonce)
+        register_rank(self, candidate, &hello);
     else if (more != 0 || !open)
-        hang_up(self, guest);
+        disconnect(self, candidate);
 }
 
-static void accept_guest(hub *self)
+static void accept_connection(coordinator *self)
 {
     const int socket = socket_accept(self->listener);
     const int no_room = socket < 0 && (errno == EMFILE || errno == ENFILE);
     if (socket < 0 && !no_room)
         return;
-    const uint32_t index = self->next_guest++ % self->guest_count;
-    hang_up(self, &self->guests[index]);
-    self->guests[index].socket = socket;
+    const uint32_t index = self->next_pending++ % self->pending_count;
+    disconnect(self, &self->pending[index]);
+    self->pending[index].socket = socket;
     if (no_room)
         clock_sleep(0.001);
     else
-        watch(self, EPOLL_CTL_ADD, socket, (uint32_t)self->roster.size + index);
+        watch(self, EPOLL_CTL_ADD, socket, (uint32_t)self->table.size + index);
 }
 
-static void judge_absence(hub *self)
+static void report_missing(coordinator *self)
 {
     levin_error absence;
-    const levin_status status = roster_absence(&self->roster, &absence);
-    levin_error verdict = absence;
-    if (self->refusal.message[0])
-        levin_error_set(&verdict, "%s One was turned away: %s.", absence.message,
-                        self->refusal.message);
-    decide(self, status, verdict.message);
+    const levin_status status = rank_table_report_missing(&self->table, &absence);
+    levin_error result = absence;
+    if (self->rejection.message[0])
+        levin_error_set(&result, "%s One was turned away: %s.", absence.message,
+                        self->rejection.message);
+    publish_result(self, status, result.message);
 }
 
-/* Looks at the clocks, and sends what a full socket held back. */
-static void review(hub *self, double now)
+/* Also flushes the messages that a full socket held back. */
+static void check_deadlines(coordinator *self, double now)
 {
-    /* Time in which this process did not run, as after Ctrl-Z, counts against nobody. */
-    const double paused = now - self->reviewed > 0.5 ? now - self->reviewed : 0;
-    self->reviewed = now;
+    /* Time in which this process did not run, as after Ctrl-Z, counts towards no deadline. */
+    const double paused = now - self->checked_at > 0.5 ? now - self->checked_at : 0;
+    self->checked_at = now;
     self->started += paused;
-    for (seat *each = self->roster.seats; each < self->roster.seats + self->roster.size; each++) {
-        each->heard = each->heard + paused < now ? each->heard + paused : now;
-        stream_flush(&each->channel);
+    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size;
+         each++) {
+        each->last_heard = each->last_heard + paused < now ? each->last_heard + paused : now;
+        stream_flush(&each->connection);
     }
-    levin_error verdict;
-    if (self->decided)
+    levin_error result;
+    if (self->has_result)
         return;
-    if (self->judge_at > 0 && now >= self->judge_at)
-        judge_faults(self);
-    else if (self->arrived < self->roster.size && now - self->started >= self->roster.timeout)
-        judge_absence(self);
-    else if (roster_silence(&self->roster, now - self->roster.timeout, &verdict) != LEVIN_OK)
-        decide(self, LEVIN_TIMEOUT, verdict.message);
+    if (self->diagnose_at > 0 && now >= self->diagnose_at)
+        diagnose_failures(self);
+    else if (self->joined < self->table.size && now - self->started >= self->table.timeout)
+        report_missing(self);
+    else if (rank_table_find_silent(&self->table, now - self->table.timeout, &result) != LEVIN_OK)
+        publish_result(self, LEVIN_TIMEOUT, result.message);
 }
 
-/* A rank hangs up when it has the verdict. Closing first could reset the connection under it. */
-static int may_leave(const hub *self)
+/* Ranks disconnect once they have the result. Closing first could discard it with a TCP reset. */
+static int can_exit(const coordinator *self)
 {
-    if (!self->decided)
-        return self->dismissed;
-    for (int32_t rank = 0; rank < self->roster.size; rank++)
-        if (self->roster.seats[rank].channel.socket >= 0 && !self->roster.seats[rank].blamed)
-            return clock_seconds() >= self->leave_at;
+    if (!self->has_result)
+        return self->stopping;
+    for (int32_t rank = 0; rank < self->table.size; rank++)
+        if (self->table.ranks[rank].connection.socket >= 0 && !self->table.ranks[rank].suspect)
+            return clock_seconds() >= self->exit_at;
     return 1;
 }
 
 static void *serve(void *context)
 {
-    hub *self = context;
-    const uint32_t seats = (uint32_t)self->roster.size;
-    while (!may_leave(self)) {
+    coordinator *self = context;
+    const uint32_t ranks = (uint32_t)self->table.size;
+    while (!can_exit(self)) {
         struct epoll_event ready[64];
         const int count = epoll_wait(self->events, ready, LEVIN_COUNT(ready), 50);
         for (int i = 0; i < count; i++) {
             const uint32_t slot = ready[i].data.u32;
             if (slot == listener_slot)
-                accept_guest(self);
-            else if (slot >= seats)
-                serve_guest(self, &self->guests[slot - seats]);
+                accept_connection(self);
+            else if (slot >= ranks)
+                serve_pending(self, &self->pending[slot - ranks]);
             else
-                serve_seat(self, (int32_t)slot);
+                serve_rank(self, (int32_t)slot);
         }
         const double now = clock_seconds();
-        if (now - self->reviewed >= 0.04)
-            review(self, now);
+        if (now - self->checked_at >= 0.04)
+            check_deadlines(self, now);
     }
     return NULL;
 }
 
-levin_status hub_create(int32_t world_size, double timeout, hub **created, levin_error *error)
+levin_status coordinator_create(int32_t world_size, double timeout, coordinator **created,
+                                levin_error *error)
 {
-    hub *self = *created = calloc(1, sizeof *self);
+    coordinator *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->listener = -1;
     self->events = epoll_create1(EPOLL_CLOEXEC);
-    self->decision = eventfd(0, EFD_CLOEXEC);
-    if (self->events < 0 || self->decision < 0)
+    self->result_event = eventfd(0, EFD_CLOEXEC);
+    if (self->events < 0 || self->result_event < 0)
         return levin_fail(error, LEVIN_FAILED, "cannot watch the ranks: %s.", strerror(errno));
-    seat *seats = calloc((size_t)world_size, sizeof *seats);
-    if (!seats)
+    rank_state *ranks = calloc((size_t)world_size, sizeof *ranks);
+    if (!ranks)
         return out_of_memory(error);
     for (int32_t rank = 0; rank < world_size; rank++)
-        seats[rank].channel.socket = -1;
-    self->roster = (roster){seats, world_size, timeout};
+        ranks[rank].connection.socket = -1;
+    self->table = (rank_table){ranks, world_size, timeout};
     return LEVIN_OK;
 }
 
-void hub_seat(hub *self, int32_t rank, int socket, pid_t child)
+void coordinator_add_rank(coordinator *self, int32_t rank, int socket, pid_t child)
 {
-    seat *taken = &self->roster.seats[rank];
-    taken->channel.socket = socket;
-    taken->state = SEAT_TAKEN;
+    rank_state *taken = &self->table.ranks[rank];
+    taken->connection.socket = socket;
+    taken->state = RANK_CONNECTED;
     taken->child = child;
     watch(self, EPOLL_CTL_ADD, socket, (uint32_t)rank);
 }
 
-levin_status hub_listen(hub *self, const char *address, const hello *pass, int32_t *port,
-                        levin_error *error)
+levin_status coordinator_listen(coordinator *self, const char *address, const handshake *expected,
+                                int32_t *port, levin_error *error)
 {
-    const uint32_t count = (uint32_t)self->roster.size + SPARE_GUESTS;
-    self->guests = calloc(count, sizeof *self->guests);
-    if (!self->guests)
+    const uint32_t count = (uint32_t)self->table.size + SPARE_CONNECTIONS;
+    self->pending = calloc(count, sizeof *self->pending);
+    if (!self->pending)
         return out_of_memory(error);
-    while (self->guest_count < count)
-        self->guests[self->guest_count++].socket = -1;
-    self->pass = *pass;
+    while (self->pending_count < count)
+        self->pending[self->pending_count++].socket = -1;
+    self->expected = *expected;
     LEVIN_TRY(socket_listen(address, port, &self->listener, error));
     watch(self, EPOLL_CTL_ADD, self->listener, listener_slot);
     return LEVIN_OK;
 }
 
-levin_status hub_start(hub *self, levin_error *error)
+levin_status coordinator_start(coordinator *self, levin_error *error)
 {
-    self->started = self->reviewed = clock_seconds();
+    self->started = self->checked_at = clock_seconds();
     LEVIN_TRY(thread_start_masked(&self->thread, serve, self, error));
     self->running = 1;
     return LEVIN_OK;
 }
 
-int hub_await(hub *self, double seconds, levin_status *status, levin_error *verdict)
+int coordinator_wait(coordinator *self, double seconds, levin_status *status, levin_error *result)
 {
-    struct pollfd decision = {self->decision, POLLIN, 0};
-    (void)poll(&decision, 1, (int)(seconds * 1000));
-    if (!self->decided)
+    struct pollfd result_event = {self->result_event, POLLIN, 0};
+    (void)poll(&result_event, 1, (int)(seconds * 1000));
+    if (!self->has_result)
         return 0;
     *status = self->status;
-    *verdict = self->verdict;
+    *result = self->result;
     return 1;
 }
 
-void hub_destroy(hub *self)
+void coordinator_destroy(coordinator *self)
 {
     if (!self)
         return;
-    self->dismissed = 1;
+    self->stopping = 1;
     if (self->running)
         pthread_join(self->thread, NULL);
-    for (int32_t rank = 0; rank < self->roster.size; rank++) {
-        seat *each = &self->roster.seats[rank];
-        stream_close(&each->channel);
-        free(each->awaited);
-        free(each->facts);
-        free(each->last_words);
+    for (int32_t rank = 0; rank < self->table.size; rank++) {
+        rank_state *each = &self->table.ranks[rank];
+        stream_close(&each->connection);
+        free(each->awaited_key);
+        free(each->fingerprint);
+        free(each->message);
     }
-    for (uint32_t index = 0; index < self->guest_count; index++)
-        stream_close(&self->guests[index]);
+    for (uint32_t index = 0; index < self->pending_count; index++)
+        stream_close(&self->pending[index]);
     descriptor_close(&self->listener);
     descriptor_close(&self->events);
-    descriptor_close(&self->decision);
+    descriptor_close(&self->result_event);
     table_free(&self->values);
-    free(self->roster.seats);
-    free(self->guests);
+    free(self->table.ranks);
+    free(self->pending);
     free(self);
 }

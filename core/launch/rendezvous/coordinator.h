@@ -1,5 +1,5 @@
-/* The far end of every rank's control connection: a thread in the job's first process that seats
- * the ranks, holds the small values they trade, watches them, and gives one verdict to all. */
+/* The server side of protocol.h: a thread in task 0 that registers the ranks, serves a small
+ * key-value store, watches heartbeats, and publishes the job's result. */
 #ifndef LEVIN_CORE_COORDINATOR_H
 #define LEVIN_CORE_COORDINATOR_H
 
@@ -7,24 +7,23 @@
 
 #include <sys/types.h>
 
-typedef struct hub hub;
+typedef struct coordinator coordinator;
 
-levin_status hub_create(int32_t world_size, double timeout, hub **created, levin_error *error);
-/* Waits for the thread, which ends soon after the verdict or once this is called. Ignores NULL. */
-void hub_destroy(hub *self);
+levin_status coordinator_create(int32_t world_size, double timeout, coordinator **created,
+                                levin_error *error);
+/* Stops and joins the thread. Ignores NULL. */
+void coordinator_destroy(coordinator *self);
 
-/* These two come before `hub_start`. */
+/* Registers a rank of this task, and takes over its socket. `child` is the rank's process if this
+ * process started it, and otherwise 0. Call it before `coordinator_start`. */
+void coordinator_add_rank(coordinator *self, int32_t rank, int socket, pid_t child);
+/* Accepts the ranks of other tasks whose nonce and job match `expected`. `address` and `port` are
+ * as for `socket_listen`. Call it before `coordinator_start`. */
+levin_status coordinator_listen(coordinator *self, const char *address, const handshake *expected,
+                                int32_t *port, levin_error *error);
 
-/* Seats a rank of this task, and takes over the socket. `child` is 0 unless it is a process that
- * this one started. */
-void hub_seat(hub *self, int32_t rank, int socket, pid_t child);
-/* Lets in the ranks of other tasks that bring `pass`'s secret and job. The address and port are as
- * for `socket_listen`. */
-levin_status hub_listen(hub *self, const char *address, const hello *pass, int32_t *port,
-                        levin_error *error);
-
-levin_status hub_start(hub *self, levin_error *error);
-/* Waits up to `seconds` for the verdict. Returns 0 if there is none yet. */
-int hub_await(hub *self, double seconds, levin_status *status, levin_error *verdict);
+levin_status coordinator_start(coordinator *self, levin_error *error);
+/* Waits up to `seconds` for the job's result. Returns 0 if there is none yet. */
+int coordinator_wait(coordinator *self, double seconds, levin_status *status, levin_error *result);
 
 #endif

@@ -4,57 +4,57 @@
 #include <string.h>
 #include <sys/socket.h>
 
-void channel_send(stream *self, message_head head, const char *text, levin_bytes bytes)
+void message_send(stream *self, message_header header, const char *text, levin_bytes bytes)
 {
     if (self->socket < 0)
         return;
     const size_t text_size = text ? strlen(text) + 1 : 0;
-    head.size = (uint32_t)(text_size + bytes.size);
-    if (stream_queue(self, &head, sizeof head) && stream_queue(self, text, text_size) &&
+    header.size = (uint32_t)(text_size + bytes.size);
+    if (stream_queue(self, &header, sizeof header) && stream_queue(self, text, text_size) &&
         stream_queue(self, bytes.data, bytes.size))
         stream_flush(self);
-    else /* Both ends then find the connection lost, which beats a gap in it. */
+    else /* A lost connection is safer than a lost message. */
         shutdown(self->socket, SHUT_RDWR);
 }
 
-int channel_next(stream *self, size_t limit, message *next)
+int message_next(stream *self, size_t limit, message *next)
 {
     const levin_bytes unread = stream_unread(self);
-    if (unread.size < sizeof next->head)
+    if (unread.size < sizeof next->header)
         return 0;
-    memcpy(&next->head, unread.data, sizeof next->head);
-    if (next->head.size > limit)
+    memcpy(&next->header, unread.data, sizeof next->header);
+    if (next->header.size > limit)
         return -1;
-    if (unread.size - sizeof next->head < next->head.size)
+    if (unread.size - sizeof next->header < next->header.size)
         return 0;
-    next->body = (const char *)unread.data + sizeof next->head;
-    self->taken += sizeof next->head + next->head.size;
+    next->body = (const char *)unread.data + sizeof next->header;
+    self->taken += sizeof next->header + next->header.size;
     return 1;
 }
 
 const char *message_text(const message *self)
 {
-    return memchr(self->body, '\0', self->head.size) ? self->body : "";
+    return memchr(self->body, '\0', self->header.size) ? self->body : "";
 }
 
 int message_read(const message *self, void *fields, size_t size)
 {
-    if (self->head.size < size)
+    if (self->header.size < size)
         return 0;
     memcpy(fields, self->body, size);
     return 1;
 }
 
-levin_status channel_pair(int ends[2], levin_error *error)
+levin_status connection_pair(int ends[2], levin_error *error)
 {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return levin_fail(error, LEVIN_FAILED, "cannot connect the ranks: %s.", strerror(errno));
     return LEVIN_OK;
 }
 
-double beat_interval(double timeout, int32_t world_size)
+double heartbeat_interval(double timeout, int32_t world_size)
 {
-    /* Slower in a large job, so that the hub hears about a thousand beats a second at most. */
+    /* The coordinator gets at most about a thousand heartbeats a second. */
     const double interval = world_size > 250 ? world_size / 1000.0 : 0.25;
     return interval < timeout / 10 ? interval : timeout / 10;
 }

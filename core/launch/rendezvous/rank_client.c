@@ -1,412 +1,403 @@
 #include "core/launch/rendezvous/rank_client.h"
 
 #include "core/launch/machine.h"
-#include "core/launch/rendezvous/peers.h"
+#include "core/launch/rank_zero.h"
 #include "core/launch/rendezvous/rank_table.h"
 #include "core/launch/signals.h"
-#include "core/launch/spawn/parent.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/threads.h"
 
 #include <math.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static const levin_bytes nothing = {NULL, 0};
+static const levin_bytes no_bytes = {NULL, 0};
 
 struct rank_client {
-    rank_client_config plan;
+    rank_client_config config;
     int32_t rank;
-    _Atomic int64_t step, exchanges;
+    _Atomic int64_t step, collectives;
     char own_address[ADDRESS_SIZE];
-    pthread_mutex_t asking; /* One question at a time. */
+    pthread_mutex_t request_lock; /* Allows one GET or COMPARE at a time. */
 
-    pthread_mutex_t lock; /* For all that follows. */
+    pthread_mutex_t lock; /* Guards the fields below. */
     pthread_cond_t changed;
-    stream channel;
-    double heard;
-    welcome welcome;
+    stream connection;
+    double last_heard;
+    topology topology;
     int32_t *machines;
-    buffer answer;
-    atomic_int welcomed, answered, returned, decided;
-    levin_status fault;  /* That this rank has reported. */
-    levin_status status; /* With `verdict`, fixed once `decided` is set. */
-    levin_error verdict;
-    peer_set *sets;
+    buffer reply;
+    atomic_int has_topology, has_reply, returned, has_result;
+    levin_status reported; /* The failure that this rank has reported. */
+    levin_status status;   /* With `result`, fixed once `has_result` is set. */
+    levin_error result;
 };
 
-double winding_up_time(levin_status verdict)
+double teardown_seconds(levin_status result)
 {
     /* A rank that fails like the others may still be writing its logs. */
-    return verdict == LEVIN_ABORTED || verdict == LEVIN_TIMEOUT ? 1 : 3;
+    return result == LEVIN_ABORTED || result == LEVIN_TIMEOUT ? 1 : 3;
 }
 
-levin_status meeting_check(double *noticed, levin_error *error)
+/* The functions from here to `heartbeat_thread` are called with the lock held. */
+
+static void send_message(rank_client *client, uint32_t kind, levin_status status, const char *text,
+                         levin_bytes bytes)
 {
-    const int number = signals_pending();
-    if (number != SIGINT && number != SIGTERM)
-        return LEVIN_OK;
-    if (*noticed == 0)
-        *noticed = clock_seconds();
-    if (clock_seconds() - *noticed < 1)
-        return LEVIN_OK;
-    char name[16];
-    signal_name(number, name);
-    return levin_fail(error, LEVIN_STOPPED, "stopped by %s before the ranks had met.", name);
+    const message_header header = {
+        kind, 0, status, signals_pending(), client->step, client->collectives};
+    message_send(&client->connection, header, text, bytes);
 }
 
-/* The functions from here to `listen_to_hub` are called with the lock held. */
-
-static void say(rank_client *me, uint32_t kind, levin_status status, const char *text,
-                levin_bytes bytes)
+static void set_result(rank_client *client, levin_status status, const char *text)
 {
-    const message_head head = {kind, 0, status, signals_pending(), me->step, me->exchanges};
-    channel_send(&me->channel, head, text, bytes);
-}
-
-static void settle(rank_client *me, levin_status status, const char *text)
-{
-    if (me->decided)
+    if (client->has_result)
         return;
-    me->status = status;
-    levin_error_set(&me->verdict, "%s", text);
-    me->decided = 1;
+    client->status = status;
+    levin_error_set(&client->result, "%s", text);
+    client->has_result = 1;
 }
 
-static void pause_briefly(rank_client *me)
+static void wait_briefly(rank_client *client)
 {
     const int64_t until = clock_nanoseconds() + 50000000;
     const struct timespec moment = {until / 1000000000, until % 1000000000};
-    pthread_cond_timedwait(&me->changed, &me->lock, &moment);
+    pthread_cond_timedwait(&client->changed, &client->lock, &moment);
 }
 
-/* Returns 0 if the time runs out before `*flag` is set or the job has its verdict. Time in which
+/* Returns 0 if the time runs out before `*flag` is set or the job has its result. Time in which
  * this process was stopped does not count. */
-static int await(rank_client *me, const atomic_int *flag, double seconds)
+static int await(rank_client *client, const atomic_int *flag, double seconds)
 {
-    while (!*flag && !me->decided) {
+    while (!*flag && !client->has_result) {
         if (seconds <= 0)
             return 0;
         const double before = clock_seconds();
-        pause_briefly(me);
+        wait_briefly(client);
         seconds -= fmin(clock_seconds() - before, 0.5);
     }
     return 1;
 }
 
-static void on_welcome(rank_client *me, const message *received)
+static void on_topology(rank_client *client, const message *received)
 {
-    const size_t size = (size_t)me->plan.placement->world_size * sizeof *me->machines;
-    if (me->welcomed || received->head.size != sizeof me->welcome + size)
+    const size_t size = (size_t)client->config.placement->world_size * sizeof *client->machines;
+    if (client->has_topology || received->header.size != sizeof client->topology + size)
         return;
-    memcpy(&me->welcome, received->body, sizeof me->welcome);
-    memcpy(me->machines, received->body + sizeof me->welcome, size);
-    me->welcome.address[sizeof me->welcome.address - 1] = '\0';
-    me->welcome.rank_zero.host[sizeof me->welcome.rank_zero.host - 1] = '\0';
-    me->welcomed = 1;
+    memcpy(&client->topology, received->body, sizeof client->topology);
+    memcpy(client->machines, received->body + sizeof client->topology, size);
+    client->topology.address[sizeof client->topology.address - 1] = '\0';
+    client->topology.rank_zero.host[sizeof client->topology.rank_zero.host - 1] = '\0';
+    client->has_topology = 1;
 }
 
-static void on_message(rank_client *me, const message *received)
+static void on_message(rank_client *client, const message *received)
 {
     levin_error error;
-    if (received->head.kind == MESSAGE_WELCOME) {
-        on_welcome(me, received);
-    } else if (received->head.kind == MESSAGE_ANSWER) {
-        me->answer.size = 0;
-        if (buffer_append(&me->answer, received->body, received->head.size, &error) == LEVIN_OK)
-            me->answered = 1;
+    if (received->header.kind == MESSAGE_TOPOLOGY) {
+        on_topology(client, received);
+    } else if (received->header.kind == MESSAGE_REPLY) {
+        client->reply.size = 0;
+        if (buffer_append(&client->reply, received->body, received->header.size, &error) ==
+            LEVIN_OK)
+            client->has_reply = 1;
         else
-            settle(me, LEVIN_NO_MEMORY, error.message);
-    } else if (received->head.kind == MESSAGE_VERDICT) {
-        if (received->head.status == LEVIN_STOPPED)
-            signals_note(received->head.signal);
-        settle(me, received->head.status, message_text(received));
+            set_result(client, LEVIN_NO_MEMORY, error.message);
+    } else if (received->header.kind == MESSAGE_RESULT) {
+        if (received->header.status == LEVIN_STOPPED)
+            signals_note(received->header.signal);
+        set_result(client, received->header.status, message_text(received));
     }
 }
 
-static void take_messages(rank_client *me)
+static void receive_messages(rank_client *client)
 {
-    const int open = stream_receive(&me->channel);
+    const int open = stream_receive(&client->connection);
     message received;
     int more = 0;
-    while ((more = channel_next(&me->channel, MESSAGE_LIMIT, &received)) > 0) {
-        me->heard = clock_seconds();
-        on_message(me, &received);
+    while ((more = message_next(&client->connection, MESSAGE_LIMIT, &received)) > 0) {
+        client->last_heard = clock_seconds();
+        on_message(client, &received);
     }
-    levin_error verdict;
+    levin_error result;
     if (!open || more < 0)
-        settle(me, rank_zero_loss(&me->welcome.rank_zero, me->step, &verdict), verdict.message);
+        set_result(client,
+                   report_coordinator_lost(&client->topology.rank_zero, client->step, &result),
+                   result.message);
 }
 
-static void check_hub_is_alive(rank_client *me, double now)
+static void check_coordinator_alive(rank_client *client, double now)
 {
-    const double timeout = me->plan.timeout;
-    if (me->decided || now - me->heard < (me->fault == LEVIN_TIMEOUT ? timeout / 2 : timeout))
+    const double timeout = client->config.timeout;
+    if (client->has_result ||
+        now - client->last_heard < (client->reported == LEVIN_TIMEOUT ? timeout / 2 : timeout))
         return;
-    levin_error verdict;
-    settle(me, rank_zero_silence(&me->welcome.rank_zero, me->step, timeout, &verdict),
-           verdict.message);
-    say(me, MESSAGE_VERDICT, me->status, verdict.message, nothing);
+    levin_error result;
+    set_result(
+        client,
+        report_coordinator_silent(&client->topology.rank_zero, client->step, timeout, &result),
+        result.message);
+    send_message(client, MESSAGE_RESULT, client->status, result.message, no_bytes);
 }
 
-static void follow_hub(rank_client *me)
+static void poll_coordinator(rank_client *client)
 {
-    const double interval = beat_interval(me->plan.timeout, me->plan.placement->world_size);
-    double now = me->heard = clock_seconds();
-    double next_beat = now + interval;
-    while (!me->decided) {
-        struct pollfd line = {me->channel.socket, POLLIN, 0};
-        if (me->channel.outgoing.size > 0)
+    const double interval =
+        heartbeat_interval(client->config.timeout, client->config.placement->world_size);
+    double now = client->last_heard = clock_seconds();
+    double next_heartbeat = now + interval;
+    while (!client->has_result) {
+        struct pollfd line = {client->connection.socket, POLLIN, 0};
+        if (client->connection.outgoing.size > 0)
             line.events |= POLLOUT;
-        pthread_mutex_unlock(&me->lock);
-        (void)poll(&line, 1, 1 + (int)(1000 * fmin(fmax(next_beat - now, 0), 0.1)));
-        pthread_mutex_lock(&me->lock);
+        pthread_mutex_unlock(&client->lock);
+        (void)poll(&line, 1, 1 + (int)(1000 * fmin(fmax(next_heartbeat - now, 0), 0.1)));
+        pthread_mutex_lock(&client->lock);
 
         const double before = now;
         now = clock_seconds();
-        if (now - before > 0.5) /* This process was stopped, which is not the hub's fault. */
-            me->heard += now - before;
-        stream_flush(&me->channel);
+        if (now - before > 0.5) /* This process was suspended. */
+            client->last_heard += now - before;
+        stream_flush(&client->connection);
         if (line.revents & ~POLLOUT)
-            take_messages(me);
-        if (now >= next_beat) {
-            say(me, MESSAGE_BEAT, LEVIN_OK, NULL, nothing);
-            next_beat = now + interval;
+            receive_messages(client);
+        if (now >= next_heartbeat) {
+            send_message(client, MESSAGE_HEARTBEAT, LEVIN_OK, NULL, no_bytes);
+            next_heartbeat = now + interval;
         }
-        check_hub_is_alive(me, now);
-        pthread_cond_broadcast(&me->changed);
+        check_coordinator_alive(client, now);
+        pthread_cond_broadcast(&client->changed);
     }
-    stream_close(&me->channel);
+    stream_close(&client->connection);
 }
 
-static void *listen_to_hub(void *context)
+static void *heartbeat_thread(void *context)
 {
-    rank_client *me = context;
-    pthread_mutex_lock(&me->lock);
-    follow_hub(me);
-    const double deadline = clock_seconds() + winding_up_time(me->status);
-    while (!me->returned && clock_seconds() < deadline)
-        pause_briefly(me);
-    pthread_mutex_unlock(&me->lock);
-    if (!me->returned && me->plan.stuck)
-        me->plan.stuck(me->plan.context, me->status, &me->verdict);
+    rank_client *client = context;
+    pthread_mutex_lock(&client->lock);
+    poll_coordinator(client);
+    const double deadline = clock_seconds() + teardown_seconds(client->status);
+    while (!client->returned && clock_seconds() < deadline)
+        wait_briefly(client);
+    pthread_mutex_unlock(&client->lock);
+    if (!client->returned && client->config.on_stuck)
+        client->config.on_stuck(client->config.context, client->status, &client->result);
     return NULL;
 }
 
-levin_status rank_client_check(rank_client *me, levin_error *error)
+levin_status rank_client_check(rank_client *client, levin_error *error)
 {
-    if (!me || !me->decided)
+    if (!client || !client->has_result)
         return LEVIN_OK;
-    *error = me->verdict;
-    return me->status == LEVIN_OK || me->status == LEVIN_STOPPED ? LEVIN_ABORTED : me->status;
+    *error = client->result;
+    return client->status == LEVIN_OK || client->status == LEVIN_STOPPED ? LEVIN_ABORTED
+                                                                         : client->status;
 }
 
-void rank_client_set_step(rank_client *me, int64_t step)
+void rank_client_set_step(rank_client *client, int64_t step)
 {
-    atomic_store_explicit(&me->step, step, memory_order_relaxed);
+    atomic_store_explicit(&client->step, step, memory_order_relaxed);
 }
 
-void rank_client_count_collective(rank_client *me)
+void rank_client_count_collective(rank_client *client)
 {
-    atomic_fetch_add_explicit(&me->exchanges, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&client->collectives, 1, memory_order_relaxed);
 }
 
-void rank_client_report_failure(rank_client *me, levin_status status, const levin_error *error)
+void rank_client_report_failure(rank_client *client, levin_status status, const levin_error *error)
 {
-    pthread_mutex_lock(&me->lock);
-    if (me->fault == LEVIN_OK && status != LEVIN_OK && status != LEVIN_STOPPED) {
-        me->fault = status;
-        say(me, MESSAGE_FAULT, status, error->message, nothing);
+    pthread_mutex_lock(&client->lock);
+    if (client->reported == LEVIN_OK && status != LEVIN_OK && status != LEVIN_STOPPED) {
+        client->reported = status;
+        send_message(client, MESSAGE_FAILED, status, error->message, no_bytes);
     }
-    pthread_mutex_unlock(&me->lock);
+    pthread_mutex_unlock(&client->lock);
 }
 
-static levin_status ask(rank_client *me, uint32_t kind, const char *text, buffer *answer,
-                        levin_error *error)
+static levin_status request(rank_client *client, uint32_t kind, const char *text, buffer *reply,
+                            levin_error *error)
 {
-    pthread_mutex_lock(&me->asking);
-    pthread_mutex_lock(&me->lock);
-    me->answered = 0;
-    say(me, kind, LEVIN_OK, text, nothing);
+    pthread_mutex_lock(&client->request_lock);
+    pthread_mutex_lock(&client->lock);
+    client->has_reply = 0;
+    send_message(client, kind, LEVIN_OK, text, no_bytes);
     levin_status status = LEVIN_OK;
-    if (!await(me, &me->answered, me->plan.timeout))
+    if (!await(client, &client->has_reply, client->config.timeout))
         status = levin_fail(error, LEVIN_TIMEOUT, "waited %g s (--timeout) for %s.",
-                            me->plan.timeout, kind == MESSAGE_GET ? text : "the other ranks");
-    else if (!me->answered)
-        status = rank_client_check(me, error);
-    else if (answer)
-        status = buffer_append(answer, me->answer.data, me->answer.size, error);
-    pthread_mutex_unlock(&me->lock);
-    pthread_mutex_unlock(&me->asking);
+                            client->config.timeout, kind == MESSAGE_GET ? text : "the other ranks");
+    else if (!client->has_reply)
+        status = rank_client_check(client, error);
+    else if (reply)
+        status = buffer_append(reply, client->reply.data, client->reply.size, error);
+    pthread_mutex_unlock(&client->lock);
+    pthread_mutex_unlock(&client->request_lock);
     return status;
 }
 
-levin_status rank_client_require_equal(rank_client *me, const char *facts, levin_error *error)
+levin_status rank_client_require_equal(rank_client *client, const char *fingerprint,
+                                       levin_error *error)
 {
-    return me->plan.placement->world_size > 1 ? ask(me, MESSAGE_AGREE, facts, NULL, error)
-                                              : LEVIN_OK;
+    return client->config.placement->world_size > 1
+               ? request(client, MESSAGE_COMPARE, fingerprint, NULL, error)
+               : LEVIN_OK;
 }
 
-levin_status rank_client_get(rank_client *me, const char *key, buffer *value, levin_error *error)
+levin_status rank_client_get(rank_client *client, const char *key, buffer *value,
+                             levin_error *error)
 {
-    return ask(me, MESSAGE_GET, key, value, error);
+    return request(client, MESSAGE_GET, key, value, error);
 }
 
-levin_status rank_client_set(rank_client *me, const char *key, levin_bytes value,
+levin_status rank_client_set(rank_client *client, const char *key, levin_bytes value,
                              levin_error *error)
 {
     if (value.size > MESSAGE_LIMIT / 2)
         return levin_fail(error, LEVIN_FAILED, "the value of %s is too large: %llu bytes.", key,
                           (unsigned long long)value.size);
-    pthread_mutex_lock(&me->lock);
-    say(me, MESSAGE_SET, LEVIN_OK, key, value);
-    pthread_mutex_unlock(&me->lock);
-    return rank_client_check(me, error);
+    pthread_mutex_lock(&client->lock);
+    send_message(client, MESSAGE_SET, LEVIN_OK, key, value);
+    pthread_mutex_unlock(&client->lock);
+    return rank_client_check(client, error);
 }
 
-int32_t rank_client_rank(const rank_client *me)
+int32_t rank_client_rank(const rank_client *client)
 {
-    return me->rank;
+    return client->rank;
 }
 
-int32_t rank_client_machine(const rank_client *me, int32_t rank)
+int32_t rank_client_machine(const rank_client *client, int32_t rank)
 {
-    return me->machines[rank];
+    return client->machines[rank];
 }
 
-void rank_client_fill_run(const rank_client *me, levin_run *run)
+void rank_client_fill_run(const rank_client *client, levin_run *run)
 {
-    const placement *shape = me->plan.placement;
-    placement_fill_run(shape, me->plan.index, run);
-    if (shape->task.size == 1)
+    const placement *layout = client->config.placement;
+    placement_fill_run(layout, client->config.index, run);
+    if (layout->task.size == 1)
         return;
-    int32_t neighbours = 0;
+    int32_t local_ranks = 0;
     int32_t below = 0;
-    for (int32_t rank = 0; rank < shape->world_size; rank++) {
-        neighbours += me->machines[rank] == me->machines[me->rank];
-        below += me->machines[rank] == me->machines[me->rank] && rank < me->rank;
+    for (int32_t rank = 0; rank < layout->world_size; rank++) {
+        local_ranks += client->machines[rank] == client->machines[client->rank];
+        below += client->machines[rank] == client->machines[client->rank] && rank < client->rank;
     }
-    if (shape->task.local_size == 0 && shape->ranks_per_task == 1 && neighbours > run->local_rank) {
+    if (layout->task.local_size == 0 && layout->ranks_per_task == 1 &&
+        local_ranks > run->local_rank) {
         run->local_rank = run->local_rank > 0 ? run->local_rank : below;
-        run->local_size = neighbours;
-        placement_choose_device(shape, run);
+        run->local_size = local_ranks;
+        placement_choose_device(layout, run);
     }
-    if (shape->node_count == 0 && run->node_rank == 0) /* MPI's launchers do not number nodes. */
-        for (int32_t rank = 0; rank < me->machines[me->rank]; rank++)
-            run->node_rank += me->machines[rank] == rank;
-    placement_assign_threads(shape, (int32_t)me->welcome.core_sharers, neighbours, run);
+    if (layout->node_count == 0 && run->node_rank == 0) /* MPI's launchers do not number nodes. */
+        for (int32_t rank = 0; rank < client->machines[client->rank]; rank++)
+            run->node_rank += client->machines[rank] == rank;
+    placement_assign_threads(layout, (int32_t)client->topology.ranks_on_cpuset, local_ranks, run);
 }
 
-/* A rank that reaches the hub without a network is on rank 0's machine, and shares its address. */
-static const char *local_address(const rank_client *me)
+/* A rank with a local control connection is on rank 0's machine, and shares its address. */
+const char *rank_client_address(const rank_client *client)
 {
-    if (me->own_address[0] && !address_is_loopback(me->own_address))
-        return me->own_address;
-    return me->welcome.address[0] ? me->welcome.address : "127.0.0.1";
+    if (client->own_address[0] && !address_is_loopback(client->own_address))
+        return client->own_address;
+    return client->topology.address[0] ? client->topology.address : "127.0.0.1";
 }
 
-levin_status rank_client_peers(rank_client *me, const char *scope, const int32_t *ranks,
-                               int32_t count, const levin_device *device, const levin_peers **peers,
-                               levin_error *error)
+int rank_client_has_mpi(const rank_client *client)
 {
-    const placement *shape = me->plan.placement;
-    const levin_peers known = {.size = count,
-                               .job_ranks = ranks,
-                               .has_mpi = shape->task.has_mpi && shape->ranks_per_task == 1,
-                               .local_address = local_address(me),
-                               .device = device};
-    return peers_add(&me->sets, me, scope, &known, peers, error);
+    return client->config.placement->task.has_mpi && client->config.placement->ranks_per_task == 1;
 }
 
-static levin_status run_body(rank_client *me, levin_error *error)
+static levin_status run_body(rank_client *client, levin_error *error)
 {
-    lineage_set_thread_rank(me->rank);
-    const levin_status status = me->plan.body(me, me->plan.index, me->plan.context, error);
-    lineage_set_thread_rank(-1);
+    rank_zero_set_thread_rank(client->rank);
+    const levin_status status =
+        client->config.body(client, client->config.index, client->config.context, error);
+    rank_zero_set_thread_rank(-1);
     return status;
 }
 
-/* The hub has the deadline for this, since only it can say who is missing. */
-static levin_status arrive(rank_client *me, levin_error *error)
+/* The coordinator keeps the deadline for joining, since only it knows who is missing. */
+static levin_status join(rank_client *client, levin_error *error)
 {
-    /* What a launcher calls two nodes are two machines, whatever they turn out to share. */
-    arrival who = {machine_memory_mark() + (uint64_t)me->plan.placement->task.node_rank,
-                   machine_cores_mark(), getpid(), ""};
+    /* Ranks on different nodes of the launcher count as on different machines. */
+    rank_info who = {machine_memory_id() + (uint64_t)client->config.placement->task.node_rank,
+                     machine_cpuset_id(), getpid(), ""};
     (void)gethostname(who.host, sizeof who.host - 1);
-    pthread_mutex_lock(&me->lock);
-    say(me, MESSAGE_ARRIVE, LEVIN_OK, NULL, (levin_bytes){&who, sizeof who});
+    pthread_mutex_lock(&client->lock);
+    send_message(client, MESSAGE_JOIN, LEVIN_OK, NULL, (levin_bytes){&who, sizeof who});
     levin_status status = LEVIN_OK;
     double noticed = 0;
-    while (status == LEVIN_OK && !await(me, &me->welcomed, 0.05))
-        status = meeting_check(&noticed, error);
+    while (status == LEVIN_OK && !await(client, &client->has_topology, 0.05))
+        status = signals_check_startup(&noticed, error);
     if (status != LEVIN_OK) {
-        me->fault = status;
-        say(me, MESSAGE_FAULT, status, error->message, nothing);
+        client->reported = status;
+        send_message(client, MESSAGE_FAILED, status, error->message, no_bytes);
     }
-    pthread_mutex_unlock(&me->lock);
-    return status == LEVIN_OK ? rank_client_check(me, error) : status;
+    pthread_mutex_unlock(&client->lock);
+    return status == LEVIN_OK ? rank_client_check(client, error) : status;
 }
 
-/* No rank leaves before all are done, since a slower one may still need what it holds. */
-static void depart(rank_client *me, levin_status status, const levin_error *error)
+/* Waits for the job's result, since a slower rank may still need this one's shared memory. */
+static void finish(rank_client *client, levin_status status, const levin_error *error)
 {
-    rank_client_report_failure(me, status, error);
-    pthread_mutex_lock(&me->lock);
-    me->returned = 1;
-    pthread_cond_broadcast(&me->changed);
-    levin_error complaint = *error;
-    if (me->fault == LEVIN_OK) {
-        say(me, MESSAGE_DONE, status, status == LEVIN_OK ? "" : error->message, nothing);
-        if (!await(me, &me->decided, me->plan.timeout)) {
-            me->fault = levin_fail(&complaint, LEVIN_TIMEOUT, "the other ranks did not finish.");
-            say(me, MESSAGE_FAULT, me->fault, complaint.message, nothing);
+    rank_client_report_failure(client, status, error);
+    pthread_mutex_lock(&client->lock);
+    client->returned = 1;
+    pthread_cond_broadcast(&client->changed);
+    levin_error failure = *error;
+    if (client->reported == LEVIN_OK) {
+        send_message(client, MESSAGE_DONE, status, status == LEVIN_OK ? "" : error->message,
+                     no_bytes);
+        if (!await(client, &client->has_result, client->config.timeout)) {
+            client->reported =
+                levin_fail(&failure, LEVIN_TIMEOUT, "the other ranks did not finish.");
+            send_message(client, MESSAGE_FAILED, client->reported, failure.message, no_bytes);
         }
     }
-    if (!await(me, &me->decided, 5))
-        settle(me, me->fault, complaint.message);
-    pthread_mutex_unlock(&me->lock);
+    if (!await(client, &client->has_result, 5))
+        set_result(client, client->reported, failure.message);
+    pthread_mutex_unlock(&client->lock);
 }
 
-static levin_status take_part(rank_client *me, levin_error *error)
+static levin_status run_connected(rank_client *client, levin_error *error)
 {
     pthread_t listener;
-    socket_address(me->channel.socket, me->own_address);
-    LEVIN_TRY(thread_start_masked(&listener, listen_to_hub, me, error));
-    levin_status status = arrive(me, error);
+    socket_address(client->connection.socket, client->own_address);
+    LEVIN_TRY(thread_start_masked(&listener, heartbeat_thread, client, error));
+    levin_status status = join(client, error);
     if (status == LEVIN_OK)
-        status = run_body(me, error);
-    depart(me, status, error);
+        status = run_body(client, error);
+    finish(client, status, error);
     pthread_join(listener, NULL);
-    *error = me->verdict;
-    return me->status;
+    *error = client->result;
+    return client->status;
 }
 
-levin_status rank_client_run(const rank_client_config *plan, levin_error *error)
+levin_status rank_client_run(const rank_client_config *config, levin_error *error)
 {
-    rank_client me = {.plan = *plan,
-                      .rank = placement_rank(plan->placement, plan->index),
-                      .asking = PTHREAD_MUTEX_INITIALIZER,
-                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .channel = {.socket = plan->socket},
-                      .machines = calloc((size_t)plan->placement->world_size, sizeof(int32_t))};
+    rank_client client = {.config = *config,
+                          .rank = placement_rank(config->placement, config->index),
+                          .request_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .connection = {.socket = config->socket},
+                          .machines =
+                              calloc((size_t)config->placement->world_size, sizeof(int32_t))};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&me.changed, &monotonic);
+    pthread_cond_init(&client.changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
     error->message[0] = '\0';
-    const levin_status status = !me.machines       ? out_of_memory(error)
-                                : plan->socket < 0 ? run_body(&me, error)
-                                                   : take_part(&me, error);
-    peers_free(me.sets);
-    pthread_cond_destroy(&me.changed);
-    stream_close(&me.channel);
-    buffer_free(&me.answer);
-    free(me.machines);
+    const levin_status status = !client.machines     ? out_of_memory(error)
+                                : config->socket < 0 ? run_body(&client, error)
+                                                     : run_connected(&client, error);
+    pthread_cond_destroy(&client.changed);
+    stream_close(&client.connection);
+    buffer_free(&client.reply);
+    free(client.machines);
     return status;
 }

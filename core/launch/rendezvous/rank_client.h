@@ -1,36 +1,62 @@
-/* One rank's end of the control connection. A thread of its own listens there and sends the signs
- * of life, so that neither depends on what the rank is busy with. See also job.h. */
+/* One rank's end of its control connection. A background thread receives messages and sends
+ * heartbeats, so that neither depends on what the rank is computing. */
 #ifndef LEVIN_CORE_RANK_CLIENT_H
 #define LEVIN_CORE_RANK_CLIENT_H
 
-#include "core/launch/job.h"
+#include "core/launch/placement.h"
 #include "sdk/support/buffer.h"
+
+typedef struct rank_client rank_client;
+
+/* A rank's main function. `index` numbers the rank within its task. */
+typedef levin_status (*rank_function)(rank_client *client, int32_t index, void *context,
+                                      levin_error *error);
 
 typedef struct rank_client_config {
     const placement *placement;
     int32_t index;
     double timeout;
-    int socket; /* To the hub; the member closes it. -1 for a run without ranks. */
+    int socket; /* Connected to the coordinator, and closed by the client. -1 for a lone rank. */
     rank_function body;
     void *context;
-    /* Optional. The job is lost and the body has not returned. Called on the listening thread. */
-    void (*stuck)(void *context, levin_status status, const levin_error *verdict);
+    /* Optional. Called on the background thread if `body` outlasts the job's failure. */
+    void (*on_stuck)(void *context, levin_status status, const levin_error *result);
 } rank_client_config;
 
-/* Meets the others, runs the body, and returns the job's verdict. */
-levin_status rank_client_run(const rank_client_config *plan, levin_error *error);
+/* Joins the job, runs `body`, and returns the job's result. */
+levin_status rank_client_run(const rank_client_config *config, levin_error *error);
+/* How long a rank may take to return after the job has ended with this status. */
+double teardown_seconds(levin_status result);
 
-int32_t rank_client_rank(const rank_client *me);
-/* Small values that the hub holds for the whole job. `rank_client_get` waits for the key to be set.
- */
-levin_status rank_client_set(rank_client *me, const char *key, levin_bytes value,
+/* The remaining functions are for use while `body` runs. */
+
+/* As `placement_fill_run`, corrected by the topology: which ranks share a machine or its cores. */
+void rank_client_fill_run(const rank_client *client, levin_run *run);
+int32_t rank_client_rank(const rank_client *client);
+/* The lowest rank that can share memory with `rank`. It identifies that rank's machine. */
+int32_t rank_client_machine(const rank_client *client, int32_t rank);
+/* The address at which the other ranks can reach this one. */
+const char *rank_client_address(const rank_client *client);
+/* Whether each rank of the job is an MPI process. */
+int rank_client_has_mpi(const rank_client *client);
+
+/* Implements `levin_host.check`: fails once the job has ended. */
+levin_status rank_client_check(rank_client *client, levin_error *error);
+/* Reports the failure that `body` is about to return. Call it before closing the collective, or the
+ * other ranks' broken connections may be reported as the cause. */
+void rank_client_report_failure(rank_client *client, levin_status status, const levin_error *error);
+/* Progress counters, for messages and for finding a straggler. Any thread; cheap. */
+void rank_client_set_step(rank_client *client, int64_t step);
+void rank_client_count_collective(rank_client *client);
+
+/* A barrier that fails on all ranks, with LEVIN_INVALID and the differences, unless all pass the
+ * same NAME=VALUE lines. */
+levin_status rank_client_require_equal(rank_client *client, const char *fingerprint,
+                                       levin_error *error);
+/* The coordinator's key-value store, for small values. `rank_client_get` waits for the key. */
+levin_status rank_client_set(rank_client *client, const char *key, levin_bytes value,
                              levin_error *error);
-levin_status rank_client_get(rank_client *me, const char *key, buffer *value, levin_error *error);
-
-/* Fails with LEVIN_STOPPED once SIGINT or SIGTERM has waited a moment for ranks that have yet to
- * meet. `*noticed` starts at 0. The other signals warn of a time limit, and can wait for a step. */
-levin_status meeting_check(double *noticed, levin_error *error);
-/* The seconds that a rank is given to wind up after a verdict of that status. */
-double winding_up_time(levin_status verdict);
+levin_status rank_client_get(rank_client *client, const char *key, buffer *value,
+                             levin_error *error);
 
 #endif

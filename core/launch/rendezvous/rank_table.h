@@ -1,4 +1,5 @@
-/* What the hub knows of each rank, and the verdicts that it draws from that. */
+/* The coordinator's record of each rank, and the diagnosis of failures from it. Each function
+ * returns the job's status and writes the message for the user to `result`. */
 #ifndef LEVIN_CORE_RANK_TABLE_H
 #define LEVIN_CORE_RANK_TABLE_H
 
@@ -6,49 +7,43 @@
 
 #include <sys/types.h>
 
-enum { SEAT_EMPTY, SEAT_TAKEN, SEAT_ARRIVED, SEAT_DONE, SEAT_FAILED };
+enum { RANK_ABSENT, RANK_CONNECTED, RANK_JOINED, RANK_DONE, RANK_FAILED };
 
-typedef struct seat {
-    stream channel;
+typedef struct rank_state {
+    stream connection;
     int state;
-    pid_t child; /* If the hub's process started it. */
-    arrival arrival;
-    double heard; /* When it last said anything. */
-    int64_t step, exchanges;
-    char *awaited; /* The key that it waits for. */
-    char *facts;   /* That it waits for the others to agree with. */
-    char *last_words;
-    double ended;
+    pid_t child; /* The rank's process, if the coordinator's process started it. */
+    rank_info info;
+    double last_heard;
+    int64_t step, collectives;
+    char *awaited_key; /* The key of its pending GET. */
+    char *fingerprint; /* The lines of its pending COMPARE. */
+    char *message;     /* With the next two, from its DONE or FAILED. */
+    double ended_at;
     levin_status status;
-    int blamed; /* The verdict says that it does not answer. */
-} seat;
+    int suspect; /* The result names this rank as missing or stalled. */
+} rank_state;
 
-typedef struct roster {
-    seat *seats;
+typedef struct rank_table {
+    rank_state *ranks;
     int32_t size;
     double timeout;
-} roster;
+} rank_table;
 
-/* Each returns the job's status, and puts its message in `verdict`. */
+/* Names the ranks that have not joined. */
+levin_status rank_table_report_missing(rank_table *self, levin_error *result);
+/* Describes a rank whose connection closed before it was done. */
+levin_status rank_table_report_lost(const rank_table *self, int32_t rank, levin_error *result);
+/* Names the ranks that have sent nothing since `since`. LEVIN_OK if there are none. */
+levin_status rank_table_find_silent(rank_table *self, double since, levin_error *result);
+/* Picks the root cause among the failures that ranks have reported. */
+levin_status rank_table_find_root_cause(rank_table *self, double now, levin_error *result);
+/* Names the differences between the ranks' fingerprints. LEVIN_OK if there are none. */
+levin_status rank_table_compare(const rank_table *self, levin_error *result);
 
-/* Some ranks have not arrived in time. */
-levin_status roster_absence(roster *self, levin_error *verdict);
-/* A rank's connection has closed before its work was done. */
-levin_status roster_loss(const roster *self, int32_t rank, levin_error *verdict);
-/* LEVIN_OK unless some ranks have not been heard since `since`. */
-levin_status roster_silence(roster *self, double since, levin_error *verdict);
-/* Some ranks have failed: finds the cause among their complaints. */
-levin_status roster_fault(roster *self, double now, levin_error *verdict);
-/* LEVIN_OK if all ranks gave the same facts. */
-levin_status roster_compare(const roster *self, levin_error *verdict);
-
-/* The verdict of a rank that no longer hears the hub, or whose connection to it has closed. */
-levin_status rank_zero_silence(const arrival *rank_zero, int64_t step, double timeout,
-                               levin_error *verdict);
-levin_status rank_zero_loss(const arrival *rank_zero, int64_t step, levin_error *verdict);
-
-/* "was killed by SIGKILL" or "exited with status 3". Waits a moment for the child to end, and does
- * not reap it. Returns 0 if it has not ended. */
-int child_fate(pid_t child, char fate[48]);
+/* The results that a rank reaches by itself when the coordinator is silent or disconnected. */
+levin_status report_coordinator_silent(const rank_info *rank_zero, int64_t step, double timeout,
+                                       levin_error *result);
+levin_status report_coordinator_lost(const rank_info *rank_zero, int64_t step, levin_error *result);
 
 #endif

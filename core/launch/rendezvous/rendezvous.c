@@ -1,6 +1,7 @@
 #include "core/launch/rendezvous/rendezvous.h"
 
-#include "core/launch/rendezvous/rank_client.h"
+#include "core/config/defaults.h"
+#include "core/launch/signals.h"
 #include "sdk/support/clock.h"
 
 #include <ifaddrs.h>
@@ -15,54 +16,54 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* The value in the store is text: the secret, the port, and the addresses to try, in order. */
-typedef struct notice {
-    uint64_t secret;
+/* The value in the store is text: the nonce, the port, and the addresses to try, in order. */
+typedef struct endpoint {
+    uint64_t nonce;
     int32_t port;
     const char *addresses;
-} notice;
+} endpoint;
 
 static levin_status check_signals(const levin_host *host, levin_error *error)
 {
-    meeting *self = (meeting *)((const instance *)host)->context;
-    return meeting_check(&self->noticed, error);
+    rendezvous *self = (rendezvous *)((const instance *)host)->context;
+    return signals_check_startup(&self->noticed, error);
 }
 
-void meeting_prepare(meeting *self, const placement *shape, const plugin_context *context,
-                     double timeout, uint64_t call)
+void rendezvous_init(rendezvous *self, const placement *layout, const plugin_context *context,
+                     double timeout, uint64_t generation)
 {
-    *self = (meeting){.context = *context, .placement = shape};
+    *self = (rendezvous){.context = *context, .placement = layout};
     if (context->services.run)
         self->run = *context->services.run;
     self->run.struct_size = sizeof self->run;
     self->run.timeout = timeout;
-    placement_fill_run(shape, 0, &self->run);
+    placement_fill_run(layout, 0, &self->run);
     self->context.services.run = &self->run;
     self->context.services.check = check_signals;
-    (void)snprintf(self->key, sizeof self->key, "levin-hub-%" PRIu64, call);
+    (void)snprintf(self->key, sizeof self->key, "levin-coordinator-%" PRIu64, generation);
 }
 
-static const levin_store *store_of(const meeting *self)
+static const levin_store *store_of(const rendezvous *self)
 {
     return self->store->table;
 }
 
-static levin_status open_store(meeting *self, levin_error *error)
+static levin_status open_store(rendezvous *self, levin_error *error)
 {
     const levin_task *task = &self->placement->task;
     const levin_store_address address = {sizeof address,     task->rank,
                                          task->size,         task->rank == 0 && !task->store_served,
                                          task->main_address, task->main_port};
-    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_STORE, task->store ? task->store : "tcp",
-                            &self->store, error));
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_STORE,
+                            task->store ? task->store : DEFAULT_STORE, &self->store, error));
     return store_of(self)->open(self->store->self, &address, error);
 }
 
-static hello greeting_of(const meeting *self, uint64_t secret, int32_t index)
+static handshake make_handshake(const rendezvous *self, uint64_t nonce, int32_t index)
 {
     const char *name = self->placement->task.job ? self->placement->task.job : "";
-    return (hello){secret, XXH3_64bits(name, strlen(name)), placement_rank(self->placement, index),
-                   self->placement->world_size};
+    return (handshake){nonce, XXH3_64bits(name, strlen(name)),
+                       placement_rank(self->placement, index), self->placement->world_size};
 }
 
 /* The address to listen at if no other machine takes part; otherwise NULL. */
@@ -97,7 +98,7 @@ static levin_status list_interfaces(buffer *text, levin_error *error)
 
 /* A star stands for the main address as each task knows it, since a name may mean a loopback
  * address here and the right one elsewhere. */
-static levin_status list_addresses(const meeting *self, buffer *text, levin_error *error)
+static levin_status list_addresses(const rendezvous *self, buffer *text, levin_error *error)
 {
     const levin_task *task = &self->placement->task;
     const levin_store *store = store_of(self);
@@ -109,19 +110,21 @@ static levin_status list_addresses(const meeting *self, buffer *text, levin_erro
     return task->main_address ? buffer_printf(text, error, " *") : list_interfaces(text, error);
 }
 
-levin_status meeting_host(meeting *self, hub *centre, levin_error *error)
+levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_error *error)
 {
-    /* A connection from each rank to the hub, one from each task to the store, and strays. */
+    /* A connection from each rank to the coordinator, one from each task to the store, and strays.
+     */
     descriptors_reserve(3 * (int64_t)self->placement->world_size);
     LEVIN_TRY(open_store(self, error));
-    uint64_t secret = (uint64_t)clock_nanoseconds();
-    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
-    const hello pass = greeting_of(self, secret, 0);
+    uint64_t nonce = (uint64_t)clock_nanoseconds();
+    (void)!getrandom(&nonce, sizeof nonce, GRND_NONBLOCK);
+    const handshake expected = make_handshake(self, nonce, 0);
     int32_t port = 0;
-    LEVIN_TRY(hub_listen(centre, private_address(&self->placement->task), &pass, &port, error));
+    LEVIN_TRY(coordinator_listen(server, private_address(&self->placement->task), &expected, &port,
+                                 error));
 
     buffer text = {0};
-    levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", secret, port);
+    levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", nonce, port);
     if (status == LEVIN_OK)
         status = list_addresses(self, &text, error);
     if (status == LEVIN_OK)
@@ -131,20 +134,21 @@ levin_status meeting_host(meeting *self, hub *centre, levin_error *error)
     return status;
 }
 
-static levin_status greet(int socket, hello greeting, socket_deadline wait, levin_error *error)
+static levin_status send_handshake(int socket, handshake hello, socket_deadline wait,
+                                   levin_error *error)
 {
     const struct {
-        message_head head;
-        hello body;
-    } sent = {{.kind = MESSAGE_HELLO, .size = sizeof greeting}, greeting};
-    message_head head;
+        message_header header;
+        handshake body;
+    } sent = {{.kind = MESSAGE_HELLO, .size = sizeof hello}, hello};
+    message_header header;
     levin_error reason = {""};
     LEVIN_TRY(socket_write(socket, &sent, sizeof sent, wait, error));
-    LEVIN_TRY(socket_read(socket, &head, sizeof head, wait, error));
-    if (head.kind != MESSAGE_ADMISSION || head.size >= sizeof reason.message)
+    LEVIN_TRY(socket_read(socket, &header, sizeof header, wait, error));
+    if (header.kind != MESSAGE_HELLO_REPLY || header.size >= sizeof reason.message)
         return levin_fail(error, LEVIN_FAILED, "something other than this Levin answers there");
-    LEVIN_TRY(socket_read(socket, reason.message, head.size, wait, error));
-    if (head.status != LEVIN_OK)
+    LEVIN_TRY(socket_read(socket, reason.message, header.size, wait, error));
+    if (header.status != LEVIN_OK)
         return levin_fail(error, LEVIN_INVALID,
                           "rank 0 turned this task away: %s. Check the launcher's variables and "
                           "--devices, and give each job a MASTER_PORT of its own.",
@@ -157,10 +161,10 @@ static int may_retry(levin_status status)
     return status == LEVIN_FAILED || status == LEVIN_TIMEOUT;
 }
 
-static levin_status connect_rank(meeting *self, const notice *where, int32_t index, double deadline,
-                                 int *socket, levin_error *error)
+static levin_status connect_rank(rendezvous *self, const endpoint *where, int32_t index,
+                                 double deadline, int *socket, levin_error *error)
 {
-    levin_status status = levin_fail(error, LEVIN_FAILED, "its notice names no address");
+    levin_status status = levin_fail(error, LEVIN_FAILED, "its entry in the store has no address");
     for (const char *rest = where->addresses; *rest == ' ' && may_retry(status);) {
         char word[ADDRESS_SIZE];
         const size_t length = strcspn(++rest, " ");
@@ -172,7 +176,8 @@ static levin_status connect_rank(meeting *self, const notice *where, int32_t ind
         const socket_deadline wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
         status = socket_connect(address, where->port, wait, socket, error);
         if (status == LEVIN_OK)
-            status = greet(*socket, greeting_of(self, where->secret, index), wait, error);
+            status =
+                send_handshake(*socket, make_handshake(self, where->nonce, index), wait, error);
         if (status != LEVIN_OK)
             descriptor_close(socket);
         const levin_error cause = *error;
@@ -182,16 +187,16 @@ static levin_status connect_rank(meeting *self, const notice *where, int32_t ind
     return status;
 }
 
-static notice parse_notice(const char *text)
+static endpoint parse_endpoint(const char *text)
 {
     char *rest = NULL;
-    notice parsed = {strtoull(text, &rest, 16), 0, NULL};
+    endpoint parsed = {strtoull(text, &rest, 16), 0, NULL};
     parsed.port = (int32_t)strtol(rest, &rest, 10);
     parsed.addresses = rest;
     return parsed;
 }
 
-static levin_status rank_zero_is_missing(const meeting *self, levin_error *error)
+static levin_status rank_zero_is_missing(const rendezvous *self, levin_error *error)
 {
     const levin_error cause = *error;
     const size_t length = strlen(cause.message);
@@ -202,10 +207,10 @@ static levin_status rank_zero_is_missing(const meeting *self, levin_error *error
                       length > 0 && cause.message[length - 1] == '.' ? "" : ".");
 }
 
-/* A launcher's store can outlive a restart, and hold the notice of a hub that is gone. Its secret
- * opens no other hub, so the notice is read again until one works. */
-static levin_status find_hub(meeting *self, double deadline, buffer *text, int *socket,
-                             levin_error *error)
+/* A launcher's store can outlive a restart, and hold the entry of a coordinator that is gone. No
+ * other coordinator accepts its nonce, so the entry is read again until one works. */
+static levin_status find_coordinator(rendezvous *self, double deadline, buffer *text, int *socket,
+                                     levin_error *error)
 {
     const levin_sink sink = buffer_sink(text);
     for (;;) {
@@ -213,36 +218,36 @@ static levin_status find_hub(meeting *self, double deadline, buffer *text, int *
         LEVIN_TRY(store_of(self)->get(self->store->self, self->key,
                                       fmax(deadline - clock_seconds(), 0.1), &sink, error));
         LEVIN_TRY(buffer_append(text, "", 0, error));
-        const notice where = parse_notice(text->data);
+        const endpoint where = parse_endpoint(text->data);
         const levin_status status = connect_rank(self, &where, 0, deadline, socket, error);
         if (!may_retry(status))
             return status;
         if (clock_seconds() >= deadline)
             return LEVIN_TIMEOUT;
-        LEVIN_TRY(meeting_check(&self->noticed, error));
+        LEVIN_TRY(signals_check_startup(&self->noticed, error));
         clock_sleep(0.05);
     }
 }
 
-levin_status meeting_join(meeting *self, int *sockets, levin_error *error)
+levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *error)
 {
     const double deadline = clock_seconds() + self->run.timeout;
     buffer text = {0};
     LEVIN_TRY(open_store(self, error));
-    levin_status status = find_hub(self, deadline, &text, &sockets[0], error);
+    levin_status status = find_coordinator(self, deadline, &text, &sockets[0], error);
     for (int32_t index = 1; status == LEVIN_OK && index < self->placement->ranks_per_task;
          index++) {
-        const notice where = parse_notice(text.data);
+        const endpoint where = parse_endpoint(text.data);
         if (may_retry(status =
                           connect_rank(self, &where, index, deadline + 1, &sockets[index], error)))
             status = LEVIN_TIMEOUT;
     }
     buffer_free(&text);
-    meeting_close(self);
+    rendezvous_close(self);
     return status == LEVIN_TIMEOUT ? rank_zero_is_missing(self, error) : status;
 }
 
-void meeting_close(meeting *self)
+void rendezvous_close(rendezvous *self)
 {
     instance_destroy(self->store);
     self->store = NULL;

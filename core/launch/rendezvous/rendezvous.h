@@ -1,5 +1,6 @@
-/* How the tasks of a launcher find the hub: the first one leaves its address in the store that the
- * environment names, and the others connect to it. The store carries nothing else. */
+/* How a launcher's tasks find the coordinator. Task 0 writes the coordinator's addresses, its port
+ * and a random nonce to the store that the environment names. The other tasks read that entry,
+ * connect, and present the nonce. The store carries nothing else. */
 #ifndef LEVIN_CORE_RENDEZVOUS_H
 #define LEVIN_CORE_RENDEZVOUS_H
 
@@ -7,23 +8,23 @@
 #include "core/launch/rendezvous/coordinator.h"
 #include "core/registry/instance.h"
 
-typedef struct meeting {
-    plugin_context context; /* First, so that the store's host table leads back to the meeting. */
+typedef struct rendezvous {
+    plugin_context context; /* First, so that the store's callbacks can find the rendezvous. */
     levin_run run;
     const placement *placement;
     char key[48];
-    double noticed;
+    double noticed; /* For `signals_check_startup`. */
     instance *store;
-} meeting;
+} rendezvous;
 
-/* `call` counts this process's jobs, so that each has a key of its own. */
-void meeting_prepare(meeting *self, const placement *shape, const plugin_context *context,
-                     double timeout, uint64_t call);
-/* In the first task: opens the hub to the others, and says where it is. */
-levin_status meeting_host(meeting *self, hub *centre, levin_error *error);
-/* In the others: makes a control connection for each of the task's ranks. */
-levin_status meeting_join(meeting *self, int *sockets, levin_error *error);
+/* `generation` counts this process's jobs, so that each has its own key in the store. */
+void rendezvous_init(rendezvous *self, const placement *layout, const plugin_context *context,
+                     double timeout, uint64_t generation);
+/* In task 0: makes the coordinator listen, and publishes its address. */
+levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_error *error);
+/* In the other tasks: opens a control connection for each of the task's ranks. */
+levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *error);
 /* Safe on a zeroed struct. */
-void meeting_close(meeting *self);
+void rendezvous_close(rendezvous *self);
 
 #endif

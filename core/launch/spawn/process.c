@@ -1,5 +1,6 @@
 #include "core/launch/spawn/process.h"
 
+#include "core/launch/signals.h"
 #include "sdk/support/clock.h"
 
 #include <dlfcn.h>
@@ -8,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-pid_t child_fork(void)
+pid_t process_fork(void)
 {
     const pid_t parent = getpid();
     const pid_t child = fork();
@@ -30,24 +31,24 @@ static int reap_by(pid_t child, double deadline)
     return 1;
 }
 
-void child_reap(pid_t child, double deadline)
+void process_reap(pid_t child, double deadline)
 {
     if (reap_by(child, deadline))
         return;
     kill(child, SIGKILL);
-    /* One that is stuck in a driver may not even die. */
+    /* A process that is blocked in a driver may survive SIGKILL. */
     (void)reap_by(child, clock_seconds() + 10);
 }
 
-void child_wake_parent(void)
+void process_wake_parent(void)
 {
     kill(getppid(), SIGCONT);
 }
 
-void children_prepare(void)
+void process_prepare_fork(void)
 {
-    /* A child has none of OpenMP's threads, but would wait for them. A plugin or the program may
-     * have loaded a runtime; the core itself links none. */
+    /* A forked child has none of OpenMP's threads, but would wait for them. A plugin or the program
+     * may have loaded a runtime; the core itself links none. */
     static const char *const runtimes[] = {"libgomp.so.1", "libomp.so.5", "libomp.so"};
     enum { OMP_PAUSE_SOFT = 1 };
     for (size_t i = 0; i < LEVIN_COUNT(runtimes); i++) {
@@ -59,6 +60,25 @@ void children_prepare(void)
             pause_all(OMP_PAUSE_SOFT);
         dlclose(runtime);
     }
-    /* Or each child would write what is buffered once more. */
+    /* Each child would write buffered output again. */
     (void)fflush(NULL);
+}
+
+int process_describe_exit(pid_t child, char text[48])
+{
+    /* A child's sockets close shortly before it can be waited for. */
+    const double deadline = clock_seconds() + 0.3;
+    siginfo_t end = {0};
+    while (waitid(P_PID, (id_t)child, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid == 0 &&
+           clock_seconds() < deadline)
+        clock_sleep(0.001);
+    if (end.si_pid == 0)
+        return 0;
+    char name[16];
+    signal_name(end.si_status, name);
+    if (end.si_code == CLD_EXITED)
+        (void)snprintf(text, 48, "exited with status %d", end.si_status);
+    else
+        (void)snprintf(text, 48, "was killed by %s", name);
+    return 1;
 }

@@ -5,13 +5,16 @@
 #include <levin/types.h>
 #include <sys/types.h>
 
+/* Makes it safe to fork without exec: stops OpenMP's threads and flushes the streams. */
+void process_prepare_fork(void);
 /* As fork(2), but the child is killed when the calling thread ends. */
-pid_t child_fork(void);
+pid_t process_fork(void);
 /* Reaps the child, and kills it first if it has not ended by `deadline` on `clock_seconds`. */
-void child_reap(pid_t child, double deadline);
-/* In a child, after a timeout: a parent that was stopped must run, to tell the user and to end. */
-void child_wake_parent(void);
-/* Readies the process for children that go on running its code. */
-void children_prepare(void);
+void process_reap(pid_t child, double deadline);
+/* Writes "was killed by SIGKILL" or "exited with status 3". Waits briefly for the child to end, and
+ * does not reap it. Returns 0 if it has not ended. */
+int process_describe_exit(pid_t child, char text[48]);
+/* Continues a stopped parent. A child calls it after a timeout, so that the parent reports it. */
+void process_wake_parent(void);
 
 #endif

@@ -1,9 +1,9 @@
 #include "core/launch/spawn/workers.h"
 
-#include "core/launch/rendezvous/rank_table.h"
 #include "core/launch/signals.h"
 #include "core/launch/spawn/parent.h"
 #include "core/launch/spawn/process.h"
+#include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
 #include "sdk/support/threads.h"
@@ -20,25 +20,25 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-typedef struct child {
+typedef struct worker {
     pid_t process; /* 0 once it has been reaped. */
-    int tether;
-} child;
+    int socket;
+} worker;
 
 static struct {
     pthread_mutex_t lock; /* For reaping. */
-    pid_t parent;         /* A forked copy of this process has no part in them. */
-    child *children;      /* By index, so the first is not used. */
+    pid_t parent;         /* A forked copy of this process does not own them. */
+    worker *list;         /* By index, so the first is not used. */
     int32_t size;
     double timeout;
     char folder[PATH_MAX];
-} brood = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} workers = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The children repeat the program's changes of folder, so they start where it did. */
+/* Workers repeat the program's calls of chdir, so they start in the folder where it started. */
 __attribute__((constructor)) static void note_starting_folder(void)
 {
-    if (!getcwd(brood.folder, sizeof brood.folder))
-        brood.folder[0] = '\0';
+    if (!getcwd(workers.folder, sizeof workers.folder))
+        workers.folder[0] = '\0';
 }
 
 /* All that a child needs between fork and exec, where it may not allocate. */
@@ -47,7 +47,7 @@ typedef struct command {
     char program[PATH_MAX];
     buffer words;
     char **arguments, **variables;
-    char rank[64], lineage[96];
+    char rank[64], parent_info[96];
     levin_status status;
     levin_error *error;
     sem_t finished;
@@ -73,7 +73,7 @@ static int starts_with(const char *text, const char *start)
 
 static levin_status prepare(command *self, levin_error *error)
 {
-    /* By its own name, which is the one that ps shows, unless that file has been replaced. */
+    /* The program's real path reads better in ps. /proc/self/exe serves if that file is gone. */
     static const char running[] = "/proc/self/exe";
     if (readlink(running, self->program, sizeof self->program - 1) <= 0 ||
         access(self->program, X_OK) != 0)
@@ -87,44 +87,44 @@ static levin_status prepare(command *self, levin_error *error)
     if (!next)
         return out_of_memory(error);
     *next++ = self->rank;
-    *next++ = self->lineage;
+    *next++ = self->parent_info;
     for (size_t i = 0; i < count; i++)
         if (!starts_with(environ[i], RANK_VARIABLE "=") &&
-            !starts_with(environ[i], LINEAGE_VARIABLE "="))
+            !starts_with(environ[i], PARENT_VARIABLE "="))
             *next++ = environ[i];
     return LEVIN_OK;
 }
 
-static void become(const command *self, int tether)
+static void exec_worker(const command *self, int socket)
 {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     /* A Ctrl-C that came before the child has its handlers would kill it. */
     signals_hold();
-    const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (nothing >= 0 && tether != STDIN_FILENO)
-        dup2(nothing, STDIN_FILENO);
-    (void)!chdir(brood.folder);
-    if (fcntl(tether, F_SETFD, 0) == 0)
+    const int null_device = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (null_device >= 0 && socket != STDIN_FILENO)
+        dup2(null_device, STDIN_FILENO);
+    (void)!chdir(workers.folder);
+    if (fcntl(socket, F_SETFD, 0) == 0)
         execve(self->program, self->arguments, self->variables);
     _exit(127);
 }
 
-static levin_status start_children(command *self, levin_error *error)
+static levin_status start_workers(command *self, levin_error *error)
 {
-    for (int32_t index = 1; index < brood.size; index++) {
+    for (int32_t index = 1; index < workers.size; index++) {
         const int32_t rank = placement_rank(self->placement, index);
         int ends[2] = {-1, -1};
         pid_t process = -1;
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
             (void)snprintf(self->rank, sizeof self->rank, RANK_VARIABLE "=%d", rank);
-            (void)snprintf(self->lineage, sizeof self->lineage, LINEAGE_VARIABLE "=%d,%d,%d", index,
-                           brood.parent, ends[1]);
-            process = child_fork();
+            (void)snprintf(self->parent_info, sizeof self->parent_info, PARENT_VARIABLE "=%d,%d,%d",
+                           index, workers.parent, ends[1]);
+            process = process_fork();
         }
         if (process == 0)
-            become(self, ends[1]);
+            exec_worker(self, ends[1]);
         const int cause = errno;
         close(ends[1]);
         if (process < 0) {
@@ -132,184 +132,186 @@ static levin_status start_children(command *self, levin_error *error)
             return levin_fail(error, LEVIN_FAILED, "cannot start rank %d: %s.", rank,
                               strerror(cause));
         }
-        brood.children[index] = (child){process, ends[0]};
+        workers.list[index] = (worker){process, ends[0]};
     }
     return LEVIN_OK;
 }
 
 /* Children die with the thread that started them, so this one stays until the process ends. */
-static void *foster(void *context)
+static void *spawner_thread(void *context)
 {
     command *self = context;
-    self->status = start_children(self, self->error);
+    self->status = start_workers(self, self->error);
     sem_post(&self->finished);
     for (;;)
         pause();
     return NULL;
 }
 
-static levin_status start_from_lasting_thread(command *self, levin_error *error)
+static levin_status start_from_persistent_thread(command *self, levin_error *error)
 {
     if (syscall(SYS_gettid) == getpid())
-        return start_children(self, error);
+        return start_workers(self, error);
     pthread_t thread;
     self->error = error;
     sem_init(&self->finished, 0, 0);
-    LEVIN_TRY(thread_start_masked(&thread, foster, self, error));
+    LEVIN_TRY(thread_start_masked(&thread, spawner_thread, self, error));
     pthread_detach(thread);
     while (sem_wait(&self->finished) != 0)
         continue;
     return self->status;
 }
 
-static void reap(child *each, double deadline)
+static void reap(worker *each, double deadline)
 {
-    child_reap(each->process, deadline);
-    close(each->tether);
+    process_reap(each->process, deadline);
+    close(each->socket);
     each->process = 0;
 }
 
-static void dismiss_at_exit(void)
+static void wait_for_workers_at_exit(void)
 {
-    if (brood.parent != getpid())
+    if (workers.parent != getpid())
         return;
-    pthread_mutex_lock(&brood.lock);
-    /* Any that waits for another call learns that there will be none. */
-    for (int32_t index = 1; index < brood.size; index++)
-        if (brood.children[index].process > 0)
-            shutdown(brood.children[index].tether, SHUT_WR);
-    const double deadline = clock_seconds() + brood.timeout;
-    for (int32_t index = 1; index < brood.size; index++)
-        if (brood.children[index].process > 0)
-            reap(&brood.children[index], deadline);
-    free(brood.children);
-    brood.children = NULL;
-    brood.size = 0;
-    pthread_mutex_unlock(&brood.lock);
+    pthread_mutex_lock(&workers.lock);
+    /* A worker that waits for another call sees the end of the stream. */
+    for (int32_t index = 1; index < workers.size; index++)
+        if (workers.list[index].process > 0)
+            shutdown(workers.list[index].socket, SHUT_WR);
+    const double deadline = clock_seconds() + workers.timeout;
+    for (int32_t index = 1; index < workers.size; index++)
+        if (workers.list[index].process > 0)
+            reap(&workers.list[index], deadline);
+    free(workers.list);
+    workers.list = NULL;
+    workers.size = 0;
+    pthread_mutex_unlock(&workers.lock);
 }
 
-static levin_status check_children(const placement *shape, levin_error *error)
+static levin_status check_workers(const placement *layout, levin_error *error)
 {
-    if (brood.size != shape->ranks_per_task)
+    if (workers.size != layout->ranks_per_task)
         return levin_fail(error, LEVIN_INVALID,
                           "this program already runs as %d ranks, so a later call cannot have %d. "
                           "Keep --devices the same, or use ddp_spawn.",
-                          brood.size, shape->ranks_per_task);
-    for (int32_t index = 1; index < brood.size; index++)
-        if (brood.children[index].process == 0)
+                          workers.size, layout->ranks_per_task);
+    for (int32_t index = 1; index < workers.size; index++)
+        if (workers.list[index].process == 0)
             return levin_fail(error, LEVIN_ABORTED,
                               "rank %d was lost in an earlier call. Run the program again.",
-                              placement_rank(shape, index));
+                              placement_rank(layout, index));
     return LEVIN_OK;
 }
 
-levin_status brood_gather(const placement *shape, double timeout, levin_error *error)
+levin_status workers_start(const placement *layout, double timeout, levin_error *error)
 {
-    brood.timeout = timeout;
-    if (brood.parent == getpid())
-        return check_children(shape, error);
-    command again = {.placement = shape};
-    levin_status status = prepare(&again, error);
+    workers.timeout = timeout;
+    if (workers.parent == getpid())
+        return check_workers(layout, error);
+    command worker_command = {.placement = layout};
+    levin_status status = prepare(&worker_command, error);
     if (status == LEVIN_OK) {
-        brood.children = calloc((size_t)shape->ranks_per_task, sizeof *brood.children);
-        if (!brood.children || atexit(dismiss_at_exit) != 0)
+        workers.list = calloc((size_t)layout->ranks_per_task, sizeof *workers.list);
+        if (!workers.list || atexit(wait_for_workers_at_exit) != 0)
             status = out_of_memory(error);
     }
     if (status == LEVIN_OK) {
-        brood.parent = getpid();
-        brood.size = shape->ranks_per_task;
-        status = start_from_lasting_thread(&again, error);
+        workers.parent = getpid();
+        workers.size = layout->ranks_per_task;
+        status = start_from_persistent_thread(&worker_command, error);
     }
-    buffer_free(&again.words);
-    free(again.arguments);
-    free(again.variables);
+    buffer_free(&worker_command.words);
+    free(worker_command.arguments);
+    free(worker_command.variables);
     return status;
 }
 
-pid_t brood_process(int32_t index)
+pid_t workers_pid(int32_t index)
 {
-    return brood.children[index].process;
+    return workers.list[index].process;
 }
 
-/* A call's number, with a descriptor attached. */
-typedef struct invitation {
-    uint64_t call;
+/* A generation number, with a descriptor attached. */
+typedef struct descriptor_message {
+    uint64_t generation;
     struct iovec body;
-    _Alignas(struct cmsghdr) char attachment[CMSG_SPACE(sizeof(int))];
-    struct msghdr envelope;
-} invitation;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header;
+} descriptor_message;
 
-static struct msghdr *address_invitation(invitation *self)
+static struct msghdr *prepare_message(descriptor_message *self)
 {
-    self->body = (struct iovec){&self->call, sizeof self->call};
-    self->envelope = (struct msghdr){.msg_iov = &self->body,
-                                     .msg_iovlen = 1,
-                                     .msg_control = self->attachment,
-                                     .msg_controllen = sizeof self->attachment};
-    return &self->envelope;
+    self->body = (struct iovec){&self->generation, sizeof self->generation};
+    self->header = (struct msghdr){.msg_iov = &self->body,
+                                   .msg_iovlen = 1,
+                                   .msg_control = self->control,
+                                   .msg_controllen = sizeof self->control};
+    return &self->header;
 }
 
-void brood_invite(int32_t index, uint64_t call, int socket)
+void workers_send_connection(int32_t index, uint64_t generation, int connection)
 {
-    invitation letter = {.call = call};
-    struct cmsghdr *rights = CMSG_FIRSTHDR(address_invitation(&letter));
-    rights->cmsg_len = CMSG_LEN(sizeof socket);
+    descriptor_message packet = {.generation = generation};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(prepare_message(&packet));
+    rights->cmsg_len = CMSG_LEN(sizeof connection);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(rights), &socket, sizeof socket);
-    /* If the child has gone, the connection closes with this copy, and the hub reports that. */
-    (void)sendmsg(brood.children[index].tether, &letter.envelope, MSG_NOSIGNAL | MSG_DONTWAIT);
-    close(socket);
+    memcpy(CMSG_DATA(rights), &connection, sizeof connection);
+    /* If the child has gone, the connection closes with this copy, and the coordinator reports it.
+     */
+    (void)sendmsg(workers.list[index].socket, &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT);
+    close(connection);
 }
 
-/* Waits for a message on a tether, and reads its number. Returns 0 at the deadline, and -1 if the
- * other end has gone. */
-static int next_call(int tether, int flags, double deadline, uint64_t *call)
+/* Waits for a message between parent and worker, and reads its generation. Returns 0 at the
+ * deadline, and -1 if the other end has gone. */
+static int receive_generation(int socket, int flags, double deadline, uint64_t *generation)
 {
     for (;;) {
-        const ssize_t count = recv(tether, call, sizeof *call, flags | MSG_DONTWAIT);
-        if (count == sizeof *call)
+        const ssize_t count = recv(socket, generation, sizeof *generation, flags | MSG_DONTWAIT);
+        if (count == sizeof *generation)
             return 1;
         if (count >= 0 || (errno != EAGAIN && errno != EINTR))
             return -1;
         if (clock_seconds() >= deadline)
             return 0;
-        struct pollfd line = {tether, POLLIN, 0};
+        struct pollfd line = {socket, POLLIN, 0};
         (void)poll(&line, 1, 50);
     }
 }
 
-void brood_recall(uint64_t call, double deadline)
+void workers_reap_stuck(uint64_t generation, double deadline)
 {
-    pthread_mutex_lock(&brood.lock);
-    for (int32_t index = 1; brood.parent == getpid() && index < brood.size; index++) {
-        child *each = &brood.children[index];
+    pthread_mutex_lock(&workers.lock);
+    for (int32_t index = 1; workers.parent == getpid() && index < workers.size; index++) {
+        worker *each = &workers.list[index];
         uint64_t left = 0;
-        while (each->process > 0 && left < call)
-            if (next_call(each->tether, 0, deadline, &left) <= 0)
+        while (each->process > 0 && left < generation)
+            if (receive_generation(each->socket, 0, deadline, &left) <= 0)
                 reap(each, deadline);
     }
-    pthread_mutex_unlock(&brood.lock);
+    pthread_mutex_unlock(&workers.lock);
 }
 
-static int accept_invitation(int tether)
+static int receive_descriptor(int socket)
 {
-    invitation letter = {0};
-    int socket = -1;
-    if (recvmsg(tether, address_invitation(&letter), MSG_CMSG_CLOEXEC) > 0 &&
-        letter.envelope.msg_controllen >= CMSG_LEN(sizeof socket))
-        memcpy(&socket, CMSG_DATA(CMSG_FIRSTHDR(&letter.envelope)), sizeof socket);
-    return socket;
+    descriptor_message packet = {0};
+    int connection = -1;
+    if (recvmsg(socket, prepare_message(&packet), MSG_CMSG_CLOEXEC) > 0 &&
+        packet.header.msg_controllen >= CMSG_LEN(sizeof connection))
+        memcpy(&connection, CMSG_DATA(CMSG_FIRSTHDR(&packet.header)), sizeof connection);
+    return connection;
 }
 
-levin_status brood_await_invitation(uint64_t call, double timeout, int *socket, levin_error *error)
+levin_status worker_receive_connection(uint64_t generation, double timeout, int *connection,
+                                       levin_error *error)
 {
-    const int tether = lineage_of_process()->tether;
-    /* The parent may itself spend the timeout looking for rank 0, and has more to say about it. */
+    const int socket = parent_info_get()->socket;
+    /* The parent may itself spend the timeout looking for rank 0, and its message is better. */
     const double deadline = clock_seconds() + timeout + 5;
     for (;;) {
         uint64_t offered = 0;
-        const int found = next_call(tether, MSG_PEEK, deadline, &offered);
+        const int found = receive_generation(socket, MSG_PEEK, deadline, &offered);
         if (found == 0)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "the rank that started this one did not make the same call within "
@@ -318,22 +320,23 @@ levin_status brood_await_invitation(uint64_t call, double timeout, int *socket, 
         if (found < 0)
             return levin_fail(error, LEVIN_ABORTED,
                               "the rank that started this one has ended without making this call.");
-        if (offered > call)
+        if (offered > generation)
             return levin_fail(
                 error, LEVIN_INVALID,
                 "the rank that started this one refused this call's options or data.");
-        *socket = accept_invitation(tether);
-        if (*socket < 0)
+        *connection = receive_descriptor(socket);
+        if (*connection < 0)
             return levin_fail(error, LEVIN_FAILED, "cannot take over a connection to rank 0.");
-        if (offered == call)
+        if (offered == generation)
             return LEVIN_OK;
-        close(*socket);
+        close(*connection);
     }
 }
 
-void brood_report_back(uint64_t call, levin_status status)
+void worker_report_exit(uint64_t generation, levin_status status)
 {
-    (void)send(lineage_of_process()->tether, &call, sizeof call, MSG_NOSIGNAL | MSG_DONTWAIT);
+    (void)send(parent_info_get()->socket, &generation, sizeof generation,
+               MSG_NOSIGNAL | MSG_DONTWAIT);
     if (status == LEVIN_TIMEOUT)
-        child_wake_parent();
+        process_wake_parent();
 }

@@ -1,6 +1,10 @@
-/* The ranks that a process starts by running its own command again. They run the same `main`, so
- * they belong to the process rather than to one job: each keeps a tether to its parent, over which
- * it is handed a control connection for every trainer call. Calls are numbered alike in both. */
+/* Worker processes: ranks that a task starts by executing its own command again, as Lightning's ddp
+ * strategy does.
+ *
+ * Workers run the same `main` as their parent, so they outlive a trainer call, and both sides count
+ * their calls in a generation number. Each worker keeps a Unix socket to its parent. For every
+ * generation the parent passes it a new control connection over that socket. After a failure the
+ * worker reports back that it has left the call; one that does not is stuck, and is killed. */
 #ifndef LEVIN_CORE_WORKERS_H
 #define LEVIN_CORE_WORKERS_H
 
@@ -10,19 +14,20 @@
 
 /* In the parent. */
 
-/* Starts the task's other ranks, or checks that those of an earlier call are still there. When the
- * process exits, it gives them `timeout` to do the same. */
-levin_status brood_gather(const placement *shape, double timeout, levin_error *error);
-pid_t brood_process(int32_t index);
-/* Hands a child its connection for a call, and closes it here. */
-void brood_invite(int32_t index, uint64_t call, int socket);
-/* After a failed call, kills the children that have not left it by `deadline`. Any thread. */
-void brood_recall(uint64_t call, double deadline);
+/* Starts the task's other ranks, or checks that those of an earlier call are still alive. At exit,
+ * the process waits up to `timeout` for them. */
+levin_status workers_start(const placement *layout, double timeout, levin_error *error);
+pid_t workers_pid(int32_t index);
+/* Passes a control connection to a worker, and closes it here. */
+void workers_send_connection(int32_t index, uint64_t generation, int connection);
+/* Kills the workers that have not left a failed call by `deadline`. Any thread. */
+void workers_reap_stuck(uint64_t generation, double deadline);
 
-/* In a child. */
+/* In a worker. */
 
-levin_status brood_await_invitation(uint64_t call, double timeout, int *socket, levin_error *error);
+levin_status worker_receive_connection(uint64_t generation, double timeout, int *connection,
+                                       levin_error *error);
 /* Tells the parent that this rank has left a call that failed with `status`. */
-void brood_report_back(uint64_t call, levin_status status);
+void worker_report_exit(uint64_t generation, levin_status status);
 
 #endif

@@ -1,5 +1,5 @@
 /* The collective for ranks on several machines that no MPI launcher started: Gloo over TCP. */
-#include "plugins/collectives/common/inbox.h"
+#include "plugins/collectives/common/receive_buffer.h"
 
 #include <levin/collective.h>
 
@@ -42,12 +42,12 @@ bool has_address(const std::string &interface)
     return found;
 }
 
-/* Gloo's connections among the ranks, made in steps so that `sever` can interrupt the waits. */
-class mesh : public gloo::Context
+/* Gloo's connections among the ranks, made in steps so that `interrupt` can interrupt the waits. */
+class full_mesh : public gloo::Context
 {
   public:
-    mesh(const levin_peers &peers, const gloo::transport::tcp::attr &where,
-         std::chrono::milliseconds timeout)
+    full_mesh(const levin_peers &peers, const gloo::transport::tcp::attr &where,
+              std::chrono::milliseconds timeout)
         : gloo::Context(peers.rank, peers.size)
     {
         device_ = gloo::transport::tcp::CreateDevice(where);
@@ -80,8 +80,8 @@ class mesh : public gloo::Context
     }
 
     /* Gloo has no call to cancel with. But a wait that times out closes all its connections and
-     * fails every other wait, so this one waits for nothing, for no time. */
-    void sever() noexcept
+     * fails every other wait, so this starts a wait with a timeout of zero. */
+    void interrupt() noexcept
     {
         try {
             createUnboundBuffer(nullptr, 0)->waitRecv(0ms);
@@ -96,24 +96,24 @@ class mesh : public gloo::Context
     }
 };
 
-class network
+class gloo_backend
 {
   public:
-    explicit network(const levin_host *given) : host(given)
+    explicit gloo_backend(const levin_host *given) : host(given)
     {
     }
 
-    ~network()
+    ~gloo_backend()
     {
-        if (watcher.joinable()) {
+        if (watchdog.joinable()) {
             {
                 const std::lock_guard<std::mutex> held(lock);
                 closing = true;
             }
             woken.notify_one();
-            watcher.join();
+            watchdog.join();
         }
-        inbox_free(&arrivals);
+        receive_buffer_free(&received);
     }
 
     levin_status open(const levin_peers *peers, levin_error *error)
@@ -131,22 +131,22 @@ class network
                               "`ip address` lists those for --collective.interface.",
                               where.iface.c_str());
         try {
-            links = std::make_shared<mesh>(*peers, where, timeout());
-            watcher = std::thread(&network::watch, this);
+            context = std::make_shared<full_mesh>(*peers, where, timeout());
+            watchdog = std::thread(&gloo_backend::watch, this);
         } catch (const std::exception &failure) {
             return levin_fail(error, LEVIN_INVALID,
                               "Gloo cannot listen on %s%s. Name a network interface with "
                               "--collective.interface. Gloo says: %s",
                               where.iface.c_str(), where.hostname.c_str(), failure.what());
         }
-        return guarded([&] { return links->connect(peers, error); }, error);
+        return guarded([&] { return context->connect(peers, error); }, error);
     }
 
     levin_status exchange(const levin_exchange &request, levin_error *error)
     {
-        if (!links || request.count == 0)
+        if (!context || request.count == 0)
             return LEVIN_OK;
-        links->setTimeout(timeout());
+        context->setTimeout(timeout());
         return guarded([&] { return perform(request, error); }, error);
     }
 
@@ -164,14 +164,14 @@ class network
         return std::chrono::ceil<std::chrono::milliseconds>(seconds);
     }
 
-    /* Severs again and again, since a wait may begin after the first time. */
+    /* Interrupts repeatedly, since a new wait may begin after an interruption. */
     void watch()
     {
         std::unique_lock<std::mutex> held(lock);
         while (!closing) {
             levin_error ignored;
             if (busy && (aborted || host->check(host, &ignored) != LEVIN_OK))
-                links->sever();
+                context->interrupt();
             woken.wait_for(held, 50ms);
         }
     }
@@ -207,7 +207,7 @@ class network
 
     void all_to_all(char *from, char *to, size_t size)
     {
-        gloo::AlltoallOptions options(links);
+        gloo::AlltoallOptions options(context);
         options.setInput(from, size);
         options.setOutput(to, size);
         gloo::alltoall(options);
@@ -215,7 +215,7 @@ class network
 
     template <typename Real> void ring_sum(const levin_exchange &request)
     {
-        gloo::AllreduceOptions options(links);
+        gloo::AllreduceOptions options(context);
         options.setOutput(static_cast<Real *>(request.data), static_cast<size_t>(request.count));
         options.setReduceFunction(
             static_cast<void (*)(void *, const void *, const void *, size_t)>(&gloo::sum<Real>));
@@ -224,13 +224,13 @@ class network
 
     levin_status all_reduce(const levin_exchange &request, size_t size, levin_error *error)
     {
-        const int ranks = links->size;
+        const int ranks = context->size;
         if (size <= small_sum) {
-            LEVIN_TRY(inbox_prepare(&arrivals, 2 * ranks, size, error));
+            LEVIN_TRY(receive_buffer_prepare(&received, 2 * ranks, size, error));
             for (int rank = 0; rank < ranks; rank++)
-                std::memcpy(arrivals.parts[ranks + rank], request.data, size);
-            all_to_all(arrivals.parts[ranks], arrivals.parts[0], size * ranks);
-            inbox_sum(&arrivals, request.type, ranks, static_cast<char *>(request.data));
+                std::memcpy(received.parts[ranks + rank], request.data, size);
+            all_to_all(received.parts[ranks], received.parts[0], size * ranks);
+            receive_buffer_sum(&received, request.type, ranks, static_cast<char *>(request.data));
         } else if (request.type == LEVIN_F32) {
             ring_sum<float>(request);
         } else {
@@ -243,31 +243,31 @@ class network
     {
         char *data = static_cast<char *>(request.data);
         const auto size = static_cast<size_t>(request.count * levin_type_size(request.type));
-        const size_t part = size / links->size;
-        char *mine = data + part * links->rank;
+        const size_t part = size / context->size;
+        char *mine = data + part * context->rank;
         if (request.kind == LEVIN_ALL_REDUCE)
             return all_reduce(request, size, error);
         if (request.kind == LEVIN_REDUCE_SCATTER) {
-            LEVIN_TRY(inbox_prepare(&arrivals, links->size, part, error));
-            all_to_all(data, arrivals.parts[0], size);
-            inbox_sum(&arrivals, request.type, links->size, mine);
+            LEVIN_TRY(receive_buffer_prepare(&received, context->size, part, error));
+            all_to_all(data, received.parts[0], size);
+            receive_buffer_sum(&received, request.type, context->size, mine);
         } else if (request.kind == LEVIN_ALL_GATHER) {
-            gloo::AllgatherOptions options(links);
+            gloo::AllgatherOptions options(context);
             options.setOutput(data, size);
             gloo::allgather(options);
         } else if (request.kind == LEVIN_GATHER) {
-            gloo::GatherOptions options(links);
-            if (request.root == links->rank) {
+            gloo::GatherOptions options(context);
+            if (request.root == context->rank) {
                 /* Gloo copies the root's input to its place in the output, so they must differ. */
-                LEVIN_TRY(inbox_prepare(&arrivals, 1, part, error));
-                mine = static_cast<char *>(std::memcpy(arrivals.parts[0], mine, part));
+                LEVIN_TRY(receive_buffer_prepare(&received, 1, part, error));
+                mine = static_cast<char *>(std::memcpy(received.parts[0], mine, part));
                 options.setOutput(data, size);
             }
             options.setInput(mine, part);
             options.setRoot(request.root);
             gloo::gather(options);
         } else {
-            gloo::BroadcastOptions options(links);
+            gloo::BroadcastOptions options(context);
             options.setOutput(data, size);
             options.setRoot(request.root);
             gloo::broadcast(options);
@@ -276,10 +276,10 @@ class network
     }
 
     const levin_host *host;
-    std::shared_ptr<mesh> links;
-    inbox arrivals = {};
+    std::shared_ptr<full_mesh> context;
+    receive_buffer received = {};
     std::atomic<bool> busy{false}, aborted{false};
-    std::thread watcher;
+    std::thread watchdog;
     std::mutex lock;
     std::condition_variable woken;
     bool closing = false;
@@ -287,13 +287,13 @@ class network
 
 levin_status create(const levin_host *host, void **self, levin_error *error)
 {
-    *self = new (std::nothrow) network(host);
+    *self = new (std::nothrow) gloo_backend(host);
     return *self ? LEVIN_OK : levin_fail(error, LEVIN_NO_MEMORY, "out of memory.");
 }
 
 void destroy(void *self)
 {
-    delete static_cast<network *>(self);
+    delete static_cast<gloo_backend *>(self);
 }
 
 levin_status suits(void *, const levin_peers *, levin_error *)
@@ -301,19 +301,19 @@ levin_status suits(void *, const levin_peers *, levin_error *)
     return LEVIN_OK;
 }
 
-levin_status open_network(void *self, const levin_peers *peers, levin_error *error)
+levin_status open_backend(void *self, const levin_peers *peers, levin_error *error)
 {
-    return static_cast<network *>(self)->open(peers, error);
+    return static_cast<gloo_backend *>(self)->open(peers, error);
 }
 
 levin_status run_exchange(void *self, const levin_exchange *request, levin_error *error)
 {
-    return static_cast<network *>(self)->exchange(*request, error);
+    return static_cast<gloo_backend *>(self)->exchange(*request, error);
 }
 
-void abandon(void *self)
+void abort_exchanges(void *self)
 {
-    static_cast<network *>(self)->abort();
+    static_cast<gloo_backend *>(self)->abort();
 }
 
 const levin_option options[] = {
@@ -321,8 +321,9 @@ const levin_option options[] = {
      "Network interface to use, such as ib0; by default the one that reaches the main address"},
 };
 
-const levin_collective collective = {
-    sizeof collective, 0, suits, open_network, run_exchange, nullptr, nullptr, nullptr, abandon};
+const levin_collective collective = {sizeof collective, 0,       suits,   open_backend,
+                                     run_exchange,      nullptr, nullptr, nullptr,
+                                     abort_exchanges};
 
 const levin_plugin plugin = {
     sizeof plugin, LEVIN_COUNT(options), options, &collective, nullptr, create, destroy};

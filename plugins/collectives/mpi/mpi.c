@@ -1,7 +1,7 @@
 /* The collective for ranks that an MPI launcher started. It makes only nonblocking calls, so that
  * every wait can end. */
-#include "plugins/collectives/common/inbox.h"
-#include "plugins/collectives/mpi/runtime.h"
+#include "plugins/collectives/common/receive_buffer.h"
+#include "plugins/common/mpi_runtime.h"
 #include "sdk/support/buffer.h"
 
 #include <inttypes.h>
@@ -10,18 +10,18 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-typedef struct messenger {
+typedef struct mpi_backend {
     const levin_host *host;
     int32_t rank, size;
     int is_open;
     MPI_Comm communicator;
-    inbox inbox;
+    receive_buffer received;
     atomic_int aborted;
-} messenger;
+} mpi_backend;
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    messenger *self = *created = calloc(1, sizeof *self);
+    mpi_backend *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -30,11 +30,11 @@ static levin_status create(const levin_host *host, void **created, levin_error *
 
 static void destroy(void *context)
 {
-    messenger *self = context;
+    mpi_backend *self = context;
     /* Freeing a communicator is collective in name only: no MPI sends anything for it. */
     if (self->is_open && !mpi_is_abandoned())
         MPI_Comm_free(&self->communicator);
-    inbox_free(&self->inbox);
+    receive_buffer_free(&self->received);
     free(self);
 }
 
@@ -50,7 +50,7 @@ static levin_status suits(void *self, const levin_peers *peers, levin_error *err
 
 static levin_status open_communicator(void *context, const levin_peers *peers, levin_error *error)
 {
-    messenger *self = context;
+    mpi_backend *self = context;
     self->rank = peers->rank;
     self->size = peers->size;
     LEVIN_TRY(mpi_start(self->host, error));
@@ -77,7 +77,7 @@ static MPI_Datatype type_of(int32_t type)
 }
 
 /* `count` is of one part, where the exchange has parts. */
-static levin_status begin(messenger *self, const levin_exchange *exchange, int count, char *mine,
+static levin_status begin(mpi_backend *self, const levin_exchange *exchange, int count, char *mine,
                           MPI_Request *request, levin_error *error)
 {
     MPI_Datatype type = type_of(exchange->type);
@@ -90,7 +90,7 @@ static levin_status begin(messenger *self, const levin_exchange *exchange, int c
         MPI_TRY(MPI_Iallreduce, in_place, data, count, type, MPI_SUM, ranks, request);
         break;
     case LEVIN_REDUCE_SCATTER:
-        MPI_TRY(MPI_Ialltoall, data, count, type, self->inbox.parts[0], count, type, ranks,
+        MPI_TRY(MPI_Ialltoall, data, count, type, self->received.parts[0], count, type, ranks,
                 request);
         break;
     case LEVIN_ALL_GATHER:
@@ -108,7 +108,7 @@ static levin_status begin(messenger *self, const levin_exchange *exchange, int c
 
 static levin_status run_exchange(void *context, const levin_exchange *exchange, levin_error *error)
 {
-    messenger *self = context;
+    mpi_backend *self = context;
     if (self->size == 1 || exchange->count == 0)
         return LEVIN_OK;
     const int whole = exchange->kind == LEVIN_ALL_REDUCE || exchange->kind == LEVIN_BROADCAST;
@@ -121,20 +121,20 @@ static levin_status run_exchange(void *context, const levin_exchange *exchange, 
     const size_t part_size = (size_t)(count * levin_type_size(exchange->type));
     char *mine = (char *)exchange->data + (whole ? 0 : part_size * (size_t)self->rank);
     if (exchange->kind == LEVIN_REDUCE_SCATTER)
-        LEVIN_TRY(inbox_prepare(&self->inbox, self->size, part_size, error));
+        LEVIN_TRY(receive_buffer_prepare(&self->received, self->size, part_size, error));
     MPI_Request request = MPI_REQUEST_NULL;
     // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it cannot see `mpi_wait` complete it.
     LEVIN_TRY(begin(self, exchange, (int)count, mine, &request, error));
     LEVIN_TRY(mpi_wait(self->host, &request, &self->aborted, error));
     // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
     if (exchange->kind == LEVIN_REDUCE_SCATTER)
-        inbox_sum(&self->inbox, exchange->type, self->size, mine);
+        receive_buffer_sum(&self->received, exchange->type, self->size, mine);
     return LEVIN_OK;
 }
 
-static void abandon(void *self)
+static void abort_exchanges(void *self)
 {
-    atomic_store(&((messenger *)self)->aborted, 1);
+    atomic_store(&((mpi_backend *)self)->aborted, 1);
 }
 
 static const levin_collective collective = {
@@ -142,7 +142,7 @@ static const levin_collective collective = {
     .suits = suits,
     .open = open_communicator,
     .exchange = run_exchange,
-    .abort = abandon,
+    .abort = abort_exchanges,
 };
 
 static const levin_plugin plugin = {

@@ -1,8 +1,8 @@
-/* An exchange takes one of three ways. A small one travels inside the notices and costs one
- * barrier. Buffers that every rank can map are worked on where they lie, between two barriers.
- * Any others pass through the stages, a piece at a time. */
+/* The three algorithms of the shm collective. A small buffer is copied into the operation header,
+ * and costs one barrier. Buffers that every rank can map are reduced in place, between two
+ * barriers. Any others pass through the staging buffers in chunks. */
 #include "plugins/collectives/common/sum.h"
-#include "plugins/collectives/shm/team.h"
+#include "plugins/collectives/shm/communicator.h"
 #include "sdk/support/integers.h"
 
 #include <string.h>
@@ -25,7 +25,7 @@ static range part_of(const transfer *work, int32_t rank)
     return (range){begin, min_i64(begin + work->part, work->size)};
 }
 
-static range piece_of(range whole, size_t offset, size_t size)
+static range chunk_of(range whole, size_t offset, size_t size)
 {
     const size_t begin = min_i64(whole.begin + offset, whole.end);
     return (range){begin, min_i64(begin + size, whole.end)};
@@ -37,46 +37,46 @@ static int sums(const transfer *work)
 }
 
 /* What the others copy from a rank, in an exchange that does not sum. */
-static range offered(const transfer *work, int32_t rank)
+static range sent_range(const transfer *work, int32_t rank)
 {
     if (work->kind == LEVIN_BROADCAST)
         return (range){0, rank == work->root ? work->size : 0};
     return part_of(work, rank);
 }
 
-static int collects(const team *self, const transfer *work)
+static int receives(const communicator *self, const transfer *work)
 {
     return work->kind != LEVIN_GATHER || work->root == self->rank;
 }
 
 /* Starts at the next rank, so that the ranks do not all read from the same one. */
-static void collect_from_buffers(const team *self, const transfer *work)
+static void gather_from_buffers(const communicator *self, const transfer *work)
 {
-    for (int32_t step = 1; collects(self, work) && step < self->size; step++) {
+    for (int32_t step = 1; receives(self, work) && step < self->size; step++) {
         const int32_t rank = (self->rank + step) % self->size;
-        const range part = offered(work, rank);
+        const range part = sent_range(work, rank);
         memcpy(work->data + part.begin, self->buffers[rank] + part.begin, part.end - part.begin);
     }
 }
 
-static levin_status exchange_in_notices(team *self, const transfer *work, levin_error *error)
+static levin_status exchange_inline(communicator *self, const transfer *work, levin_error *error)
 {
-    const range sent = sums(work) ? (range){0, work->size} : offered(work, self->rank);
-    memcpy(team_next_notice(self)->payload + sent.begin, work->data + sent.begin,
+    const range sent = sums(work) ? (range){0, work->size} : sent_range(work, self->rank);
+    memcpy(comm_next_header(self)->payload + sent.begin, work->data + sent.begin,
            sent.end - sent.begin);
-    LEVIN_TRY(team_meet(self, error));
+    LEVIN_TRY(comm_checked_barrier(self, error));
     for (int32_t rank = 0; rank < self->size; rank++)
-        self->buffers[rank] = team_notice(self, rank)->payload;
+        self->buffers[rank] = comm_header(self, rank)->payload;
     if (sums(work)) {
         const range mine = work->kind == LEVIN_ALL_REDUCE ? sent : part_of(work, self->rank);
         sum_buffers(work->type, self->buffers, self->size, &work->data, 1, mine.begin, mine.end);
     } else {
-        collect_from_buffers(self, work);
+        gather_from_buffers(self, work);
     }
     return LEVIN_OK;
 }
 
-static levin_status exchange_in_place(team *self, const transfer *work, levin_error *error)
+static levin_status exchange_in_place(communicator *self, const transfer *work, levin_error *error)
 {
     const range mine = part_of(work, self->rank);
     if (work->kind == LEVIN_ALL_REDUCE)
@@ -85,65 +85,65 @@ static levin_status exchange_in_place(team *self, const transfer *work, levin_er
     else if (work->kind == LEVIN_REDUCE_SCATTER)
         sum_buffers(work->type, self->buffers, self->size, &work->data, 1, mine.begin, mine.end);
     else
-        collect_from_buffers(self, work);
+        gather_from_buffers(self, work);
     /* No rank may have its buffer back while another is still at work on it. */
-    return team_barrier(self, error);
+    return comm_barrier(self, error);
 }
 
-enum { TO_STAGE, FROM_STAGE };
+enum { TO_STAGING, FROM_STAGING };
 
-/* Moves a piece of every other rank's part. */
-static void move_pieces(const team *self, const transfer *work, int direction, char *stage,
-                        size_t slot, size_t offset)
+/* Copies a chunk of every other rank's part. */
+static void copy_chunks(const communicator *self, const transfer *work, int direction,
+                        char *staging, size_t slot, size_t offset)
 {
     for (int32_t rank = 0; rank < self->size; rank++) {
-        const range piece = piece_of(part_of(work, rank), offset, slot);
-        char *staged = stage + slot * (size_t)rank, *own = work->data + piece.begin;
+        const range chunk = chunk_of(part_of(work, rank), offset, slot);
+        char *staged = staging + slot * (size_t)rank, *own = work->data + chunk.begin;
         if (rank != self->rank)
-            memcpy(direction == TO_STAGE ? staged : own, direction == TO_STAGE ? own : staged,
-                   piece.end - piece.begin);
+            memcpy(direction == TO_STAGING ? staged : own, direction == TO_STAGING ? own : staged,
+                   chunk.end - chunk.begin);
     }
 }
 
-/* An all-reduce writes each sum back into the stages that its terms came from. */
-static levin_status sum_through_stages(team *self, const transfer *work, levin_error *error)
+/* An all-reduce writes each sum back into the staging buffers that its terms came from. */
+static levin_status reduce_staged(communicator *self, const transfer *work, levin_error *error)
 {
-    const size_t slot = STAGE_SIZE / (size_t)self->size / CACHE_LINE * CACHE_LINE;
+    const size_t slot = STAGING_SIZE / (size_t)self->size / CACHE_LINE * CACHE_LINE;
     const int to_all = work->kind == LEVIN_ALL_REDUCE;
     for (size_t offset = 0; offset < work->part; offset += slot) {
-        char *stage = team_next_stage(self);
-        move_pieces(self, work, TO_STAGE, stage, slot, offset);
-        LEVIN_TRY(team_barrier(self, error));
-        const range mine = piece_of(part_of(work, self->rank), offset, slot);
+        char *staging = comm_next_staging(self);
+        copy_chunks(self, work, TO_STAGING, staging, slot, offset);
+        LEVIN_TRY(comm_barrier(self, error));
+        const range mine = chunk_of(part_of(work, self->rank), offset, slot);
         for (int32_t rank = 0; rank < self->size; rank++)
-            self->buffers[rank] = team_stage(self, rank) + slot * (size_t)self->rank;
+            self->buffers[rank] = comm_staging(self, rank) + slot * (size_t)self->rank;
         self->buffers[self->rank] = work->data + mine.begin;
         sum_buffers(work->type, self->buffers, self->size, &self->buffers[to_all ? 0 : self->rank],
                     to_all ? self->size : 1, 0, mine.end - mine.begin);
         if (to_all) {
-            LEVIN_TRY(team_barrier(self, error));
-            move_pieces(self, work, FROM_STAGE, stage, slot, offset);
+            LEVIN_TRY(comm_barrier(self, error));
+            copy_chunks(self, work, FROM_STAGING, staging, slot, offset);
         }
     }
     return LEVIN_OK;
 }
 
-static levin_status collect_through_stages(team *self, const transfer *work, levin_error *error)
+static levin_status gather_staged(communicator *self, const transfer *work, levin_error *error)
 {
-    for (size_t offset = 0; offset < work->part; offset += STAGE_SIZE) {
-        const range mine = piece_of(offered(work, self->rank), offset, STAGE_SIZE);
-        memcpy(team_next_stage(self), work->data + mine.begin, mine.end - mine.begin);
-        LEVIN_TRY(team_barrier(self, error));
-        for (int32_t step = 1; collects(self, work) && step < self->size; step++) {
+    for (size_t offset = 0; offset < work->part; offset += STAGING_SIZE) {
+        const range mine = chunk_of(sent_range(work, self->rank), offset, STAGING_SIZE);
+        memcpy(comm_next_staging(self), work->data + mine.begin, mine.end - mine.begin);
+        LEVIN_TRY(comm_barrier(self, error));
+        for (int32_t step = 1; receives(self, work) && step < self->size; step++) {
             const int32_t rank = (self->rank + step) % self->size;
-            const range piece = piece_of(offered(work, rank), offset, STAGE_SIZE);
-            memcpy(work->data + piece.begin, team_stage(self, rank), piece.end - piece.begin);
+            const range chunk = chunk_of(sent_range(work, rank), offset, STAGING_SIZE);
+            memcpy(work->data + chunk.begin, comm_staging(self, rank), chunk.end - chunk.begin);
         }
     }
     return LEVIN_OK;
 }
 
-static void locate(const team *self, const transfer *work, notice *mine)
+static void locate(const communicator *self, const transfer *work, operation_header *mine)
 {
     mine->region = -1;
     for (int32_t index = 0; index < self->region_count; index++) {
@@ -158,10 +158,10 @@ static void locate(const team *self, const transfer *work, notice *mine)
 }
 
 /* Whether every rank's buffer is mapped here; if so, `buffers` has them. */
-static int find_buffers(team *self)
+static int find_buffers(communicator *self)
 {
     for (int32_t rank = 0; rank < self->size; rank++) {
-        const notice *theirs = team_notice(self, rank);
+        const operation_header *theirs = comm_header(self, rank);
         if (theirs->region < 0)
             return 0;
         self->buffers[rank] = self->regions[theirs->region].memory + theirs->offset;
@@ -169,7 +169,7 @@ static int find_buffers(team *self)
     return 1;
 }
 
-levin_status team_exchange(team *self, const levin_exchange *exchange, levin_error *error)
+levin_status comm_exchange(communicator *self, const levin_exchange *exchange, levin_error *error)
 {
     if (self->size == 1 || exchange->count == 0)
         return LEVIN_OK;
@@ -181,18 +181,17 @@ levin_status team_exchange(team *self, const levin_exchange *exchange, levin_err
     else
         work.part = work.kind == LEVIN_BROADCAST ? work.size : work.size / ranks;
 
-    notice *mine = team_next_notice(self);
+    operation_header *mine = comm_next_header(self);
     mine->kind = work.kind;
     mine->type = work.type;
     mine->root = work.root;
     mine->count = exchange->count;
-    if (work.size <= NOTICE_PAYLOAD)
-        return exchange_in_notices(self, &work, error);
+    if (work.size <= INLINE_SIZE)
+        return exchange_inline(self, &work, error);
 
     locate(self, &work, mine);
-    LEVIN_TRY(team_meet(self, error));
+    LEVIN_TRY(comm_checked_barrier(self, error));
     if (find_buffers(self))
         return exchange_in_place(self, &work, error);
-    return sums(&work) ? sum_through_stages(self, &work, error)
-                       : collect_through_stages(self, &work, error);
+    return sums(&work) ? reduce_staged(self, &work, error) : gather_staged(self, &work, error);
 }

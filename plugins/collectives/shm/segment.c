@@ -13,32 +13,32 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1. */
 #endif
 
-static levin_status cannot_have(size_t size, levin_error *error)
+static levin_status allocation_error(size_t size, levin_error *error)
 {
     return levin_fail(error, errno == ENOMEM ? LEVIN_NO_MEMORY : LEVIN_FAILED,
                       "cannot get %zu bytes of shared memory: %s.", size, strerror(errno));
 }
 
-static levin_status cannot_reach(const char *what, levin_error *error)
+static levin_status attach_error(const char *what, levin_error *error)
 {
     return levin_fail(error, LEVIN_FAILED,
                       "cannot open another rank's shared memory (%s): %s. Try --collective=gloo.",
                       what, strerror(errno));
 }
 
-/* Takes addresses from a multiple of the huge page size, without which huge pages are not used. */
+/* Reserves addresses that are aligned to a huge page, as the kernel requires for using them. */
 static levin_status reserve(segment *self, size_t size, levin_error *error)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size = (size + page - 1) / page * page;
-    char *room = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED)
-        return cannot_have(size, error);
-    const size_t skipped = -(uintptr_t)room % HUGE_PAGE;
+    char *reserved = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (reserved == MAP_FAILED)
+        return allocation_error(size, error);
+    const size_t skipped = -(uintptr_t)reserved % HUGE_PAGE;
     if (skipped > 0)
-        munmap(room, skipped);
-    munmap(room + skipped + size, HUGE_PAGE - skipped);
-    self->memory = room + skipped;
+        munmap(reserved, skipped);
+    munmap(reserved + skipped + size, HUGE_PAGE - skipped);
+    self->memory = reserved + skipped;
     self->size = size;
     return LEVIN_OK;
 }
@@ -49,90 +49,90 @@ static int map_file(const segment *self, int descriptor)
                 descriptor, 0) == self->memory;
 }
 
-static levin_status create_file(segment *self, segment_offer *offer, levin_error *error)
+static levin_status create_file(segment *self, segment_handle *handle, levin_error *error)
 {
     self->descriptor = memfd_create("levin-shm", MFD_CLOEXEC);
-    self->is_offered = self->descriptor >= 0;
-    struct stat facts;
-    if (!self->is_offered || ftruncate(self->descriptor, (off_t)self->size) != 0 ||
-        fstat(self->descriptor, &facts) != 0 || !map_file(self, self->descriptor))
-        return cannot_have(self->size, error);
-    *offer = (segment_offer){getpid(), self->descriptor, facts.st_ino, self->size};
+    self->is_exported = self->descriptor >= 0;
+    struct stat info;
+    if (!self->is_exported || ftruncate(self->descriptor, (off_t)self->size) != 0 ||
+        fstat(self->descriptor, &info) != 0 || !map_file(self, self->descriptor))
+        return allocation_error(self->size, error);
+    *handle = (segment_handle){getpid(), self->descriptor, info.st_ino, self->size};
     return LEVIN_OK;
 }
 
-/* It is removed at once; Linux lets others attach until its last user has gone. */
-static levin_status create_system_v(segment *self, segment_offer *offer, levin_error *error)
+/* The segment is removed at once; Linux lets others attach until its last user has gone. */
+static levin_status create_system_v(segment *self, segment_handle *handle, levin_error *error)
 {
     const int id = shmget(IPC_PRIVATE, self->size, IPC_CREAT | SHM_NORESERVE | 0600);
     if (id < 0)
-        return cannot_have(self->size, error);
+        return allocation_error(self->size, error);
     const levin_status status = shmat(id, self->memory, SHM_REMAP) == self->memory
                                     ? LEVIN_OK
-                                    : cannot_have(self->size, error);
+                                    : allocation_error(self->size, error);
     shmctl(id, IPC_RMID, NULL);
-    *offer = (segment_offer){getpid(), -1, (uint64_t)id, self->size};
+    *handle = (segment_handle){getpid(), -1, (uint64_t)id, self->size};
     return status;
 }
 
-levin_status segment_create(segment *self, size_t size, segment_offer *offer, levin_error *error)
+levin_status segment_create(segment *self, size_t size, segment_handle *handle, levin_error *error)
 {
     LEVIN_TRY(reserve(self, size, error));
     /* `ulimit -f` holds for a memory file too, but not for System V memory. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && self->size > limit.rlim_cur)
-        return create_system_v(self, offer, error);
-    return create_file(self, offer, error);
+        return create_system_v(self, handle, error);
+    return create_file(self, handle, error);
 }
 
-/* These two look before they open: if the maker has died, the offer may lead to anything. */
+/* Attaching verifies the handle first: if the creator has died, its pid may have been reused. */
 
-static levin_status attach_file(segment *self, const segment_offer *offer, levin_error *error)
+static levin_status attach_file(segment *self, const segment_handle *handle, levin_error *error)
 {
     char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", offer->process, offer->descriptor);
-    struct stat facts;
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", handle->process, handle->descriptor);
+    struct stat info;
     errno = ESTALE;
-    if (stat(path, &facts) != 0 || facts.st_ino != offer->identity ||
-        (uint64_t)facts.st_size != offer->size)
-        return cannot_reach(path, error);
+    if (stat(path, &info) != 0 || info.st_ino != handle->identity ||
+        (uint64_t)info.st_size != handle->size)
+        return attach_error(path, error);
     const int descriptor = open(path, O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
-        return cannot_reach(path, error);
+        return attach_error(path, error);
     const levin_status status =
-        map_file(self, descriptor) ? LEVIN_OK : cannot_have(self->size, error);
+        map_file(self, descriptor) ? LEVIN_OK : allocation_error(self->size, error);
     close(descriptor);
     return status;
 }
 
-static levin_status attach_system_v(segment *self, const segment_offer *offer, levin_error *error)
+static levin_status attach_system_v(segment *self, const segment_handle *handle, levin_error *error)
 {
-    const int id = (int)offer->identity;
-    struct shmid_ds facts;
+    const int id = (int)handle->identity;
+    struct shmid_ds info;
     errno = ESTALE;
-    if (shmctl(id, IPC_STAT, &facts) != 0 || facts.shm_cpid != offer->process ||
-        facts.shm_segsz != offer->size || shmat(id, self->memory, SHM_REMAP) != self->memory)
-        return cannot_reach("System V", error);
+    if (shmctl(id, IPC_STAT, &info) != 0 || info.shm_cpid != handle->process ||
+        info.shm_segsz != handle->size || shmat(id, self->memory, SHM_REMAP) != self->memory)
+        return attach_error("System V", error);
     return LEVIN_OK;
 }
 
-levin_status segment_attach(segment *self, const segment_offer *offer, levin_error *error)
+levin_status segment_attach(segment *self, const segment_handle *handle, levin_error *error)
 {
-    LEVIN_TRY(reserve(self, offer->size, error));
-    return offer->descriptor < 0 ? attach_system_v(self, offer, error)
-                                 : attach_file(self, offer, error);
+    LEVIN_TRY(reserve(self, handle->size, error));
+    return handle->descriptor < 0 ? attach_system_v(self, handle, error)
+                                  : attach_file(self, handle, error);
 }
 
-void segment_withdraw(segment *self)
+void segment_unexport(segment *self)
 {
-    if (self->is_offered)
+    if (self->is_exported)
         close(self->descriptor);
-    self->is_offered = 0;
+    self->is_exported = 0;
 }
 
 void segment_destroy(segment *self)
 {
-    segment_withdraw(self);
+    segment_unexport(self);
     if (self->memory)
         munmap(self->memory, self->size);
     *self = (segment){0};

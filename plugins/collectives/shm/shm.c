@@ -1,12 +1,12 @@
 /* The collective for ranks on one machine, which read and write each other's memory. */
-#include "plugins/collectives/shm/team.h"
+#include "plugins/collectives/shm/communicator.h"
 #include "sdk/support/buffer.h"
 
 #include <stdlib.h>
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    team *self = *created = calloc(1, sizeof *self);
+    communicator *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -15,7 +15,7 @@ static levin_status create(const levin_host *host, void **created, levin_error *
 
 static void destroy(void *self)
 {
-    team_close(self);
+    comm_close(self);
     free(self);
 }
 
@@ -28,42 +28,42 @@ static levin_status suits(void *self, const levin_peers *peers, levin_error *err
                           "these %d are on several machines or in separate containers. Use "
                           "--collective=gloo or --collective=mpi.",
                           peers->size);
-    if (peers->size > MOST_RANKS)
+    if (peers->size > MAX_RANKS)
         return levin_fail(error, LEVIN_UNSUPPORTED,
-                          "the shm collective joins up to %d ranks, not %d.", MOST_RANKS,
+                          "the shm collective joins up to %d ranks, not %d.", MAX_RANKS,
                           peers->size);
     return LEVIN_OK;
 }
 
-static levin_status open_team(void *self, const levin_peers *peers, levin_error *error)
+static levin_status open_communicator(void *self, const levin_peers *peers, levin_error *error)
 {
-    return team_open(self, peers, error);
+    return comm_open(self, peers, error);
 }
 
 static levin_status exchange(void *self, const levin_exchange *request, levin_error *error)
 {
-    return team_exchange(self, request, error);
+    return comm_exchange(self, request, error);
 }
 
 static levin_status allocate(void *self, uint64_t size, void **memory, levin_error *error)
 {
-    return team_allocate(self, size, memory, error);
+    return comm_allocate(self, size, memory, error);
 }
 
-/* The others hear of the failure from the job, which knows the reason. */
-static void abandon(void *self)
+/* The other ranks learn of the failure through `host->check`, with its cause. */
+static void abort_exchanges(void *self)
 {
-    atomic_store(&((team *)self)->aborted, 1);
+    atomic_store(&((communicator *)self)->aborted, 1);
 }
 
 static const levin_collective collective = {
     .struct_size = sizeof collective,
     .flags = LEVIN_COLLECTIVE_LOCAL,
     .suits = suits,
-    .open = open_team,
+    .open = open_communicator,
     .exchange = exchange,
     .allocate = allocate,
-    .abort = abandon,
+    .abort = abort_exchanges,
 };
 
 static const levin_plugin plugin = {

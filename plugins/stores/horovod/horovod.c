@@ -1,6 +1,6 @@
 /* A client of the store that horovodrun serves: PUT and GET of /SCOPE/KEY, 404 until a key is set,
  * and one HTTP/1.0 request to a connection. */
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/sockets.h"
@@ -12,8 +12,8 @@
 
 #define ADDRESS_VARIABLE "HOROVOD_GLOO_RENDEZVOUS_ADDR"
 #define PORT_VARIABLE "HOROVOD_GLOO_RENDEZVOUS_PORT"
-#define LONGEST_HEAD 4096
-#define LONGEST_VALUE (1 << 24)
+#define MAX_HEADER_SIZE 4096
+#define MAX_VALUE_SIZE (1 << 24)
 
 typedef struct client {
     const levin_host *host;
@@ -44,8 +44,8 @@ static void destroy(void *context)
 }
 
 /* The key goes in hexadecimal, since the server allows no slash in it. */
-static levin_status compose(buffer *request, const char *method, const char *key, levin_bytes body,
-                            levin_error *error)
+static levin_status format_request(buffer *request, const char *method, const char *key,
+                                   levin_bytes body, levin_error *error)
 {
     request->size = 0;
     LEVIN_TRY(buffer_printf(request, error, "%s /levin/", method));
@@ -60,15 +60,15 @@ static levin_status read_reply(client *self, int connection, socket_deadline wai
                                levin_error *error)
 {
     static const char length_field[] = "\r\nContent-Length:";
-    char head[LONGEST_HEAD + 1] = "";
-    for (size_t size = 0; size < LONGEST_HEAD; size++) {
+    char head[MAX_HEADER_SIZE + 1] = "";
+    for (size_t size = 0; size < MAX_HEADER_SIZE; size++) {
         LEVIN_TRY(socket_read(connection, &head[size], 1, wait, error));
         if (size >= 3 && memcmp(&head[size - 3], "\r\n\r\n", 4) == 0)
             break;
     }
     const char *length = strcasestr(head, length_field);
     self->value_size = length ? strtoul(length + strlen(length_field), NULL, 10) : 0;
-    if (strncmp(head, "HTTP/1.", 7) != 0 || !length || self->value_size > LONGEST_VALUE)
+    if (strncmp(head, "HTTP/1.", 7) != 0 || !length || self->value_size > MAX_VALUE_SIZE)
         return levin_fail(error, LEVIN_INVALID, "what answers there is not its store");
     self->code = strtol(head + strlen("HTTP/1.x"), NULL, 10);
     if (self->code != 200 && self->code != 404)
@@ -79,7 +79,7 @@ static levin_status read_reply(client *self, int connection, socket_deadline wai
     return socket_read(connection, self->value, self->value_size, wait, error);
 }
 
-static levin_status ask_once(client *self, socket_deadline wait, levin_error *error)
+static levin_status http_request_once(client *self, socket_deadline wait, levin_error *error)
 {
     int connection = -1;
     LEVIN_TRY(socket_connect(self->address, self->port, wait, &connection, error));
@@ -93,14 +93,14 @@ static levin_status ask_once(client *self, socket_deadline wait, levin_error *er
 }
 
 /* Tries again when a connection fails: the server's backlog is only five. */
-static levin_status ask(client *self, const char *method, const char *key, levin_bytes body,
-                        levin_error *error)
+static levin_status http_request(client *self, const char *method, const char *key,
+                                 levin_bytes body, levin_error *error)
 {
-    LEVIN_TRY(compose(&self->request, method, key, body, error));
+    LEVIN_TRY(format_request(&self->request, method, key, body, error));
     const socket_deadline wait = {self->host, clock_seconds() + self->host->run->timeout};
     levin_error cause;
     levin_status status;
-    while ((status = ask_once(self, wait, &cause)) == LEVIN_FAILED &&
+    while ((status = http_request_once(self, wait, &cause)) == LEVIN_FAILED &&
            clock_seconds() + 0.1 < wait.deadline) {
         LEVIN_TRY(self->host->check(self->host, error));
         clock_sleep(0.05);
@@ -124,13 +124,13 @@ static levin_status open_store(void *context, const levin_store_address *address
     LEVIN_TRY(variable_require(PORT_VARIABLE, "HOROVOD_RANK", error));
     LEVIN_TRY(variable_port(PORT_VARIABLE, &self->port, error));
     self->address = variable_text(ADDRESS_VARIABLE);
-    return ask(self, "GET", "", (levin_bytes){0}, error);
+    return http_request(self, "GET", "", (levin_bytes){0}, error);
 }
 
 static levin_status set(void *context, const char *key, levin_bytes value, levin_error *error)
 {
     client *self = context;
-    LEVIN_TRY(ask(self, "PUT", key, value, error));
+    LEVIN_TRY(http_request(self, "PUT", key, value, error));
     if (self->code != 200)
         return levin_fail(error, LEVIN_FAILED,
                           "what answers at %s, port %d, does not store values.", self->address,
@@ -144,7 +144,7 @@ static levin_status get(void *context, const char *key, double seconds, const le
     client *self = context;
     const double began = clock_seconds();
     for (;;) {
-        LEVIN_TRY(ask(self, "GET", key, (levin_bytes){0}, error));
+        LEVIN_TRY(http_request(self, "GET", key, (levin_bytes){0}, error));
         if (self->code == 200)
             return sink->write(sink->context, self->value, self->value_size, error);
         LEVIN_TRY(self->host->check(self->host, error));

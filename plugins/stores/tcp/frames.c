@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* The first shortfall or fault sticks, and later reads give nothing. */
+/* After an incomplete or malformed field, later reads do nothing. */
 typedef struct reader {
     const char *data;
     size_t at, size;

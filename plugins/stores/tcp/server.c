@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 enum { SPARE_CLIENTS = 64, TABLE_LIMIT = 64 << 20, BACKLOG_LIMIT = 2 * VALUE_LIMIT };
-static const uint32_t listener_slot = UINT32_MAX, farewell_slot = UINT32_MAX - 1;
+static const uint32_t listener_slot = UINT32_MAX, stop_slot = UINT32_MAX - 1;
 
 typedef struct client {
     stream stream;
@@ -24,9 +24,9 @@ typedef struct client {
 } client;
 
 struct server {
-    int listener, events, farewell;
-    /* A ring, so that strays cannot fill it: the oldest makes way, and if it was a rank, that
-     * connects again. */
+    int listener, events, stop_event;
+    /* A ring, so that stray connections cannot fill it: the oldest is dropped, and a rank then
+     * reconnects. */
     client *clients;
     uint32_t client_count, next_client;
     byte_table values;
@@ -116,23 +116,23 @@ static int answer(server *self, client *peer, const frame *request)
 }
 
 /* Answers requests until one has to wait, or the client is behind with reading the replies. */
-static void attend(server *self, client *peer, int open)
+static void serve_client(server *self, client *peer, int open)
 {
     stream *line = &peer->stream;
-    int sound = 1;
-    for (stream_flush(line); sound && line->outgoing.size == 0; stream_flush(line)) {
+    int valid = 1;
+    for (stream_flush(line); valid && line->outgoing.size == 0; stream_flush(line)) {
         const levin_bytes unread = stream_unread(line);
         frame request;
         const int state = frame_parse(unread.data, unread.size, &request);
         if (state == FRAME_INCOMPLETE)
             break;
-        sound = state == FRAME_COMPLETE && answer(self, peer, &request);
+        valid = state == FRAME_COMPLETE && answer(self, peer, &request);
         if (peer->waiting)
             break;
         line->taken += request.size;
     }
     const uint32_t events = EPOLLIN | (line->outgoing.size > 0 ? EPOLLOUT : 0);
-    if (!open || !sound || stream_unread(line).size > BACKLOG_LIMIT) {
+    if (!open || !valid || stream_unread(line).size > BACKLOG_LIMIT) {
         drop(self, peer);
     } else if (events != peer->events) {
         peer->events = events;
@@ -161,7 +161,7 @@ static void wake_waiters(server *self)
         self->has_new_key = 0;
         for (uint32_t slot = 0; slot < self->client_count; slot++)
             if (self->clients[slot].waiting)
-                attend(self, &self->clients[slot], 1);
+                serve_client(self, &self->clients[slot], 1);
     }
 }
 
@@ -173,12 +173,13 @@ static void *serve(void *context)
         const int count = epoll_wait(self->events, ready, LEVIN_COUNT(ready), -1);
         for (int i = 0; i < count; i++) {
             const uint32_t slot = ready[i].data.u32;
-            if (slot == farewell_slot)
+            if (slot == stop_slot)
                 return NULL;
             if (slot == listener_slot)
                 accept_client(self);
             else if (self->clients[slot].stream.socket >= 0)
-                attend(self, &self->clients[slot], stream_receive(&self->clients[slot].stream));
+                serve_client(self, &self->clients[slot],
+                             stream_receive(&self->clients[slot].stream));
         }
         wake_waiters(self);
     }
@@ -192,8 +193,8 @@ levin_status server_start(const char *address, int32_t port, int32_t clients, se
         return out_of_memory(error);
     self->listener = -1;
     self->events = epoll_create1(EPOLL_CLOEXEC);
-    self->farewell = eventfd(0, EFD_CLOEXEC);
-    if (self->events < 0 || self->farewell < 0)
+    self->stop_event = eventfd(0, EFD_CLOEXEC);
+    if (self->events < 0 || self->stop_event < 0)
         return levin_fail(error, LEVIN_FAILED, "cannot serve port %d: %s.", port, strerror(errno));
     const uint32_t count = (uint32_t)clients + SPARE_CLIENTS;
     self->clients = calloc(count, sizeof *self->clients);
@@ -207,7 +208,7 @@ levin_status server_start(const char *address, int32_t port, int32_t clients, se
         return levin_fail(error, LEVIN_FAILED, "rank 0 %s Set MASTER_PORT to a free one.",
                           cause.message);
     watch(self, EPOLL_CTL_ADD, self->listener, EPOLLIN, listener_slot);
-    watch(self, EPOLL_CTL_ADD, self->farewell, EPOLLIN, farewell_slot);
+    watch(self, EPOLL_CTL_ADD, self->stop_event, EPOLLIN, stop_slot);
     LEVIN_TRY(thread_start_masked(&self->thread, serve, self, error));
     self->running = 1;
     return LEVIN_OK;
@@ -218,12 +219,12 @@ void server_stop(server *self)
     if (!self)
         return;
     if (self->running) {
-        eventfd_write(self->farewell, 1);
+        eventfd_write(self->stop_event, 1);
         pthread_join(self->thread, NULL);
     }
     descriptor_close(&self->listener);
     descriptor_close(&self->events);
-    descriptor_close(&self->farewell);
+    descriptor_close(&self->stop_event);
     for (uint32_t slot = 0; slot < self->client_count; slot++)
         stream_close(&self->clients[slot].stream);
     table_free(&self->values);

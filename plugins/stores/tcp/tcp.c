@@ -32,8 +32,8 @@ static levin_status connect_once(tcp_store *self, socket_deadline wait, levin_er
 
 /* Connects; then sends `requests`, which end in a check or a wait; then sends `get`. Either of the
  * two may be NULL. */
-static levin_status converse(tcp_store *self, const buffer *requests, const buffer *get,
-                             buffer *value, socket_deadline wait, levin_error *error)
+static levin_status round_trip(tcp_store *self, const buffer *requests, const buffer *get,
+                               buffer *value, socket_deadline wait, levin_error *error)
 {
     LEVIN_TRY(connect_once(self, wait, error));
     if (!requests)
@@ -61,15 +61,16 @@ static levin_status converse(tcp_store *self, const buffer *requests, const buff
 }
 
 /* The name may not resolve yet, rank 0 may not be there yet, and between two trainer calls it
- * starts its server anew. So whatever goes wrong, the answer is a new connection. */
-static levin_status insist(tcp_store *self, const buffer *requests, const buffer *get,
-                           buffer *value, double seconds, levin_error *error)
+ * starts its server anew. So every failure is retried on a new connection. */
+static levin_status round_trip_with_retries(tcp_store *self, const buffer *requests,
+                                            const buffer *get, buffer *value, double seconds,
+                                            levin_error *error)
 {
     const socket_deadline wait = {self->host, clock_seconds() + seconds};
     double pause = 0.002;
     for (;;) {
         levin_error cause;
-        const levin_status status = converse(self, requests, get, value, wait, &cause);
+        const levin_status status = round_trip(self, requests, get, value, wait, &cause);
         if (status == LEVIN_OK)
             return LEVIN_OK;
         descriptor_close(&self->socket);
@@ -116,7 +117,8 @@ static levin_status set(void *opaque, const char *key, levin_bytes value, levin_
     buffer requests = {0};
     levin_status status = write_set(&requests, key, value, error);
     if (status == LEVIN_OK)
-        status = insist(self, &requests, NULL, NULL, self->host->run->timeout, error);
+        status =
+            round_trip_with_retries(self, &requests, NULL, NULL, self->host->run->timeout, error);
     buffer_free(&requests);
     return status;
 }
@@ -131,7 +133,7 @@ static levin_status get(void *self, const char *key, double seconds, const levin
     if (status == LEVIN_OK)
         status = append_request(&fetch, FRAME_GET, key, error);
     if (status == LEVIN_OK)
-        status = insist(self, &wait, &fetch, &value, seconds, error);
+        status = round_trip_with_retries(self, &wait, &fetch, &value, seconds, error);
     if (status == LEVIN_OK && value.size > 0)
         status = sink->write(sink->context, value.data, value.size, error);
     buffer_free(&wait);
@@ -166,7 +168,7 @@ static levin_status open_store(void *opaque, const levin_store_address *where, l
         }
     }
     const double timeout = self->host->run->timeout;
-    const levin_status status = insist(self, NULL, NULL, NULL, timeout, error);
+    const levin_status status = round_trip_with_retries(self, NULL, NULL, NULL, timeout, error);
     if (status != LEVIN_TIMEOUT)
         return status;
     const levin_error cause = *error;

@@ -33,8 +33,8 @@ class Job:
 
         return wait_until(attempt)
 
-    def hub_port(self):
-        key = blob(b"/levin-hub-1")
+    def coordinator_port(self):
+        key = blob(b"/levin-coordinator-1")
         with self.connect() as store, store.makefile("rb") as replies:
             store.sendall(VALIDATE + struct.pack("=BQ", 6, 1) + key + b"\3" + key)
             _, size = struct.unpack("=BQ", replies.read(9))
@@ -66,9 +66,9 @@ def test_tasks_meet_over_ipv6_in_any_order(levin):
 def test_nodes_by_hand_each_start_their_own_ranks(levin, require):
     require(has_plugin("collective_gloo"), "Levin was built without Gloo")
     case = Case(levin.folder, "mlp")
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     options = [*case.arguments, "--num-nodes=2", "--devices=2", "--json"]
-    nodes = [levin.start("fit", *options, env=meeting | {"NODE_RANK": node}) for node in range(2)]
+    nodes = [levin.start("fit", *options, env=rendezvous | {"NODE_RANK": node}) for node in range(2)]
     report = json.loads(levin.finish(nodes[0]).stdout)
     levin.finish(nodes[1])
     assert (report["world_size"], report["collective"]) == (4, "gloo")
@@ -89,7 +89,7 @@ def test_ranks_that_never_arrive_are_listed(levin):
 def test_the_wait_for_other_ranks_can_be_interrupted(levin):
     job = Job(levin, 2)
     task = job.start(0, *TINY)
-    job.hub_port()
+    job.coordinator_port()
     task.terminate()
     assert "before the ranks had met" in levin.finish(task, status=143, timeout=30).stderr
 
@@ -128,7 +128,7 @@ def test_strangers_do_not_disturb_the_run(levin):
         b"\3" + blob(b"/" + b"unvalidated" * 9),
     ]
     with contextlib.ExitStack() as stack:
-        for port in (job.place[1], job.hub_port()):
+        for port in (job.place[1], job.coordinator_port()):
             for data in junk:
                 with job.connect(port) as stranger:
                     stranger.sendall(data)
@@ -176,11 +176,11 @@ def test_pytorchs_own_client_can_use_the_server(levin):
 
     job = Job(levin, 2)
     job.start(0, *TINY)
-    job.hub_port()
+    job.coordinator_port()
     store = TCPStore(*job.place, is_master=False, timeout=timedelta(seconds=30))
     assert not store.check(["large"])
     store.set("large", b"\0\1" * 400_000)
-    store.wait(["large", "levin-hub-1"])
+    store.wait(["large", "levin-coordinator-1"])
     assert store.get("large") == b"\0\1" * 400_000
     assert [store.add("count", amount) for amount in (5, -7)] == [5, -2]
     assert store.get("count") == b"-2"

@@ -12,11 +12,11 @@ static levin_run place(const levin_task *task, const char *devices, int32_t visi
 {
     const levin_value value = {.text = devices};
     const placement_request request = {LEVIN_LAUNCH_EXEC, "test", &value, NULL, NULL, visible, 1};
-    placement shape;
+    placement layout;
     levin_error error;
-    cr_assert_eq(placement_resolve(task, &request, &shape, &error), LEVIN_OK, "%s", error.message);
+    cr_assert_eq(placement_resolve(task, &request, &layout, &error), LEVIN_OK, "%s", error.message);
     levin_run run = {0};
-    placement_fill_run(&shape, index, &run);
+    placement_fill_run(&layout, index, &run);
     return run;
 }
 

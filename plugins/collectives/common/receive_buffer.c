@@ -1,15 +1,16 @@
-#include "plugins/collectives/common/inbox.h"
+#include "plugins/collectives/common/receive_buffer.h"
 
 #include "plugins/collectives/common/sum.h"
 #include "sdk/support/buffer.h"
 
 #include <stdlib.h>
 
-levin_status inbox_prepare(inbox *self, int32_t count, size_t part_size, levin_error *error)
+levin_status receive_buffer_prepare(receive_buffer *self, int32_t count, size_t part_size,
+                                    levin_error *error)
 {
     const size_t size = (size_t)count * (sizeof *self->parts + part_size);
     if (size > self->capacity) {
-        inbox_free(self);
+        receive_buffer_free(self);
         if (!(self->parts = malloc(size)))
             return out_of_memory(error);
         self->capacity = size;
@@ -20,13 +21,13 @@ levin_status inbox_prepare(inbox *self, int32_t count, size_t part_size, levin_e
     return LEVIN_OK;
 }
 
-void inbox_sum(const inbox *self, int32_t type, int32_t count, char *target)
+void receive_buffer_sum(const receive_buffer *self, int32_t type, int32_t count, char *target)
 {
     sum_buffers(type, self->parts, count, &target, 1, 0, self->part_size);
 }
 
-void inbox_free(inbox *self)
+void receive_buffer_free(receive_buffer *self)
 {
     free(self->parts);
-    *self = (inbox){0};
+    *self = (receive_buffer){0};
 }

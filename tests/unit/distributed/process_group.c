@@ -1,7 +1,7 @@
 /* The group and the collectives, with a thread for each rank. */
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
-#include "tests/unit/collectives/rank.h"
+#include "tests/unit/distributed/rank.h"
 
 #include <criterion/criterion.h>
 #include <dirent.h>
@@ -12,11 +12,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-typedef levin_status (*script)(rank_client *me, levin_error *error);
+typedef levin_status (*script)(rank_client *client, levin_error *error);
 
 typedef struct actor {
-    rank_client me;
-    scene *scene;
+    rank_client client;
+    test_job *test_job;
     script part;
     pthread_barrier_t *curtain;
     int32_t rank;
@@ -26,30 +26,30 @@ typedef struct actor {
 } actor;
 
 /* Criterion runs each test in a process of its own. */
-static actor cast[64];
+static actor test_ranks[64];
 
 static void *act(void *argument)
 {
     actor *self = argument;
-    self->status = rank_open(&self->me, self->scene, self->rank, &self->error);
+    self->status = rank_open(&self->client, self->test_job, self->rank, &self->error);
     if (self->status == LEVIN_OK) {
         (void)snprintf(self->collective, sizeof self->collective, "%s",
-                       process_group_backend_name(self->me.group));
-        self->status = self->part(&self->me, &self->error);
+                       process_group_backend_name(self->client.group));
+        self->status = self->part(&self->client, &self->error);
     }
     pthread_barrier_wait(self->curtain);
-    rank_close(&self->me, self->status != LEVIN_OK);
+    rank_close(&self->client, self->status != LEVIN_OK);
     return NULL;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *where)
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *where)
 {
-    (void)facts, (void)type, (void)where;
+    (void)info, (void)type, (void)where;
     return remove(path);
 }
 
 /* Returns the number of ranks. */
-static int32_t play(scene *where, script part)
+static int32_t play(test_job *where, script part)
 {
     const int32_t size = (int32_t)strlen(where->machines);
     char folder[PATH_MAX];
@@ -58,12 +58,13 @@ static int32_t play(scene *where, script part)
     cr_assert_not_null(where->folder = mkdtemp(folder));
     where->timeout = 60;
     where->crowded = size > 2;
-    pthread_t threads[LEVIN_COUNT(cast)];
+    pthread_t threads[LEVIN_COUNT(test_ranks)];
     pthread_barrier_t curtain;
     pthread_barrier_init(&curtain, NULL, (unsigned)size);
     for (int32_t rank = 0; rank < size; rank++) {
-        cast[rank] = (actor){.scene = where, .rank = rank, .part = part, .curtain = &curtain};
-        cr_assert_eq(pthread_create(&threads[rank], NULL, act, &cast[rank]), 0);
+        test_ranks[rank] =
+            (actor){.test_job = where, .rank = rank, .part = part, .curtain = &curtain};
+        cr_assert_eq(pthread_create(&threads[rank], NULL, act, &test_ranks[rank]), 0);
     }
     for (int32_t rank = 0; rank < size; rank++)
         pthread_join(threads[rank], NULL);
@@ -75,18 +76,18 @@ static int32_t play(scene *where, script part)
 
 static void succeeds(const char *machines, const char *collective, script part)
 {
-    const int32_t size = play(&(scene){machines, collective}, part);
+    const int32_t size = play(&(test_job){machines, collective}, part);
     for (int32_t rank = 0; rank < size; rank++)
-        cr_expect_eq(cast[rank].status, LEVIN_OK, "%s on %s: %s", collective, machines,
-                     cast[rank].error.message);
+        cr_expect_eq(test_ranks[rank].status, LEVIN_OK, "%s on %s: %s", collective, machines,
+                     test_ranks[rank].error.message);
 }
 
-static void first_rank_fails(scene *where, script part, levin_status status, const char *words)
+static void first_rank_fails(test_job *where, script part, levin_status status, const char *words)
 {
     play(where, part);
-    cr_expect(cast[0].status == status && strstr(cast[0].error.message, words),
-              "%s on %s: status %d, \"%s\"", where->collective, where->machines, cast[0].status,
-              cast[0].error.message);
+    cr_expect(test_ranks[0].status == status && strstr(test_ranks[0].error.message, words),
+              "%s on %s: status %d, \"%s\"", where->collective, where->machines,
+              test_ranks[0].status, test_ranks[0].error.message);
 }
 
 static void need_gloo(void)
@@ -104,15 +105,15 @@ static void need_gloo(void)
             return levin_fail(error, LEVIN_FAILED, "line %d: %s", __LINE__, #condition);           \
     } while (0)
 
-static levin_status do_nothing(rank_client *me, levin_error *error)
+static levin_status do_nothing(rank_client *client, levin_error *error)
 {
-    (void)me, (void)error;
+    (void)client, (void)error;
     return LEVIN_OK;
 }
 
-static levin_status exchange_everything(rank_client *me, levin_error *error)
+static levin_status exchange_everything(rank_client *client, levin_error *error)
 {
-    return rank_check_exchanges(me, me->table->size > 5 ? 128 : 40009, error);
+    return rank_check_exchanges(client, client->table->size > 5 ? 128 : 40009, error);
 }
 
 Test(shm, every_exchange_is_right_for_odd_sizes_and_rank_counts)
@@ -122,9 +123,9 @@ Test(shm, every_exchange_is_right_for_odd_sizes_and_rank_counts)
         succeeds(layouts[index], "shm", exchange_everything);
 }
 
-static levin_status exchange_a_little(rank_client *me, levin_error *error)
+static levin_status exchange_a_little(rank_client *client, levin_error *error)
 {
-    return rank_check_exchanges(me, 33, error);
+    return rank_check_exchanges(client, 33, error);
 }
 
 Test(shm, joins_64_ranks)
@@ -142,7 +143,7 @@ Test(gloo, every_exchange_is_right_for_odd_sizes_and_rank_counts)
         succeeds(layouts[index], "gloo", exchange_everything);
 }
 
-Test(tiers, every_exchange_is_right_for_even_uneven_and_cyclic_layouts)
+Test(hierarchical, every_exchange_is_right_for_even_uneven_and_cyclic_layouts)
 {
     need_gloo();
     const char *const layouts[] = {"aabb", "abb", "ababa", "abcbbca"};
@@ -150,32 +151,34 @@ Test(tiers, every_exchange_is_right_for_even_uneven_and_cyclic_layouts)
         succeeds(layouts[index], "gloo", exchange_everything);
 }
 
-Test(tiers, only_one_rank_of_a_machine_joins_the_network)
+Test(hierarchical, only_one_rank_of_a_machine_joins_the_network)
 {
     need_gloo();
     succeeds("abab", "auto", do_nothing);
     for (int32_t rank = 0; rank < 4; rank++) {
-        const rank_client *me = &cast[rank].me;
-        cr_expect_str_eq(cast[rank].collective, "gloo");
-        cr_expect_eq(me->sets[1].ranks[1], rank % 2 + 2);
-        cr_expect_eq(me->sets[2].peers.size, rank < 2 ? 2 : 1);
+        const rank_client *client = &test_ranks[rank].client;
+        cr_expect_str_eq(test_ranks[rank].collective, "gloo");
+        static const char *const keys[] = {" machine0/control leaders/0-1 leaders/1-0",
+                                           " machine1/control leaders/1-0 leaders/0-1",
+                                           " machine0/control", " machine1/control"};
+        cr_expect_str_eq(client->keys, keys[rank]);
     }
 }
 
 /* In floats, (1e8 + 1) - 1e8 + 1 is 1 from left to right; other orders give 0 or 2. */
-static levin_status sum_unlike_sizes(rank_client *me, levin_error *error)
+static levin_status sum_unlike_sizes(rank_client *client, levin_error *error)
 {
     static const float terms[] = {1e8F, 1, -1e8F, 1};
     static const int64_t counts[] = {4, 1000, 5000};
     float own[5000], *allocated = NULL;
-    LEVIN_TRY(me->table->allocate(me->table, sizeof own, (void **)&allocated, error));
+    LEVIN_TRY(client->table->allocate(client->table, sizeof own, (void **)&allocated, error));
     for (size_t turn = 0; turn < 2 * LEVIN_COUNT(counts); turn++) {
         float *numbers = turn % 2 ? own : allocated;
         const int64_t count = counts[turn / 2];
         for (int64_t index = 0; index < count; index++)
-            numbers[index] = terms[me->run.rank];
-        LEVIN_TRY(
-            levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, numbers, count, error));
+            numbers[index] = terms[client->run.rank];
+        LEVIN_TRY(levin_group_exchange(client->table, LEVIN_ALL_REDUCE, LEVIN_F32, numbers, count,
+                                       error));
         for (int64_t index = 0; index < count; index++)
             REQUIRE(numbers[index] == 1);
     }
@@ -187,19 +190,19 @@ Test(shm, sums_in_rank_order_whatever_the_size_and_memory)
     succeeds("aaaa", "shm", sum_unlike_sizes);
 }
 
-static levin_status allocate_unlike_sizes(rank_client *me, levin_error *error)
+static levin_status allocate_unlike_sizes(rank_client *client, levin_error *error)
 {
-    const uint64_t size = me->run.rank == 0 ? 5 : (3 << 20) + 5;
+    const uint64_t size = client->run.rank == 0 ? 5 : (3 << 20) + 5;
     uint8_t *memory = NULL;
-    LEVIN_TRY(me->table->allocate(me->table, size, (void **)&memory, error));
+    LEVIN_TRY(client->table->allocate(client->table, size, (void **)&memory, error));
     REQUIRE((uintptr_t)memory % 64 == 0);
     for (uint64_t index = 0; index < size; index++)
         REQUIRE(memory[index] == 0);
-    memset(memory, 1 + me->run.rank, size);
-    float meeting = 0;
-    LEVIN_TRY(levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, &meeting, 1, error));
-    REQUIRE(memory[0] == 1 + me->run.rank && memory[size - 1] == 1 + me->run.rank);
-    return exchange_everything(me, error);
+    memset(memory, 1 + client->run.rank, size);
+    float barrier = 0;
+    LEVIN_TRY(levin_group_exchange(client->table, LEVIN_ALL_REDUCE, LEVIN_F32, &barrier, 1, error));
+    REQUIRE(memory[0] == 1 + client->run.rank && memory[size - 1] == 1 + client->run.rank);
+    return exchange_everything(client, error);
 }
 
 static int count_descriptors(void)
@@ -231,21 +234,21 @@ Test(shm, works_under_a_limit_on_file_sizes)
     succeeds("aa", "shm", allocate_unlike_sizes);
 }
 
-static levin_status start_thousands(rank_client *me, levin_error *error)
+static levin_status start_thousands(rank_client *client, levin_error *error)
 {
     enum { COUNT = 1500 };
     double numbers[COUNT];
     uint64_t ticket = 0;
     for (int index = 0; index < COUNT; index++) {
-        numbers[index] = index + me->run.rank;
+        numbers[index] = index + client->run.rank;
         const levin_exchange sum = {sizeof sum, LEVIN_ALL_REDUCE, LEVIN_F64, 0, &numbers[index], 1};
-        LEVIN_TRY(me->table->start(me->table, &sum, &ticket, error));
+        LEVIN_TRY(client->table->start(client->table, &sum, &ticket, error));
         REQUIRE(ticket == (uint64_t)index + 1);
     }
-    LEVIN_TRY(me->table->wait(me->table, ticket, error));
+    LEVIN_TRY(client->table->wait(client->table, ticket, error));
     for (int index = 0; index < COUNT; index++)
         REQUIRE(numbers[index] == 2 * index + 1);
-    REQUIRE(me->exchanges == COUNT);
+    REQUIRE(client->exchanges == COUNT);
     return LEVIN_OK;
 }
 
@@ -256,19 +259,19 @@ Test(group, any_number_of_exchanges_may_be_outstanding)
     succeeds("ab", "gloo", start_thousands);
 }
 
-static levin_status start_and_linger(rank_client *me, levin_error *error)
+static levin_status start_and_linger(rank_client *client, levin_error *error)
 {
     float number = 1;
     const levin_exchange sum = {sizeof sum, LEVIN_ALL_REDUCE, LEVIN_F32, 0, &number, 1};
     uint64_t ticket = 0;
-    me->run.tracing = 1;
-    LEVIN_TRY(me->table->start(me->table, &sum, &ticket, error));
-    const int local = (me->table->flags & LEVIN_COLLECTIVE_LOCAL) != 0;
-    for (int turn = 0; !local && me->background_spans == 0 && turn < 60000; turn++)
+    client->run.tracing = 1;
+    LEVIN_TRY(client->table->start(client->table, &sum, &ticket, error));
+    const int local = (client->table->flags & LEVIN_COLLECTIVE_LOCAL) != 0;
+    for (int turn = 0; !local && client->background_spans == 0 && turn < 60000; turn++)
         clock_sleep(0.001);
-    const int early = me->exchanges;
-    LEVIN_TRY(me->table->wait(me->table, ticket, error));
-    REQUIRE(number == 2 && early == !local && me->background_spans == !local);
+    const int early = client->exchanges;
+    LEVIN_TRY(client->table->wait(client->table, ticket, error));
+    REQUIRE(number == 2 && early == !local && client->background_spans == !local);
     return LEVIN_OK;
 }
 
@@ -279,18 +282,18 @@ Test(group, a_network_exchanges_in_the_background_and_a_machine_at_the_wait)
     succeeds("ab", "gloo", start_and_linger);
 }
 
-static levin_status gather_and_broadcast(rank_client *me, levin_error *error)
+static levin_status gather_and_broadcast(rank_client *client, levin_error *error)
 {
     static const size_t sizes[] = {3, 0, 1500001};
     buffer bytes = {0};
     levin_status status = LEVIN_OK;
-    for (size_t index = 0; status == LEVIN_OK && index < sizes[me->run.rank]; index++)
-        status = buffer_append(&bytes, &(char){(char)(index % 113 + me->run.rank)}, 1, error);
+    for (size_t index = 0; status == LEVIN_OK && index < sizes[client->run.rank]; index++)
+        status = buffer_append(&bytes, &(char){(char)(index % 113 + client->run.rank)}, 1, error);
     const levin_bytes *all = NULL;
     if (status == LEVIN_OK)
         status =
-            process_group_gather(me->group, (levin_bytes){bytes.data, bytes.size}, &all, error);
-    size_t wrong = (all != NULL) != (me->run.rank == 0);
+            process_group_gather(client->group, (levin_bytes){bytes.data, bytes.size}, &all, error);
+    size_t wrong = (all != NULL) != (client->run.rank == 0);
     for (size_t rank = 0; all && rank < 3; rank++) {
         wrong += all[rank].size != sizes[rank];
         for (size_t index = 0; index < all[rank].size; index++)
@@ -299,7 +302,7 @@ static levin_status gather_and_broadcast(rank_client *me, levin_error *error)
     if (status == LEVIN_OK && all)
         status = buffer_append(&bytes, all[2].data, all[2].size, error);
     if (status == LEVIN_OK)
-        status = process_group_broadcast(me->group, &bytes, error);
+        status = process_group_broadcast(client->group, &bytes, error);
     wrong += bytes.size != sizes[0] + sizes[2];
     for (size_t index = 3; index < bytes.size; index++)
         wrong += bytes.data[index] != (char)((index - 3) % 113 + 2);
@@ -317,96 +320,96 @@ Test(group, gathers_and_broadcasts_bytes_of_any_length)
 Test(group, auto_takes_shm_on_one_machine_and_gloo_on_two)
 {
     succeeds("aa", "auto", do_nothing);
-    cr_expect_str_eq(cast[0].collective, "shm");
+    cr_expect_str_eq(test_ranks[0].collective, "shm");
     need_gloo();
     succeeds("ab", "auto", do_nothing);
-    cr_expect_str_eq(cast[0].collective, "gloo");
+    cr_expect_str_eq(test_ranks[0].collective, "gloo");
 }
 
 Test(group, a_collective_that_does_not_suit_is_refused_with_the_reason)
 {
-    first_rank_fails(&(scene){"ab", "shm"}, do_nothing, LEVIN_INVALID, "on several machines");
-    first_rank_fails(&(scene){"aa", "shm", .on_device = 1}, do_nothing, LEVIN_INVALID,
+    first_rank_fails(&(test_job){"ab", "shm"}, do_nothing, LEVIN_INVALID, "on several machines");
+    first_rank_fails(&(test_job){"aa", "shm", .on_device = 1}, do_nothing, LEVIN_INVALID,
                      "exchanges host memory, but this accelerator computes in device memory");
-    first_rank_fails(&(scene){"aa", "smh"}, do_nothing, LEVIN_INVALID, "shm");
+    first_rank_fails(&(test_job){"aa", "smh"}, do_nothing, LEVIN_INVALID, "shm");
 }
 
-static levin_status scatter_unevenly(rank_client *me, levin_error *error)
+static levin_status scatter_unevenly(rank_client *client, levin_error *error)
 {
     float numbers[3] = {0};
-    return levin_group_exchange(me->table, LEVIN_REDUCE_SCATTER, LEVIN_F32, numbers, 3, error);
+    return levin_group_exchange(client->table, LEVIN_REDUCE_SCATTER, LEVIN_F32, numbers, 3, error);
 }
 
-static levin_status disagree(rank_client *me, levin_error *error)
+static levin_status disagree(rank_client *client, levin_error *error)
 {
     float numbers[2] = {0};
-    return levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, numbers, 1 + me->run.rank,
-                                error);
+    return levin_group_exchange(client->table, LEVIN_ALL_REDUCE, LEVIN_F32, numbers,
+                                1 + client->run.rank, error);
 }
 
 Test(group, a_wrong_exchange_is_an_error_and_not_a_hang)
 {
-    first_rank_fails(&(scene){"aa", "shm"}, scatter_unevenly, LEVIN_FAILED, "not a multiple");
-    first_rank_fails(&(scene){"aa", "shm"}, disagree, LEVIN_FAILED, "out of step");
+    first_rank_fails(&(test_job){"aa", "shm"}, scatter_unevenly, LEVIN_FAILED, "not a multiple");
+    first_rank_fails(&(test_job){"aa", "shm"}, disagree, LEVIN_FAILED, "out of step");
 }
 
-static levin_status sum_without_the_last(rank_client *me, levin_error *error)
+static levin_status sum_without_the_last(rank_client *client, levin_error *error)
 {
     float number = 1;
-    if (me->run.rank == me->run.world_size - 1)
+    if (client->run.rank == client->run.world_size - 1)
         return LEVIN_OK;
-    return levin_group_exchange(me->table, LEVIN_ALL_REDUCE, LEVIN_F32, &number, 1, error);
+    return levin_group_exchange(client->table, LEVIN_ALL_REDUCE, LEVIN_F32, &number, 1, error);
 }
 
-static levin_status wait_in_vain(rank_client *me, levin_error *error)
+static levin_status wait_in_vain(rank_client *client, levin_error *error)
 {
-    me->run.timeout = 0.1;
-    const levin_status status = sum_without_the_last(me, error);
+    client->run.timeout = 0.1;
+    const levin_status status = sum_without_the_last(client, error);
     levin_error again;
-    REQUIRE(sum_without_the_last(me, &again) == status);
+    REQUIRE(sum_without_the_last(client, &again) == status);
     return status;
 }
 
-static levin_status lose_the_job(rank_client *me, levin_error *error)
+static levin_status lose_the_job(rank_client *client, levin_error *error)
 {
-    if (me->run.rank == me->run.world_size - 1) {
+    if (client->run.rank == client->run.world_size - 1) {
         clock_sleep(0.05);
-        me->scene->lost = 1;
+        client->test_job->lost = 1;
     }
-    return sum_without_the_last(me, error);
+    return sum_without_the_last(client, error);
 }
 
 Test(shm, a_wait_ends_at_the_timeout_or_when_the_job_is_lost, .timeout = 30)
 {
-    first_rank_fails(&(scene){"aaa", "shm"}, wait_in_vain, LEVIN_TIMEOUT, "rank 2 did not join");
-    first_rank_fails(&(scene){"aa", "shm"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
+    first_rank_fails(&(test_job){"aaa", "shm"}, wait_in_vain, LEVIN_TIMEOUT, "rank 2 did not join");
+    first_rank_fails(&(test_job){"aa", "shm"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
 }
 
 Test(gloo, a_wait_ends_at_the_timeout_or_when_the_job_is_lost, .timeout = 30)
 {
     need_gloo();
-    first_rank_fails(&(scene){"ab", "gloo"}, wait_in_vain, LEVIN_TIMEOUT, "within 0.1 s");
-    first_rank_fails(&(scene){"ab", "gloo"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
-    first_rank_fails(&(scene){"aabb", "gloo"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
+    first_rank_fails(&(test_job){"ab", "gloo"}, wait_in_vain, LEVIN_TIMEOUT, "within 0.1 s");
+    first_rank_fails(&(test_job){"ab", "gloo"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
+    first_rank_fails(&(test_job){"aabb", "gloo"}, lose_the_job, LEVIN_ABORTED, "the job is lost");
 }
 
-static levin_status fail_during_an_exchange(rank_client *me, levin_error *error)
+static levin_status fail_during_an_exchange(rank_client *client, levin_error *error)
 {
-    if (me->run.rank != 0)
+    if (client->run.rank != 0)
         return LEVIN_OK;
     float number = 1;
     const levin_exchange sum = {sizeof sum, LEVIN_ALL_REDUCE, LEVIN_F32, 0, &number, 1};
     uint64_t ticket = 0;
-    LEVIN_TRY(me->table->start(me->table, &sum, &ticket, error));
-    while (me->exchanges == 0)
+    LEVIN_TRY(client->table->start(client->table, &sum, &ticket, error));
+    while (client->exchanges == 0)
         clock_sleep(0.001);
-    process_group_stop(me->group, 1);
-    return me->table->wait(me->table, ticket, error);
+    process_group_stop(client->group, 1);
+    return client->table->wait(client->table, ticket, error);
 }
 
 Test(group, stopping_interrupts_the_background_exchange, .timeout = 30)
 {
     need_gloo();
-    first_rank_fails(&(scene){"ab", "gloo"}, fail_during_an_exchange, LEVIN_ABORTED, "");
-    first_rank_fails(&(scene){"aab", "gloo"}, fail_during_an_exchange, LEVIN_ABORTED, "");
+    first_rank_fails(&(test_job){"ab", "gloo"}, fail_during_an_exchange, LEVIN_ABORTED, "");
+    first_rank_fails(&(test_job){"aab", "gloo"}, fail_during_an_exchange, LEVIN_ABORTED, "");
 }

@@ -1,6 +1,6 @@
 /* A store for tasks that have MPI and no address to meet at. A value is sent to every task when it
  * is set, and each keeps its own table. */
-#include "plugins/collectives/mpi/runtime.h"
+#include "plugins/common/mpi_runtime.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/table.h"
@@ -50,7 +50,7 @@ static levin_status receive(mpi_store *self, MPI_Message *message, char *bytes, 
                      (levin_bytes){bytes + key_size + 1, (size_t)size - key_size - 1}, error);
 }
 
-static levin_status take_news(mpi_store *self, levin_error *error)
+static levin_status receive_pending(mpi_store *self, levin_error *error)
 {
     for (;;) {
         int found = 0;
@@ -83,7 +83,7 @@ static levin_status send_to_all(mpi_store *self, const buffer *message, MPI_Requ
     for (int rank = 0; rank < self->size; rank++) {
         int done = 0;
         while (status == LEVIN_OK && !done && clock_seconds() < deadline) {
-            status = take_news(self, error);
+            status = receive_pending(self, error);
             if (status == LEVIN_OK)
                 status = self->host->check(self->host, error);
             MPI_Test(&requests[rank], &done, MPI_STATUS_IGNORE);
@@ -129,7 +129,7 @@ static levin_status get(void *opaque, const char *key, double seconds, const lev
     mpi_store *self = opaque;
     const double deadline = clock_seconds() + seconds;
     for (;;) {
-        LEVIN_TRY(take_news(self, error));
+        LEVIN_TRY(receive_pending(self, error));
         const levin_bytes *value = table_get(&self->values, bytes_of_text(key));
         if (value)
             return sink->write(sink->context, value->data, value->size, error);

@@ -1,8 +1,8 @@
 /* What the plugins that use MPI have in common: starting it, ending it, and waiting with a
  * deadline. MPI can start only once in a process, so this is the one piece of state that outlives a
  * plugin. */
-#ifndef LEVIN_MPI_RUNTIME_H
-#define LEVIN_MPI_RUNTIME_H
+#ifndef LEVIN_COMMON_MPI_RUNTIME_H
+#define LEVIN_COMMON_MPI_RUNTIME_H
 
 #include <levin/host.h>
 #include <mpi.h>

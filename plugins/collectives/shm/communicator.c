@@ -1,4 +1,4 @@
-#include "plugins/collectives/shm/team.h"
+#include "plugins/collectives/shm/communicator.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -16,47 +16,47 @@
  * millisecond apart. So a rank spins, then offers its core to whoever wants it, then sleeps. */
 #define SPIN_TIME 20000
 #define YIELD_TIME 2000000
-#define NAP_TIME 20000000
+#define SLEEP_TIME 20000000
 
 /* Two lines apart, since processors fetch lines in pairs. */
-#define APART _Alignas(2 * CACHE_LINE)
+#define NO_FALSE_SHARING _Alignas(2 * CACHE_LINE)
 
-typedef struct desk {
-    APART atomic_uint barriers; /* Only read to say who is late. */
-    APART notice notices[2];
-    APART char stages[2][STAGE_SIZE];
-} desk;
+typedef struct rank_slot {
+    NO_FALSE_SHARING atomic_uint barriers; /* Only read to say who is late. */
+    NO_FALSE_SHARING operation_header headers[2];
+    NO_FALSE_SHARING char staging[2][STAGING_SIZE];
+} rank_slot;
 
-typedef struct board {
-    APART atomic_uint arrivals; /* Of all ranks at all barriers; it wraps. */
+typedef struct control_block {
+    NO_FALSE_SHARING atomic_uint arrivals; /* Of all ranks at all barriers; it wraps. */
     atomic_uint sleepers;
-    APART segment_offer offer; /* From rank 0, during an allocation. */
-    desk desks[];
-} board;
+    NO_FALSE_SHARING segment_handle handle; /* From rank 0, during an allocation. */
+    rank_slot slots[];
+} control_block;
 
-static board *board_of(const team *self)
+static control_block *control_block_of(const communicator *self)
 {
-    return (board *)self->board.memory;
+    return (control_block *)self->control_block.memory;
 }
 
-notice *team_next_notice(const team *self)
+operation_header *comm_next_header(const communicator *self)
 {
-    return &board_of(self)->desks[self->rank].notices[(self->barriers + 1) % 2];
+    return &control_block_of(self)->slots[self->rank].headers[(self->barriers + 1) % 2];
 }
 
-char *team_next_stage(const team *self)
+char *comm_next_staging(const communicator *self)
 {
-    return board_of(self)->desks[self->rank].stages[(self->barriers + 1) % 2];
+    return control_block_of(self)->slots[self->rank].staging[(self->barriers + 1) % 2];
 }
 
-notice *team_notice(const team *self, int32_t rank)
+operation_header *comm_header(const communicator *self, int32_t rank)
 {
-    return &board_of(self)->desks[rank].notices[self->barriers % 2];
+    return &control_block_of(self)->slots[rank].headers[self->barriers % 2];
 }
 
-char *team_stage(const team *self, int32_t rank)
+char *comm_staging(const communicator *self, int32_t rank)
 {
-    return board_of(self)->desks[rank].stages[self->barriers % 2];
+    return control_block_of(self)->slots[rank].staging[self->barriers % 2];
 }
 
 static int reached(uint32_t count, uint32_t goal)
@@ -73,7 +73,7 @@ static void relax(void)
 #endif
 }
 
-static int spin_until(board *shared, uint32_t goal)
+static int spin_until(control_block *shared, uint32_t goal)
 {
     for (int64_t began = 0;;) {
         for (int turn = 0; turn < 64; turn++) {
@@ -91,11 +91,11 @@ static int spin_until(board *shared, uint32_t goal)
     }
 }
 
-static levin_status time_out(const team *self, levin_error *error)
+static levin_status time_out(const communicator *self, levin_error *error)
 {
     int32_t late = 0;
     while (late + 1 < self->size &&
-           reached(atomic_load(&board_of(self)->desks[late].barriers), self->barriers))
+           reached(atomic_load(&control_block_of(self)->slots[late].barriers), self->barriers))
         late++;
     return levin_fail(error, LEVIN_TIMEOUT,
                       "rank %d did not join an exchange within %g s. If it is only slow, raise "
@@ -103,17 +103,17 @@ static levin_status time_out(const team *self, levin_error *error)
                       self->peers->job_ranks[late], self->host->run->timeout);
 }
 
-static levin_status sleep_until(team *self, uint32_t goal, levin_error *error)
+static levin_status sleep_until(communicator *self, uint32_t goal, levin_error *error)
 {
-    board *shared = board_of(self);
+    control_block *shared = control_block_of(self);
     const double deadline = clock_seconds() + self->host->run->timeout;
     for (;;) {
         /* Either the last to arrive sees this sleeper, or the sleeper sees that arrival. */
         atomic_fetch_add(&shared->sleepers, 1);
         const uint32_t seen = atomic_load(&shared->arrivals);
-        const struct timespec nap = {0, NAP_TIME};
+        const struct timespec interval = {0, SLEEP_TIME};
         if (!reached(seen, goal))
-            syscall(SYS_futex, &shared->arrivals, FUTEX_WAIT, seen, &nap, NULL, 0);
+            syscall(SYS_futex, &shared->arrivals, FUTEX_WAIT, seen, &interval, NULL, 0);
         atomic_fetch_sub(&shared->sleepers, 1);
         if (reached(atomic_load(&shared->arrivals), goal))
             return LEVIN_OK;
@@ -125,11 +125,11 @@ static levin_status sleep_until(team *self, uint32_t goal, levin_error *error)
     }
 }
 
-levin_status team_barrier(team *self, levin_error *error)
+levin_status comm_barrier(communicator *self, levin_error *error)
 {
-    board *shared = board_of(self);
+    control_block *shared = control_block_of(self);
     const uint32_t goal = ++self->barriers * (uint32_t)self->size;
-    atomic_store_explicit(&shared->desks[self->rank].barriers, self->barriers,
+    atomic_store_explicit(&shared->slots[self->rank].barriers, self->barriers,
                           memory_order_relaxed);
     if (atomic_fetch_add(&shared->arrivals, 1) + 1 == goal) {
         if (atomic_load(&shared->sleepers) > 0)
@@ -141,14 +141,14 @@ levin_status team_barrier(team *self, levin_error *error)
     return sleep_until(self, goal, error);
 }
 
-levin_status team_meet(team *self, levin_error *error)
+levin_status comm_checked_barrier(communicator *self, levin_error *error)
 {
     static const char *const kinds[] = {"an allocation", "an all-reduce", "a reduce-scatter",
                                         "an all-gather", "a gather",      "a broadcast"};
-    LEVIN_TRY(team_barrier(self, error));
-    const notice *first = team_notice(self, 0);
+    LEVIN_TRY(comm_barrier(self, error));
+    const operation_header *first = comm_header(self, 0);
     for (int32_t rank = 1; rank < self->size; rank++) {
-        const notice *other = team_notice(self, rank);
+        const operation_header *other = comm_header(self, rank);
         if (other->kind != first->kind || other->type != first->type ||
             other->root != first->root || other->count != first->count)
             return levin_fail(
@@ -163,48 +163,49 @@ levin_status team_meet(team *self, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status team_open(team *self, const levin_peers *peers, levin_error *error)
+levin_status comm_open(communicator *self, const levin_peers *peers, levin_error *error)
 {
     self->peers = peers;
     self->rank = peers->rank;
     self->size = peers->size;
     if (!(self->buffers = calloc((size_t)self->size, sizeof *self->buffers)))
         return out_of_memory(error);
-    segment_offer offer = {0};
-    uint64_t offer_size = sizeof offer;
+    segment_handle handle = {0};
+    uint64_t handle_size = sizeof handle;
     if (self->rank == 0) {
-        const size_t size = sizeof(board) + (size_t)self->size * sizeof(desk);
-        LEVIN_TRY(segment_create(&self->board, size, &offer, error));
-        LEVIN_TRY(peers->set(peers, "board", (levin_bytes){&offer, sizeof offer}, error));
+        const size_t size = sizeof(control_block) + (size_t)self->size * sizeof(rank_slot);
+        LEVIN_TRY(segment_create(&self->control_block, size, &handle, error));
+        LEVIN_TRY(peers->set(peers, "control", (levin_bytes){&handle, sizeof handle}, error));
     } else {
-        LEVIN_TRY(peers->get(peers, "board", &offer, &offer_size, error));
-        LEVIN_TRY(segment_attach(&self->board, &offer, error));
+        LEVIN_TRY(peers->get(peers, "control", &handle, &handle_size, error));
+        LEVIN_TRY(segment_attach(&self->control_block, &handle, error));
     }
-    LEVIN_TRY(team_barrier(self, error));
-    segment_withdraw(&self->board);
+    LEVIN_TRY(comm_barrier(self, error));
+    segment_unexport(&self->control_block);
     return LEVIN_OK;
 }
 
-void team_close(team *self)
+void comm_close(communicator *self)
 {
     for (int32_t index = 0; index < self->region_count; index++)
         segment_destroy(&self->regions[index]);
-    segment_destroy(&self->board);
+    segment_destroy(&self->control_block);
     free(self->regions);
     free(self->buffers);
 }
 
 /* Ranks may ask for different sizes; all get room for the largest. */
-static levin_status agree_on_stride(team *self, uint64_t size, size_t *stride, levin_error *error)
+static levin_status agree_on_stride(communicator *self, uint64_t size, size_t *stride,
+                                    levin_error *error)
 {
-    notice *mine = team_next_notice(self);
-    memset(mine, 0, offsetof(notice, payload));
+    operation_header *mine = comm_next_header(self);
+    memset(mine, 0, offsetof(operation_header, payload));
     mine->offset = size;
-    LEVIN_TRY(team_meet(self, error));
+    LEVIN_TRY(comm_checked_barrier(self, error));
     size = 1;
     for (int32_t rank = 0; rank < self->size; rank++)
-        if (team_notice(self, rank)->offset > size)
-            size = team_notice(self, rank)->offset;
+        if (comm_header(self, rank)->offset > size)
+            size = comm_header(self, rank)->offset;
     if (size > (uint64_t)INT64_MAX / 2 / (uint64_t)self->size)
         return levin_fail(error, LEVIN_NO_MEMORY,
                           "cannot get %" PRIu64 " bytes of shared memory for each rank.", size);
@@ -213,20 +214,21 @@ static levin_status agree_on_stride(team *self, uint64_t size, size_t *stride, l
     return LEVIN_OK;
 }
 
-static levin_status share_segment(team *self, size_t size, segment *shared, levin_error *error)
+static levin_status share_segment(communicator *self, size_t size, segment *shared,
+                                  levin_error *error)
 {
-    segment_offer *offer = &board_of(self)->offer;
+    segment_handle *handle = &control_block_of(self)->handle;
     if (self->rank == 0)
-        LEVIN_TRY(segment_create(shared, size, offer, error));
-    LEVIN_TRY(team_barrier(self, error));
+        LEVIN_TRY(segment_create(shared, size, handle, error));
+    LEVIN_TRY(comm_barrier(self, error));
     if (self->rank != 0)
-        LEVIN_TRY(segment_attach(shared, offer, error));
-    LEVIN_TRY(team_barrier(self, error));
-    segment_withdraw(shared);
+        LEVIN_TRY(segment_attach(shared, handle, error));
+    LEVIN_TRY(comm_barrier(self, error));
+    segment_unexport(shared);
     return LEVIN_OK;
 }
 
-levin_status team_allocate(team *self, uint64_t size, void **memory, levin_error *error)
+levin_status comm_allocate(communicator *self, uint64_t size, void **memory, levin_error *error)
 {
     segment *regions = realloc(self->regions, ((size_t)self->region_count + 1) * sizeof *regions);
     if (!regions)

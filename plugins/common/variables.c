@@ -1,4 +1,4 @@
-#include "environments/support/variables.h"
+#include "plugins/common/variables.h"
 #include "sdk/support/files.h"
 
 #include <errno.h>
@@ -24,8 +24,8 @@ levin_status variable_require(const char *name, const char *because, levin_error
     return LEVIN_OK;
 }
 
-static levin_status read_between(const char *name, int64_t least, int64_t most, int64_t *value,
-                                 levin_error *error)
+static levin_status read_in_range(const char *name, int64_t least, int64_t most, int64_t *value,
+                                  levin_error *error)
 {
     const char *text = variable_text(name);
     if (!text)
@@ -41,32 +41,32 @@ static levin_status read_between(const char *name, int64_t least, int64_t most, 
     return LEVIN_OK;
 }
 
-levin_status variable_wide(const char *name, int64_t least, int64_t *value, levin_error *error)
+levin_status variable_int64(const char *name, int64_t least, int64_t *value, levin_error *error)
 {
-    return read_between(name, least, INT64_MAX, value, error);
+    return read_in_range(name, least, INT64_MAX, value, error);
 }
 
-static levin_status read_narrow(const char *name, int32_t least, int32_t most, int32_t *value,
-                                levin_error *error)
+static levin_status read_int32(const char *name, int32_t least, int32_t most, int32_t *value,
+                               levin_error *error)
 {
     int64_t wide = *value;
-    LEVIN_TRY(read_between(name, least, most, &wide, error));
+    LEVIN_TRY(read_in_range(name, least, most, &wide, error));
     *value = (int32_t)wide;
     return LEVIN_OK;
 }
 
 levin_status variable_number(const char *name, int32_t least, int32_t *value, levin_error *error)
 {
-    return read_narrow(name, least, 1 << 20, value, error);
+    return read_int32(name, least, 1 << 20, value, error);
 }
 
 levin_status variable_port(const char *name, int32_t *port, levin_error *error)
 {
-    return read_narrow(name, 1, UINT16_MAX, port, error);
+    return read_int32(name, 1, UINT16_MAX, port, error);
 }
 
-levin_status variable_place(const char *index_name, const char *count_name, int32_t *index,
-                            int32_t *count, levin_error *error)
+levin_status variable_index_and_count(const char *index_name, const char *count_name,
+                                      int32_t *index, int32_t *count, levin_error *error)
 {
     LEVIN_TRY(variable_number(index_name, 0, index, error));
     LEVIN_TRY(variable_number(count_name, 1, count, error));
@@ -106,10 +106,11 @@ levin_status task_read_master(levin_task *task, levin_error *error)
 
 levin_status task_read_torch_variables(levin_task *task, levin_error *error)
 {
-    LEVIN_TRY(variable_place("RANK", "WORLD_SIZE", &task->rank, &task->size, error));
-    LEVIN_TRY(variable_place("LOCAL_RANK", "LOCAL_WORLD_SIZE", &task->local_rank, &task->local_size,
-                             error));
-    LEVIN_TRY(variable_place("LOCAL_RANK", "WORLD_SIZE", &task->local_rank, &task->size, error));
+    LEVIN_TRY(variable_index_and_count("RANK", "WORLD_SIZE", &task->rank, &task->size, error));
+    LEVIN_TRY(variable_index_and_count("LOCAL_RANK", "LOCAL_WORLD_SIZE", &task->local_rank,
+                                       &task->local_size, error));
+    LEVIN_TRY(variable_index_and_count("LOCAL_RANK", "WORLD_SIZE", &task->local_rank, &task->size,
+                                       error));
     LEVIN_TRY(variable_at_most("LOCAL_WORLD_SIZE", "WORLD_SIZE", error));
     return task_read_master(task, error);
 }

@@ -1,6 +1,6 @@
 /* Reads a launcher's variables, with errors that name them. An empty variable counts as unset. */
-#ifndef LEVIN_ENVIRONMENTS_VARIABLES_H
-#define LEVIN_ENVIRONMENTS_VARIABLES_H
+#ifndef LEVIN_COMMON_VARIABLES_H
+#define LEVIN_COMMON_VARIABLES_H
 
 #include "sdk/support/buffer.h"
 
@@ -14,12 +14,12 @@ const char *variable_either(const char *preferred, const char *other);
 levin_status variable_require(const char *name, const char *because, levin_error *error);
 
 /* A whole number of at least `least`. These leave `*value` alone if the variable is unset. */
-levin_status variable_wide(const char *name, int64_t least, int64_t *value, levin_error *error);
+levin_status variable_int64(const char *name, int64_t least, int64_t *value, levin_error *error);
 levin_status variable_number(const char *name, int32_t least, int32_t *value, levin_error *error);
 levin_status variable_port(const char *name, int32_t *port, levin_error *error);
 /* An index and the count that it must be below, either of which may be unset. */
-levin_status variable_place(const char *index_name, const char *count_name, int32_t *index,
-                            int32_t *count, levin_error *error);
+levin_status variable_index_and_count(const char *index_name, const char *count_name,
+                                      int32_t *index, int32_t *count, levin_error *error);
 /* Fails if the first variable's number is above the second's. */
 levin_status variable_at_most(const char *name, const char *limit_name, levin_error *error);
 /* Appends the text of the file that a variable names, which must be set. */

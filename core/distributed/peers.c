@@ -1,13 +1,11 @@
-#include "core/launch/rendezvous/peers.h"
-
-#include "core/launch/rendezvous/rank_client.h"
+#include "core/distributed/peers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 struct peer_set {
     levin_peers table; /* First, so that the table leads back to its set. */
-    rank_client *me;
+    rank_client *client;
     peer_set *next;
     char *scope;
     int32_t ranks[];
@@ -20,7 +18,7 @@ static levin_status peers_set(const levin_peers *peers, const char *key, levin_b
     buffer name = {0};
     levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
     if (status == LEVIN_OK)
-        status = rank_client_set(set->me, name.data, value, error);
+        status = rank_client_set(set->client, name.data, value, error);
     buffer_free(&name);
     return status;
 }
@@ -33,7 +31,7 @@ static levin_status peers_get(const levin_peers *peers, const char *key, void *v
     buffer found = {0};
     levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
     if (status == LEVIN_OK)
-        status = rank_client_get(set->me, name.data, &found, error);
+        status = rank_client_get(set->client, name.data, &found, error);
     if (status == LEVIN_OK && found.size > *size)
         status = levin_fail(error, LEVIN_FAILED, "%s has %zu bytes, but there is room for %llu.",
                             name.data, found.size, (unsigned long long)*size);
@@ -45,27 +43,31 @@ static levin_status peers_get(const levin_peers *peers, const char *key, void *v
     return status;
 }
 
-levin_status peers_add(peer_set **list, rank_client *me, const char *scope,
-                       const levin_peers *known, const levin_peers **peers, levin_error *error)
+levin_status peers_add(peer_set **list, rank_client *client, const char *scope,
+                       const int32_t *ranks, int32_t count, const levin_device *device,
+                       const levin_peers **peers, levin_error *error)
 {
-    const size_t ranks_size = (size_t)known->size * sizeof *known->job_ranks;
+    const size_t ranks_size = (size_t)count * sizeof *ranks;
     peer_set *added = calloc(1, sizeof *added + ranks_size + strlen(scope) + 1);
     if (!added)
         return out_of_memory(error);
-    added->me = me;
+    added->client = client;
     added->scope = memcpy((char *)added->ranks + ranks_size, scope, strlen(scope) + 1);
     levin_peers *table = &added->table;
-    *table = *known;
-    table->struct_size = sizeof *table;
-    table->job_ranks = memcpy(added->ranks, known->job_ranks, ranks_size);
-    table->set = peers_set;
-    table->get = peers_get;
-    table->share_memory = 1;
+    *table = (levin_peers){.struct_size = sizeof *table,
+                           .size = count,
+                           .job_ranks = memcpy(added->ranks, ranks, ranks_size),
+                           .share_memory = 1,
+                           .has_mpi = rank_client_has_mpi(client),
+                           .local_address = rank_client_address(client),
+                           .device = device,
+                           .set = peers_set,
+                           .get = peers_get};
     for (int32_t i = 0; i < table->size; i++) {
-        if (rank_client_machine(me, added->ranks[i]) !=
-            rank_client_machine(me, rank_client_rank(me)))
+        if (rank_client_machine(client, added->ranks[i]) !=
+            rank_client_machine(client, rank_client_rank(client)))
             table->share_memory = 0;
-        if (added->ranks[i] == rank_client_rank(me))
+        if (added->ranks[i] == rank_client_rank(client))
             table->rank = i;
     }
     added->next = *list;

@@ -1,4 +1,4 @@
-#include "plugins/collectives/mpi/runtime.h"
+#include "plugins/common/mpi_runtime.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -11,26 +11,27 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Each plugin has its own copy of this file, and only MPI itself is common to them. So the mark
- * of abandonment is kept there, as the name of MPI_COMM_SELF. */
+/* Each plugin has its own copy of this file, and only MPI itself is common to them. So the flag for
+ * `mpi_is_abandoned` is kept there, as the name of MPI_COMM_SELF. */
 #define ABANDONED "abandoned by Levin"
 
-/* The calls that MPI offers only in a blocking form run on a thread that can be left behind. */
-typedef struct errand {
+/* Calls that MPI offers only in a blocking form run on a detached thread, so that they can time
+ * out. */
+typedef struct blocking_call {
     sem_t done;
     int code;
     MPI_Group group;
     MPI_Comm created;
-} errand;
+} blocking_call;
 
-/* The thread that starts MPI stays, since it has to be the one that ends it. */
+/* The thread that called MPI_Init stays alive, since it must also call MPI_Finalize. */
 static struct {
-    errand errand;
+    blocking_call blocking_call;
     sem_t exiting;
     pid_t process;
     double timeout;
     int failed;
-} keeper;
+} main_thread;
 
 static void abandon(void)
 {
@@ -57,28 +58,29 @@ levin_status mpi_check(int code, const char *call, levin_error *error)
     return levin_fail(error, LEVIN_FAILED, "%s failed: %s.", call, text);
 }
 
-static levin_status send_on_errand(void *(*body)(void *), errand *task, levin_error *error)
+static levin_status start_blocking_call(void *(*body)(void *), blocking_call *pending,
+                                        levin_error *error)
 {
-    sem_init(&task->done, 0, 0);
+    sem_init(&pending->done, 0, 0);
     pthread_t thread;
-    LEVIN_TRY(thread_start_masked(&thread, body, task, error));
+    LEVIN_TRY(thread_start_masked(&thread, body, pending, error));
     pthread_detach(thread);
     return LEVIN_OK;
 }
 
-static int is_done(errand *task)
+static int is_done(blocking_call *pending)
 {
-    if (sem_trywait(&task->done) == 0)
+    if (sem_trywait(&pending->done) == 0)
         return 1;
     clock_sleep(0.0005);
     return 0;
 }
 
-static levin_status await_errand(const levin_host *host, errand *task, const char *call,
-                                 levin_error *error)
+static levin_status wait_for_call(const levin_host *host, blocking_call *pending, const char *call,
+                                  levin_error *error)
 {
     const double deadline = clock_seconds() + host->run->timeout;
-    while (!is_done(task)) {
+    while (!is_done(pending)) {
         LEVIN_TRY(host->check(host, error));
         if (clock_seconds() > deadline)
             return levin_fail(error, LEVIN_TIMEOUT,
@@ -86,42 +88,42 @@ static levin_status await_errand(const levin_host *host, errand *task, const cha
                               "levin, or raise --timeout.",
                               call, host->run->timeout);
     }
-    return mpi_check(task->code, call, error);
+    return mpi_check(pending->code, call, error);
 }
 
-static void *keep(void *argument)
+static void *run_main_thread(void *argument)
 {
-    errand *task = argument;
+    blocking_call *pending = argument;
     int provided = 0;
-    task->code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    sem_post(&task->done);
-    while (sem_wait(&keeper.exiting) != 0)
+    pending->code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    sem_post(&pending->done);
+    while (sem_wait(&main_thread.exiting) != 0)
         continue;
     MPI_Finalize();
-    sem_post(&task->done);
+    sem_post(&pending->done);
     return NULL;
 }
 
 static void finalise(int status, void *unused)
 {
     (void)unused;
-    if (status != 0 || getpid() != keeper.process || mpi_is_abandoned())
+    if (status != 0 || getpid() != main_thread.process || mpi_is_abandoned())
         return;
-    sem_post(&keeper.exiting);
-    const double deadline = clock_seconds() + keeper.timeout;
-    while (!is_done(&keeper.errand) && clock_seconds() < deadline)
+    sem_post(&main_thread.exiting);
+    const double deadline = clock_seconds() + main_thread.timeout;
+    while (!is_done(&main_thread.blocking_call) && clock_seconds() < deadline)
         continue;
 }
 
 static levin_status initialise(const levin_host *host, levin_error *error)
 {
-    keeper.process = getpid();
-    keeper.timeout = host->run->timeout;
-    keeper.failed = 1;
-    sem_init(&keeper.exiting, 0, 0);
-    LEVIN_TRY(send_on_errand(keep, &keeper.errand, error));
-    LEVIN_TRY(await_errand(host, &keeper.errand, "MPI_Init", error));
-    keeper.failed = 0;
+    main_thread.process = getpid();
+    main_thread.timeout = host->run->timeout;
+    main_thread.failed = 1;
+    sem_init(&main_thread.exiting, 0, 0);
+    LEVIN_TRY(start_blocking_call(run_main_thread, &main_thread.blocking_call, error));
+    LEVIN_TRY(wait_for_call(host, &main_thread.blocking_call, "MPI_Init", error));
+    main_thread.failed = 0;
     MPI_TRY(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     return on_exit(finalise, NULL) == 0 ? LEVIN_OK : out_of_memory(error);
 }
@@ -129,9 +131,9 @@ static levin_status initialise(const levin_host *host, levin_error *error)
 levin_status mpi_start(const levin_host *host, levin_error *error)
 {
     int started = 0, level = 0;
-    if (!keeper.failed)
+    if (!main_thread.failed)
         MPI_Initialized(&started);
-    if (keeper.failed || (started && mpi_is_abandoned()))
+    if (main_thread.failed || (started && mpi_is_abandoned()))
         return levin_fail(
             error, LEVIN_FAILED,
             "MPI has ended or failed in this process, and cannot start twice. Run the "
@@ -184,9 +186,9 @@ levin_status mpi_wait(const levin_host *host, MPI_Request *request, const _Atomi
 
 static void *create_communicator(void *argument)
 {
-    errand *task = argument;
-    task->code = MPI_Comm_create_group(MPI_COMM_WORLD, task->group, 0, &task->created);
-    sem_post(&task->done);
+    blocking_call *pending = argument;
+    pending->code = MPI_Comm_create_group(MPI_COMM_WORLD, pending->group, 0, &pending->created);
+    sem_post(&pending->done);
     return NULL;
 }
 
@@ -199,18 +201,18 @@ levin_status mpi_communicator(const levin_host *host, const int32_t *ranks, int3
     MPI_Group_free(&world);
     LEVIN_TRY(mpi_check(code, "MPI_Group_incl", error));
 
-    /* Static, since a thread that is left behind keeps it; MPI is never entered again then. */
-    static errand task;
-    task.group = members;
-    levin_status status = send_on_errand(create_communicator, &task, error);
+    /* Static, since the thread still uses it after a timeout; MPI is never entered again then. */
+    static blocking_call pending;
+    pending.group = members;
+    levin_status status = start_blocking_call(create_communicator, &pending, error);
     if (status == LEVIN_OK)
-        status = await_errand(host, &task, "MPI_Comm_create_group", error);
+        status = wait_for_call(host, &pending, "MPI_Comm_create_group", error);
     if (status != LEVIN_OK) {
         abandon();
         return status;
     }
     MPI_Group_free(&members);
-    *created = task.created;
+    *created = pending.created;
     MPI_TRY(MPI_Comm_set_errhandler, *created, MPI_ERRORS_RETURN);
     return LEVIN_OK;
 }

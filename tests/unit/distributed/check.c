@@ -1,4 +1,4 @@
-#include "tests/unit/collectives/rank.h"
+#include "tests/unit/distributed/rank.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -102,9 +102,9 @@ static levin_status check_sizes(const levin_group *ranks, char *memory, int64_t 
     return LEVIN_OK;
 }
 
-levin_status rank_check_exchanges(rank_client *me, int64_t longest, levin_error *error)
+levin_status rank_check_exchanges(rank_client *client, int64_t longest, levin_error *error)
 {
-    const levin_group *ranks = me->table;
+    const levin_group *ranks = client->table;
     const size_t size = (size_t)(longest * ranks->size * 8 + 3 * GUARD);
     void *allocated = NULL;
     LEVIN_TRY(ranks->allocate(ranks, size, &allocated, error));

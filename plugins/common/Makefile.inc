@@ -1,0 +1,10 @@
+noinst_LTLIBRARIES += plugins/common/libvariables.la
+plugins_common_libvariables_la_SOURCES = plugins/common/variables.c plugins/common/variables.h
+ENVIRONMENT_LIBS = plugins/common/libvariables.la $(SUPPORT_LIBS)
+
+if HAVE_MPI
+# Each plugin names MPI_LIBS itself: through this library, libtool would drop a run path in them.
+noinst_LTLIBRARIES += plugins/common/libmpi_runtime.la
+plugins_common_libmpi_runtime_la_SOURCES = plugins/common/mpi_runtime.c plugins/common/mpi_runtime.h
+plugins_common_libmpi_runtime_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+endif
