@@ -41,6 +41,7 @@ include core/Makefile.inc
 include plugins/common/Makefile.inc
 include environments/Makefile.inc
 include plugins/accelerators/cpu/Makefile.inc
+include plugins/common/nvidia/Makefile.inc
 include plugins/accelerators/cuda/Makefile.inc
 include plugins/callbacks/Makefile.inc
 include plugins/collectives/Makefile.inc

@@ -1,7 +1,7 @@
-EXTRA_PROGRAMS += tests/bench/handoff tests/bench/kernels
-CLEANFILES += tests/bench/handoff tests/bench/kernels
-tests_bench_handoff_SOURCES = tests/bench/handoff.c
-tests_bench_handoff_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
+EXTRA_PROGRAMS += tests/bench/core_latency tests/bench/kernels
+CLEANFILES += tests/bench/core_latency tests/bench/kernels
+tests_bench_core_latency_SOURCES = tests/bench/core_latency.c
+tests_bench_core_latency_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_SOURCES = tests/bench/kernels.c $(CPU_HARNESS)
 tests_bench_kernels_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 tests_bench_kernels_LDADD = -ldnnl -ldl
@@ -11,7 +11,7 @@ CLEANFILES += tests/bench/rendezvous
 tests_bench_rendezvous_SOURCES = tests/bench/rendezvous.c
 tests_bench_rendezvous_LDADD = core/libcore.la
 
-BENCHMARKS = tests/bench/handoff tests/bench/kernels tests/bench/rendezvous
+BENCHMARKS = tests/bench/core_latency tests/bench/kernels tests/bench/rendezvous
 if HAVE_MPI
 EXTRA_PROGRAMS += tests/bench/all_reduce
 CLEANFILES += tests/bench/all_reduce

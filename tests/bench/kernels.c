@@ -82,7 +82,7 @@ static void *memory_of(uint64_t bytes)
     return memory;
 }
 
-static void furnish(levin_tensor *tensor, uint64_t seed)
+static void allocate_tensors(levin_tensor *tensor, uint64_t seed)
 {
     const int64_t count = levin_tensor_count(tensor);
     float *values = tensor->data = memory_of((uint64_t)count * sizeof(float));
@@ -101,12 +101,12 @@ static subject subject_of(levin_op op)
     self.op.training = 1;
     for (int input = 0; input < LEVIN_OP_INPUTS && op.inputs[input].type; input++) {
         self.op.input_gradients[input] = op.inputs[input];
-        furnish(&self.op.inputs[input], input);
-        furnish(&self.op.input_gradients[input], 0);
+        allocate_tensors(&self.op.inputs[input], input);
+        allocate_tensors(&self.op.input_gradients[input], 0);
     }
     self.op.output_gradient = op.output;
-    furnish(&self.op.output, 0);
-    furnish(&self.op.output_gradient, LEVIN_OP_INPUTS);
+    allocate_tensors(&self.op.output, 0);
+    allocate_tensors(&self.op.output_gradient, LEVIN_OP_INPUTS);
     levin_op_needs needs = {sizeof needs};
     check(cpu.table->describe(cpu.self, &self.op, &needs, &cpu.error));
     check(cpu.table->prepare(cpu.self, &self.op, &self.kernel, &cpu.error));
@@ -120,7 +120,7 @@ static void run_plugin(const subject *self)
     check(cpu.table->backward(cpu.self, self->kernel, &self->op, &cpu.error));
 }
 
-/* A linear layer's three products. */
+/* A linear layer's three GEMMs. */
 static void run_sgemm(const subject *self)
 {
     const levin_op *op = &self->op;
@@ -172,7 +172,7 @@ static void compare_linear(const int64_t *s)
     compare(name, 6.0 * (double)(s[0] * s[1] * s[2]), &own, &own, run_sgemm);
 }
 
-/* oneDNN's side is the convolution alone, which flatters it. */
+/* oneDNN runs only the convolution, without ReLU or pool, which favours it. */
 static void compare_convolution(const int64_t *s)
 {
     char name[80];
@@ -184,8 +184,8 @@ static void compare_convolution(const int64_t *s)
     fused.activation = LEVIN_OP_RELU;
     const subject own = subject_of(fused);
     const subject other = subject_of(convolution_of(image, filters, 1, s[4] / 2, 0));
-    const int64_t products = s[0] * s[2] * s[2] * levin_tensor_count(&filters);
-    compare(name, 6.0 * (double)products, &own, &other, run_plugin);
+    const int64_t gemms = s[0] * s[2] * s[2] * levin_tensor_count(&filters);
+    compare(name, 6.0 * (double)gemms, &own, &other, run_plugin);
 }
 
 int main(int count, char **words)

@@ -17,13 +17,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from contenders import PATIENCE, PEER, Bench, medians_of, ratio
+from runners import TIMEOUT, PEER, Bench, medians_of, ratio
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
 from workloads import MAIN, WORKLOADS
 
 PROGRAMS = BUILD / "tests" / "bench"
-GPT_GFLOP = 20.5  # A step's products, with attention's masked half left out.
+GPT_GFLOP = 20.5  # A step's GEMMs, with attention's masked half left out.
 LINK_RATE = "1gbit"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 CELLS = [(name, ranks, threads) for name in MAIN for ranks, threads in ((1, 1), (2, 1), (1, 2))]
@@ -43,7 +43,7 @@ def table(heads, rows):
 def output_of(bench, *words, **env):
     """The standard output of any other program."""
     env = {"LEVIN_BUILD": BUILD, **env}
-    return bench.command.run(*words[1:], program=words[0], env=env, timeout=PATIENCE).stdout
+    return bench.command.run(*words[1:], program=words[0], env=env, timeout=TIMEOUT).stdout
 
 
 def machine(bench):
@@ -87,7 +87,7 @@ def scaling(bench):
     """Samples per second on two cores, over one core's"""
 
     def measure(name, layout):
-        return bench.step_ms("levin", name, *layout) if layout else bench.apart_ms(name)
+        return bench.step_ms("levin", name, *layout) if layout else bench.independent_ms(name)
 
     rows = []
     for name in MAIN:
@@ -101,9 +101,9 @@ def distance(bench):
     """`mlp` on two cores over one, by how far apart the cores are"""
 
     def measure(*layout):
-        before = float(output_of(bench, PROGRAMS / "handoff"))
+        before = float(output_of(bench, PROGRAMS / "core_latency"))
         step = bench.step_ms("levin", "mlp", *layout, steps=60)
-        return step, before, float(output_of(bench, PROGRAMS / "handoff"))
+        return step, before, float(output_of(bench, PROGRAMS / "core_latency"))
 
     ranks, one, threads = map(np.array, bench.samples(measure, [(2, 1), (1, 1), (1, 2)], 15 * bench.rounds).values())
     rows = []
@@ -210,13 +210,13 @@ def crowded(bench):
     table(["Ranks", "Step, ms", "Samples per second, over a rank per core"], rows)
 
 
-class Lacking(Exception):
+class Unavailable(Exception):
     """What a section needs and this machine does not have."""
 
 
 def require(present, reason):
     if not present:
-        raise Lacking(reason)
+        raise Unavailable(reason)
 
 
 def link(bench):
@@ -229,7 +229,7 @@ def link(bench):
             bench.command.start(*words, "--json", prefix=prefix, env={"NODE_RANK": rank, **meeting})
             for rank, prefix in enumerate(prefixes)
         ]
-        return [bench.command.finish(rank, timeout=PATIENCE) for rank in ranks][0]
+        return [bench.command.finish(rank, timeout=TIMEOUT) for rank in ranks][0]
 
     def measure(engine):
         return json.loads(levin().stdout)["step_ms"] if engine == "levin" else peers.step_ms("gpt", engine)
@@ -288,7 +288,7 @@ def main():
             print(f"### {section.__doc__}\n", flush=True)
             try:
                 section(bench)
-            except Lacking as reason:
+            except Unavailable as reason:
                 print(f"Skipped: {reason}.\n")
 
 

@@ -20,7 +20,7 @@ from support.command import Levin
 from support.gpus import Gpus
 
 WARMUP = 5  # The steps that Levin's step_ms leaves out.
-PATIENCE = 300
+TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Workload:
         return np.random.default_rng(0).integers(self.vocab, size=self.steps * self.batch * self.context + 1)
 
 
-REHEARSAL = Workload(vocab=51, context=8, width=8, heads=2, layers=1, batch=2, steps=WARMUP + 2)
+SMOKE_TEST = Workload(vocab=51, context=8, width=8, heads=2, layers=1, batch=2, steps=WARMUP + 2)
 
 
 def time_levin(work, standin):
@@ -50,7 +50,7 @@ def time_levin(work, standin):
             report = levin.json(
                 "fit", "--model=gpt", *shape, "--data=tokens.bin", f"--batch-size={work.batch}", "--gpus=1",
                 "--precision=bf16-mixed", f"--max-steps={work.steps}", "--shuffle=false", "--logger=false",
-                "--enable-checkpointing=false", "--enable-progress-bar=false", timeout=PATIENCE - 10,
+                "--enable-checkpointing=false", "--enable-progress-bar=false", timeout=TIMEOUT - 10,
             )  # fmt: skip
         finally:
             levin.close()
@@ -95,7 +95,7 @@ def in_child(engine):
     """None if it fails, so that the others are still timed."""
     command = [sys.executable, __file__, *sys.argv[1:], f"--engine={engine}"]
     try:
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=PATIENCE).stdout
+        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=TIMEOUT).stdout
     except subprocess.SubprocessError as failure:
         print(failure, file=sys.stderr)
         return None
@@ -108,12 +108,12 @@ def main():
     parser.add_argument("--standin", action="store_true")
     parser.add_argument("--engine", choices=ENGINES)
     options = parser.parse_args()
-    work = REHEARSAL if options.standin else Workload(batch=int(os.environ.get("GPT2_BATCH", Workload.batch)))
+    work = SMOKE_TEST if options.standin else Workload(batch=int(os.environ.get("GPT2_BATCH", Workload.batch)))
     if options.engine:
         print(json.dumps(ENGINES[options.engine](work, options.standin)))
         return 0
 
-    print(f"{work}{': a rehearsal, whose times mean nothing' if options.standin else ''}")
+    print(f"{work}{': a smoke test, whose times mean nothing' if options.standin else ''}")
     results = {}
     for engine in ENGINES:
         result = results[engine] = in_child(engine)

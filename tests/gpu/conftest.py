@@ -11,7 +11,7 @@ def built_with_cuda():
         pytest.skip("this build has no CUDA")
 
 
-def equip(levin, real):
+def gpu_environment(levin, real):
     gpus = Gpus(levin, real)
     yield gpus
     gpus.assert_all_freed()
@@ -20,12 +20,12 @@ def equip(levin, real):
 @pytest.fixture
 def gpus(levin):
     """Real GPUs under tests/gpu/run, and otherwise the stand-in."""
-    yield from equip(levin, int(os.environ.get("LEVIN_REAL_GPUS", "0")))
+    yield from gpu_environment(levin, int(os.environ.get("LEVIN_REAL_GPUS", "0")))
 
 
 @pytest.fixture
 def standin(levin):
-    yield from equip(levin, 0)
+    yield from gpu_environment(levin, 0)
 
 
 @pytest.fixture

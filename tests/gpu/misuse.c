@@ -2,7 +2,7 @@
  *
  * Makes one mistake against the stand-in, to show that the stand-in would catch it in a plugin.
  * Prints the byte that came back from the device, which is 7 when there is no mistake. */
-#include "plugins/accelerators/cuda/nvidia/driver.h"
+#include "plugins/common/nvidia/driver.h"
 
 #include <string.h>
 

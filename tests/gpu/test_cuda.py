@@ -35,7 +35,7 @@ def test_every_operation_matches_the_cpus_and_repeats_its_bits(levin, gpus):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_products_in_lower_precision_stay_within_its_rounding(levin, gpus, precision):
+def test_gemms_in_lower_precision_stay_within_its_rounding(levin, gpus, precision):
     errors = [float(error) for error in re.findall(r"error (\S+)", compare(levin, precision))]
     assert max(errors) > 1e-4, "the products were not rounded at all"
 

@@ -2,34 +2,34 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/attention.c \
 	plugins/accelerators/cpu/kernels/convolution.c \
 	plugins/accelerators/cpu/kernels/convolution.h \
-	plugins/accelerators/cpu/kernels/convolution_gradient.c \
+	plugins/accelerators/cpu/kernels/convolution_backward.c \
 	plugins/accelerators/cpu/kernels/elementwise.c \
-	plugins/accelerators/cpu/kernels/functions.h \
+	plugins/accelerators/cpu/kernels/activations.h \
 	plugins/accelerators/cpu/kernels/kernels.h \
 	plugins/accelerators/cpu/kernels/layout.c \
 	plugins/accelerators/cpu/kernels/linear.c \
 	plugins/accelerators/cpu/kernels/loss.c \
-	plugins/accelerators/cpu/kernels/matrix.c \
-	plugins/accelerators/cpu/kernels/matrix.h \
+	plugins/accelerators/cpu/kernels/gemm.c \
+	plugins/accelerators/cpu/kernels/gemm.h \
 	plugins/accelerators/cpu/kernels/norm.c \
 	plugins/accelerators/cpu/kernels/pool.c \
 	plugins/accelerators/cpu/kernels/simd.h \
 	plugins/accelerators/cpu/kernels/table.c \
-	plugins/accelerators/cpu/kernels/update.c
+	plugins/accelerators/cpu/kernels/optimizer.c
 CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -ffp-contract=off
 
-# Only these libraries go beyond the baseline instruction set, and cpu.c asks before it calls one.
-CPU_SETS = plugins/accelerators/cpu/libportable.la
+# Only these libraries go beyond the baseline instruction set, and cpu.c checks the CPU first.
+CPU_ISAS = plugins/accelerators/cpu/libportable.la
 plugins_accelerators_cpu_libportable_la_SOURCES = $(CPU_KERNELS)
-plugins_accelerators_cpu_libportable_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=portable
+plugins_accelerators_cpu_libportable_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DISA=portable
 if X86_64
-CPU_SETS += plugins/accelerators/cpu/libavx2.la plugins/accelerators/cpu/libavx512.la
+CPU_ISAS += plugins/accelerators/cpu/libavx2.la plugins/accelerators/cpu/libavx512.la
 plugins_accelerators_cpu_libavx2_la_SOURCES = $(CPU_KERNELS)
-plugins_accelerators_cpu_libavx2_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=avx2 -mavx2 -mfma
+plugins_accelerators_cpu_libavx2_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DISA=avx2 -mavx2 -mfma
 plugins_accelerators_cpu_libavx512_la_SOURCES = $(CPU_KERNELS)
-plugins_accelerators_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DSET=avx512 -mavx512f -mavx512dq -mfma
+plugins_accelerators_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DISA=avx512 -mavx512f -mavx512dq -mfma
 endif
-noinst_LTLIBRARIES += $(CPU_SETS)
+noinst_LTLIBRARIES += $(CPU_ISAS)
 
 plugin_LTLIBRARIES += plugins/accelerator_cpu.la
 plugins_accelerator_cpu_la_SOURCES = \
@@ -39,8 +39,9 @@ plugins_accelerator_cpu_la_SOURCES = \
 	plugins/accelerators/cpu/memory.h \
 	plugins/accelerators/cpu/onednn.c \
 	plugins/accelerators/cpu/onednn.h \
-	plugins/accelerators/cpu/team.c \
-	plugins/accelerators/cpu/team.h
+	plugins/accelerators/cpu/threads.c \
+	plugins/accelerators/cpu/threads.h \
+	plugins/common/operands.h
 plugins_accelerator_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 plugins_accelerator_cpu_la_LDFLAGS = $(AS_PLUGIN) $(OPENMP_CFLAGS)
-plugins_accelerator_cpu_la_LIBADD = $(CPU_SETS) -ldnnl -lm
+plugins_accelerator_cpu_la_LIBADD = $(CPU_ISAS) -ldnnl -lm

@@ -1,4 +1,4 @@
-/* The processor as an accelerator: chooses an instruction set, and hands operations to kernels. */
+/* The cpu accelerator: selects an instruction set, and dispatches operations to its kernels. */
 #include "plugins/accelerators/cpu/kernel.h"
 #include "plugins/accelerators/cpu/memory.h"
 #include "plugins/accelerators/cpu/onednn.h"
@@ -8,13 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct processor {
+typedef struct cpu_device {
     const levin_host *host;
-    cpu_kernels find;
-    cpu_team team;
+    cpu_kernels find_kernel;
+    thread_pool threads;
     memory_pool memory;
-    onednn *library;
-} processor;
+    onednn *onednn;
+} cpu_device;
 
 static cpu_kernels choose_kernels(const char *name)
 {
@@ -46,25 +46,25 @@ static levin_status cpu_create(const levin_host *host, void **self, levin_error 
 {
     LEVIN_TRY(check_precision(host, error));
     const char *instructions = host->option(host, "instructions")->text;
-    const cpu_kernels find = choose_kernels(instructions ? instructions : "auto");
-    if (!find)
+    const cpu_kernels find_kernel = choose_kernels(instructions ? instructions : "auto");
+    if (!find_kernel)
         return levin_fail(error, LEVIN_INVALID,
                           "--accelerator.instructions=%s, but this processor lacks them. Use auto.",
                           instructions);
-    processor *cpu = calloc(1, sizeof *cpu);
+    cpu_device *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the cpu accelerator");
-    *cpu = (processor){.host = host, .find = find, .team.threads = 1};
+    *cpu = (cpu_device){.host = host, .find_kernel = find_kernel, .threads.count = 1};
     *self = cpu;
     return LEVIN_OK;
 }
 
 static void cpu_destroy(void *self)
 {
-    processor *cpu = self;
-    onednn_destroy(cpu->library);
-    if (cpu->team.threads > 1)
-        (void)team_dismiss();
+    cpu_device *cpu = self;
+    onednn_destroy(cpu->onednn);
+    if (cpu->threads.count > 1)
+        (void)thread_pool_stop();
     memory_release_all(&cpu->memory);
     free(cpu);
 }
@@ -78,7 +78,7 @@ static uint64_t cpu_capacity(void *self)
 static levin_status cpu_before_fork(void *self, levin_error *error)
 {
     (void)self;
-    if (team_dismiss())
+    if (thread_pool_stop())
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
                       "cannot fork ranks from inside an OpenMP parallel region. Start the run "
@@ -87,11 +87,10 @@ static levin_status cpu_before_fork(void *self, levin_error *error)
 
 static levin_status cpu_open(void *self, levin_error *error)
 {
-    processor *cpu = self;
+    cpu_device *cpu = self;
     const levin_run *run = cpu->host->run;
-    /* Workers spin between jobs, which on a crowded machine takes time from ranks with work. */
-    cpu->team.threads =
-        run->crowded ? 1 : (int)max_i64(1, min_i64(run->threads, TEAM_MOST_THREADS));
+    /* Idle workers spin, which takes time from other ranks when ranks outnumber cores. */
+    cpu->threads.count = run->crowded ? 1 : (int)max_i64(1, min_i64(run->threads, MAX_THREADS));
     return check_precision(cpu->host, error);
 }
 
@@ -99,7 +98,7 @@ static levin_status cpu_allocate(void *self, int32_t where, uint64_t size, void 
                                  levin_error *error)
 {
     (void)where;
-    return memory_allocate(&((processor *)self)->memory, size, memory, error);
+    return memory_allocate(&((cpu_device *)self)->memory, size, memory, error);
 }
 
 static void cpu_release(void *self, int32_t where, void *memory)
@@ -127,11 +126,11 @@ static levin_status decline(const levin_op *op, levin_error *error)
 static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs *needs,
                                  levin_error *error)
 {
-    const processor *cpu = self;
-    const cpu_kernel *kernel = cpu->find(op->code);
+    const cpu_device *cpu = self;
+    const cpu_kernel *kernel = cpu->find_kernel(op->code);
     needs->tensors = 0;
     needs->saved_bytes = 0;
-    if (onednn_takes(op)) {
+    if (onednn_handles(op)) {
         needs->tensors = 1 | 2 | (op->activation ? LEVIN_NEEDS_OUTPUT : 0);
         return op->activation && op->activation != LEVIN_OP_RELU ? decline(op, error) : LEVIN_OK;
     }
@@ -140,7 +139,7 @@ static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs 
     return LEVIN_OK;
 }
 
-static levin_status grow(processor *cpu, char **memory, int64_t *bytes, int64_t wanted, int copies,
+static levin_status grow(cpu_device *cpu, char **memory, int64_t *bytes, int64_t wanted, int copies,
                          levin_error *error)
 {
     if (wanted <= *bytes)
@@ -154,29 +153,30 @@ static levin_status grow(processor *cpu, char **memory, int64_t *bytes, int64_t 
     return LEVIN_OK;
 }
 
-static levin_status reserve(processor *cpu, cpu_scratch scratch, levin_error *error)
+static levin_status reserve(cpu_device *cpu, cpu_scratch scratch, levin_error *error)
 {
-    cpu_team *team = &cpu->team;
-    LEVIN_TRY(grow(cpu, &team->shared, &team->shared_bytes, scratch.shared_bytes, 1, error));
-    return grow(cpu, &team->own, &team->own_bytes, scratch.own_bytes, team->threads, error);
+    thread_pool *threads = &cpu->threads;
+    LEVIN_TRY(grow(cpu, &threads->shared, &threads->shared_bytes, scratch.shared_bytes, 1, error));
+    return grow(cpu, &threads->local, &threads->local_bytes, scratch.local_bytes, threads->count,
+                error);
 }
 
 static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared, levin_error *error)
 {
-    processor *cpu = self;
+    cpu_device *cpu = self;
     levin_op_needs needs = {.struct_size = sizeof needs};
     LEVIN_TRY(cpu_describe(self, op, &needs, error));
     *prepared = NULL;
     cpu_scratch scratch = {0};
-    const cpu_kernel *kernel = cpu->find(op->code);
-    if (onednn_takes(op))
-        LEVIN_TRY(onednn_prepare(&cpu->library, &cpu->team, op, prepared, &scratch, error));
+    const cpu_kernel *kernel = cpu->find_kernel(op->code);
+    if (onednn_handles(op))
+        LEVIN_TRY(onednn_prepare(&cpu->onednn, &cpu->threads, op, prepared, &scratch, error));
     else if (kernel->scratch)
         scratch = kernel->scratch(op);
     return reserve(cpu, scratch, error);
 }
 
-/* Data plugins vet their labels and tokens, but one from outside must not reach wild memory. */
+/* Bounds check of labels and tokens, since a third-party data plugin may not validate them. */
 static levin_status check_indices(const levin_op *op, int64_t limit, levin_error *error)
 {
     const levin_tensor *tensor = &op->inputs[op->inputs[0].type == LEVIN_I32 ? 0 : 1];
@@ -190,17 +190,18 @@ static levin_status check_indices(const levin_op *op, int64_t limit, levin_error
     return LEVIN_OK;
 }
 
-static levin_status dispatch(processor *cpu, void *prepared, const levin_op *op, int backward,
+static levin_status dispatch(cpu_device *cpu, void *prepared, const levin_op *op, int backward,
                              levin_error *error)
 {
-    if (onednn_takes(op))
-        return onednn_run(prepared, &cpu->team, cpu->find(LEVIN_OP_RELU), op, backward, error);
-    const cpu_kernel *kernel = cpu->find(op->code);
+    if (onednn_handles(op))
+        return onednn_run(prepared, &cpu->threads, cpu->find_kernel(LEVIN_OP_RELU), op, backward,
+                          error);
+    const cpu_kernel *kernel = cpu->find_kernel(op->code);
     if (!kernel || (backward && !kernel->backward))
         return decline(op, error);
     if (kernel->index_limit)
         LEVIN_TRY(check_indices(op, kernel->index_limit(op), error));
-    (backward ? kernel->backward : kernel->forward)(&cpu->team, op);
+    (backward ? kernel->backward : kernel->forward)(&cpu->threads, op);
     return LEVIN_OK;
 }
 

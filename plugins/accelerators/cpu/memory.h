@@ -1,4 +1,4 @@
-/* Zeroed, aligned memory, in huge pages where it is large; and how much of it there is. */
+/* The allocator (zeroed, 64-byte aligned, huge pages for large blocks) and the memory limit. */
 #ifndef LEVIN_CPU_MEMORY_H
 #define LEVIN_CPU_MEMORY_H
 
@@ -16,8 +16,8 @@ levin_status memory_allocate(memory_pool *pool, uint64_t size, void **memory, le
 void memory_release(void *memory);
 void memory_release_all(memory_pool *pool);
 
-/* What the machine has available, or less if a control group's limit leaves less; 0 if unknown.
- * `root` is put before /proc and /sys. */
+/* Available bytes: MemAvailable, or less under a cgroup limit; 0 if unknown. `root` is a prefix
+ * for /proc and /sys. */
 uint64_t memory_capacity(const char *root);
 
 #endif

@@ -12,22 +12,22 @@
             return tried;                                                                          \
     } while (0)
 
-enum { FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, PASSES };
-/* What a pass reads or writes: in a backward pass, some of these are gradients. */
-enum { IMAGE, FILTERS, BIAS, RESULT, WORKSPACE, STORED_FILTERS, ROLES };
+enum { FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, DIRECTIONS };
+/* The arguments of a primitive. In the backward directions, some are gradients. */
+enum { SRC, FILTERS, BIAS, DST, WORKSPACE, STORED_FILTERS, ARGS };
 
-typedef struct pass {
-    dnnl_primitive_desc_t plan;
-    dnnl_primitive_t primitive;
-    dnnl_primitive_t reorder; /* Between the filters as stored and as the primitive likes them. */
-    dnnl_memory_t memory[ROLES];
+typedef struct primitive {
+    dnnl_primitive_desc_t desc;
+    dnnl_primitive_t handle;
+    dnnl_primitive_t reorder; /* Converts filters between their stored and preferred layouts. */
+    dnnl_memory_t memory[ARGS];
     int64_t filter_bytes, workspace_bytes;
-} pass;
+} primitive;
 
 typedef struct convolution {
     struct convolution *next;
     onednn *library;
-    pass passes[PASSES];
+    primitive primitives[DIRECTIONS];
 } convolution;
 
 struct onednn {
@@ -45,23 +45,23 @@ typedef const_dnnl_memory_desc_t layout_view;
 #define layout_create dnnl_memory_desc_create_with_tag
 #define layout_destroy dnnl_memory_desc_destroy
 
-static dnnl_status_t plan_create(convolution *self, int which, const layout_view *of,
+static dnnl_status_t desc_create(convolution *self, int direction, const layout_view *of,
                                  const dnnl_dims_t strides, const dnnl_dims_t padding)
 {
-    dnnl_primitive_desc_t *plan = &self->passes[which].plan, hint = self->passes[FORWARD].plan;
+    dnnl_primitive_desc_t *desc = &self->primitives[direction].desc,
+                          hint = self->primitives[FORWARD].desc;
     const onednn *library = self->library;
-    if (which == FORWARD)
+    if (direction == FORWARD)
         return dnnl_convolution_forward_primitive_desc_create(
-            plan, library->engine, dnnl_forward_training, dnnl_convolution_direct, of[IMAGE],
-            of[FILTERS], of[BIAS], of[RESULT], strides, NULL, padding, padding,
-            library->attributes);
-    if (which == INPUT_GRADIENT)
+            desc, library->engine, dnnl_forward_training, dnnl_convolution_direct, of[SRC],
+            of[FILTERS], of[BIAS], of[DST], strides, NULL, padding, padding, library->attributes);
+    if (direction == INPUT_GRADIENT)
         return dnnl_convolution_backward_data_primitive_desc_create(
-            plan, library->engine, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[RESULT],
-            strides, NULL, padding, padding, hint, library->attributes);
+            desc, library->engine, dnnl_convolution_direct, of[SRC], of[FILTERS], of[DST], strides,
+            NULL, padding, padding, hint, library->attributes);
     return dnnl_convolution_backward_weights_primitive_desc_create(
-        plan, library->engine, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[BIAS],
-        of[RESULT], strides, NULL, padding, padding, hint, library->attributes);
+        desc, library->engine, dnnl_convolution_direct, of[SRC], of[FILTERS], of[BIAS], of[DST],
+        strides, NULL, padding, padding, hint, library->attributes);
 }
 #else
 typedef dnnl_memory_desc_t layout;
@@ -70,87 +70,88 @@ typedef const dnnl_memory_desc_t *layout_view;
 #define layout_create dnnl_memory_desc_init_by_tag
 #define layout_destroy(layout) (layout)
 
-static dnnl_status_t plan_create(convolution *self, int which, const layout_view *of,
+static dnnl_status_t desc_create(convolution *self, int direction, const layout_view *of,
                                  const dnnl_dims_t strides, const dnnl_dims_t padding)
 {
-    dnnl_convolution_desc_t wish;
-    if (which == FORWARD)
-        DNNL_TRY(dnnl_convolution_forward_desc_init(
-            &wish, dnnl_forward_training, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[BIAS],
-            of[RESULT], strides, padding, padding));
-    else if (which == INPUT_GRADIENT)
-        DNNL_TRY(dnnl_convolution_backward_data_desc_init(&wish, dnnl_convolution_direct, of[IMAGE],
-                                                          of[FILTERS], of[RESULT], strides, padding,
-                                                          padding));
+    dnnl_convolution_desc_t op_desc;
+    if (direction == FORWARD)
+        DNNL_TRY(dnnl_convolution_forward_desc_init(&op_desc, dnnl_forward_training,
+                                                    dnnl_convolution_direct, of[SRC], of[FILTERS],
+                                                    of[BIAS], of[DST], strides, padding, padding));
+    else if (direction == INPUT_GRADIENT)
+        DNNL_TRY(dnnl_convolution_backward_data_desc_init(&op_desc, dnnl_convolution_direct,
+                                                          of[SRC], of[FILTERS], of[DST], strides,
+                                                          padding, padding));
     else
-        DNNL_TRY(dnnl_convolution_backward_weights_desc_init(
-            &wish, dnnl_convolution_direct, of[IMAGE], of[FILTERS], of[BIAS], of[RESULT], strides,
-            padding, padding));
-    return dnnl_primitive_desc_create(&self->passes[which].plan, &wish, self->library->attributes,
-                                      self->library->engine, self->passes[FORWARD].plan);
+        DNNL_TRY(dnnl_convolution_backward_weights_desc_init(&op_desc, dnnl_convolution_direct,
+                                                             of[SRC], of[FILTERS], of[BIAS],
+                                                             of[DST], strides, padding, padding));
+    return dnnl_primitive_desc_create(&self->primitives[direction].desc, &op_desc,
+                                      self->library->attributes, self->library->engine,
+                                      self->primitives[FORWARD].desc);
 }
 #endif
 
-static dnnl_status_t reorder_create(pass *self, dnnl_engine_t engine, layout_view from,
+static dnnl_status_t reorder_create(primitive *self, dnnl_engine_t engine, layout_view from,
                                     layout_view to)
 {
-    dnnl_primitive_desc_t plan = NULL;
-    DNNL_TRY(dnnl_reorder_primitive_desc_create(&plan, from, engine, to, engine, NULL));
-    const dnnl_status_t status = dnnl_primitive_create(&self->reorder, plan);
-    (void)dnnl_primitive_desc_destroy(plan);
+    dnnl_primitive_desc_t desc = NULL;
+    DNNL_TRY(dnnl_reorder_primitive_desc_create(&desc, from, engine, to, engine, NULL));
+    const dnnl_status_t status = dnnl_primitive_create(&self->reorder, desc);
+    (void)dnnl_primitive_desc_destroy(desc);
     return status;
 }
 
-static dnnl_status_t pass_create(convolution *self, int which, const levin_op *op,
-                                 const layout *layouts)
+static dnnl_status_t primitive_create(convolution *self, int direction, const levin_op *op,
+                                      const layout *layouts)
 {
-    pass *each = &self->passes[which];
+    primitive *each = &self->primitives[direction];
     dnnl_engine_t engine = self->library->engine;
     const dnnl_dims_t strides = {op->ints[0], op->ints[0]}, padding = {op->ints[1], op->ints[1]};
-    layout_view of[ROLES];
-    for (int role = 0; role < ROLES; role++)
-        of[role] = VIEW(layouts[role]);
-    if (!op->inputs[BIAS].type || which == INPUT_GRADIENT)
+    layout_view of[ARGS];
+    for (int arg = 0; arg < ARGS; arg++)
+        of[arg] = VIEW(layouts[arg]);
+    if (!op->inputs[BIAS].type || direction == INPUT_GRADIENT)
         of[BIAS] = NULL;
-    DNNL_TRY(plan_create(self, which, of, strides, padding));
-    DNNL_TRY(dnnl_primitive_create(&each->primitive, each->plan));
+    DNNL_TRY(desc_create(self, direction, of, strides, padding));
+    DNNL_TRY(dnnl_primitive_create(&each->handle, each->desc));
 
-    const int writes = which == WEIGHT_GRADIENT;
+    const int writes = direction == WEIGHT_GRADIENT;
     of[FILTERS] = dnnl_primitive_desc_query_md(
-        each->plan, writes ? dnnl_query_diff_weights_md : dnnl_query_weights_md, 0);
-    of[WORKSPACE] = dnnl_primitive_desc_query_md(each->plan, dnnl_query_scratchpad_md, 0);
+        each->desc, writes ? dnnl_query_diff_weights_md : dnnl_query_weights_md, 0);
+    of[WORKSPACE] = dnnl_primitive_desc_query_md(each->desc, dnnl_query_scratchpad_md, 0);
     each->filter_bytes = round_up((int64_t)dnnl_memory_desc_get_size(of[FILTERS]), 64);
     each->workspace_bytes = round_up((int64_t)dnnl_memory_desc_get_size(of[WORKSPACE]), 64);
-    for (int role = 0; role < ROLES; role++)
-        if (of[role])
-            DNNL_TRY(dnnl_memory_create(&each->memory[role], of[role], engine, DNNL_MEMORY_NONE));
+    for (int arg = 0; arg < ARGS; arg++)
+        if (of[arg])
+            DNNL_TRY(dnnl_memory_create(&each->memory[arg], of[arg], engine, DNNL_MEMORY_NONE));
     return reorder_create(each, engine, of[writes ? FILTERS : STORED_FILTERS],
                           of[writes ? STORED_FILTERS : FILTERS]);
 }
 
-static dnnl_status_t passes_create(convolution *self, const levin_op *op, layout *layouts)
+static dnnl_status_t primitives_create(convolution *self, const levin_op *op, layout *layouts)
 {
     const int64_t *filters = op->inputs[FILTERS].shape;
     const struct {
-        int role, rank;
+        int arg, rank;
         const int64_t *shape;
         dnnl_format_tag_t tag;
     } wanted[] = {
-        {IMAGE, 4, op->inputs[IMAGE].shape, dnnl_nhwc}, {FILTERS, 4, filters, dnnl_format_tag_any},
-        {STORED_FILTERS, 4, filters, dnnl_oihw},        {BIAS, 1, filters, dnnl_x},
-        {RESULT, 4, op->output.shape, dnnl_nhwc},
+        {SRC, 4, op->inputs[SRC].shape, dnnl_nhwc}, {FILTERS, 4, filters, dnnl_format_tag_any},
+        {STORED_FILTERS, 4, filters, dnnl_oihw},    {BIAS, 1, filters, dnnl_x},
+        {DST, 4, op->output.shape, dnnl_nhwc},
     };
     for (size_t i = 0; i < LEVIN_COUNT(wanted); i++) {
         dnnl_dims_t shape = {0};
         memcpy(shape, wanted[i].shape, (size_t)wanted[i].rank * sizeof *shape);
-        DNNL_TRY(layout_create(&layouts[wanted[i].role], wanted[i].rank, shape, dnnl_f32,
-                               wanted[i].tag));
+        DNNL_TRY(
+            layout_create(&layouts[wanted[i].arg], wanted[i].rank, shape, dnnl_f32, wanted[i].tag));
     }
-    DNNL_TRY(pass_create(self, FORWARD, op, layouts));
-    if (op->input_gradients[IMAGE].type)
-        DNNL_TRY(pass_create(self, INPUT_GRADIENT, op, layouts));
+    DNNL_TRY(primitive_create(self, FORWARD, op, layouts));
+    if (op->input_gradients[SRC].type)
+        DNNL_TRY(primitive_create(self, INPUT_GRADIENT, op, layouts));
     if (op->input_gradients[FILTERS].type || op->input_gradients[BIAS].type)
-        DNNL_TRY(pass_create(self, WEIGHT_GRADIENT, op, layouts));
+        DNNL_TRY(primitive_create(self, WEIGHT_GRADIENT, op, layouts));
     return dnnl_success;
 }
 
@@ -175,10 +176,10 @@ static dnnl_status_t convolution_create(onednn **library, const levin_op *op)
         return dnnl_out_of_memory;
     *self = (convolution){.next = (*library)->convolutions, .library = *library};
     (*library)->convolutions = self;
-    layout layouts[ROLES] = {0};
-    const dnnl_status_t status = passes_create(self, op, layouts);
-    for (int role = 0; role < ROLES; role++)
-        (void)layout_destroy(layouts[role]);
+    layout layouts[ARGS] = {0};
+    const dnnl_status_t status = primitives_create(self, op, layouts);
+    for (int arg = 0; arg < ARGS; arg++)
+        (void)layout_destroy(layouts[arg]);
     return status;
 }
 
@@ -186,7 +187,7 @@ static levin_status report(dnnl_status_t status, const levin_op *op, levin_error
 {
     if (status == dnnl_success)
         return LEVIN_OK;
-    const int64_t *image = op->inputs[IMAGE].shape;
+    const int64_t *image = op->inputs[SRC].shape;
     return levin_fail(error, status == dnnl_out_of_memory ? LEVIN_NO_MEMORY : LEVIN_FAILED,
                       "oneDNN failed with status %d on a convolution of [%lld,%lld,%lld,%lld] "
                       "images. ONEDNN_VERBOSE=2 shows what it tried.",
@@ -200,143 +201,143 @@ static int64_t input_count(const levin_op *op, int input)
 }
 
 /* Scratch memory begins with the gradient before a fused ReLU. */
-static int64_t inner_bytes(const levin_op *op)
+static int64_t relu_bytes(const levin_op *op)
 {
     return op->activation ? round_up(float_bytes(levin_tensor_count(&op->output)), 64) : 0;
 }
 
-levin_status onednn_prepare(onednn **library, const cpu_team *team, const levin_op *op,
+levin_status onednn_prepare(onednn **library, const thread_pool *threads, const levin_op *op,
                             void **prepared, cpu_scratch *scratch, levin_error *error)
 {
-    /* oneDNN sizes its work by the calling thread's setting, which is the host program's. */
-    const int threads = omp_get_max_threads();
-    omp_set_num_threads(team->threads);
+    /* oneDNN takes its thread count from OpenMP's setting, which belongs to the calling program. */
+    const int saved = omp_get_max_threads();
+    omp_set_num_threads(threads->count);
     const dnnl_status_t status = convolution_create(library, op);
-    omp_set_num_threads(threads);
+    omp_set_num_threads(saved);
     LEVIN_TRY(report(status, op, error));
     convolution *self = *prepared = (*library)->convolutions;
-    /* oneDNN only overwrites, so a gradient that is to be added passes through spare memory. */
-    const int64_t spare[PASSES] = {[INPUT_GRADIENT] = input_count(op, IMAGE),
-                                   [WEIGHT_GRADIENT] =
-                                       input_count(op, FILTERS) + input_count(op, BIAS)};
-    for (int which = 0; which < PASSES; which++) {
-        const pass *each = &self->passes[which];
+    /* oneDNN only overwrites, so an accumulated gradient goes through a temporary. */
+    const int64_t temp[DIRECTIONS] = {[INPUT_GRADIENT] = input_count(op, SRC),
+                                      [WEIGHT_GRADIENT] =
+                                          input_count(op, FILTERS) + input_count(op, BIAS)};
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        const primitive *each = &self->primitives[direction];
         const int64_t bytes =
-            each->filter_bytes + each->workspace_bytes + float_bytes(spare[which]);
-        if (each->primitive)
-            scratch->shared_bytes = max_i64(scratch->shared_bytes, inner_bytes(op) + bytes);
+            each->filter_bytes + each->workspace_bytes + float_bytes(temp[direction]);
+        if (each->handle)
+            scratch->shared_bytes = max_i64(scratch->shared_bytes, relu_bytes(op) + bytes);
     }
     return LEVIN_OK;
 }
 
-static dnnl_status_t pass_run(const convolution *self, int which, void *const data[ROLES])
+static dnnl_status_t primitive_run(const convolution *self, int direction, void *const data[ARGS])
 {
-    static const int names[PASSES][STORED_FILTERS] = {
+    static const int names[DIRECTIONS][STORED_FILTERS] = {
         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD},
         {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, 0, DNNL_ARG_DIFF_DST, DNNL_ARG_SCRATCHPAD},
         {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS, DNNL_ARG_DIFF_DST,
          DNNL_ARG_SCRATCHPAD},
     };
-    const pass *each = &self->passes[which];
+    const primitive *each = &self->primitives[direction];
     dnnl_stream_t stream = self->library->stream;
-    dnnl_exec_arg_t arguments[ROLES];
+    dnnl_exec_arg_t arguments[ARGS];
     int count = 0;
-    for (int role = 0; role < ROLES; role++) {
-        if (!each->memory[role])
+    for (int arg = 0; arg < ARGS; arg++) {
+        if (!each->memory[arg])
             continue;
-        DNNL_TRY(dnnl_memory_set_data_handle(each->memory[role], data[role]));
-        if (role != STORED_FILTERS)
-            arguments[count++] = (dnnl_exec_arg_t){names[which][role], each->memory[role]};
+        DNNL_TRY(dnnl_memory_set_data_handle(each->memory[arg], data[arg]));
+        if (arg != STORED_FILTERS)
+            arguments[count++] = (dnnl_exec_arg_t){names[direction][arg], each->memory[arg]};
     }
-    const int writes = which == WEIGHT_GRADIENT;
+    const int writes = direction == WEIGHT_GRADIENT;
     const dnnl_exec_arg_t filters[] = {
         {writes ? DNNL_ARG_TO : DNNL_ARG_FROM, each->memory[STORED_FILTERS]},
         {writes ? DNNL_ARG_FROM : DNNL_ARG_TO, each->memory[FILTERS]}};
     if (!writes)
         DNNL_TRY(dnnl_primitive_execute(each->reorder, stream, 2, filters));
-    DNNL_TRY(dnnl_primitive_execute(each->primitive, stream, count, arguments));
+    DNNL_TRY(dnnl_primitive_execute(each->handle, stream, count, arguments));
     if (writes)
         DNNL_TRY(dnnl_primitive_execute(each->reorder, stream, 2, filters));
     return dnnl_stream_wait(stream);
 }
 
 /* Where oneDNN should write an input's gradient. */
-static float *gradient_place(const levin_op *op, int input, float *spare)
+static float *gradient_target(const levin_op *op, int input, float *temp)
 {
     float *gradient = floats(&op->input_gradients[input]);
-    return gradient && !accumulates(op, input) ? gradient : spare;
+    return gradient && !accumulates(op, input) ? gradient : temp;
 }
 
-static void gradient_add(const levin_op *op, int input, const float *restrict spare)
+static void gradient_add(const levin_op *op, int input, const float *restrict temp)
 {
     float *restrict gradient = floats(&op->input_gradients[input]);
     const int64_t count = gradient && accumulates(op, input) ? input_count(op, input) : 0;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
-        gradient[i] += spare[i];
+        gradient[i] += temp[i];
 }
 
-static dnnl_status_t pass_apply(const convolution *self, int which, const levin_op *op,
-                                const cpu_team *team)
+static dnnl_status_t primitive_apply(const convolution *self, int direction, const levin_op *op,
+                                     const thread_pool *threads)
 {
-    char *scratch = team->shared + inner_bytes(op);
-    void *gradient = op->activation ? team->shared : op->output_gradient.data;
-    const pass *each = &self->passes[which];
-    float *spare = (float *)(scratch + each->filter_bytes + each->workspace_bytes);
-    void *data[ROLES] = {
-        [IMAGE] = op->inputs[IMAGE].data,
+    char *scratch = threads->shared + relu_bytes(op);
+    void *gradient = op->activation ? threads->shared : op->output_gradient.data;
+    const primitive *each = &self->primitives[direction];
+    float *temp = (float *)(scratch + each->filter_bytes + each->workspace_bytes);
+    void *data[ARGS] = {
+        [SRC] = op->inputs[SRC].data,
         [FILTERS] = scratch,
         [BIAS] = op->inputs[BIAS].data,
-        [RESULT] = which == FORWARD ? op->output.data : gradient,
+        [DST] = direction == FORWARD ? op->output.data : gradient,
         [WORKSPACE] = scratch + each->filter_bytes,
         [STORED_FILTERS] = op->inputs[FILTERS].data,
     };
-    if (which == INPUT_GRADIENT) {
-        data[IMAGE] = gradient_place(op, IMAGE, spare);
-    } else if (which == WEIGHT_GRADIENT) {
-        data[STORED_FILTERS] = gradient_place(op, FILTERS, spare);
-        data[BIAS] = gradient_place(op, BIAS, spare + input_count(op, FILTERS));
+    if (direction == INPUT_GRADIENT) {
+        data[SRC] = gradient_target(op, SRC, temp);
+    } else if (direction == WEIGHT_GRADIENT) {
+        data[STORED_FILTERS] = gradient_target(op, FILTERS, temp);
+        data[BIAS] = gradient_target(op, BIAS, temp + input_count(op, FILTERS));
     }
-    DNNL_TRY(pass_run(self, which, data));
-    if (which == INPUT_GRADIENT) {
-        gradient_add(op, IMAGE, spare);
-    } else if (which == WEIGHT_GRADIENT) {
-        gradient_add(op, FILTERS, spare);
-        gradient_add(op, BIAS, spare + input_count(op, FILTERS));
+    DNNL_TRY(primitive_run(self, direction, data));
+    if (direction == INPUT_GRADIENT) {
+        gradient_add(op, SRC, temp);
+    } else if (direction == WEIGHT_GRADIENT) {
+        gradient_add(op, FILTERS, temp);
+        gradient_add(op, BIAS, temp + input_count(op, FILTERS));
     }
     return dnnl_success;
 }
 
-static void do_nothing(const void *context, cpu_part part)
+static void do_nothing(const void *context, cpu_task task)
 {
-    (void)context, (void)part;
+    (void)context, (void)task;
 }
 
-levin_status onednn_run(void *prepared, const cpu_team *team, const cpu_kernel *relu,
+levin_status onednn_run(void *prepared, const thread_pool *threads, const cpu_kernel *relu,
                         const levin_op *op, int backward, levin_error *error)
 {
     const convolution *self = prepared;
     const levin_tensor *gradients = op->input_gradients;
-    const int wanted[PASSES] = {!backward, backward && gradients[IMAGE].type,
-                                backward && (gradients[FILTERS].type || gradients[BIAS].type)};
-    levin_op rectify = {.code = LEVIN_OP_RELU,
+    const int wanted[DIRECTIONS] = {!backward, backward && gradients[SRC].type,
+                                    backward && (gradients[FILTERS].type || gradients[BIAS].type)};
+    levin_op relu_op = {.code = LEVIN_OP_RELU,
                         .inputs = {op->output},
                         .output = op->output,
                         .output_gradient = op->output_gradient,
-                        .input_gradients = {{team->shared, LEVIN_F32}}};
+                        .input_gradients = {{threads->shared, LEVIN_F32}}};
     if (op->activation && backward)
-        relu->backward(team, &rectify);
-    /* Any job leaves the workers, which oneDNN shares, flushing denormals. */
-    team_run(team, team->threads, do_nothing, NULL);
-    const int threads = omp_get_max_threads();
-    omp_set_num_threads(team->threads);
+        relu->backward(threads, &relu_op);
+    /* An empty parallel region sets flush-to-zero on the workers, which oneDNN shares. */
+    parallel_run(threads, threads->count, do_nothing, NULL);
+    const int saved = omp_get_max_threads();
+    omp_set_num_threads(threads->count);
     dnnl_status_t status = dnnl_success;
-    for (int which = 0; which < PASSES && status == dnnl_success; which++)
-        if (wanted[which])
-            status = pass_apply(self, which, op, team);
-    omp_set_num_threads(threads);
+    for (int direction = 0; direction < DIRECTIONS && status == dnnl_success; direction++)
+        if (wanted[direction])
+            status = primitive_apply(self, direction, op, threads);
+    omp_set_num_threads(saved);
     if (op->activation && !backward)
-        relu->forward(team, &rectify);
+        relu->forward(threads, &relu_op);
     return report(status, op, error);
 }
 
@@ -345,12 +346,12 @@ void onednn_destroy(onednn *library)
     if (!library)
         return;
     for (convolution *self = library->convolutions, *next; self; self = next) {
-        for (pass *each = self->passes; each < self->passes + PASSES; each++) {
-            for (int role = 0; role < ROLES; role++)
-                (void)dnnl_memory_destroy(each->memory[role]);
+        for (primitive *each = self->primitives; each < self->primitives + DIRECTIONS; each++) {
+            for (int arg = 0; arg < ARGS; arg++)
+                (void)dnnl_memory_destroy(each->memory[arg]);
             (void)dnnl_primitive_destroy(each->reorder);
-            (void)dnnl_primitive_destroy(each->primitive);
-            (void)dnnl_primitive_desc_destroy(each->plan);
+            (void)dnnl_primitive_destroy(each->handle);
+            (void)dnnl_primitive_desc_destroy(each->desc);
         }
         next = self->next;
         free(self);

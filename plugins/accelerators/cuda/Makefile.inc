@@ -11,8 +11,6 @@ CUDA_KERNELS = \
 EXTRA_DIST += $(CUDA_KERNELS)
 
 if HAVE_CUDA
-WITH_CUDA = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-
 # The kernels become data, which the driver loads. So no plugin links the CUDA or the C++ runtime.
 CUDA_IMAGE = plugins/accelerators/cuda/image
 CLEANFILES += $(CUDA_IMAGE).flags $(CUDA_IMAGE).fatbin $(CUDA_IMAGE).c
@@ -28,31 +26,11 @@ $(CUDA_IMAGE).c: $(CUDA_IMAGE).fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name cuda_kernel_image $(CUDA_IMAGE).fatbin >$@.new && \
 	mv $@.new $@
 
-noinst_LTLIBRARIES += plugins/accelerators/cuda/libnvidia.la
-plugins_accelerators_cuda_libnvidia_la_SOURCES = \
-	plugins/accelerators/cuda/nvidia/driver.c \
-	plugins/accelerators/cuda/nvidia/driver.h \
-	plugins/accelerators/cuda/nvidia/functions.h \
-	plugins/accelerators/cuda/nvidia/library.c \
-	plugins/accelerators/cuda/nvidia/library.h \
-	plugins/accelerators/cuda/nvidia/management.c \
-	plugins/accelerators/cuda/nvidia/management.h \
-	plugins/accelerators/cuda/nvidia/ticker.c \
-	plugins/accelerators/cuda/nvidia/ticker.h
-plugins_accelerators_cuda_libnvidia_la_CPPFLAGS = $(WITH_CUDA)
-NVIDIA_LIBS = plugins/accelerators/cuda/libnvidia.la -ldl -lm
-
-noinst_PROGRAMS += plugins/accelerators/cuda/link_check
-plugins_accelerators_cuda_link_check_SOURCES = plugins/accelerators/cuda/nvidia/link_check.c
-plugins_accelerators_cuda_link_check_CPPFLAGS = $(WITH_CUDA)
-plugins_accelerators_cuda_link_check_LDFLAGS = $(CUDA_LDFLAGS) -Wl,--allow-shlib-undefined
-plugins_accelerators_cuda_link_check_LDADD = -lcuda -lcublasLt -lcudnn -lnccl
-
 plugin_LTLIBRARIES += plugins/accelerator_cuda.la
 plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.c \
 	plugins/accelerators/cuda/convolution.c \
-	plugins/accelerators/cuda/count.c \
+	plugins/accelerators/cuda/device_count.c \
 	plugins/accelerators/cuda/cuda.c \
 	plugins/accelerators/cuda/gpu.h \
 	plugins/accelerators/cuda/launch.c \
@@ -61,8 +39,8 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/memory.c \
 	plugins/accelerators/cuda/operations.c \
 	plugins/accelerators/cuda/pointwise.c \
-	plugins/accelerators/cuda/product.c \
-	plugins/accelerators/cuda/product.h \
+	plugins/accelerators/cuda/gemm.c \
+	plugins/accelerators/cuda/gemm.h \
 	plugins/accelerators/cuda/training.c
 nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c
 plugins_accelerator_cuda_la_CPPFLAGS = $(WITH_CUDA)

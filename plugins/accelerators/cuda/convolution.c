@@ -3,7 +3,7 @@
  * bf16-mixed they use TF32, so nothing is rounded beforehand. */
 #include "gpu.h"
 
-#include "nvidia/functions.h"
+#include "plugins/common/nvidia/functions.h"
 #include "sdk/support/buffer.h"
 
 #include <cudnn.h>
@@ -11,22 +11,22 @@
 
 enum { INPUT, WEIGHT, BIAS };
 
-typedef struct convolutions {
+typedef struct cudnn {
     struct {
         CUDNN_FUNCTIONS(NVIDIA_SLOT)
     } api;
     cudnnHandle_t handle;
-    /* Set anew for each call: cuDNN has read them by the time that a call returns. */
+    /* Descriptors are reused: cuDNN has read them by the time that a call returns. */
     cudnnTensorDescriptor_t input, output;
     cudnnFilterDescriptor_t filter;
     cudnnConvolutionDescriptor_t window;
-} convolutions;
+} cudnn;
 
-/* Keeps the first failure, and makes no call after it. */
+/* Records the first failure, and skips every call after it. */
 #define CUDNN(self, call)                                                                          \
     do {                                                                                           \
         if ((self)->status == LEVIN_OK)                                                            \
-            check(self, (self)->convolutions->api.call);                                           \
+            check(self, (self)->cudnn->api.call);                                                  \
     } while (0)
 
 static const float ONE = 1, ZERO = 0;
@@ -37,12 +37,12 @@ static void check(gpu *self, cudnnStatus_t result)
         self->status = levin_fail(self->error, LEVIN_FAILED,
                                   "cuDNN failed: %s. CUDNN_LOGLEVEL_DBG=2 and "
                                   "CUDNN_LOGDEST_DBG=stderr make it say why.",
-                                  self->convolutions->api.cudnnGetErrorString(result));
+                                  self->cudnn->api.cudnnGetErrorString(result));
 }
 
 static void open_library(gpu *self)
 {
-    convolutions *library = self->convolutions = calloc(1, sizeof *library);
+    cudnn *library = self->cudnn = calloc(1, sizeof *library);
     if (!library) {
         self->status = out_of_memory(self->error);
         return;
@@ -58,12 +58,12 @@ static void open_library(gpu *self)
     CUDNN(self, cudnnCreateFilterDescriptor(&library->filter));
     CUDNN(self, cudnnCreateConvolutionDescriptor(&library->window));
     if (self->status != LEVIN_OK)
-        convolutions_close(self);
+        cudnn_close(self);
 }
 
-void convolutions_close(gpu *self)
+void cudnn_close(gpu *self)
 {
-    convolutions *library = self->convolutions;
+    cudnn *library = self->cudnn;
     if (!library)
         return;
     if (library->window)
@@ -74,21 +74,21 @@ void convolutions_close(gpu *self)
         (void)library->api.cudnnDestroyTensorDescriptor(library->output);
     if (library->input)
         (void)library->api.cudnnDestroyTensorDescriptor(library->input);
-    if (library->handle && !self->stuck)
+    if (library->handle && !self->hung)
         (void)library->api.cudnnDestroy(library->handle);
     free(library);
-    self->convolutions = NULL;
+    self->cudnn = NULL;
 }
 
 #define FOUR_AXES(tensor)                                                                          \
     (int)(tensor).shape[0], (int)(tensor).shape[1], (int)(tensor).shape[2], (int)(tensor).shape[3]
 
 /* NULL after a failure. */
-static const convolutions *describe_convolution(gpu *self, const levin_op *op)
+static const cudnn *describe_convolution(gpu *self, const levin_op *op)
 {
-    if (!self->convolutions)
+    if (!self->cudnn)
         open_library(self);
-    const convolutions *library = self->convolutions;
+    const cudnn *library = self->cudnn;
     if (!library)
         return NULL;
     const int stride = (int)op->ints[0], padding = (int)op->ints[1];
@@ -138,7 +138,7 @@ static int needs_of(const levin_op *op, precision arithmetic, levin_op_needs *ne
 
 static void forward(gpu *self, const levin_op *op)
 {
-    const convolutions *library = describe_convolution(self, op);
+    const cudnn *library = describe_convolution(self, op);
     if (!library)
         return;
     cudnnConvolutionFwdAlgo_t algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
@@ -154,21 +154,21 @@ static void forward(gpu *self, const levin_op *op)
     const void *filter = filter_of(self, op);
     void *workspace = gpu_scratch(self, bytes);
     float *result = op->activation && op->training ? op->saved : op->output.data;
-    if (!self->rehearsing)
+    if (!self->dry_run)
         CUDNN(self,
               cudnnConvolutionForward(library->handle, &ONE, library->input, op->inputs[INPUT].data,
                                       library->filter, filter, library->window, algorithm,
                                       workspace, bytes, &ZERO, library->output, result));
     const int64_t columns = op->output.shape[1], rows = levin_tensor_count(&op->output) / columns;
     if (op->activation || op->inputs[BIAS].type)
-        LAUNCH(self, finish, quad_blocks(rows, columns), .from = floats(result, columns),
-               .bias = data_of(&op->inputs[BIAS]), .to = op->output.data, .rows = rows,
+        LAUNCH(self, epilogue, quad_blocks(rows, columns), .from = f32_rows(result, columns),
+               .bias = floats(&op->inputs[BIAS]), .to = op->output.data, .rows = rows,
                .columns = columns, .activation = op->activation);
 }
 
 static void input_gradient(gpu *self, const levin_op *op, const float *gradient)
 {
-    const convolutions *library = self->convolutions;
+    const cudnn *library = self->cudnn;
     const cudnnConvolutionBwdDataAlgo_t algorithm = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
     size_t bytes = 0;
     CUDNN(self, cudnnGetConvolutionBackwardDataWorkspaceSize(library->handle, library->filter,
@@ -176,7 +176,7 @@ static void input_gradient(gpu *self, const levin_op *op, const float *gradient)
                                                              library->input, algorithm, &bytes));
     const void *filter = filter_of(self, op);
     void *workspace = gpu_scratch(self, bytes);
-    if (!self->rehearsing)
+    if (!self->dry_run)
         CUDNN(self,
               cudnnConvolutionBackwardData(library->handle, &ONE, library->filter, filter,
                                            library->output, gradient, library->window, algorithm,
@@ -186,7 +186,7 @@ static void input_gradient(gpu *self, const levin_op *op, const float *gradient)
 
 static void weight_gradient(gpu *self, const levin_op *op, const float *gradient)
 {
-    const convolutions *library = self->convolutions;
+    const cudnn *library = self->cudnn;
     const cudnnConvolutionBwdFilterAlgo_t algorithm = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
     size_t bytes = 0;
     CUDNN(self, cudnnGetConvolutionBackwardFilterWorkspaceSize(library->handle, library->input,
@@ -194,7 +194,7 @@ static void weight_gradient(gpu *self, const levin_op *op, const float *gradient
                                                                library->filter, algorithm, &bytes));
     const levin_tensor filter = scratch_filter(self, op);
     void *workspace = gpu_scratch(self, bytes);
-    if (!self->rehearsing)
+    if (!self->dry_run)
         CUDNN(self, cudnnConvolutionBackwardFilter(library->handle, &ONE, library->input,
                                                    op->inputs[INPUT].data, library->output,
                                                    gradient, library->window, algorithm, workspace,
@@ -207,18 +207,18 @@ static void backward(gpu *self, const levin_op *op)
     if (!describe_convolution(self, op))
         return;
     const int64_t columns = op->output.shape[1], rows = levin_tensor_count(&op->output) / columns;
-    finish_backward_arguments arguments = {.gradient = op->output_gradient.data,
-                                           .sums = gradient_of(op, BIAS),
-                                           .rows = rows,
-                                           .columns = columns,
-                                           .activation = op->activation,
-                                           .accumulate = accumulates(op, BIAS)};
+    epilogue_backward_arguments arguments = {.gradient = op->output_gradient.data,
+                                             .sums = gradient_of(op, BIAS),
+                                             .rows = rows,
+                                             .columns = columns,
+                                             .activation = op->activation,
+                                             .accumulate = accumulates(op, BIAS)};
     if (op->activation) {
-        arguments.bias = data_of(&op->inputs[BIAS]);
-        arguments.from = floats(op->saved, columns);
-        arguments.to = floats(gpu_scratch(self, rows * columns * 4), columns);
+        arguments.bias = floats(&op->inputs[BIAS]);
+        arguments.from = f32_rows(op->saved, columns);
+        arguments.to = f32_rows(gpu_scratch(self, rows * columns * 4), columns);
     }
-    finish_backward(self, arguments);
+    epilogue_backward(self, arguments);
     const float *gradient = op->activation ? arguments.to.data : arguments.gradient;
     const uint64_t kept = self->scratch_used;
     if (gradient_of(op, INPUT))

@@ -1,7 +1,7 @@
 /* The cuda accelerator: finding, opening and closing a GPU. */
 #include "config.h"
 
-#include "product.h"
+#include "gemm.h"
 #include "sdk/support/buffer.h"
 
 #include <dlfcn.h>
@@ -92,8 +92,8 @@ static levin_status open_gpu(void *opaque, levin_error *error)
     LEVIN_TRY(driver_check(cuda, result, "open the GPU", error));
     LEVIN_TRY(timeline_open(&self->work, cuda, 0, error));
     LEVIN_TRY(gpu_load_kernels(self, error));
-    LEVIN_TRY(gpu_reserve_scratch(self, LEAST_SCRATCH, error));
-    return products_open(self, error);
+    LEVIN_TRY(gpu_reserve_scratch(self, MIN_SCRATCH, error));
+    return cublas_open(self, error);
 }
 
 static levin_status mark(void *opaque, uint64_t *position, levin_error *error)
@@ -132,13 +132,13 @@ static void destroy(void *opaque)
     if (self->context) {
         (void)self->cuda.cuCtxSetCurrent(self->context);
         gpu_release_all(self);
-        convolutions_close(self);
-        products_close(self);
+        cudnn_close(self);
+        cublas_close(self);
         timeline_close(&self->work);
-        if (self->module && !self->stuck)
+        if (self->module && !self->hung)
             (void)self->cuda.cuModuleUnload(self->module);
         (void)self->cuda.cuCtxSetCurrent(self->callers_context);
-        if (!self->stuck)
+        if (!self->hung)
             (void)self->cuda.cuDevicePrimaryCtxRelease(self->device);
     }
     free(self);

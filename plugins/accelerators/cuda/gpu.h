@@ -1,13 +1,15 @@
-/* An open GPU, as the operations see it.
+/* The state of an open GPU, and the helpers that operations share.
  *
- * An operation is a plain sequence of launches. The first failure is kept in `status` and makes the
- * rest do nothing. `prepare` runs that same sequence as a rehearsal, which queues no work but
- * chooses the libraries' algorithms and measures the scratch memory. */
+ * An operation is a sequence of launches on one stream. The first failure is recorded in
+ * `status`, and later launches are skipped. `prepare` does a dry run of the same sequence, which
+ * queues no work but selects the libraries' algorithms and measures the scratch memory. No
+ * kernel uses a floating-point atomic, so results repeat their bits. */
 #ifndef LEVIN_CUDA_GPU_H
 #define LEVIN_CUDA_GPU_H
 
 #include "kernels/arguments.h"
-#include "nvidia/driver.h"
+#include "plugins/common/nvidia/driver.h"
+#include "plugins/common/operands.h"
 
 #include <levin/accelerator.h>
 
@@ -17,7 +19,7 @@ typedef enum precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } precis
 typedef enum kernel { KERNELS(KERNEL_NUMBER) KERNEL_COUNT } kernel;
 
 /* Bytes of scratch memory that are always there, for operations that are never prepared. */
-enum { LEAST_SCRATCH = 16384 };
+enum { MIN_SCRATCH = 16384 };
 
 typedef struct gpu {
     const levin_host *host;
@@ -29,20 +31,20 @@ typedef struct gpu {
     timeline work;
     precision precision;
     char name[128];
-    int stuck; /* Its work never ended, so freeing what that work uses would hang. */
+    int hung; /* A wait timed out, so freeing what the stream uses would hang. */
 
     struct allocation *allocations;
-    struct products *products;
-    struct convolutions *convolutions;
+    struct cublas *cublas;
+    struct cudnn *cudnn;
 
     char *scratch;
     uint64_t scratch_size, scratch_used, scratch_wanted;
-    int rehearsing;
+    int dry_run;
     levin_status status;
     levin_error *error;
 } gpu;
 
-/* count.c */
+/* device_count.c */
 
 levin_status gpu_count(void *self, int32_t *devices, levin_error *error);
 
@@ -56,7 +58,7 @@ levin_status gpu_copy(void *self, int32_t direction, void *to, const void *from,
                       levin_error *error);
 uint64_t gpu_capacity(void *self);
 levin_status gpu_reserve_scratch(gpu *self, uint64_t size, levin_error *error);
-/* Device memory for the rest of this operation, with anything in it. */
+/* Uninitialised device memory, valid until this operation ends. */
 void *gpu_scratch(gpu *self, uint64_t size);
 
 /* operations.c */
@@ -71,13 +73,13 @@ levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_
 /* launch.c */
 
 levin_status gpu_load_kernels(gpu *self, levin_error *error);
-void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t slabs, void *arguments);
+void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t splits, void *arguments);
 
 #define LAUNCHER(name, kind, threads, shared)                                                      \
-    static inline void launch_##name(gpu *self, int64_t blocks, int64_t slabs,                     \
+    static inline void launch_##name(gpu *self, int64_t blocks, int64_t splits,                    \
                                      kind##_arguments arguments)                                   \
     {                                                                                              \
-        gpu_launch(self, KERNEL_##name, blocks, slabs, &arguments);                                \
+        gpu_launch(self, KERNEL_##name, blocks, splits, &arguments);                               \
     }
 KERNELS(LAUNCHER)
 
@@ -86,31 +88,16 @@ KERNELS(LAUNCHER)
 #define ARGUMENTS_OF(name, kind, threads, shared) typedef kind##_arguments name##_of;
 KERNELS(ARGUMENTS_OF)
 
-static inline int64_t pieces(int64_t count, int64_t size)
-{
-    return (count + size - 1) / size;
-}
-
-static inline int64_t at_most(int64_t count, int64_t limit)
-{
-    return count < limit ? count : limit;
-}
-
-static inline int64_t round_up(int64_t count, int64_t size)
-{
-    return pieces(count, size) * size;
-}
-
 /* The grids for the kernels' for_each_index, for_each_quad and for_each_row. */
 
 static inline int64_t index_blocks(int64_t count)
 {
-    return at_most(pieces(count, BLOCK), 1 << 16);
+    return min_i64(divide_up(count, BLOCK), 1 << 16);
 }
 
 static inline int64_t quad_blocks(int64_t rows, int64_t columns)
 {
-    return index_blocks(rows * pieces(columns, QUAD));
+    return index_blocks(rows * divide_up(columns, QUAD));
 }
 
 static inline int64_t row_blocks(int64_t rows)
@@ -118,37 +105,17 @@ static inline int64_t row_blocks(int64_t rows)
     return index_blocks(rows * WARP);
 }
 
-/* Slabs of rows for summing columns: enough to fill any GPU, and the same on all of them. */
-static inline int64_t column_slabs(int64_t rows, int64_t columns)
+/* The number of row splits in a column sum: enough to fill any GPU, and the same on all. */
+static inline int64_t row_splits(int64_t rows, int64_t columns)
 {
-    return at_most(pieces(rows, 64), at_most(pieces(2048, pieces(columns, STRIPE)), 256));
+    return min_i64(divide_up(rows, 64), min_i64(divide_up(2048, divide_up(columns, STRIPE)), 256));
 }
 
-/* What operations ask of a levin_op. */
-
-static inline int64_t last_axis(const levin_tensor *tensor)
-{
-    return tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
-}
-
-static inline int64_t leading_count(const levin_tensor *tensor)
-{
-    return levin_tensor_count(tensor) / last_axis(tensor);
-}
-
-static inline float *data_of(const levin_tensor *tensor)
-{
-    return tensor->type ? tensor->data : NULL;
-}
+/* Accessors for a levin_op. */
 
 static inline float *gradient_of(const levin_op *op, int input)
 {
-    return data_of(&op->input_gradients[input]);
-}
-
-static inline int accumulates(const levin_op *op, int input)
-{
-    return (int)(op->accumulate >> input & 1);
+    return floats(&op->input_gradients[input]);
 }
 
 static inline void *saved_of(const levin_op *op)
@@ -156,7 +123,7 @@ static inline void *saved_of(const levin_op *op)
     return op->training ? op->saved : NULL;
 }
 
-static inline matrix floats(const float *data, int64_t stride)
+static inline matrix f32_rows(const float *data, int64_t stride)
 {
     return (matrix){(void *)data, stride, 0};
 }
@@ -170,13 +137,13 @@ typedef struct operation {
 
 extern const operation linear_operation, convolution_operation, pool_operation, embedding_operation,
     norm_operation, attention_operation, activation_operation, dropout_operation, add_operation,
-    multiply_operation, join_operation, cross_entropy_operation, squared_error_operation,
+    multiply_operation, concat_operation, cross_entropy_operation, squared_error_operation,
     scale_add_operation, sum_squares_operation, gradient_scale_operation, adam_operation,
     sgd_operation;
 
 /* convolution.c */
 
-void convolutions_close(gpu *self);
+void cudnn_close(gpu *self);
 
 /* pointwise.c: steps that several operations share. */
 
@@ -189,8 +156,8 @@ int needs_inputs_and_statistics(const levin_op *op, precision arithmetic, levin_
 void copy_rows(gpu *self, float *to, matrix from, int64_t rows, int64_t columns, int accumulate);
 /* to (+)= from, which has the same shape and any strides. */
 void copy_strided(gpu *self, const levin_tensor *to, const levin_tensor *from, int accumulate);
-/* Runs the kernel of that name, and completes its sums over all slabs. */
-void finish_backward(gpu *self, finish_backward_arguments arguments);
+/* Launches that kernel, and adds up the partial sums of its row splits. */
+void epilogue_backward(gpu *self, epilogue_backward_arguments arguments);
 /* to[c] (+)= the sum of column c. Does nothing if `to` is NULL. */
 void sum_columns(gpu *self, float *to, const float *from, int64_t rows, int64_t columns,
                  int accumulate);

@@ -30,12 +30,12 @@ levin_status gpu_load_kernels(gpu *self, levin_error *error)
     return driver_check(cuda, result, "load Levin's kernels", error);
 }
 
-void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t slabs, void *arguments)
+void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t splits, void *arguments)
 {
-    if (self->rehearsing || self->status != LEVIN_OK || blocks == 0)
+    if (self->dry_run || self->status != LEVIN_OK || blocks == 0)
         return;
     const CUresult result = self->cuda.cuLaunchKernel(
-        self->kernels[which], (unsigned)blocks, (unsigned)slabs, 1, shapes[which].threads, 1, 1,
+        self->kernels[which], (unsigned)blocks, (unsigned)splits, 1, shapes[which].threads, 1, 1,
         shapes[which].shared, self->work.stream, &arguments, NULL);
     if (result == CUDA_SUCCESS)
         return;

@@ -28,14 +28,14 @@ static pool_arguments pool_of(const levin_op *op, const float *from, const levin
 static void pool_forward(gpu *self, const levin_op *op)
 {
     pool_arguments arguments = pool_of(op, op->inputs[0].data, &op->output);
-    arguments.winners = arguments.maximum ? saved_of(op) : NULL;
+    arguments.argmax = arguments.maximum ? saved_of(op) : NULL;
     launch_pool_forward(self, index_blocks(arguments.count), 1, arguments);
 }
 
 static void pool_backward(gpu *self, const levin_op *op)
 {
     pool_arguments arguments = pool_of(op, op->output_gradient.data, &op->input_gradients[0]);
-    arguments.winners = op->saved;
+    arguments.argmax = op->saved;
     arguments.accumulate = accumulates(op, 0);
     launch_pool_backward(self, index_blocks(arguments.count), 1, arguments);
 }
@@ -74,15 +74,15 @@ static void embedding_backward(gpu *self, const levin_op *op)
     LAUNCH(self, scale_add, quad_blocks(1, words), .to = spans, .rows = 1, .columns = words);
     launch_embedding_spans(self, index_blocks(arguments.count), 1, arguments);
     launch_embedding_backward(
-        self, row_blocks(arguments.entries * pieces(arguments.columns, STRIPE)), 1, arguments);
+        self, row_blocks(arguments.entries * divide_up(arguments.columns, STRIPE)), 1, arguments);
 }
 
 static norm_arguments norm_of(const levin_op *op)
 {
     return (norm_arguments){.input = op->inputs[0].data,
                             .weight = op->inputs[1].data,
-                            .rows = leading_count(&op->output),
-                            .columns = last_axis(&op->output),
+                            .rows = row_count(&op->output),
+                            .columns = last_size(&op->output),
                             .epsilon = (float)op->reals[0],
                             .centred = op->code == LEVIN_OP_LAYER_NORM};
 }
@@ -90,7 +90,7 @@ static norm_arguments norm_of(const levin_op *op)
 static void norm_forward(gpu *self, const levin_op *op)
 {
     norm_arguments arguments = norm_of(op);
-    arguments.bias = data_of(&op->inputs[2]);
+    arguments.bias = floats(&op->inputs[2]);
     arguments.to = op->output.data;
     arguments.statistics = saved_of(op);
     launch_norm_forward(self, row_blocks(arguments.rows), 1, arguments);
@@ -107,13 +107,13 @@ static void norm_backward(gpu *self, const levin_op *op)
         launch_norm_backward(self, row_blocks(arguments.rows), 1, arguments);
     if (!gradient_of(op, 1) && !gradient_of(op, 2))
         return;
-    const int64_t columns = arguments.columns, slabs = column_slabs(arguments.rows, columns);
-    arguments.weight_sums = gpu_scratch(self, slabs * columns * 4);
-    arguments.bias_sums = gpu_scratch(self, slabs * columns * 4);
-    launch_norm_parameters(self, pieces(columns, STRIPE), slabs, arguments);
-    sum_columns(self, gradient_of(op, 1), arguments.weight_sums, slabs, columns,
+    const int64_t columns = arguments.columns, splits = row_splits(arguments.rows, columns);
+    arguments.weight_sums = gpu_scratch(self, splits * columns * 4);
+    arguments.bias_sums = gpu_scratch(self, splits * columns * 4);
+    launch_norm_parameters(self, divide_up(columns, STRIPE), splits, arguments);
+    sum_columns(self, gradient_of(op, 1), arguments.weight_sums, splits, columns,
                 accumulates(op, 1));
-    sum_columns(self, gradient_of(op, 2), arguments.bias_sums, slabs, columns, accumulates(op, 2));
+    sum_columns(self, gradient_of(op, 2), arguments.bias_sums, splits, columns, accumulates(op, 2));
 }
 
 const operation pool_operation = {pool_needs, pool_forward, pool_backward};

@@ -35,7 +35,7 @@ static levin_status out_of_gpu_memory(const gpu *self, uint64_t size, levin_erro
                       self->host->run->device, self->name, MIB(size), MIB(available), MIB(total));
 }
 
-static levin_status obtain(gpu *self, allocation *block, uint64_t size, levin_error *error)
+static levin_status allocate_block(gpu *self, allocation *block, uint64_t size, levin_error *error)
 {
     if (block->where == LEVIN_MEMORY_STAGING) {
         LEVIN_TRY(driver_check(&self->cuda, self->cuda.cuMemHostAlloc(&block->memory, size, 0),
@@ -62,7 +62,7 @@ levin_status gpu_allocate(void *opaque, int32_t where, uint64_t size, void **mem
     if (!block)
         return out_of_memory(error);
     block->where = where;
-    const levin_status status = obtain(self, block, size < 64 ? 64 : size, error);
+    const levin_status status = allocate_block(self, block, size < 64 ? 64 : size, error);
     *memory = status == LEVIN_OK ? block->memory : NULL;
     if (!block->memory) {
         free(block);
@@ -75,7 +75,7 @@ levin_status gpu_allocate(void *opaque, int32_t where, uint64_t size, void **mem
 
 /* Polls, since the driver's own wait has no deadline. A stream that waits for a lost rank moves on
  * when the collective aborts. */
-static int stream_came_to_rest(const gpu *self)
+static int wait_for_stream(const gpu *self)
 {
     const double deadline = clock_seconds() + self->host->run->timeout + 5;
     while (self->cuda.cuStreamQuery(self->work.stream) == CUDA_ERROR_NOT_READY) {
@@ -86,13 +86,13 @@ static int stream_came_to_rest(const gpu *self)
     return 1;
 }
 
-static void discard(gpu *self, allocation **link, int at_rest)
+static void free_block(gpu *self, allocation **link, int idle)
 {
     allocation *block = *link;
     *link = block->next;
-    if (at_rest && block->where == LEVIN_MEMORY_STAGING)
+    if (idle && block->where == LEVIN_MEMORY_STAGING)
         (void)self->cuda.cuMemFreeHost(block->memory);
-    else if (at_rest)
+    else if (idle)
         (void)self->cuda.cuMemFree((CUdeviceptr)block->memory);
     free(block);
 }
@@ -104,10 +104,10 @@ void gpu_release(void *opaque, int32_t where, void *memory)
     allocation **link = &self->allocations;
     while (*link && (*link)->memory != memory)
         link = &(*link)->next;
-    if (*link && !self->stuck)
-        self->stuck = !stream_came_to_rest(self);
+    if (*link && !self->hung)
+        self->hung = !wait_for_stream(self);
     if (*link)
-        discard(self, link, !self->stuck);
+        free_block(self, link, !self->hung);
 }
 
 void gpu_release_all(gpu *self)
@@ -156,7 +156,7 @@ void *gpu_scratch(gpu *self, uint64_t size)
         self->scratch_wanted = self->scratch_used;
     if (self->scratch_used <= self->scratch_size)
         return self->scratch + offset;
-    if (!self->rehearsing && self->status == LEVIN_OK)
+    if (!self->dry_run && self->status == LEVIN_OK)
         self->status =
             levin_fail(self->error, LEVIN_FAILED, "an operation was run without being prepared.");
     return self->scratch;

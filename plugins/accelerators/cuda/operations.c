@@ -1,4 +1,4 @@
-/* Finds an operation's code, and describes, rehearses or runs it. */
+/* Dispatches an operation: describe, prepare (a dry run), forward and backward. */
 #include "gpu.h"
 
 #include <string.h>
@@ -20,8 +20,8 @@ static const operation *const operations[] = {
     [LEVIN_OP_DROPOUT] = &dropout_operation,
     [LEVIN_OP_ADD] = &add_operation,
     [LEVIN_OP_MULTIPLY] = &multiply_operation,
-    [LEVIN_OP_COPY] = &join_operation,
-    [LEVIN_OP_CONCATENATE] = &join_operation,
+    [LEVIN_OP_COPY] = &concat_operation,
+    [LEVIN_OP_CONCATENATE] = &concat_operation,
     [LEVIN_OP_CROSS_ENTROPY] = &cross_entropy_operation,
     [LEVIN_OP_MEAN_SQUARED_ERROR] = &squared_error_operation,
     [LEVIN_OP_SCALE_ADD] = &scale_add_operation,
@@ -85,16 +85,16 @@ levin_status gpu_prepare(void *opaque, const levin_op *op, void **prepared, levi
 {
     gpu *self = opaque;
     *prepared = NULL;
-    /* Nothing is read in a rehearsal, so any aligned address can stand for all the data. */
+    /* A dry run reads no data, so any aligned address will do. */
     levin_op trial = *op;
     trial.output.data = trial.output_gradient.data = trial.saved = self->scratch;
     for (int input = 0; input < LEVIN_OP_INPUTS; input++)
         trial.inputs[input].data = trial.input_gradients[input].data = self->scratch;
-    self->rehearsing = 1;
+    self->dry_run = 1;
     levin_status status = run(self, &trial, 0, error);
     if (status == LEVIN_OK)
         status = run(self, &trial, 1, error);
-    self->rehearsing = 0;
+    self->dry_run = 0;
     LEVIN_TRY(status);
     return gpu_reserve_scratch(self, self->scratch_wanted, error);
 }

@@ -1,4 +1,4 @@
-/* Losses, and the operations on vectors that make an optimizer's step. */
+/* Losses, the gradient norm and the optimizers. kernels/training.cuh gives their formulas. */
 #include "gpu.h"
 
 #include <math.h>
@@ -7,8 +7,8 @@ static cross_entropy_arguments cross_entropy_of(const levin_op *op)
 {
     return (cross_entropy_arguments){.logits = op->inputs[0].data,
                                      .labels = op->inputs[1].data,
-                                     .rows = leading_count(&op->inputs[0]),
-                                     .columns = last_axis(&op->inputs[0])};
+                                     .rows = row_count(&op->inputs[0]),
+                                     .columns = last_size(&op->inputs[0])};
 }
 
 static void cross_entropy_forward(gpu *self, const levin_op *op)
@@ -36,9 +36,9 @@ static void cross_entropy_backward(gpu *self, const levin_op *op)
 static void squares_forward(gpu *self, const levin_op *op)
 {
     const int64_t count = levin_tensor_count(&op->inputs[0]);
-    const int64_t blocks = at_most(quad_blocks(1, count), LEAST_SCRATCH / sizeof(double));
+    const int64_t blocks = min_i64(quad_blocks(1, count), MIN_SCRATCH / sizeof(double));
     double *sums = gpu_scratch(self, blocks * sizeof *sums);
-    LAUNCH(self, squares, blocks, .left = op->inputs[0].data, .right = data_of(&op->inputs[1]),
+    LAUNCH(self, squares, blocks, .left = op->inputs[0].data, .right = floats(&op->inputs[1]),
            .sums = sums, .count = count);
     LAUNCH(self, total, 1, .sums = sums, .to = op->output.data, .count = blocks,
            .weight = op->code == LEVIN_OP_SUM_SQUARES ? 0 : (double)count);
@@ -49,7 +49,7 @@ static void squared_error_backward(gpu *self, const levin_op *op)
     const int64_t count = levin_tensor_count(&op->inputs[0]);
     for (int input = 0; input < 2; input++)
         if (gradient_of(op, input))
-            LAUNCH(self, combine, quad_blocks(1, count), .left = op->inputs[input].data,
+            LAUNCH(self, binary, quad_blocks(1, count), .left = op->inputs[input].data,
                    .right = op->inputs[1 - input].data, .to = gradient_of(op, input), .rows = 1,
                    .columns = count, .scale = 2, .scale_right = -2,
                    .accumulate = accumulates(op, input));
@@ -88,7 +88,7 @@ static void sgd(gpu *self, const levin_op *op)
 {
     const int64_t count = levin_tensor_count(&op->output);
     LAUNCH(self, sgd, quad_blocks(1, count), .gradients = op->inputs[0].data,
-           .factor = op->inputs[1].data, .velocity = data_of(&op->inputs[2]),
+           .factor = op->inputs[1].data, .velocity = floats(&op->inputs[2]),
            .weights = op->output.data, .count = count, .rate = (float)op->reals[0],
            .decay = (float)op->reals[1], .momentum = (float)op->reals[2],
            .nesterov = op->ints[0] != 0);

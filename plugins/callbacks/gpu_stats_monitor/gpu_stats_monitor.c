@@ -3,9 +3,9 @@
 #include "config.h"
 
 #include "columns.h"
-#include "plugins/accelerators/cuda/nvidia/driver.h"
-#include "plugins/accelerators/cuda/nvidia/management.h"
-#include "plugins/accelerators/cuda/nvidia/ticker.h"
+#include "plugins/common/nvidia/driver.h"
+#include "plugins/common/nvidia/nvml.h"
+#include "plugins/common/nvidia/periodic.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 
@@ -15,19 +15,19 @@
 
 #define FIRST_READING_SECONDS 10.0
 
-enum { GPU_BUSY, USED, FREE, MEMORY_BUSY, FAN, GPU_HEAT, MEMORY_HEAT, QUANTITIES };
+enum { GPU_LOAD, USED, FREE, MEMORY_LOAD, FAN, GPU_CELSIUS, MEMORY_CELSIUS, QUANTITIES };
 
 static const struct {
     gpu_key key;
     const char *option;
 } quantities[QUANTITIES] = {
-    [GPU_BUSY] = {{"utilization.gpu", "%"}, "gpu-utilization"},
+    [GPU_LOAD] = {{"utilization.gpu", "%"}, "gpu-utilization"},
     [USED] = {{"memory.used", "MB"}, "memory-utilization"},
     [FREE] = {{"memory.free", "MB"}, "memory-utilization"},
-    [MEMORY_BUSY] = {{"utilization.memory", "%"}, "memory-utilization"},
+    [MEMORY_LOAD] = {{"utilization.memory", "%"}, "memory-utilization"},
     [FAN] = {{"fan.speed", "%"}, "fan-speed"},
-    [GPU_HEAT] = {{"temperature.gpu", "°C"}, "temperature"},
-    [MEMORY_HEAT] = {{"temperature.memory", "°C"}, "temperature"},
+    [GPU_CELSIUS] = {{"temperature.gpu", "°C"}, "temperature"},
+    [MEMORY_CELSIUS] = {{"temperature.memory", "°C"}, "temperature"},
 };
 
 static const levin_option options[] = {
@@ -44,11 +44,11 @@ static const levin_option options[] = {
 typedef struct monitor {
     const levin_host *host;
     int wanted[QUANTITIES], within_steps, between_steps;
-    management nvml;
-    int nvml_open;
-    nvml_device card;
+    nvml_api nvml;
+    int nvml_started;
+    nvml_device device;
     unsigned id;
-    ticker sampler;
+    periodic_thread sampler;
     _Atomic double latest[QUANTITIES];
     _Atomic int has_read;
     double step_began, step_ended;
@@ -57,7 +57,7 @@ typedef struct monitor {
 static double memory_temperature(const monitor *self)
 {
     nvml_field field = {.field = NVML_FIELD_MEMORY_TEMPERATURE};
-    if (self->nvml.nvmlDeviceGetFieldValues(self->card, 1, &field) != NVML_SUCCESS ||
+    if (self->nvml.nvmlDeviceGetFieldValues(self->device, 1, &field) != NVML_SUCCESS ||
         field.result != NVML_SUCCESS)
         return NAN;
     /* A card without the sensor may also answer zero. */
@@ -65,33 +65,33 @@ static double memory_temperature(const monitor *self)
     return value != 0 ? value : NAN;
 }
 
-static void take_reading(void *opaque)
+static void sample(void *opaque)
 {
     monitor *self = opaque;
-    const management *nvml = &self->nvml;
+    const nvml_api *nvml = &self->nvml;
     nvml_utilization busy;
-    const int has_busy = nvml->nvmlDeviceGetUtilizationRates(self->card, &busy) == NVML_SUCCESS;
-    self->latest[GPU_BUSY] = has_busy ? (double)busy.gpu : NAN;
-    self->latest[MEMORY_BUSY] = has_busy ? (double)busy.memory : NAN;
+    const int has_busy = nvml->nvmlDeviceGetUtilizationRates(self->device, &busy) == NVML_SUCCESS;
+    self->latest[GPU_LOAD] = has_busy ? (double)busy.gpu : NAN;
+    self->latest[MEMORY_LOAD] = has_busy ? (double)busy.memory : NAN;
     nvml_memory memory;
-    const int has_memory = nvml->nvmlDeviceGetMemoryInfo(self->card, &memory) == NVML_SUCCESS;
+    const int has_memory = nvml->nvmlDeviceGetMemoryInfo(self->device, &memory) == NVML_SUCCESS;
     self->latest[USED] = has_memory ? (double)(memory.used >> 20) : NAN;
     self->latest[FREE] = has_memory ? (double)(memory.free >> 20) : NAN;
     unsigned value = 0;
     if (self->wanted[FAN])
         self->latest[FAN] =
-            nvml->nvmlDeviceGetFanSpeed(self->card, &value) == NVML_SUCCESS ? (double)value : NAN;
-    if (self->wanted[GPU_HEAT]) {
+            nvml->nvmlDeviceGetFanSpeed(self->device, &value) == NVML_SUCCESS ? (double)value : NAN;
+    if (self->wanted[GPU_CELSIUS]) {
         const nvml_result result =
-            nvml->nvmlDeviceGetTemperature(self->card, NVML_TEMPERATURE_GPU, &value);
-        self->latest[GPU_HEAT] = result == NVML_SUCCESS ? (double)value : NAN;
-        self->latest[MEMORY_HEAT] = memory_temperature(self);
+            nvml->nvmlDeviceGetTemperature(self->device, NVML_TEMPERATURE_GPU, &value);
+        self->latest[GPU_CELSIUS] = result == NVML_SUCCESS ? (double)value : NAN;
+        self->latest[MEMORY_CELSIUS] = memory_temperature(self);
     }
     self->has_read = 1;
 }
 
 /* CUDA and NVML number the cards differently, but agree on their places on the bus. */
-static levin_status find_card(monitor *self, levin_error *error)
+static levin_status find_device(monitor *self, levin_error *error)
 {
     driver cuda;
     LEVIN_TRY(driver_load(&cuda, error));
@@ -101,9 +101,9 @@ static levin_status find_card(monitor *self, levin_error *error)
     if (result == CUDA_SUCCESS)
         result = cuda.cuDeviceGetPCIBusId(bus, sizeof bus, device);
     LEVIN_TRY(driver_check(&cuda, result, "find the GPU to monitor", error));
-    nvml_result found = self->nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, &self->card);
+    nvml_result found = self->nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, &self->device);
     if (found == NVML_SUCCESS)
-        found = self->nvml.nvmlDeviceGetIndex(self->card, &self->id);
+        found = self->nvml.nvmlDeviceGetIndex(self->device, &self->id);
     if (found != NVML_SUCCESS)
         return levin_fail(error, LEVIN_FAILED, "NVML cannot find the GPU at %s: %s.", bus,
                           self->nvml.nvmlErrorString(found));
@@ -112,11 +112,11 @@ static levin_status find_card(monitor *self, levin_error *error)
 
 static levin_status start(monitor *self, levin_error *error)
 {
-    LEVIN_TRY(management_open(&self->nvml, error));
-    self->nvml_open = 1;
-    LEVIN_TRY(find_card(self, error));
-    LEVIN_TRY(ticker_start(&self->sampler, take_reading, self,
-                           self->host->option(self->host, "interval")->real, error));
+    LEVIN_TRY(nvml_open(&self->nvml, error));
+    self->nvml_started = 1;
+    LEVIN_TRY(find_device(self, error));
+    LEVIN_TRY(periodic_start(&self->sampler, sample, self,
+                             self->host->option(self->host, "interval")->real, error));
     const double deadline = clock_seconds() + FIRST_READING_SECONDS;
     while (!self->has_read && clock_seconds() < deadline) {
         LEVIN_TRY(self->host->check(self->host, error));
@@ -171,9 +171,9 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
 static levin_status check(void *opaque, levin_error *error)
 {
     const levin_run *run = ((const monitor *)opaque)->host->run;
-    management nvml;
+    nvml_api nvml;
     levin_error why;
-    if (management_open(&nvml, &why) != LEVIN_OK)
+    if (nvml_open(&nvml, &why) != LEVIN_OK)
         return levin_fail(error, LEVIN_INVALID, "cannot use gpu_stats_monitor because %.900s",
                           why.message);
     (void)nvml.nvmlShutdown();
@@ -190,9 +190,9 @@ static levin_status check(void *opaque, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **made, levin_error *error)
+static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    monitor *self = *made = calloc(1, sizeof *self);
+    monitor *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -206,8 +206,8 @@ static levin_status create(const levin_host *host, void **made, levin_error *err
 static void destroy(void *opaque)
 {
     monitor *self = opaque;
-    ticker_stop(&self->sampler);
-    if (self->nvml_open)
+    periodic_stop(&self->sampler);
+    if (self->nvml_started)
         (void)self->nvml.nvmlShutdown();
     free(self);
 }

@@ -1,13 +1,14 @@
-/* The nccl collective. Exchanges run on a stream of their own, tied to the accelerator's by events.
+/* The nccl collective. Operations run on their own stream, ordered with the compute stream by
+ * events.
  *
- * An exchange whose peer is gone spins on the GPU for ever, and the trainer thread may by then be
- * blocked inside the driver, behind it. So a watchdog aborts the communicator. That is only safe
- * while no other NCCL call is under way, hence the lock and NCCL's non-blocking mode. */
+ * A collective whose peer is gone spins on the GPU for ever, and the trainer thread may by then
+ * be blocked behind it in the driver. So a watchdog thread aborts the communicator. That is safe
+ * only while no other NCCL call is under way, hence the lock and NCCL's non-blocking mode. */
 #include "config.h"
 
-#include "plugins/accelerators/cuda/nvidia/driver.h"
-#include "plugins/accelerators/cuda/nvidia/functions.h"
-#include "plugins/accelerators/cuda/nvidia/ticker.h"
+#include "plugins/common/nvidia/driver.h"
+#include "plugins/common/nvidia/functions.h"
+#include "plugins/common/nvidia/periodic.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 
@@ -19,7 +20,7 @@
 #define WATCH_SECONDS 0.05
 #define CLOSING_SECONDS 10.0
 
-typedef struct nccl_link {
+typedef struct nccl_group {
     const levin_host *host;
     const levin_peers *peers;
     driver cuda;
@@ -30,26 +31,27 @@ typedef struct nccl_link {
     CUstream compute;
     CUevent computed;
     timeline exchanges;
-    ticker watchdog;
-    double last_progress; /* The watchdog's own. */
+    periodic_thread watchdog;
+    double last_progress; /* Used only by the watchdog. */
 
     pthread_mutex_t lock; /* For the communicator, and for recording a failure. */
     ncclComm_t communicator;
     _Atomic levin_status failure;
     levin_error reason; /* Written once, before `failure`. */
-} nccl_link;
+} nccl_group;
 
 static levin_status poll_failure(void *opaque, levin_error *error)
 {
-    const nccl_link *self = opaque;
+    const nccl_group *self = opaque;
     const levin_status status = self->failure;
     if (status != LEVIN_OK)
         *error = self->reason;
     return status;
 }
 
-/* With the lock. The failure shows first, since aborting lets the streams finish with rubbish. */
-static void give_up(nccl_link *self, levin_status status, const levin_error *reason)
+/* Needs the lock. The failure is published first, since an abort lets the streams finish with
+ * invalid data. */
+static void fail_and_abort(nccl_group *self, levin_status status, const levin_error *reason)
 {
     if (self->failure == LEVIN_OK) {
         self->reason = *reason;
@@ -60,7 +62,7 @@ static void give_up(nccl_link *self, levin_status status, const levin_error *rea
     self->communicator = NULL;
 }
 
-static levin_status check_nccl(const nccl_link *self, ncclResult_t result, levin_error *error)
+static levin_status check_nccl(const nccl_group *self, ncclResult_t result, levin_error *error)
 {
     if (result == ncclSuccess || result == ncclInProgress)
         return LEVIN_OK;
@@ -70,14 +72,14 @@ static levin_status check_nccl(const nccl_link *self, ncclResult_t result, levin
                       self->nccl.ncclGetErrorString(result), detail, *detail ? ". " : "");
 }
 
-static ncclResult_t state_of(const nccl_link *self)
+static ncclResult_t state_of(const nccl_group *self)
 {
     ncclResult_t state = ncclSuccess;
     const ncclResult_t asked = self->nccl.ncclCommGetAsyncError(self->communicator, &state);
     return asked == ncclSuccess ? state : asked;
 }
 
-static levin_status check_patience(const nccl_link *self, double since, double seconds,
+static levin_status check_deadline(const nccl_group *self, double since, double seconds,
                                    levin_error *error)
 {
     LEVIN_TRY(self->host->check(self->host, error));
@@ -89,8 +91,10 @@ static levin_status check_patience(const nccl_link *self, double since, double s
                       seconds);
 }
 
-/* With the lock. Waits until NCCL has taken a call in; for an exchange, until it is queued. */
-static levin_status settle(nccl_link *self, ncclResult_t result, double seconds, levin_error *error)
+/* Needs the lock. Polls until a non-blocking NCCL call has completed; for a collective, until it
+ * is enqueued. */
+static levin_status wait_for_call(nccl_group *self, ncclResult_t result, double seconds,
+                                  levin_error *error)
 {
     const double start = clock_seconds();
     levin_status status = LEVIN_OK;
@@ -103,16 +107,16 @@ static levin_status settle(nccl_link *self, ncclResult_t result, double seconds,
             clock_sleep(200e-6);
         result = state_of(self);
         if (result == ncclInProgress)
-            status = check_patience(self, start, seconds, error);
+            status = check_deadline(self, start, seconds, error);
     }
     if (status == LEVIN_OK)
         status = check_nccl(self, result, error);
     if (status != LEVIN_OK)
-        give_up(self, status, error);
+        fail_and_abort(self, status, error);
     return status;
 }
 
-static levin_status check_progress(nccl_link *self, levin_error *error)
+static levin_status check_progress(nccl_group *self, levin_error *error)
 {
     timeline *line = &self->exchanges;
     const uint64_t before = line->reached, latest = line->marked;
@@ -122,12 +126,12 @@ static levin_status check_progress(nccl_link *self, levin_error *error)
         self->last_progress = clock_seconds();
     if (line->reached == latest)
         return LEVIN_OK;
-    return check_patience(self, self->last_progress, self->host->run->timeout, error);
+    return check_deadline(self, self->last_progress, self->host->run->timeout, error);
 }
 
-static void watch(void *opaque)
+static void watchdog_poll(void *opaque)
 {
-    nccl_link *self = opaque;
+    nccl_group *self = opaque;
     levin_error error;
     (void)self->cuda.cuCtxSetCurrent(self->context);
     levin_status status = check_progress(self, &error);
@@ -135,11 +139,11 @@ static void watch(void *opaque)
     if (status == LEVIN_OK && self->communicator)
         status = check_nccl(self, state_of(self), &error);
     if (status != LEVIN_OK)
-        give_up(self, status, &error);
+        fail_and_abort(self, status, &error);
     pthread_mutex_unlock(&self->lock);
 }
 
-static levin_status share_id(const nccl_link *self, ncclUniqueId *id, levin_error *error)
+static levin_status broadcast_id(const nccl_group *self, ncclUniqueId *id, levin_error *error)
 {
     const levin_peers *peers = self->peers;
     uint64_t size = sizeof *id;
@@ -157,9 +161,9 @@ static levin_status suits(void *self, const levin_peers *peers, levin_error *err
     return LEVIN_OK;
 }
 
-static levin_status open_link(void *opaque, const levin_peers *peers, levin_error *error)
+static levin_status open_group(void *opaque, const levin_peers *peers, levin_error *error)
 {
-    nccl_link *self = opaque;
+    nccl_group *self = opaque;
     const driver *cuda = &self->cuda;
     const levin_device *device = peers->device;
     self->peers = peers;
@@ -177,17 +181,17 @@ static levin_status open_link(void *opaque, const levin_peers *peers, levin_erro
     LEVIN_TRY(driver_check(cuda, cuda->cuEventCreate(&self->computed, CU_EVENT_DISABLE_TIMING),
                            "create an event", error));
     ncclUniqueId id;
-    LEVIN_TRY(share_id(self, &id, error));
+    LEVIN_TRY(broadcast_id(self, &id, error));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     const ncclResult_t result = self->nccl.ncclCommInitRankConfig(&self->communicator, peers->size,
                                                                   id, peers->rank, &config);
-    LEVIN_TRY(settle(self, result, self->host->run->timeout, error));
+    LEVIN_TRY(wait_for_call(self, result, self->host->run->timeout, error));
     self->last_progress = clock_seconds();
-    return ticker_start(&self->watchdog, watch, self, WATCH_SECONDS, error);
+    return periodic_start(&self->watchdog, watchdog_poll, self, WATCH_SECONDS, error);
 }
 
-static ncclResult_t enqueue(const nccl_link *self, const levin_exchange *exchange)
+static ncclResult_t enqueue(const nccl_group *self, const levin_exchange *exchange)
 {
     char *data = exchange->data;
     const size_t count = (size_t)exchange->count, ranks = (size_t)self->peers->size;
@@ -203,15 +207,14 @@ static ncclResult_t enqueue(const nccl_link *self, const levin_exchange *exchang
         return self->nccl.ncclReduceScatter(data, mine, count / ranks, type, ncclSum, all, stream);
     case LEVIN_BROADCAST:
         return self->nccl.ncclBroadcast(data, data, bytes, ncclUint8, exchange->root, all, stream);
-    default: /* Gathering for all takes no longer than for the root, and needs no new connections.
-              */
+    default: /* A gather too: all-gather is no slower, and needs no new connections. */
         return self->nccl.ncclAllGather(mine, data, bytes / ranks, ncclUint8, all, stream);
     }
 }
 
-static levin_status exchange(void *opaque, const levin_exchange *wanted, levin_error *error)
+static levin_status exchange(void *opaque, const levin_exchange *request, levin_error *error)
 {
-    nccl_link *self = opaque;
+    nccl_group *self = opaque;
     const driver *cuda = &self->cuda;
     CUresult result = cuda->cuEventRecord(self->computed, self->compute);
     if (result == CUDA_SUCCESS)
@@ -219,8 +222,8 @@ static levin_status exchange(void *opaque, const levin_exchange *wanted, levin_e
     LEVIN_TRY(driver_check(cuda, result, "order two streams", error));
     pthread_mutex_lock(&self->lock);
     levin_status status = poll_failure(self, error);
-    if (status == LEVIN_OK && wanted->count > 0)
-        status = settle(self, enqueue(self, wanted), self->host->run->timeout, error);
+    if (status == LEVIN_OK && request->count > 0)
+        status = wait_for_call(self, enqueue(self, request), self->host->run->timeout, error);
     pthread_mutex_unlock(&self->lock);
     LEVIN_TRY(status);
     return timeline_mark(&self->exchanges, error);
@@ -228,22 +231,22 @@ static levin_status exchange(void *opaque, const levin_exchange *wanted, levin_e
 
 static levin_status join(void *opaque, uint64_t count, levin_error *error)
 {
-    nccl_link *self = opaque;
+    nccl_group *self = opaque;
     LEVIN_TRY(poll_failure(self, error));
-    return timeline_hold(&self->exchanges, count, self->compute, error);
+    return timeline_wait(&self->exchanges, count, self->compute, error);
 }
 
-static void abort_link(void *opaque)
+static void abort_group(void *opaque)
 {
-    nccl_link *self = opaque;
+    nccl_group *self = opaque;
     pthread_mutex_lock(&self->lock);
-    give_up(self, LEVIN_ABORTED, &(levin_error){"the job has failed."});
+    fail_and_abort(self, LEVIN_ABORTED, &(levin_error){"the job has failed."});
     pthread_mutex_unlock(&self->lock);
 }
 
-static levin_status create(const levin_host *host, void **made, levin_error *error)
+static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    nccl_link *self = *made = calloc(1, sizeof *self);
+    nccl_group *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -252,17 +255,17 @@ static levin_status create(const levin_host *host, void **made, levin_error *err
 }
 
 /* Aborting instead could drop what this rank has yet to send over a network. */
-static void close_gently(nccl_link *self)
+static void finalize(nccl_group *self)
 {
     levin_error ignored;
     const double start = clock_seconds();
     while (self->cuda.cuStreamQuery(self->exchanges.stream) == CUDA_ERROR_NOT_READY) {
-        if (check_patience(self, start, CLOSING_SECONDS, &ignored) != LEVIN_OK)
+        if (check_deadline(self, start, CLOSING_SECONDS, &ignored) != LEVIN_OK)
             return;
         clock_sleep(200e-6);
     }
     const ncclResult_t result = self->nccl.ncclCommFinalize(self->communicator);
-    if (settle(self, result, CLOSING_SECONDS, &ignored) == LEVIN_OK) {
+    if (wait_for_call(self, result, CLOSING_SECONDS, &ignored) == LEVIN_OK) {
         (void)self->nccl.ncclCommDestroy(self->communicator);
         self->communicator = NULL;
     }
@@ -270,11 +273,11 @@ static void close_gently(nccl_link *self)
 
 static void destroy(void *opaque)
 {
-    nccl_link *self = opaque;
-    ticker_stop(&self->watchdog);
+    nccl_group *self = opaque;
+    periodic_stop(&self->watchdog);
     if (self->communicator)
-        close_gently(self);
-    abort_link(self);
+        finalize(self);
+    abort_group(self);
     if (self->computed)
         (void)self->cuda.cuEventDestroy(self->computed);
     timeline_close(&self->exchanges);
@@ -286,11 +289,11 @@ static const levin_collective collective = {
     .struct_size = sizeof collective,
     .flags = LEVIN_COLLECTIVE_ON_DEVICE,
     .suits = suits,
-    .open = open_link,
+    .open = open_group,
     .exchange = exchange,
     .join = join,
     .poll = poll_failure,
-    .abort = abort_link,
+    .abort = abort_group,
 };
 
 static const levin_plugin plugin = {

@@ -44,12 +44,12 @@ struct layout {
     }
 };
 
-/* With the manual's defaults. An algorithm is taken to rely on all that it was promised. */
+/* The manual's defaults. An algorithm is assumed to need all the alignment it was promised. */
 struct preference {
     uint64_t workspace = 0;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
     uint32_t alignments[4] = {256, 256, 256, 256};
-    uint32_t bias_alignment = 0; /* Taken from the pointer that the heuristic was shown. */
+    uint32_t bias_alignment = 0; /* From the pointer given to the heuristic. */
 };
 
 template <typename T> cublasStatus_t assign(T &field, const void *value, size_t size)
@@ -76,12 +76,12 @@ template <typename T> cublasStatus_t destroy(void *handle)
     return CUBLAS_STATUS_SUCCESS;
 }
 
-struct product {
+struct gemm {
     description how;
     layout a, b, d;
 
-    product(cublasLtMatmulDesc_t described, cublasLtMatrixLayout_t left,
-            cublasLtMatrixLayout_t right, cublasLtMatrixLayout_t result)
+    gemm(cublasLtMatmulDesc_t described, cublasLtMatrixLayout_t left, cublasLtMatrixLayout_t right,
+         cublasLtMatrixLayout_t result)
         : how(*(description *)described), a(*(layout *)left), b(*(layout *)right),
           d(*(layout *)result)
     {
@@ -251,7 +251,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
                                               cublasLtMatmulHeuristicResult_t results[], int *found)
 {
     require(c == d && wanted > 0, "an unknown kind of question");
-    const product whole(described, a, b, d);
+    const gemm whole(described, a, b, d);
     whole.check();
     preference promised = *(preference *)wishes;
     const uintptr_t bias = (uintptr_t)whole.how.bias | 256;
@@ -278,7 +278,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     const guard held(lock);
     require(handle->owner == &context(), "a cuBLAS handle of another device was used");
     require(c_layout == d_layout && algorithm && d != a && d != b, "an unknown kind of product");
-    const product whole(described, a_layout, b_layout, d_layout);
+    const gemm whole(described, a_layout, b_layout, d_layout);
     whole.check();
     const preference &promised = *(const preference *)algorithm->data;
     check_operand(whole.a, a, promised.alignments[0]);

@@ -72,8 +72,8 @@ struct convolution {
                    : CUDNN_STATUS_BAD_PARAM;
     }
 
-    /* All three passes add up the same products of two operands, into the third. */
-    void add_products(operand result, const float *const (&data)[3], float *sums) const
+    /* Forward and both backward directions sum the same products of two operands into the third. */
+    void convolve(operand result, const float *const (&data)[3], float *sums) const
     {
         const auto &[x, w, y] = shapes;
         const int left = (result + 1) % 3, right = (result + 2) % 3;
@@ -113,7 +113,7 @@ struct convolution {
                 [=, self = *this, scale = *(const float *)alpha, kept = *(const float *)beta] {
                     std::memset(workspace, 0xff, bytes);
                     std::vector<float> sums(self.shapes[result].count());
-                    self.add_products(result, data, sums.data());
+                    self.convolve(result, data, sums.data());
                     float *to = (float *)data[result];
                     for (size_t i = 0; i < sums.size(); i++)
                         to[i] = scale * sums[i] + (kept != 0 ? kept * to[i] : 0);

@@ -15,7 +15,7 @@
 #define DEVICE static inline
 #define UNROLL
 
-template <typename T> T from_lane(const standin::parcel *all, unsigned lane)
+template <typename T> T from_lane(const standin::lane_value *all, unsigned lane)
 {
     T value;
     std::memcpy(&value, all[lane].bytes, sizeof value);
@@ -29,13 +29,13 @@ inline void __syncthreads()
 
 template <typename T> T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance)
 {
-    const standin::parcel *all = standin::warp_exchange(&value, sizeof value);
+    const standin::lane_value *all = standin::warp_exchange(&value, sizeof value);
     return from_lane<T>(all, threadIdx.x % 32 ^ distance);
 }
 
 inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote)
 {
-    const standin::parcel *all = standin::warp_exchange(&vote, sizeof vote);
+    const standin::lane_value *all = standin::warp_exchange(&vote, sizeof vote);
     unsigned votes = 0;
     for (unsigned lane = 0; lane < 32; lane++)
         votes |= (unsigned)from_lane<bool>(all, lane) << lane;
@@ -58,12 +58,12 @@ inline void atomicMax(int *target, int value)
     *target = std::max(*target, value);
 }
 
-inline uint32_t round_pair(float low, float high)
+inline uint32_t pack_bf16x2(float low, float high)
 {
     return standin::round_bits(low, 16) >> 16 | standin::round_bits(high, 16);
 }
 
-inline float quick_exp2(float x)
+inline float fast_exp2(float x)
 {
     return std::exp2(x);
 }
@@ -74,7 +74,7 @@ inline uint16_t *dynamic_shared()
 }
 
 /* Until the wait, the destination is neither the old value nor the new. */
-inline void start_copy(uint16_t *to, const uint16_t *from)
+inline void cp_async(uint16_t *to, const uint16_t *from)
 {
     standin::require(standin::is_shared(to, 16) && ((uintptr_t)to | (uintptr_t)from) % 16 == 0,
                      "cp.async needs aligned addresses, and a shared destination");
@@ -82,7 +82,7 @@ inline void start_copy(uint16_t *to, const uint16_t *from)
     standin::copies_under_way().emplace_back(to, from);
 }
 
-inline void await_copies()
+inline void cp_async_wait()
 {
     for (const auto &[to, from] : standin::copies_under_way())
         std::memcpy(to, from, 16);
@@ -95,7 +95,7 @@ inline void load_fragments(uint32_t (&to)[4], const uint16_t *row, bool transpos
 {
     standin::require(standin::is_shared(row, 16) && (uintptr_t)row % 16 == 0,
                      "ldmatrix needs aligned rows in shared memory");
-    const standin::parcel *all = standin::warp_exchange(row, 16);
+    const standin::lane_value *all = standin::warp_exchange(row, 16);
     const unsigned group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
     for (unsigned m = 0; m < 4; m++) {
         uint16_t halves[2];
@@ -107,24 +107,24 @@ inline void load_fragments(uint32_t (&to)[4], const uint16_t *row, bool transpos
     }
 }
 
-inline void load_matrices(uint32_t (&to)[4], const uint16_t *row)
+inline void ldmatrix(uint32_t (&to)[4], const uint16_t *row)
 {
     load_fragments(to, row, false);
 }
 
-inline void load_matrices_transposed(uint32_t (&to)[4], const uint16_t *row)
+inline void ldmatrix_trans(uint32_t (&to)[4], const uint16_t *row)
 {
     load_fragments(to, row, true);
 }
 
 /* m16n8k16. With g = lane / 4 and t = lane % 4, a lane holds pairs that start at
  * A[g][2t], A[g+8][2t], A[g][2t+8], A[g+8][2t+8]; B[2t][g], B[2t+8][g]; C[g][2t], C[g+8][2t]. */
-inline void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+inline void mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 {
     struct fragments {
         uint32_t a[4], b[2];
     } const mine = {{a[0], a[1], a[2], a[3]}, {b0, b1}};
-    const standin::parcel *all = standin::warp_exchange(&mine, sizeof mine);
+    const standin::lane_value *all = standin::warp_exchange(&mine, sizeof mine);
     for (unsigned i = 0; i < 4; i++) {
         const unsigned row = threadIdx.x % 32 / 4 + i / 2 * 8, column = threadIdx.x % 4 * 2 + i % 2;
         for (unsigned k = 0; k < 16; k += 2) {

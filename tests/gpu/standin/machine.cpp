@@ -134,7 +134,7 @@ bool is_pinned(const void *pointer, size_t bytes)
     return within(pinned, pointer, bytes);
 }
 
-/* A block ends as near to a closed page as its alignment allows, and has one before it too. */
+/* An allocation lies between guard pages, as near to the second as its alignment allows. */
 constexpr size_t ALIGNMENT = 256;
 constexpr char UNWRITTEN = '\xff';
 static const size_t page = sysconf(_SC_PAGESIZE);

@@ -16,8 +16,8 @@ using namespace standin;
 namespace
 {
 
-constexpr int MOST_RANKS = 8, FAULTY_EXCHANGE = 10;
-constexpr size_t MOST_BYTES = 64 << 20;
+constexpr int MAX_RANKS = 8, FAULTY_EXCHANGE = 10;
+constexpr size_t MAX_BYTES = 64 << 20;
 enum kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST };
 
 struct call {
@@ -25,30 +25,30 @@ struct call {
     size_t bytes; /* That each rank sends. */
 };
 
-/* Two trays take turns: a rank that has posted exchange n has finished reading n - 1. */
-struct desk {
+/* Double buffering: a rank that has posted collective n has finished reading n - 1. */
+struct rank_slot {
     std::atomic<int> card_plus_one;
     std::atomic<uint64_t> posted;
     struct {
         call what;
-        alignas(8) char data[MOST_BYTES];
-    } trays[2];
+        alignas(8) char data[MAX_BYTES];
+    } buffers[2];
 };
 
-struct room {
-    desk desks[MOST_RANKS];
+struct segment {
+    rank_slot desks[MAX_RANKS];
 };
 
 struct member {
-    std::shared_ptr<room> shared;
+    std::shared_ptr<segment> shared;
     int rank, size;
     CUcontext owner = current;
     bool aborted = false, finalised = false;
     uint64_t queued = 0, finished = 0;
     ncclResult_t error = ncclSuccess;
-    work under_way; /* The call that has not settled yet. */
+    work under_way; /* The pending non-blocking call. */
 
-    desk &desk_of(int other) const
+    rank_slot &slot_of(int other) const
     {
         return shared->desks[other];
     }
@@ -58,7 +58,7 @@ struct member {
         for (size_t i = 0; i < bytes / sizeof(T); i++) {
             to[i] = 0;
             for (int other = 0; other < size; other++)
-                to[i] += ((const T *)(desk_of(other).trays[number % 2].data + offset))[i];
+                to[i] += ((const T *)(slot_of(other).buffers[number % 2].data + offset))[i];
         }
     }
 
@@ -67,10 +67,10 @@ struct member {
         const size_t bytes = what.kind == REDUCE_SCATTER ? what.bytes / size : what.bytes;
         const size_t offset = what.kind == REDUCE_SCATTER ? rank * bytes : 0;
         if (what.kind == BROADCAST)
-            std::memcpy(to, desk_of((int)what.root).trays[number % 2].data, bytes);
+            std::memcpy(to, slot_of((int)what.root).buffers[number % 2].data, bytes);
         else if (what.kind == ALL_GATHER)
             for (int other = 0; other < size; other++)
-                std::memcpy(to + other * bytes, desk_of(other).trays[number % 2].data, bytes);
+                std::memcpy(to + other * bytes, slot_of(other).buffers[number % 2].data, bytes);
         else if (what.type == ncclFloat64)
             sum((double *)to, number, offset, bytes);
         else
@@ -85,16 +85,16 @@ struct member {
             error = quirk("nccl_error") ? ncclSystemError : ncclSuccess;
             return false;
         }
-        desk &mine = desk_of(rank);
+        rank_slot &mine = slot_of(rank);
         if (mine.posted < number) {
-            mine.trays[number % 2].what = what;
-            std::memcpy(mine.trays[number % 2].data, from, what.bytes);
+            mine.buffers[number % 2].what = what;
+            std::memcpy(mine.buffers[number % 2].data, from, what.bytes);
             mine.posted = number;
         }
         for (int other = 0; other < size; other++) {
-            if (desk_of(other).posted < number)
+            if (slot_of(other).posted < number)
                 return false;
-            require(!std::memcmp(&desk_of(other).trays[number % 2].what, &what, sizeof what),
+            require(!std::memcmp(&slot_of(other).buffers[number % 2].what, &what, sizeof what),
                     "the ranks made different NCCL calls");
         }
         receive(what, number, to);
@@ -102,12 +102,12 @@ struct member {
         return true;
     }
 
-    bool all_have_come()
+    bool all_arrived()
     {
         for (int other = 0; other < size; other++) {
-            if (!desk_of(other).card_plus_one)
+            if (!slot_of(other).card_plus_one)
                 return false;
-            if (other != rank && desk_of(other).card_plus_one == owner->card + 1)
+            if (other != rank && slot_of(other).card_plus_one == owner->card + 1)
                 error = ncclInvalidUsage; /* Two ranks on one GPU. */
         }
         return true;
@@ -138,13 +138,13 @@ static ncclResult_t start(ncclComm_t communicator, call what, const void *send, 
     const size_t received = what.kind == ALL_GATHER       ? what.bytes * self->size
                             : what.kind == REDUCE_SCATTER ? what.bytes / self->size
                                                           : what.bytes;
-    require(what.bytes <= MOST_BYTES, "the exchange is too large for the stand-in");
+    require(what.bytes <= MAX_BYTES, "the exchange is too large for the stand-in");
     require(on_device(from, what.bytes) && on_device(to, received), "NCCL got a wrong buffer");
     require(what.kind == ALL_GATHER       ? from == to + self->rank * what.bytes
             : what.kind == REDUCE_SCATTER ? to == from + self->rank * received
                                           : to == from,
             "an exchange is not in place as NCCL defines it");
-    require(is_urgent(stream), "an exchange was queued on the stream that computes");
+    require(is_high_priority(stream), "an exchange was queued on the stream that computes");
     context().exchanges++;
     context().exchanging = true;
     self->under_way = [=, number = ++self->queued] {
@@ -157,7 +157,7 @@ static ncclResult_t start(ncclComm_t communicator, call what, const void *send, 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 {
     const int file = memfd_create("stand-in", MFD_CLOEXEC);
-    require(file >= 0 && ftruncate(file, sizeof(room)) == 0, "memfd_create failed");
+    require(file >= 0 && ftruncate(file, sizeof(segment)) == 0, "memfd_create failed");
     *id = {};
     (void)snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), file);
     return ncclSuccess;
@@ -168,17 +168,18 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id,
 {
     const guard held(lock);
     require(config->magic == 0xcafebeef && config->blocking == 0, "a blocking communicator");
-    require(rank >= 0 && rank < size && size <= MOST_RANKS, "a wrong rank");
+    require(rank >= 0 && rank < size && size <= MAX_RANKS, "a wrong rank");
     const int file = open(id.internal, O_RDWR | O_CLOEXEC);
     if (file < 0)
         return ncclRemoteError;
-    void *memory = mmap(nullptr, sizeof(room), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *memory = mmap(nullptr, sizeof(segment), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
-    const std::shared_ptr<room> shared((room *)memory, [](room *old) { munmap(old, sizeof *old); });
+    const std::shared_ptr<segment> shared((segment *)memory,
+                                          [](segment *old) { munmap(old, sizeof *old); });
     *made = new ncclComm{std::make_shared<member>(member{shared, rank, size})};
     member *self = (*made)->self.get();
-    self->desk_of(rank).card_plus_one = context().card + 1;
-    self->under_way = [self] { return self->all_have_come(); };
+    self->slot_of(rank).card_plus_one = context().card + 1;
+    self->under_way = [self] { return self->all_arrived(); };
     context().nccl_rank = rank;
     context().objects++;
     return ncclInProgress;

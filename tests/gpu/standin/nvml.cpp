@@ -6,7 +6,7 @@
 
 #pragma GCC visibility push(default)
 extern "C" {
-#include "plugins/accelerators/cuda/nvidia/management.h"
+#include "plugins/common/nvidia/nvml.h"
 }
 #pragma GCC visibility pop
 

@@ -48,7 +48,7 @@ struct CUctx_st {
 namespace standin
 {
 
-/* Every entry point holds it. */
+/* The global lock, which every entry point holds. */
 extern std::mutex lock;
 using guard = std::lock_guard<std::mutex>;
 
@@ -86,7 +86,7 @@ struct access {
 };
 
 void enqueue(CUstream stream, work task);
-bool is_urgent(CUstream stream);
+bool is_high_priority(CUstream stream);
 /* Blocks until the stream is empty. Lets go of the lock meanwhile. */
 void synchronise(CUstream stream);
 

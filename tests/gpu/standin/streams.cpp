@@ -23,7 +23,7 @@ struct task {
 struct line {
     CUcontext owner = current;
     std::thread::id creator = std::this_thread::get_id();
-    bool urgent = false;
+    bool high_priority = false;
     std::deque<task> tasks;
     uint64_t done = 0;
 };
@@ -44,8 +44,8 @@ struct CUevent_st {
 namespace standin
 {
 
-/* A real GPU needs no asking, so after this long any thread's question makes the work run. */
-constexpr double NEGLECT_SECONDS = 0.25;
+/* A real GPU runs without being polled, so after this long any query runs the work. */
+constexpr double AUTO_RUN_SECONDS = 0.25;
 
 static bool passed(const position &at)
 {
@@ -92,7 +92,7 @@ static CUresult wait_for(const position &goal)
     const access open(*goal.in->owner);
     if (!advance(goal))
         return CUDA_ERROR_NOT_READY;
-    goal.in->owner->synchronisations += !goal.in->urgent && goal.in->tasks.empty();
+    goal.in->owner->synchronisations += !goal.in->high_priority && goal.in->tasks.empty();
     return CUDA_SUCCESS;
 }
 
@@ -101,9 +101,9 @@ void enqueue(CUstream stream, work task)
     end_of(stream).in->tasks.push_back({std::move(task), {}});
 }
 
-bool is_urgent(CUstream stream)
+bool is_high_priority(CUstream stream)
 {
-    return end_of(stream).in->urgent;
+    return end_of(stream).in->high_priority;
 }
 
 void synchronise(CUstream stream)
@@ -133,7 +133,7 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
     require(flags == CU_STREAM_NON_BLOCKING, "a stream that waits for the default one");
     context().objects++;
     *stream = new CUstream_st;
-    (*stream)->line->urgent = priority < 0;
+    (*stream)->line->high_priority = priority < 0;
     return CUDA_SUCCESS;
 }
 
@@ -159,7 +159,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
     const guard held(lock);
     require(flags == 0 && event->at.in, "a wait for an event that was never recorded");
     end_of(stream).in->tasks.push_back({nullptr, event->at});
-    context().exchanging &= is_urgent(stream);
+    context().exchanging &= is_high_priority(stream);
     return CUDA_SUCCESS;
 }
 
@@ -195,6 +195,6 @@ CUresult cuEventQuery(CUevent event)
         return CUDA_SUCCESS;
     const bool is_due = event->at.in->creator == std::this_thread::get_id()
                             ? std::exchange(event->asked, true)
-                            : now() - event->recorded > NEGLECT_SECONDS;
+                            : now() - event->recorded > AUTO_RUN_SECONDS;
     return is_due ? wait_for(event->at) : CUDA_ERROR_NOT_READY;
 }

@@ -10,8 +10,8 @@ coordinates threadIdx, blockIdx, gridDim;
 namespace standin
 {
 
-constexpr unsigned LANES = 32, MOST_THREADS = 256;
-constexpr size_t STACK_BYTES = 260 << 10, MOST_SHARED = 99 << 10;
+constexpr unsigned LANES = 32, MAX_THREADS = 256;
+constexpr size_t STACK_BYTES = 260 << 10, MAX_SHARED = 99 << 10;
 
 #ifdef __x86_64__
 /* swapcontext makes a system call, which would take most of the tests' time. */
@@ -52,12 +52,12 @@ struct fiber {
     std::vector<std::pair<void *, const void *>> copies;
 };
 
-static fiber fibers[MOST_THREADS];
+static fiber fibers[MAX_THREADS];
 static registers scheduler;
 static const std::function<void()> *body;
-/* Two sets take turns, since one lane may bring its next before another has read the last. */
-static parcel parcels[2][MOST_THREADS];
-alignas(128) static char shared[MOST_SHARED];
+/* Double buffering, since one lane may write its next value before another has read the last. */
+static lane_value lane_values[2][MAX_THREADS];
+alignas(128) static char shared[MAX_SHARED];
 static size_t shared_size;
 
 static void pause_at(state where)
@@ -81,10 +81,10 @@ static void create_fibers()
     static char *stacks;
     if (stacks)
         return;
-    stacks = (char *)mmap(nullptr, STACK_BYTES * MOST_THREADS, PROT_READ | PROT_WRITE,
+    stacks = (char *)mmap(nullptr, STACK_BYTES * MAX_THREADS, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     /* Their tops are staggered, so that they do not all fall into one set of the cache. */
-    for (unsigned i = 0; i < MOST_THREADS; i++)
+    for (unsigned i = 0; i < MAX_THREADS; i++)
         begin_at(fibers[i].saved, stacks + i * STACK_BYTES, STACK_BYTES - i % LANES * 256,
                  fiber_main);
 }
@@ -119,7 +119,7 @@ static void run_block(unsigned threads, bool backwards)
 void run_grid(coordinates grid, unsigned threads, size_t shared_bytes,
               const std::function<void()> &kernel)
 {
-    require(threads <= MOST_THREADS && shared_bytes <= MOST_SHARED, "a block is too large");
+    require(threads <= MAX_THREADS && shared_bytes <= MAX_SHARED, "a block is too large");
     create_fibers();
     body = &kernel;
     gridDim = grid;
@@ -154,9 +154,9 @@ std::vector<std::pair<void *, const void *>> &copies_under_way()
     return fibers[threadIdx.x].copies;
 }
 
-const parcel *warp_exchange(const void *mine, size_t bytes)
+const lane_value *warp_exchange(const void *mine, size_t bytes)
 {
-    parcel *set = parcels[fibers[threadIdx.x].exchanges++ % 2];
+    lane_value *set = lane_values[fibers[threadIdx.x].exchanges++ % 2];
     std::memcpy(set[threadIdx.x].bytes, mine, bytes);
     pause_at(state::at_warp);
     return set + threadIdx.x / LANES * LANES;

@@ -23,11 +23,11 @@ bool is_shared(const void *pointer, size_t bytes);
 /* This thread's copies that have been started, and not yet waited for. */
 std::vector<std::pair<void *, const void *>> &copies_under_way();
 
-struct parcel {
+struct lane_value {
     alignas(8) char bytes[32];
 };
 
-/* Waits for the whole warp, and returns what each of its lanes brought. */
-const parcel *warp_exchange(const void *mine, size_t bytes);
+/* A warp barrier that returns every lane's value. */
+const lane_value *warp_exchange(const void *mine, size_t bytes);
 
 } // namespace standin

@@ -1,5 +1,5 @@
-/* Vectors as wide as the instruction set that this file is compiled for. The compiler's own vector
- * types carry the arithmetic; only what they lack is spelled out for each set. */
+/* SIMD vectors as wide as the target instruction set. GCC's vector extensions provide the
+ * arithmetic, and intrinsics the rest. */
 #ifndef LEVIN_CPU_SIMD_H
 #define LEVIN_CPU_SIMD_H
 
@@ -35,7 +35,7 @@ typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
 typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 
-INLINE vec vec_all(float value)
+INLINE vec vec_splat(float value)
 {
     return value - (vec){0};
 }
@@ -60,9 +60,9 @@ INLINE ivec vec_first(int64_t count)
     return mask;
 }
 
-/* These two touch at most `left` floats, so one loop serves an array's body and its end, with the
- * same arithmetic. Missing lanes read as zero. */
-INLINE vec vec_read(const float *from, int64_t left)
+/* Masked load and store of at most `left` floats, so that one loop serves an array's body and
+ * its tail. Missing lanes read as zero. */
+INLINE vec vec_load_n(const float *from, int64_t left)
 {
     if (__builtin_expect(left >= LANES, 1))
         return vec_load(from);
@@ -78,7 +78,7 @@ INLINE vec vec_read(const float *from, int64_t left)
 #endif
 }
 
-INLINE void vec_write(float *to, vec values, int64_t left)
+INLINE void vec_store_n(float *to, vec values, int64_t left)
 {
     if (__builtin_expect(left >= LANES, 1)) {
         vec_store(to, values);
@@ -96,10 +96,10 @@ INLINE void vec_write(float *to, vec values, int64_t left)
 #endif
 }
 
-/* Overwrites, or adds. */
-INLINE void vec_put(float *to, vec values, int64_t left, int add)
+/* to = values, or to += values. */
+INLINE void vec_update(float *to, vec values, int64_t left, int add)
 {
-    vec_write(to, add ? values + vec_read(to, left) : values, left);
+    vec_store_n(to, add ? values + vec_load_n(to, left) : values, left);
 }
 
 INLINE vec vec_select(ivec mask, vec yes, vec no)
@@ -110,7 +110,7 @@ INLINE vec vec_select(ivec mask, vec yes, vec no)
 /* Puts `filler` in the lanes past an array's end. */
 INLINE vec vec_fill(vec values, int64_t left, float filler)
 {
-    return left >= LANES ? values : vec_select(vec_first(left), values, vec_all(filler));
+    return left >= LANES ? values : vec_select(vec_first(left), values, vec_splat(filler));
 }
 
 /* a b + c. The compiler is told not to fuse on its own, so that it cannot round two copies of one
@@ -174,7 +174,7 @@ INLINE float vec_sum(vec values)
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE float vec_largest(vec values)
+INLINE float vec_reduce_max(vec values)
 {
     float largest = values[0];
     UNROLL

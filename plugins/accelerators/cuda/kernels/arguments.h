@@ -18,14 +18,14 @@ enum {
 
 /* X(name, its arguments, threads per block, bytes of dynamic shared memory) */
 #define KERNELS(X)                                                                                 \
-    X(pack, pack, BLOCK, 0)                                                                        \
-    X(finish, finish, BLOCK, 0)                                                                    \
-    X(finish_backward, finish_backward, BLOCK, 0)                                                  \
+    X(to_bf16, to_bf16, BLOCK, 0)                                                                  \
+    X(epilogue, epilogue, BLOCK, 0)                                                                \
+    X(epilogue_backward, epilogue_backward, BLOCK, 0)                                              \
     X(scale_add, scale_add, BLOCK, 0)                                                              \
     X(activation_backward, activation, BLOCK, 0)                                                   \
     X(dropout, dropout, BLOCK, 0)                                                                  \
-    X(combine, combine, BLOCK, 0)                                                                  \
-    X(rearrange, rearrange, BLOCK, 0)                                                              \
+    X(binary, binary, BLOCK, 0)                                                                    \
+    X(strided_copy, strided_copy, BLOCK, 0)                                                        \
     X(pool_forward, pool, BLOCK, 0)                                                                \
     X(pool_backward, pool, BLOCK, 0)                                                               \
     X(embedding_forward, embedding, BLOCK, 0)                                                      \
@@ -58,31 +58,31 @@ typedef struct matrix {
     int32_t bf16;
 } matrix;
 
-/* Rounds to bfloat16, and fills the padding with zeros. */
-typedef struct pack_arguments {
+/* Converts to bfloat16, and zeroes the padding. */
+typedef struct to_bf16_arguments {
     const float *from;
     matrix to;
     int64_t rows, columns, padded_rows;
-} pack_arguments;
+} to_bf16_arguments;
 
 /* to = activation(from + bias) + residual. `to` may be `from`. */
-typedef struct finish_arguments {
+typedef struct epilogue_arguments {
     matrix from;
     const float *bias, *residual;
     float *to;
     int64_t rows, columns;
     int32_t activation;
-} finish_arguments;
+} epilogue_arguments;
 
-/* to = gradient * activation'(from + bias), and the sums of its columns. Either may be absent.
- * The grid is stripes by slabs of rows, and each slab leaves its own row of sums. */
-typedef struct finish_backward_arguments {
+/* to = gradient * activation'(from + bias), and its column sums. Either may be absent. The grid
+ * is column stripes by row splits, and each split writes one row of partial sums. */
+typedef struct epilogue_backward_arguments {
     const float *gradient, *bias;
     matrix from, to;
     float *sums;
     int64_t rows, columns;
     int32_t activation, accumulate;
-} finish_backward_arguments;
+} epilogue_backward_arguments;
 
 /* to = a from + b to. A term whose factor is 0 is not read. */
 typedef struct scale_add_arguments {
@@ -109,28 +109,28 @@ typedef struct dropout_arguments {
 } dropout_arguments;
 
 /* to = left * right, or scale * left + scale_right * right. `right` is one row. */
-typedef struct combine_arguments {
+typedef struct binary_arguments {
     const float *left, *right;
     float *to;
     int64_t rows, columns;
     float scale, scale_right;
     int32_t multiply, accumulate;
-} combine_arguments;
+} binary_arguments;
 
 /* The axes come innermost first. */
-typedef struct rearrange_arguments {
+typedef struct strided_copy_arguments {
     const float *from;
     float *to;
     int64_t count;
     int64_t shape[LEVIN_MAX_RANK], from_strides[LEVIN_MAX_RANK], to_strides[LEVIN_MAX_RANK];
     int32_t rank, accumulate;
-} rearrange_arguments;
+} strided_copy_arguments;
 
 typedef struct pool_arguments {
     const float *from;
     float *to;
-    int32_t *winners; /* Of a max pool: for each output, a pixel of its image. May be absent. */
-    int64_t count;    /* Of `to`. */
+    int32_t *argmax; /* Of a max pool: for each output, a pixel of its image. May be absent. */
+    int64_t count;   /* Of `to`. */
     int32_t channels, height, width, pooled_height, pooled_width;
     int32_t size, stride, padding, maximum, accumulate;
 } pool_arguments;
@@ -148,7 +148,7 @@ typedef struct norm_arguments {
     const float *input, *weight, *bias, *gradient;
     float *to;
     float *statistics;              /* For each row: its mean, and 1 over its deviation. */
-    float *weight_sums, *bias_sums; /* A row for each slab. */
+    float *weight_sums, *bias_sums; /* One row for each row split. */
     int64_t rows, columns;
     float epsilon;
     int32_t centred, accumulate;
@@ -165,8 +165,8 @@ typedef struct flash_arguments {
     float *output;                /* [samples, tokens, heads, width] */
     const float *output_gradient; /* The same. */
     uint16_t *packed_gradient;    /* [samples, tokens, heads, padded] */
-    float *log_sums;              /* [samples, heads, tokens], to base 2. */
-    float *row_terms;             /* The same by 2: the log sum, and output . gradient. */
+    float *lse;                   /* Log-sum-exp in base 2: [samples, heads, tokens]. */
+    float *row_stats;             /* Pairs: the log-sum-exp, and output . gradient. */
     float *qkv_gradient;          /* [samples, tokens, 3, heads, width] */
     int32_t samples, tokens, heads, width, padded, accumulate;
     float scale;

@@ -23,7 +23,7 @@ struct alignas(8) packed_quad {
     uint32_t low, high;
 };
 
-template <typename T> DEVICE T least(T a, T b)
+template <typename T> DEVICE T minimum(T a, T b)
 {
     return a < b ? a : b;
 }
@@ -76,12 +76,12 @@ DEVICE void store(float *to, int64_t left, quad values, bool accumulate = false)
             to[i] = values.at[i];
 }
 
-DEVICE packed_quad round_quad(quad values)
+DEVICE packed_quad pack_quad(quad values)
 {
-    return {round_pair(values.at[0], values.at[1]), round_pair(values.at[2], values.at[3])};
+    return {pack_bf16x2(values.at[0], values.at[1]), pack_bf16x2(values.at[2], values.at[3])};
 }
 
-DEVICE quad widen(packed_quad bits)
+DEVICE quad unpack_quad(packed_quad bits)
 {
     return {{__uint_as_float(bits.low << 16), __uint_as_float(bits.low & 0xffff0000u),
              __uint_as_float(bits.high << 16), __uint_as_float(bits.high & 0xffff0000u)}};
@@ -90,7 +90,7 @@ DEVICE quad widen(packed_quad bits)
 DEVICE quad load(const matrix &from, int64_t row, int64_t column, int64_t left)
 {
     const int64_t offset = row * from.stride + column;
-    return from.bf16 ? widen(*(const packed_quad *)((const uint16_t *)from.data + offset))
+    return from.bf16 ? unpack_quad(*(const packed_quad *)((const uint16_t *)from.data + offset))
                      : load((const float *)from.data + offset, left);
 }
 
@@ -98,12 +98,12 @@ DEVICE void store(const matrix &to, int64_t row, int64_t column, int64_t left, q
 {
     const int64_t offset = row * to.stride + column;
     if (to.bf16)
-        *(packed_quad *)((uint16_t *)to.data + offset) = round_quad(values);
+        *(packed_quad *)((uint16_t *)to.data + offset) = pack_quad(values);
     else
         store((float *)to.data + offset, left, values);
 }
 
-/* These three spread work over a grid of any size. */
+/* Grid-stride loops. */
 
 template <typename Body> DEVICE void for_each_index(int64_t count, Body body)
 {
@@ -130,13 +130,13 @@ template <typename Body> DEVICE void for_each_row(int64_t rows, Body body)
 }
 
 /* This lane's quads of its warp's row. */
-template <typename Body> DEVICE void along_row(int64_t columns, Body body)
+template <typename Body> DEVICE void for_each_column(int64_t columns, Body body)
 {
     for (int64_t column = lane() * QUAD; column < columns; column += STRIPE)
         body(column, columns - column);
 }
 
-/* Over each aligned group of `lanes` lanes, all of which get the result. */
+/* An all-reduce over each aligned group of `lanes` lanes. */
 template <int lanes = WARP, typename T> DEVICE T warp_sum(T value)
 {
     EACH_HALVING (distance, lanes)
@@ -144,7 +144,7 @@ template <int lanes = WARP, typename T> DEVICE T warp_sum(T value)
     return value;
 }
 
-template <int lanes = WARP> DEVICE float warp_maximum(float value)
+template <int lanes = WARP> DEVICE float warp_max(float value)
 {
     EACH_HALVING (distance, lanes)
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
@@ -165,21 +165,21 @@ DEVICE double block_sum(double value)
     return sum;
 }
 
-/* To sum columns, a block takes a stripe of them, and its warps take turns at its slab's rows. */
+/* In a column sum, a block takes one stripe of columns and one split of the rows. */
 
 DEVICE int64_t stripe_column()
 {
     return (int64_t)blockIdx.x * STRIPE + lane() * QUAD;
 }
 
-template <typename Body> DEVICE void down_slab(int64_t rows, Body body)
+template <typename Body> DEVICE void for_each_split_row(int64_t rows, Body body)
 {
     for (int64_t row = blockIdx.y * BLOCK_WARPS + warp(); row < rows;
          row += gridDim.y * BLOCK_WARPS)
         body(row);
 }
 
-DEVICE void store_slab_sums(float *sums, int64_t columns, quad mine, bool accumulate)
+DEVICE void store_split_sums(float *sums, int64_t columns, quad mine, bool accumulate)
 {
     __shared__ quad parts[BLOCK_WARPS][WARP];
     __syncthreads(); /* An earlier call may still be reading. */

@@ -13,18 +13,18 @@ constexpr float LOG2_E = 1.4426950408889634f;
 constexpr int TILE_PARTS = FLASH_TILE / 8;
 enum { QUERIES, KEYS, VALUES };
 
-DEVICE int own_row(int i)
+DEVICE int fragment_row(int i)
 {
     return warp() * 16 + lane() / 4 + i / 2 * 8;
 }
 
-DEVICE int own_column(int n, int i)
+DEVICE int fragment_column(int n, int i)
 {
     return n * 8 + lane() % 4 * 2 + i % 2;
 }
 
-/* Eight rows' pieces of 16 bytes are shuffled so that they lie in different banks. */
-template <int D> DEVICE uint16_t *piece(uint16_t *tile, int row, int column)
+/* The XOR swizzle, which spreads the 16-byte chunks of eight rows over the memory banks. */
+template <int D> DEVICE uint16_t *swizzle(uint16_t *tile, int row, int column)
 {
     return tile + row * D + ((column / 8) ^ (row % 8)) * 8;
 }
@@ -51,7 +51,7 @@ template <int D> struct head_view {
 
     __device__ int64_t row_index(int token) const
     {
-        return (sample * a.heads + head) * a.tokens + least(token, a.tokens - 1);
+        return (sample * a.heads + head) * a.tokens + minimum(token, a.tokens - 1);
     }
 
     /* Rows past the end repeat the last token, and are masked or never stored. */
@@ -61,8 +61,8 @@ template <int D> struct head_view {
         EACH (round, FLASH_TILE * D / 8 / FLASH_BLOCK) {
             const int index = round * FLASH_BLOCK + (int)threadIdx.x;
             const int row = index / (D / 8), column = index % (D / 8) * 8;
-            const int64_t token = least(which * FLASH_TILE + row, a.tokens - 1);
-            start_copy(piece<D>(to, row, column), from + token * parts * a.heads * D + column);
+            const int64_t token = minimum(which * FLASH_TILE + row, a.tokens - 1);
+            cp_async(swizzle<D>(to, row, column), from + token * parts * a.heads * D + column);
         }
     }
 
@@ -83,10 +83,10 @@ template <int D> struct head_view {
     {
         to += start(parts, part, a.width);
         EACH (i, 4) {
-            const int64_t token = tile * FLASH_TILE + own_row(i);
+            const int64_t token = tile * FLASH_TILE + fragment_row(i);
             float *row = to + token * parts * a.heads * a.width;
             EACH (n, D / 8) {
-                const int column = own_column(n, i);
+                const int column = fragment_column(n, i);
                 if (token < a.tokens && column < a.width)
                     row[column] = values[n][i] * scale + (accumulate ? row[column] : 0);
             }
@@ -94,7 +94,7 @@ template <int D> struct head_view {
     }
 };
 
-/* Shared memory holds pairs of tiles: two that take turns, then the block's own. */
+/* Shared memory holds pairs of tiles: 0 and 1 are a double buffer, and 2 is the block's own. */
 template <int D> DEVICE uint16_t *tile_pair(int index)
 {
     return dynamic_shared() + index * 2 * FLASH_TILE * D;
@@ -106,12 +106,12 @@ DEVICE void add_dot_products(float (&sums)[TILE_PARTS][4], uint16_t *own, uint16
 {
     EACH (k, D / 16) {
         uint32_t left[4], right[4];
-        load_matrices(left, piece<D>(own, warp() * 16 + lane() % 16, k * 16 + lane() / 16 * 8));
+        ldmatrix(left, swizzle<D>(own, warp() * 16 + lane() % 16, k * 16 + lane() / 16 * 8));
         EACH (n, TILE_PARTS / 2) {
-            load_matrices(right, piece<D>(other, n * 16 + lane() % 8 + lane() / 16 * 8,
-                                          k * 16 + lane() / 8 % 2 * 8));
-            multiply_add(sums[2 * n], left, right[0], right[1]);
-            multiply_add(sums[2 * n + 1], left, right[2], right[3]);
+            ldmatrix(right, swizzle<D>(other, n * 16 + lane() % 8 + lane() / 16 * 8,
+                                       k * 16 + lane() / 8 % 2 * 8));
+            mma(sums[2 * n], left, right[0], right[1]);
+            mma(sums[2 * n + 1], left, right[2], right[3]);
         }
     }
 }
@@ -124,58 +124,60 @@ DEVICE void add_weighted_rows(float (&sums)[D / 8][4], const float (&weights)[TI
     EACH (k, TILE_PARTS / 2) {
         uint32_t left[4], right[4];
         EACH (i, 4)
-            left[i] = round_pair(weights[2 * k + i / 2][i % 2 * 2],
-                                 weights[2 * k + i / 2][i % 2 * 2 + 1]);
+            left[i] = pack_bf16x2(weights[2 * k + i / 2][i % 2 * 2],
+                                  weights[2 * k + i / 2][i % 2 * 2 + 1]);
         EACH (n, D / 16) {
-            load_matrices_transposed(
-                right, piece<D>(other, k * 16 + lane() % 16, n * 16 + lane() / 16 * 8));
-            multiply_add(sums[2 * n], left, right[0], right[1]);
-            multiply_add(sums[2 * n + 1], left, right[2], right[3]);
+            ldmatrix_trans(right,
+                           swizzle<D>(other, k * 16 + lane() % 16, n * 16 + lane() / 16 * 8));
+            mma(sums[2 * n], left, right[0], right[1]);
+            mma(sums[2 * n + 1], left, right[2], right[3]);
         }
     }
 }
 
-/* Turns one tile's scores into weights, and rescales what earlier tiles gave to the new maximum. */
+/* The online softmax: exponentiates one tile of scores, and rescales the running sums and output
+ * to the new maximum. */
 template <int D>
-DEVICE void continue_softmax(float (&scores)[TILE_PARTS][4], float scale, float (&maxima)[2],
-                             float (&sums)[2], float (&mixed)[D / 8][4])
+DEVICE void online_softmax(float (&scores)[TILE_PARTS][4], float scale, float (&maxima)[2],
+                           float (&sums)[2], float (&output)[D / 8][4])
 {
     EACH (half, 2) {
         float maximum = -INFINITY;
         EACH (n, TILE_PARTS)
             maximum = fmaxf(maximum, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
-        maximum = fmaxf(maxima[half], warp_maximum<4>(maximum) * scale);
-        const float shrink = quick_exp2(maxima[half] - maximum);
+        maximum = fmaxf(maxima[half], warp_max<4>(maximum) * scale);
+        const float rescale = fast_exp2(maxima[half] - maximum);
         maxima[half] = maximum;
-        sums[half] *= shrink;
+        sums[half] *= rescale;
         EACH (i, 2) {
             EACH (n, TILE_PARTS) {
                 float &score = scores[n][2 * half + i];
-                score = quick_exp2(score * scale - maximum);
+                score = fast_exp2(score * scale - maximum);
                 sums[half] += score;
             }
             EACH (n, D / 8)
-                mixed[n][2 * half + i] *= shrink;
+                output[n][2 * half + i] *= rescale;
         }
     }
 }
 
-DEVICE void hide_later_keys(float (&scores)[TILE_PARTS][4])
+DEVICE void apply_causal_mask(float (&scores)[TILE_PARTS][4])
 {
     EACH (n, TILE_PARTS)
         EACH (i, 4)
-            if (own_column(n, i) > own_row(i))
+            if (fragment_column(n, i) > fragment_row(i))
                 scores[n][i] = -INFINITY;
 }
 
+/* Y = softmax(scale Q K') V. */
 template <int D> DEVICE void flash_forward(const flash_arguments &a)
 {
     const head_view<D> view(a, true);
     view.fetch(tile_pair<D>(2), a.qkv, 3, QUERIES, view.tile);
     view.fetch_keys_and_values(tile_pair<D>(0), 0);
-    float mixed[D / 8][4] = {}, maxima[2] = {-INFINITY, -INFINITY}, sums[2] = {};
+    float output[D / 8][4] = {}, maxima[2] = {-INFINITY, -INFINITY}, sums[2] = {};
     for (int other = 0; other <= view.tile; other++) {
-        await_copies();
+        cp_async_wait();
         __syncthreads();
         if (other < view.tile)
             view.fetch_keys_and_values(tile_pair<D>((other + 1) % 2), other + 1);
@@ -183,36 +185,36 @@ template <int D> DEVICE void flash_forward(const flash_arguments &a)
         float scores[TILE_PARTS][4] = {};
         add_dot_products<D>(scores, tile_pair<D>(2), keys);
         if (other == view.tile)
-            hide_later_keys(scores);
-        continue_softmax<D>(scores, a.scale * LOG2_E, maxima, sums, mixed);
-        add_weighted_rows<D>(mixed, scores, keys + FLASH_TILE * D);
+            apply_causal_mask(scores);
+        online_softmax<D>(scores, a.scale * LOG2_E, maxima, sums, output);
+        add_weighted_rows<D>(output, scores, keys + FLASH_TILE * D);
     }
     EACH (half, 2) {
-        const float sum = warp_sum<4>(sums[half]), share = 1 / sum;
-        const int token = view.tile * FLASH_TILE + own_row(2 * half);
-        if (a.log_sums && token < a.tokens && lane() % 4 == 0)
-            a.log_sums[view.row_index(token)] = maxima[half] + log2f(sum);
+        const float sum = warp_sum<4>(sums[half]), inverse = 1 / sum;
+        const int token = view.tile * FLASH_TILE + fragment_row(2 * half);
+        if (a.lse && token < a.tokens && lane() % 4 == 0)
+            a.lse[view.row_index(token)] = maxima[half] + log2f(sum);
         EACH (n, D / 8)
             EACH (i, 2)
-                mixed[n][2 * half + i] *= share;
+                output[n][2 * half + i] *= inverse;
     }
-    view.store(a.output, 1, 0, mixed, 1, false);
+    view.store(a.output, 1, 0, output, 1, false);
 }
 
-struct alignas(8) row_term {
-    float log_sum, mean;
+struct alignas(8) row_stat {
+    float lse, mean;
 };
 
-/* A warp rounds one head's gradient for one token, and finds its product with the output. */
+/* A warp converts one row of dY to bf16, and computes rowsum(dY Y). */
 KERNEL(flash_prepare, flash)
 {
     for_each_row((int64_t)a.samples * a.tokens * a.heads, [&](int64_t row) {
         float mean = 0;
-        along_row(a.padded, [&](int64_t column, int64_t) {
+        for_each_column(a.padded, [&](int64_t column, int64_t) {
             const int64_t offset = row * a.width + column, left = a.width - column;
-            const packed_quad bits = round_quad(load(a.output_gradient + offset, left));
+            const packed_quad bits = pack_quad(load(a.output_gradient + offset, left));
             *(packed_quad *)(a.packed_gradient + row * a.padded + column) = bits;
-            const quad gradient = widen(bits), output = load(a.output + offset, left);
+            const quad gradient = unpack_quad(bits), output = load(a.output + offset, left);
             EACH_OF_QUAD (i)
                 mean += gradient.at[i] * output.at[i];
         });
@@ -221,71 +223,73 @@ KERNEL(flash_prepare, flash)
         const int64_t head = row - position * a.heads, token = position - sample * a.tokens;
         const int64_t index = (sample * a.heads + head) * a.tokens + token;
         if (lane() == 0)
-            ((row_term *)a.row_terms)[index] = {a.log_sums[index], mean};
+            ((row_stat *)a.row_stats)[index] = {a.lse[index], mean};
     });
 }
 
+/* dQ = scale dS K, where dS = P (dY V' - rowsum(dY Y)). */
 template <int D> DEVICE void flash_queries(const flash_arguments &a)
 {
     const head_view<D> view(a, true);
     uint16_t *queries = tile_pair<D>(2);
     view.fetch_queries_and_gradients(queries, view.tile);
     view.fetch_keys_and_values(tile_pair<D>(0), 0);
-    row_term terms[2];
+    row_stat terms[2];
     EACH (half, 2)
-        terms[half] = ((const row_term *)
-                           a.row_terms)[view.row_index(view.tile * FLASH_TILE + own_row(2 * half))];
+        terms[half] =
+            ((const row_stat *)
+                 a.row_stats)[view.row_index(view.tile * FLASH_TILE + fragment_row(2 * half))];
     float sums[D / 8][4] = {};
     for (int other = 0; other <= view.tile; other++) {
-        await_copies();
+        cp_async_wait();
         __syncthreads();
         if (other < view.tile)
             view.fetch_keys_and_values(tile_pair<D>((other + 1) % 2), other + 1);
         uint16_t *keys = tile_pair<D>(other % 2);
-        float scores[TILE_PARTS][4] = {}, slopes[TILE_PARTS][4] = {};
+        float scores[TILE_PARTS][4] = {}, dscores[TILE_PARTS][4] = {};
         add_dot_products<D>(scores, queries, keys);
-        add_dot_products<D>(slopes, queries + FLASH_TILE * D, keys + FLASH_TILE * D);
+        add_dot_products<D>(dscores, queries + FLASH_TILE * D, keys + FLASH_TILE * D);
         if (other == view.tile)
-            hide_later_keys(scores);
+            apply_causal_mask(scores);
         EACH (n, TILE_PARTS)
             EACH (i, 4)
-                slopes[n][i] =
-                    quick_exp2(scores[n][i] * (a.scale * LOG2_E) - terms[i / 2].log_sum) *
-                    (slopes[n][i] - terms[i / 2].mean);
-        add_weighted_rows<D>(sums, slopes, keys);
+                dscores[n][i] = fast_exp2(scores[n][i] * (a.scale * LOG2_E) - terms[i / 2].lse) *
+                                (dscores[n][i] - terms[i / 2].mean);
+        add_weighted_rows<D>(sums, dscores, keys);
     }
     view.store(a.qkv_gradient, 3, QUERIES, sums, a.scale, a.accumulate);
 }
 
-/* Here the scores are transposed: a row is a key, and a column a query. */
+/* dK = scale dS' Q and dV = P' dY. Scores are transposed here: a row is a key. */
 template <int D> DEVICE void flash_keys(const flash_arguments &a)
 {
     const head_view<D> view(a, false);
     uint16_t *keys = tile_pair<D>(2);
     view.fetch_keys_and_values(keys, view.tile);
     view.fetch_queries_and_gradients(tile_pair<D>(view.tile % 2), view.tile);
-    const row_term *terms = (const row_term *)a.row_terms + view.row_index(0);
+    const row_stat *terms = (const row_stat *)a.row_stats + view.row_index(0);
     float key_sums[D / 8][4] = {}, value_sums[D / 8][4] = {};
     for (int other = view.tile; other < view.tiles; other++) {
-        await_copies();
+        cp_async_wait();
         __syncthreads();
         if (other + 1 < view.tiles)
             view.fetch_queries_and_gradients(tile_pair<D>((other + 1) % 2), other + 1);
         uint16_t *queries = tile_pair<D>(other % 2), *gradients = queries + FLASH_TILE * D;
-        float weights[TILE_PARTS][4] = {}, slopes[TILE_PARTS][4] = {};
+        float weights[TILE_PARTS][4] = {}, dscores[TILE_PARTS][4] = {};
         add_dot_products<D>(weights, keys, queries);
-        add_dot_products<D>(slopes, keys + FLASH_TILE * D, gradients);
+        add_dot_products<D>(dscores, keys + FLASH_TILE * D, gradients);
         EACH (n, TILE_PARTS)
             EACH (i, 4) {
-                const int query = other * FLASH_TILE + own_column(n, i);
-                const row_term term = terms[least(query, a.tokens - 1)];
-                const bool seen = query >= view.tile * FLASH_TILE + own_row(i) && query < a.tokens;
-                const float score = weights[n][i] * (a.scale * LOG2_E) - term.log_sum;
-                weights[n][i] = quick_exp2(seen ? score : -INFINITY);
-                slopes[n][i] = weights[n][i] * (slopes[n][i] - term.mean);
+                const int query = other * FLASH_TILE + fragment_column(n, i);
+                const row_stat term = terms[minimum(query, a.tokens - 1)];
+                const bool seen =
+                    query >= view.tile * FLASH_TILE + fragment_row(i) && query < a.tokens;
+                const float score = weights[n][i] * (a.scale * LOG2_E) - term.lse;
+                weights[n][i] = fast_exp2(seen ? score : -INFINITY);
+                dscores[n][i] = weights[n][i] * (dscores[n][i] - term.mean);
             }
         add_weighted_rows<D>(value_sums, weights, gradients);
-        add_weighted_rows<D>(key_sums, slopes, queries);
+        add_weighted_rows<D>(key_sums, dscores, queries);
     }
     view.store(a.qkv_gradient, 3, KEYS, key_sums, a.scale, a.accumulate);
     view.store(a.qkv_gradient, 3, VALUES, value_sums, 1, a.accumulate);

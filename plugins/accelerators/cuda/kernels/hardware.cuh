@@ -15,14 +15,14 @@
 #define DEVICE static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 
-DEVICE uint32_t round_pair(float low, float high)
+DEVICE uint32_t pack_bf16x2(float low, float high)
 {
     const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
     return pair.x | (uint32_t)pair.y << 16;
 }
 
 /* 2 to the x, within two units in the last place. */
-DEVICE float quick_exp2(float x)
+DEVICE float fast_exp2(float x)
 {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
@@ -41,7 +41,7 @@ DEVICE uint32_t shared_address(const void *pointer)
 }
 
 /* Starts copying 16 bytes to shared memory. */
-DEVICE void start_copy(uint16_t *to, const uint16_t *from)
+DEVICE void cp_async(uint16_t *to, const uint16_t *from)
 {
     SINCE_AMPERE("cp.async.cg.shared.global [%0], [%1], 16;"
                  :
@@ -49,13 +49,13 @@ DEVICE void start_copy(uint16_t *to, const uint16_t *from)
                  : "memory");
 }
 
-DEVICE void await_copies()
+DEVICE void cp_async_wait()
 {
     SINCE_AMPERE("cp.async.wait_all;" : : : "memory");
 }
 
 /* Four 8 by 8 matrices, whose rows the warp's lanes name in order. */
-DEVICE void load_matrices(uint32_t (&to)[4], const uint16_t *row)
+DEVICE void ldmatrix(uint32_t (&to)[4], const uint16_t *row)
 {
     SINCE_AMPERE("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -63,7 +63,7 @@ DEVICE void load_matrices(uint32_t (&to)[4], const uint16_t *row)
                  : "memory");
 }
 
-DEVICE void load_matrices_transposed(uint32_t (&to)[4], const uint16_t *row)
+DEVICE void ldmatrix_trans(uint32_t (&to)[4], const uint16_t *row)
 {
     SINCE_AMPERE("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -72,7 +72,7 @@ DEVICE void load_matrices_transposed(uint32_t (&to)[4], const uint16_t *row)
 }
 
 /* sum[16,8] += a[16,16] b[16,8], each spread over the warp. */
-DEVICE void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+DEVICE void mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 {
     SINCE_AMPERE("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

@@ -1,4 +1,4 @@
-/* Kernels that go element by element, and those that come before and after a product. */
+/* Element-wise kernels and GEMM epilogues. arguments.h gives their formulas. */
 #pragma once
 
 #include "common.cuh"
@@ -7,15 +7,15 @@
 
 constexpr float GELU_SCALE = 0.7978845608028654f, GELU_CUBIC = 0.044715f;
 
-DEVICE float logistic(float x)
+DEVICE float sigmoid(float x)
 {
     return 1 / (1 + expf(-x));
 }
 
-/* (1 + tanh u) / 2 is the logistic function of 2u. */
+/* (1 + tanh u) / 2 = sigmoid(2u). */
 DEVICE float gelu_gate(float x)
 {
-    return logistic(2 * GELU_SCALE * (x + GELU_CUBIC * x * x * x));
+    return sigmoid(2 * GELU_SCALE * (x + GELU_CUBIC * x * x * x));
 }
 
 DEVICE float activate(int code, float x)
@@ -26,11 +26,11 @@ DEVICE float activate(int code, float x)
     case LEVIN_OP_GELU:
         return x * gelu_gate(x);
     case LEVIN_OP_SILU:
-        return x * logistic(x);
+        return x * sigmoid(x);
     case LEVIN_OP_TANH:
         return tanhf(x);
     case LEVIN_OP_SIGMOID:
-        return logistic(x);
+        return sigmoid(x);
     default:
         return x;
     }
@@ -44,7 +44,7 @@ DEVICE float activate_backward(int code, float x, float gradient)
         const float y = tanhf(x);
         return gradient * (1 - y * y);
     }
-    const float gate = code == LEVIN_OP_GELU ? gelu_gate(x) : logistic(x);
+    const float gate = code == LEVIN_OP_GELU ? gelu_gate(x) : sigmoid(x);
     const float slope = gate * (1 - gate);
     if (code == LEVIN_OP_SIGMOID)
         return gradient * slope;
@@ -52,7 +52,7 @@ DEVICE float activate_backward(int code, float x, float gradient)
     return gradient * (gate + x * slope * inner);
 }
 
-KERNEL(pack, pack)
+KERNEL(to_bf16, to_bf16)
 {
     for_each_quad(a.padded_rows, a.to.stride, [&](int64_t row, int64_t column) {
         const int64_t left = row < a.rows ? a.columns - column : 0;
@@ -60,7 +60,7 @@ KERNEL(pack, pack)
     });
 }
 
-KERNEL(finish, finish)
+KERNEL(epilogue, epilogue)
 {
     for_each_quad(a.rows, a.columns, [&](int64_t row, int64_t column) {
         const int64_t left = a.columns - column, offset = row * a.columns + column;
@@ -73,13 +73,13 @@ KERNEL(finish, finish)
     });
 }
 
-KERNEL(finish_backward, finish_backward)
+KERNEL(epilogue_backward, epilogue_backward)
 {
     const int64_t column = stripe_column(), left = a.columns - column;
     quad sums = {};
     if (left > 0 || column < a.to.stride) {
         const quad bias = load_if(a.bias, column, left);
-        down_slab(a.rows, [&](int64_t row) {
+        for_each_split_row(a.rows, [&](int64_t row) {
             quad values = load(a.gradient + row * a.columns + column, left);
             if (a.activation) {
                 const quad from = load(a.from, row, column, left);
@@ -95,7 +95,7 @@ KERNEL(finish_backward, finish_backward)
         });
     }
     if (a.sums)
-        store_slab_sums(a.sums, a.columns, sums, a.accumulate);
+        store_split_sums(a.sums, a.columns, sums, a.accumulate);
 }
 
 KERNEL(scale_add, scale_add)
@@ -135,7 +135,7 @@ KERNEL(dropout, dropout)
     });
 }
 
-KERNEL(combine, combine)
+KERNEL(binary, binary)
 {
     for_each_quad(a.rows, a.columns, [&](int64_t row, int64_t column) {
         const int64_t left = a.columns - column, offset = row * a.columns + column;
@@ -147,7 +147,7 @@ KERNEL(combine, combine)
     });
 }
 
-KERNEL(rearrange, rearrange)
+KERNEL(strided_copy, strided_copy)
 {
     for_each_index(a.count, [&](int64_t index) {
         int64_t from = 0, to = 0;

@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-/* A kernel cannot report an index that is out of range, so it makes the loss NaN. */
+/* y[i] = table[indices[i]]. A kernel cannot report an index out of range, so it writes NaN. */
 KERNEL(embedding_forward, embedding)
 {
     for_each_quad(a.count, a.columns, [&](int64_t row, int64_t column) {
@@ -26,7 +26,8 @@ KERNEL(embedding_spans, embedding)
     });
 }
 
-/* A warp has a stripe of one entry, and adds that entry's uses in their order. */
+/* dtable[e] = the sum of dy[i] where indices[i] = e, in order of i. A warp has one stripe of one
+ * e. */
 KERNEL(embedding_backward, embedding)
 {
     const int64_t stripes = (a.columns + STRIPE - 1) / STRIPE;
@@ -49,25 +50,25 @@ KERNEL(embedding_backward, embedding)
     });
 }
 
-/* A row is read several times, but from the cache after the first. */
+/* y = xhat weight + bias, where xhat = (x - mean) / sqrt(variance + epsilon). */
 KERNEL(norm_forward, norm)
 {
     for_each_row(a.rows, [&](int64_t row) {
         const float *input = a.input + row * a.columns;
         float sum = 0, squares = 0;
         if (a.centred)
-            along_row(a.columns, [&](int64_t column, int64_t left) {
+            for_each_column(a.columns, [&](int64_t column, int64_t left) {
                 const quad x = load(input + column, left);
                 sum += (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
             });
         const float mean = warp_sum(sum) / (float)a.columns;
-        along_row(a.columns, [&](int64_t column, int64_t left) {
+        for_each_column(a.columns, [&](int64_t column, int64_t left) {
             const quad x = load(input + column, left, mean);
             EACH_OF_QUAD (i)
                 squares += (x.at[i] - mean) * (x.at[i] - mean);
         });
         const float scale = 1 / sqrtf(warp_sum(squares) / (float)a.columns + a.epsilon);
-        along_row(a.columns, [&](int64_t column, int64_t left) {
+        for_each_column(a.columns, [&](int64_t column, int64_t left) {
             quad x = load(input + column, left);
             const quad weight = load(a.weight + column, left), bias = load_if(a.bias, column, left);
             EACH_OF_QUAD (i)
@@ -99,36 +100,38 @@ DEVICE quad weighted_gradient(const norm_arguments &a, int64_t row, int64_t colu
     return gradient;
 }
 
+/* dx = scale (g - mean(g) - xhat mean(g xhat)), where g = dy weight. */
 KERNEL(norm_backward, norm)
 {
     for_each_row(a.rows, [&](int64_t row) {
-        float mean = 0, slope = 0;
-        along_row(a.columns, [&](int64_t column, int64_t) {
+        float mean = 0, mean_dot = 0;
+        for_each_column(a.columns, [&](int64_t column, int64_t) {
             const quad x = normalised(a, row, column), g = weighted_gradient(a, row, column);
             EACH_OF_QUAD (i) {
                 mean += g.at[i];
-                slope += g.at[i] * x.at[i];
+                mean_dot += g.at[i] * x.at[i];
             }
         });
         mean = a.centred ? warp_sum(mean) / (float)a.columns : 0;
-        slope = warp_sum(slope) / (float)a.columns;
+        mean_dot = warp_sum(mean_dot) / (float)a.columns;
         const float scale = a.statistics[2 * row + 1];
-        along_row(a.columns, [&](int64_t column, int64_t left) {
+        for_each_column(a.columns, [&](int64_t column, int64_t left) {
             const quad x = normalised(a, row, column);
             quad g = weighted_gradient(a, row, column);
             EACH_OF_QUAD (i)
-                g.at[i] = (g.at[i] - mean - x.at[i] * slope) * scale;
+                g.at[i] = (g.at[i] - mean - x.at[i] * mean_dot) * scale;
             store(a.to + row * a.columns + column, left, g, a.accumulate);
         });
     });
 }
 
+/* dweight = colsum(dy xhat) and dbias = colsum(dy), for each row split. */
 KERNEL(norm_parameters, norm)
 {
     const int64_t column = stripe_column();
     quad weight = {}, bias = {};
     if (column < a.columns)
-        down_slab(a.rows, [&](int64_t row) {
+        for_each_split_row(a.rows, [&](int64_t row) {
             const quad x = normalised(a, row, column);
             const quad g = load(a.gradient + row * a.columns + column, a.columns - column);
             EACH_OF_QUAD (i) {
@@ -136,10 +139,11 @@ KERNEL(norm_parameters, norm)
                 bias.at[i] += g.at[i];
             }
         });
-    store_slab_sums(a.weight_sums, a.columns, weight, false);
-    store_slab_sums(a.bias_sums, a.columns, bias, false);
+    store_split_sums(a.weight_sums, a.columns, weight, false);
+    store_split_sums(a.bias_sums, a.columns, bias, false);
 }
 
+/* P = softmax(S) over the keys up to the query, and 0 after them. */
 KERNEL(softmax_forward, softmax)
 {
     for_each_row(a.rows, [&](int64_t row) {
@@ -148,7 +152,7 @@ KERNEL(softmax_forward, softmax)
         float maximum = -INFINITY, sum = 0;
         for (int64_t key = lane(); key < seen; key += WARP)
             maximum = fmaxf(maximum, scores[key]);
-        maximum = warp_maximum(maximum);
+        maximum = warp_max(maximum);
         for (int64_t key = lane(); key < seen; key += WARP)
             sum += expf(scores[key] - maximum);
         const float scale = 1 / warp_sum(sum);
@@ -157,6 +161,7 @@ KERNEL(softmax_forward, softmax)
     });
 }
 
+/* dS = P (dP - rowsum(P dP)). */
 KERNEL(softmax_backward, softmax)
 {
     for_each_row(a.rows, [&](int64_t row) {

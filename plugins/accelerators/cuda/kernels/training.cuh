@@ -5,49 +5,50 @@
 
 #include <float.h>
 
-/* One pass over the logits: each lane keeps its sum relative to its largest so far. */
+/* loss = logsumexp(x) - x[label], by an online softmax in one pass over the logits. */
 KERNEL(cross_entropy_forward, cross_entropy)
 {
     for_each_row(a.rows, [&](int64_t row) {
         const float *logits = a.logits + row * a.columns;
         float best = -FLT_MAX, sum = 0;
-        int winner = INT32_MAX;
-        along_row(a.columns, [&](int64_t column, int64_t left) {
+        int argmax_at = INT32_MAX;
+        for_each_column(a.columns, [&](int64_t column, int64_t left) {
             const quad x = load(logits + column, left, -INFINITY);
             const float before = best;
             EACH_OF_QUAD (i)
                 if (x.at[i] > best) {
                     best = x.at[i];
-                    winner = (int)column + i;
+                    argmax_at = (int)column + i;
                 }
             sum *= expf(before - best);
             EACH_OF_QUAD (i)
                 sum += expf(x.at[i] - best);
         });
-        const float maximum = warp_maximum(best);
-        const float log_sum = logf(warp_sum(sum * expf(best - maximum)));
+        const float maximum = warp_max(best);
+        const float lse = logf(warp_sum(sum * expf(best - maximum)));
         const int64_t label = a.labels[row];
-        const bool beaten = __ballot_sync(ALL_LANES, best == maximum && winner < label) != 0;
+        const bool beaten = __ballot_sync(ALL_LANES, best == maximum && argmax_at < label) != 0;
         if (lane() != 0)
             return;
         const float chosen = label >= 0 && label < a.columns ? logits[label] : NAN;
-        a.losses[row] = log_sum - (chosen - maximum);
+        a.losses[row] = lse - (chosen - maximum);
         a.hits[row] = chosen == maximum && !beaten;
         if (a.statistics) {
             a.statistics[2 * row] = maximum;
-            a.statistics[2 * row + 1] = log_sum;
+            a.statistics[2 * row + 1] = lse;
         }
     });
 }
 
+/* dx = softmax(x) - onehot(label). */
 KERNEL(cross_entropy_backward, cross_entropy)
 {
     for_each_quad(a.rows, a.columns, [&](int64_t row, int64_t column) {
         const int64_t offset = row * a.columns + column, label = a.labels[row];
-        const float maximum = a.statistics[2 * row], log_sum = a.statistics[2 * row + 1];
+        const float maximum = a.statistics[2 * row], lse = a.statistics[2 * row + 1];
         quad x = load(a.logits + offset, a.columns - column);
         EACH_OF_QUAD (i)
-            x.at[i] = expf(x.at[i] - maximum - log_sum) - (float)(column + i == label);
+            x.at[i] = expf(x.at[i] - maximum - lse) - (float)(column + i == label);
         store(a.to + offset, a.columns - column, x, a.accumulate);
     });
 }
@@ -89,6 +90,7 @@ KERNEL(total, total)
     }
 }
 
+/* factor = min(1, clip / (sqrt(squares) / weight + 1e-6)) / weight. */
 KERNEL(gradient_scale, gradient_scale)
 {
     const double weight = *a.weight;
@@ -100,6 +102,8 @@ KERNEL(gradient_scale, gradient_scale)
     *a.to = (float)factor;
 }
 
+/* m += (1 - beta1) (g - m); v = beta2 v + (1 - beta2) g^2; w = shrink w - step_size m /
+ * (correction sqrt(v) + epsilon). */
 KERNEL(adam, adam)
 {
     const float factor = *a.factor;
@@ -112,8 +116,8 @@ KERNEL(adam, adam)
             const float gradient = gradients.at[i] * factor + a.decay * weights.at[i];
             first.at[i] += (gradient - first.at[i]) * a.first_rate;
             second.at[i] = second.at[i] * a.beta2 + a.second_rate * gradient * gradient;
-            const float spread = sqrtf(second.at[i]) * a.correction + a.epsilon;
-            weights.at[i] = weights.at[i] * a.shrink - a.step_size * (first.at[i] / spread);
+            const float denominator = sqrtf(second.at[i]) * a.correction + a.epsilon;
+            weights.at[i] = weights.at[i] * a.shrink - a.step_size * (first.at[i] / denominator);
         }
         store(a.first + offset, left, first);
         store(a.second + offset, left, second);
@@ -121,6 +125,7 @@ KERNEL(adam, adam)
     });
 }
 
+/* v = momentum v + g; w -= rate (nesterov ? g + momentum v : v). */
 KERNEL(sgd, sgd)
 {
     const float factor = *a.factor;

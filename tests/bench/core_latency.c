@@ -22,7 +22,7 @@ int main(void)
 {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) {
-        (void)fputs("handoff needs two cores.\n", stderr);
+        (void)fputs("core_latency needs two cores.\n", stderr);
         return 1;
     }
     static _Alignas(128) atomic_int turn; /* Away from the stack, whose lines are busy. */

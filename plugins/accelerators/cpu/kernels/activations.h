@@ -1,7 +1,6 @@
-/* The exponential and the activations, on vectors, to a few units in the last place. NaN gives NaN.
- */
-#ifndef LEVIN_CPU_FUNCTIONS_H
-#define LEVIN_CPU_FUNCTIONS_H
+/* Vector exp and activations, accurate to a few units in the last place. NaN propagates. */
+#ifndef LEVIN_CPU_ACTIVATIONS_H
+#define LEVIN_CPU_ACTIVATIONS_H
 
 #include "plugins/accelerators/cpu/kernels/kernels.h"
 
@@ -12,18 +11,18 @@
 INLINE vec exp_split(vec x, vec *power)
 {
     /* Adding 1.5 * 2^23 rounds to an integer, and leaves it, biased, in the low bits. */
-    const vec rounder = vec_all(0x1.8p23F + 127);
-    x = vec_min(vec_all(88), vec_max(vec_all(-88), x));
-    const vec biased = vec_fma(x, vec_all((float)M_LOG2E), rounder), whole = biased - rounder;
+    const vec rounder = vec_splat(0x1.8p23F + 127);
+    x = vec_min(vec_splat(88), vec_max(vec_splat(-88), x));
+    const vec biased = vec_fma(x, vec_splat((float)M_LOG2E), rounder), whole = biased - rounder;
     *power = (vec)((uvec)biased << 23);
     /* ln 2 in two parts, the first so short that its product is exact. */
-    vec r = vec_fma(whole, vec_all(-0x1.63p-1F), x);
-    r = vec_fma(whole, vec_all((float)(0x1.63p-1 - M_LN2)), r);
-    /* Taylor's series, in halves that do not wait for each other. */
+    vec r = vec_fma(whole, vec_splat(-0x1.63p-1F), x);
+    r = vec_fma(whole, vec_splat((float)(0x1.63p-1 - M_LN2)), r);
+    /* The Taylor series, by Estrin's scheme. */
     const vec square = r * r;
-    const vec low = vec_fma(r, vec_all(1.0F / 6), vec_all(1.0F / 2));
-    const vec middle = vec_fma(r, vec_all(1.0F / 120), vec_all(1.0F / 24));
-    const vec high = vec_fma(r, vec_all(1.0F / 5040), vec_all(1.0F / 720));
+    const vec low = vec_fma(r, vec_splat(1.0F / 6), vec_splat(1.0F / 2));
+    const vec middle = vec_fma(r, vec_splat(1.0F / 120), vec_splat(1.0F / 24));
+    const vec high = vec_fma(r, vec_splat(1.0F / 5040), vec_splat(1.0F / 720));
     return vec_fma(vec_fma(vec_fma(high, square, middle), square, low), square, r);
 }
 
@@ -41,48 +40,50 @@ INLINE vec vec_sigmoid(vec x)
 
 INLINE vec vec_tanh(vec x)
 {
-    /* From e^2x - 1 directly, which keeps its digits near zero. */
+    /* tanh x = expm1(2x) / (expm1(2x) + 2), which is accurate near zero. */
     vec power;
     const vec rest = exp_split(x + x, &power), less_one = vec_fma(power, rest, power - 1.0F);
     return less_one / (less_one + 2.0F);
 }
 
-/* Where a ReLU passed its input on; either that input or the output will do. */
+/* ReLU's backward. `value` may be its input or its output. */
 INLINE vec relu_gradient(vec value, vec gradient)
 {
     return vec_select(value <= 0.0F, (vec){0}, gradient);
 }
 
 /* Returns the activation `code` of x, or x for code 0, and sets its derivative. */
-INLINE vec activate(int32_t code, vec x, vec *slope)
+INLINE vec activate(int32_t code, vec x, vec *derivative)
 {
     vec y = x;
-    *slope = vec_all(1);
+    *derivative = vec_splat(1);
     switch (code) {
     case LEVIN_OP_RELU:
-        *slope = relu_gradient(x, *slope);
+        *derivative = relu_gradient(x, *derivative);
         return vec_max((vec){0}, x);
     case LEVIN_OP_GELU: {
         /* (1 + tanh u) / 2 is the sigmoid of 2u. */
         const float a = (float)(M_2_SQRTPI * M_SQRT2), b = a * 0.044715F;
-        const vec square = x * x, gate = vec_sigmoid(x * vec_fma(square, vec_all(b), vec_all(a)));
+        const vec square = x * x,
+                  gate = vec_sigmoid(x * vec_fma(square, vec_splat(b), vec_splat(a)));
         y = x * gate;
-        *slope = vec_fma(y * (1.0F - gate), vec_fma(square, vec_all(3 * b), vec_all(a)), gate);
+        *derivative =
+            vec_fma(y * (1.0F - gate), vec_fma(square, vec_splat(3 * b), vec_splat(a)), gate);
         return y;
     }
     case LEVIN_OP_SILU: {
         const vec gate = vec_sigmoid(x);
         y = x * gate;
-        *slope = vec_fma(y, 1.0F - gate, gate);
+        *derivative = vec_fma(y, 1.0F - gate, gate);
         return y;
     }
     case LEVIN_OP_TANH:
         y = vec_tanh(x);
-        *slope = 1.0F - y * y;
+        *derivative = 1.0F - y * y;
         return y;
     case LEVIN_OP_SIGMOID:
         y = vec_sigmoid(x);
-        *slope = y * (1.0F - y);
+        *derivative = y * (1.0F - y);
         return y;
     default:
         return y;
@@ -99,17 +100,17 @@ INLINE vec activate(int32_t code, vec x, vec *slope)
      : (code) == LEVIN_OP_SIGMOID ? function(LEVIN_OP_SIGMOID, __VA_ARGS__)                        \
                                   : function(0, __VA_ARGS__))
 
-/* May pass over a NaN, which the exponentials that follow do not. */
-INLINE float row_largest(const float *row, int64_t count)
+/* A row's maximum. It may skip a NaN, which the exponentials that follow propagate. */
+INLINE float row_max(const float *row, int64_t count)
 {
-    vec largest = vec_all(-INFINITY);
+    vec largest = vec_splat(-INFINITY);
     for (int64_t i = 0; i < count; i += LANES)
-        largest = vec_max(largest, vec_fill(vec_read(row + i, count - i), count - i, -INFINITY));
-    return vec_largest(largest);
+        largest = vec_max(largest, vec_fill(vec_load_n(row + i, count - i), count - i, -INFINITY));
+    return vec_reduce_max(largest);
 }
 
 /* PyTorch's rule for a max pool: the first of equal values stays, and a NaN always wins. */
-INLINE ivec displaces(vec value, vec best)
+INLINE ivec beats_max(vec value, vec best)
 {
     return (value > best) | (value != value); // NOLINT(misc-redundant-expression): tests for NaN
 }

@@ -1,8 +1,8 @@
 /* NVML, which comes with the driver and asks about GPUs without initialising CUDA. Not every
  * toolkit has its header, so the little that is used is declared here, after NVIDIA's API
  * reference. */
-#ifndef LEVIN_NVIDIA_MANAGEMENT_H
-#define LEVIN_NVIDIA_MANAGEMENT_H
+#ifndef LEVIN_NVIDIA_NVML_H
+#define LEVIN_NVIDIA_NVML_H
 
 #include "library.h"
 
@@ -55,17 +55,17 @@ nvml_result nvmlDeviceGetFieldValues(nvml_device device, int count, nvml_field *
     X(nvmlDeviceGetMigMode)
 /* clang-format on */
 
-typedef struct management {
+typedef struct nvml_api {
     NVML_FUNCTIONS(NVIDIA_SLOT)
-} management;
+} nvml_api;
 
 /* After success, call `nvmlShutdown`. */
-levin_status management_open(management *self, levin_error *error);
+levin_status nvml_open(nvml_api *self, levin_error *error);
 
 enum { COUNT_UNKNOWN = -1 };
 
 /* How many devices CUDA will show, given the value of CUDA_VISIBLE_DEVICES or NULL. Where a card is
  * split by MIG that depends on the driver's version, and the answer is COUNT_UNKNOWN. */
-int32_t management_count_visible(const management *self, const char *visible);
+int32_t nvml_count_visible(const nvml_api *self, const char *visible);
 
 #endif

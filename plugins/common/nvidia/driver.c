@@ -28,14 +28,15 @@ levin_status driver_check(const driver *self, CUresult result, const char *doing
                       (int)result);
 }
 
-levin_status timeline_open(timeline *self, const driver *cuda, int urgent, levin_error *error)
+levin_status timeline_open(timeline *self, const driver *cuda, int high_priority,
+                           levin_error *error)
 {
     self->driver = cuda;
     int lowest = 0, highest = 0;
     CUresult result = cuda->cuCtxGetStreamPriorityRange(&lowest, &highest);
     if (result == CUDA_SUCCESS)
         result = cuda->cuStreamCreateWithPriority(&self->stream, CU_STREAM_NON_BLOCKING,
-                                                  urgent ? highest : lowest);
+                                                  high_priority ? highest : lowest);
     for (int i = 0; i < TIMELINE_EVENTS && result == CUDA_SUCCESS; i++)
         result = cuda->cuEventCreate(&self->events[i], CU_EVENT_DISABLE_TIMING);
     return driver_check(cuda, result, "create a stream", error);
@@ -78,7 +79,7 @@ levin_status timeline_query(timeline *self, uint64_t mark, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status timeline_hold(const timeline *self, uint64_t mark, CUstream waiter, levin_error *error)
+levin_status timeline_wait(const timeline *self, uint64_t mark, CUstream waiter, levin_error *error)
 {
     if (mark <= self->reached)
         return LEVIN_OK;

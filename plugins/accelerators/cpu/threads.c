@@ -1,4 +1,4 @@
-#include "plugins/accelerators/cpu/team.h"
+#include "plugins/accelerators/cpu/threads.h"
 
 #include <omp.h>
 
@@ -6,8 +6,8 @@
 #include <xmmintrin.h>
 #endif
 
-/* Handing a part to a worker and collecting it takes a few thousand cycles. */
-enum { LEAST_CYCLES_PER_PART = 12000 };
+/* Dispatching a task to a worker and joining it costs a few thousand cycles. */
+enum { MIN_CYCLES_PER_TASK = 12000 };
 
 static uint64_t mode_read(void)
 {
@@ -45,27 +45,28 @@ uint64_t denormals_flush(void)
     return mode;
 }
 
-int team_parts(const cpu_team *team, int64_t cycles)
+int task_count(const thread_pool *threads, int64_t cycles)
 {
-    return (int)max_i64(1, min_i64(team->threads, cycles / LEAST_CYCLES_PER_PART));
+    return (int)max_i64(1, min_i64(threads->count, cycles / MIN_CYCLES_PER_TASK));
 }
 
-void team_run(const cpu_team *team, int parts, cpu_job job, const void *context)
+void parallel_run(const thread_pool *threads, int tasks, task_function function,
+                  const void *context)
 {
-    if (parts == 1) {
-        job(context, (cpu_part){0, 1, team->own});
+    if (tasks == 1) {
+        function(context, (cpu_task){0, 1, threads->local});
         return;
     }
-    /* Always the whole team, since libgomp ends the workers that a smaller region leaves out. */
-#pragma omp parallel for schedule(static, 1) num_threads(team->threads)
-    for (int index = 0; index < parts; index++) {
-        /* The caller restores its own mode; a worker keeps this one until it is dismissed. */
+    /* The region always has every thread, since libgomp ends those that a smaller one omits. */
+#pragma omp parallel for schedule(static, 1) num_threads(threads->count)
+    for (int index = 0; index < tasks; index++) {
+        /* The caller restores its mode afterwards; a worker keeps this one. */
         (void)denormals_flush();
-        job(context, (cpu_part){index, parts, team_scratch(team, index)});
+        function(context, (cpu_task){index, tasks, task_scratch(threads, index)});
     }
 }
 
-int team_dismiss(void)
+int thread_pool_stop(void)
 {
     if (omp_in_parallel())
         return 0;

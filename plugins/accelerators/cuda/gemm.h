@@ -1,28 +1,28 @@
-/* Matrix products, by cuBLASLt. */
-#ifndef LEVIN_CUDA_PRODUCT_H
-#define LEVIN_CUDA_PRODUCT_H
+/* GEMM, by cuBLASLt, with a cache of plans. */
+#ifndef LEVIN_CUDA_GEMM_H
+#define LEVIN_CUDA_GEMM_H
 
 #include "gpu.h"
 
-typedef struct factor {
+typedef struct operand {
     matrix values;
     int transposed;
     int64_t batch_stride;
-} factor;
+} operand;
 
 /* result[rows,columns] = scale left[rows,depth] right[depth,columns] + addend + bias, all
- * row-major. A transposed factor is stored the other way round. */
-typedef struct product {
-    factor left, right, result;
+ * row-major. A transposed operand is stored column-major. */
+typedef struct gemm_args {
+    operand left, right, result;
     int64_t rows, columns, depth;
     int64_t batches;     /* 0 means 1. */
     float scale;         /* 0 means 1. */
     const float *addend; /* Optional. Laid out as the result, which it may be. */
     const float *bias;   /* Optional. Only for one dense result of floats. */
-} product;
+} gemm_args;
 
-levin_status products_open(gpu *self, levin_error *error);
-void products_close(gpu *self);
-void multiply(gpu *self, product wanted);
+levin_status cublas_open(gpu *self, levin_error *error);
+void cublas_close(gpu *self);
+void gemm(gpu *self, gemm_args args);
 
 #endif

@@ -1,11 +1,11 @@
-#include "management.h"
+#include "nvml.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_GPUS = 64 };
+enum { MAX_GPUS = 64 };
 
-levin_status management_open(management *self, levin_error *error)
+levin_status nvml_open(nvml_api *self, levin_error *error)
 {
     LEVIN_TRY(nvidia_load("libnvidia-ml.so.1", NVML_FUNCTIONS(NVIDIA_NAME), self,
                           "the NVIDIA driver is not installed", error));
@@ -18,13 +18,13 @@ levin_status management_open(management *self, levin_error *error)
 }
 
 /* A container may list GPUs that it cannot open. CUDA leaves those out, and so does this. */
-static int list_gpus(const management *self, char uuids[MOST_GPUS][NVML_UUID_SIZE])
+static int list_gpus(const nvml_api *self, char uuids[MAX_GPUS][NVML_UUID_SIZE])
 {
     unsigned listed = 0;
     int count = 0;
     if (self->nvmlDeviceGetCount_v2(&listed) != NVML_SUCCESS)
         return 0;
-    for (unsigned index = 0; index < listed && count < MOST_GPUS; index++) {
+    for (unsigned index = 0; index < listed && count < MAX_GPUS; index++) {
         nvml_device device = NULL;
         if (self->nvmlDeviceGetHandleByIndex_v2(index, &device) != NVML_SUCCESS)
             continue;
@@ -57,9 +57,9 @@ static int find_gpu(const char *name, size_t length, char uuids[][NVML_UUID_SIZE
 }
 
 /* CUDA reads the list up to its first bad entry, and shows nothing if a GPU is named twice. */
-int32_t management_count_visible(const management *self, const char *visible)
+int32_t nvml_count_visible(const nvml_api *self, const char *visible)
 {
-    char uuids[MOST_GPUS][NVML_UUID_SIZE];
+    char uuids[MAX_GPUS][NVML_UUID_SIZE];
     const int present = list_gpus(self, uuids);
     if (!visible || present <= 0)
         return present;

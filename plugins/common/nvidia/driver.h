@@ -34,8 +34,9 @@ CUresult driver_start(const driver *self, int32_t *devices);
 levin_status driver_check(const driver *self, CUresult result, const char *doing,
                           levin_error *error);
 
-/* A stream, and a way to ask how far it has come. Marks count from 1, and share a ring of events: a
- * mark whose event was reused stands for a later one, so no answer ever comes early. */
+/* A stream with numbered marks, to ask how far it has run. Marks count from 1 and share a ring
+ * of events. A mark whose event was reused stands for a later one, so completion is never
+ * reported early. */
 enum { TIMELINE_EVENTS = 256 };
 
 typedef struct timeline {
@@ -45,14 +46,15 @@ typedef struct timeline {
     _Atomic uint64_t marked, reached; /* One thread may mark while another queries. */
 } timeline;
 
-/* An urgent stream's blocks are started ahead of the others'. */
-levin_status timeline_open(timeline *self, const driver *cuda, int urgent, levin_error *error);
+/* A high-priority stream's blocks are scheduled ahead of the others'. */
+levin_status timeline_open(timeline *self, const driver *cuda, int high_priority,
+                           levin_error *error);
 void timeline_close(timeline *self);
 levin_status timeline_mark(timeline *self, levin_error *error);
 /* Moves `reached` to `mark` if the stream has passed it. Does not block. */
 levin_status timeline_query(timeline *self, uint64_t mark, levin_error *error);
 /* Makes the later work of another stream wait for a mark. */
-levin_status timeline_hold(const timeline *self, uint64_t mark, CUstream waiter,
+levin_status timeline_wait(const timeline *self, uint64_t mark, CUstream waiter,
                            levin_error *error);
 
 #endif

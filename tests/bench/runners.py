@@ -18,8 +18,8 @@ from support.command import Levin
 from workloads import CLASSES, POOL, VOCABULARY, WARMUP, WORKLOADS
 
 PEER = Path(__file__).with_name("peer.py")
-PATIENCE = 900  # Seconds for any one run; the first compilation takes minutes on a small machine.
-SETTLING = 0.3  # Seconds for a peer's other ranks to finish, and for its threads to stop spinning.
+TIMEOUT = 900  # Seconds for any one run; the first compilation takes minutes on a small machine.
+COOL_DOWN = 0.3  # Seconds for a peer's other ranks to finish, and for its threads to stop spinning.
 
 
 def free_port():
@@ -54,12 +54,12 @@ class Peers:
         for rank in self.ranks:
             print(shlex.join([name, f"--engine={engine}", *options]), file=rank.stdin, flush=True)
         output = self.ranks[0].stdout
-        while select.select([output], [], [], PATIENCE)[0] and (line := read_line(output)):
+        while select.select([output], [], [], TIMEOUT)[0] and (line := read_line(output)):
             if line.startswith("{"):
                 report = json.loads(line)
                 if report["ranks"] != len(self.ranks):
                     raise RuntimeError(f"{engine} ran {name} on {report['ranks']} ranks, not {len(self.ranks)}")
-                time.sleep(SETTLING)
+                time.sleep(COOL_DOWN)
                 return report["step_ms"]
         raise RuntimeError(f"{engine} failed on {name}:\n{self.log.read_text()[-3000:]}")
 
@@ -131,13 +131,13 @@ class Bench(contextlib.ExitStack):
         return ["fit", *(f"--{option.replace('_', '-')}={value}" for option, value in options.items())]
 
     def levin(self, name, **how):
-        return self.command.json(*self.arguments(name, **how), timeout=PATIENCE)
+        return self.command.json(*self.arguments(name, **how), timeout=TIMEOUT)
 
-    def apart_ms(self, name):
+    def independent_ms(self, name):
         """The slower of two runs that share nothing but the machine."""
         words = self.arguments(name)
         runs = [self.command.start(*words, "--json") for _ in range(2)]
-        return max(json.loads(self.command.finish(run, timeout=PATIENCE).stdout)["step_ms"] for run in runs)
+        return max(json.loads(self.command.finish(run, timeout=TIMEOUT).stdout)["step_ms"] for run in runs)
 
     def step_ms(self, engine, name, ranks=1, threads=1, **how):
         if engine == "levin":

@@ -1,0 +1,267 @@
+#include "plugins/accelerators/cpu/kernels/gemm.h"
+
+static void pack_rows(float *panels, matrix b, int64_t depth, int64_t columns)
+{
+    /* Copying a few rows at a time keeps both reads and writes sequential. */
+    enum { ROWS = 8 };
+    for (int64_t top = 0; top < depth; top += ROWS) {
+        const int64_t bottom = min_i64(top + ROWS, depth);
+        for (int64_t j = 0; j < columns; j += PANEL) {
+            const int64_t left = columns - j;
+            for (int64_t k = top; k < bottom; k++) {
+                const float *from = b.data + k * b.row_step + j;
+                float *to = panels + j * depth + k * PANEL;
+                __builtin_prefetch(from + ROWS * b.row_step, 0, 2);
+                vec_store(to, vec_load_n(from, left));
+                vec_store(to + LANES,
+                          left > LANES ? vec_load_n(from + LANES, left - LANES) : (vec){0});
+            }
+        }
+    }
+}
+
+static void pack_columns(float *panels, matrix b, int64_t depth, int64_t columns)
+{
+    for (int64_t j = 0; j < round_up(columns, PANEL); j += 8) {
+        float *to = panels + j / PANEL * PANEL * depth + j % PANEL;
+        int64_t k = 0;
+        for (; j + 8 <= columns && k + 8 <= depth; k += 8) {
+            const float *from = b.data + j * b.col_step + k;
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                __builtin_prefetch(from + (8 + i + (k & 8) / 2) * b.col_step, 0, 2);
+            transpose_block(to + k * PANEL, PANEL, from, b.col_step);
+        }
+        for (; k < depth; k++)
+            for (int64_t i = 0; i < 8; i++)
+                to[k * PANEL + i] = j + i < columns ? b.data[(j + i) * b.col_step + k] : 0;
+    }
+}
+
+void gemm_pack(float *panels, matrix b, int64_t depth, int64_t columns)
+{
+    (b.col_step == 1 ? pack_rows : pack_columns)(panels, b, depth, columns);
+}
+
+INLINE void microkernel(const int rows, const int vectors, const matrix *a, const float *panel,
+                        int64_t depth, float *c, int64_t c_stride, int64_t columns, int add)
+{
+    vec sums[TILE_ROWS][2] = {0};
+    const float *column = a->data;
+    const int64_t row_step = a->row_step, col_step = a->col_step;
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, column += col_step, panel += PANEL)
+    {
+        const vec b[2] = {vec_load(panel), vec_load(panel + LANES)};
+        UNROLL
+        for (int i = 0; i < rows; i++) {
+            const vec factor = vec_splat(column[i * row_step]);
+            UNROLL
+            for (int j = 0; j < vectors; j++)
+                sums[i][j] = vec_fma(factor, b[j], sums[i][j]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < vectors; j++)
+            if (j * LANES < columns)
+                vec_update(c + i * c_stride + j * LANES, sums[i][j], columns - j * LANES, add);
+    }
+}
+
+/* Edge tiles. Not inlined, so that their variants cost the full tile no registers. */
+__attribute__((noinline)) static void partial_tile(const matrix *a, const float *panel,
+                                                   int64_t depth, float *c, int64_t c_stride,
+                                                   int64_t rows, int64_t columns, int add)
+{
+    for (matrix rest = *a; rows > 0;) {
+        const int64_t taken = rows >= TILE_ROWS ? TILE_ROWS : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
+        if (taken == TILE_ROWS && columns <= LANES)
+            microkernel(TILE_ROWS, 1, &rest, panel, depth, c, c_stride, columns, add);
+        else if (taken == TILE_ROWS)
+            microkernel(TILE_ROWS, 2, &rest, panel, depth, c, c_stride, columns, add);
+        else if (taken == 4)
+            microkernel(4, 2, &rest, panel, depth, c, c_stride, columns, add);
+        else if (taken == 2)
+            microkernel(2, 2, &rest, panel, depth, c, c_stride, columns, add);
+        else
+            microkernel(1, 2, &rest, panel, depth, c, c_stride, columns, add);
+        rows -= taken;
+        c += taken * c_stride;
+        rest = submatrix(rest, taken, 0);
+    }
+}
+
+void gemm_tile(const matrix *a, const float *panel, int64_t depth, float *c, int64_t c_stride,
+               int64_t rows, int64_t columns, int add)
+{
+    if (rows >= TILE_ROWS && columns >= PANEL)
+        microkernel(TILE_ROWS, 2, a, panel, depth, c, c_stride, PANEL, add);
+    else
+        partial_tile(a, panel, depth, c, c_stride, min_i64(rows, TILE_ROWS), columns, add);
+}
+
+/* Memory to prefetch, as strided runs of floats. A few lines are requested before each tile,
+ * which hides their latency behind the arithmetic. */
+typedef struct prefetch_queue {
+    const float *run;
+    int64_t runs, length, stride, done;
+} prefetch_queue;
+
+INLINE void prefetch_some(prefetch_queue *next, int64_t lines)
+{
+    for (; lines > 0 && next->runs > 0; lines--) {
+        __builtin_prefetch(next->run + next->done, 0, 2);
+        next->done += LINE_FLOATS;
+        if (next->done >= next->length)
+            *next = (prefetch_queue){next->run + next->stride, next->runs - 1, next->length,
+                                     next->stride};
+    }
+}
+
+/* The block of the GEMM that one packed piece of B covers. */
+typedef struct block {
+    const gemm_args *gemm;
+    cpu_range rows, columns;
+    int64_t first, depth; /* Along the reduction axis. */
+    const float *panels;
+} block;
+
+static void multiply_strip(const block *self, matrix a, int64_t top, prefetch_queue next)
+{
+    const gemm_args *gemm = self->gemm;
+    const int64_t stride = gemm->columns, columns = self->columns.end - self->columns.begin;
+    const int64_t rows = min_i64(TILE_ROWS, self->rows.end - top);
+    const int64_t lines =
+        divide_up(next.runs * divide_up(next.length, LINE_FLOATS), divide_up(columns, PANEL));
+    float *c = gemm->c + top * stride + self->columns.begin;
+    for (int64_t j = 0; j < columns; j += PANEL) {
+        UNROLL
+        for (int i = 0; i < TILE_ROWS; i++) {
+            UNROLL
+            for (int line = 0; line < PANEL; line += LINE_FLOATS)
+                __builtin_prefetch(c + i * stride + j + line, 1);
+        }
+        prefetch_some(&next, lines);
+        gemm_tile(&a, self->panels + j * self->depth, self->depth, c + j, stride, rows, columns - j,
+                  gemm->add || self->first);
+    }
+    if (gemm->epilogue && self->first + self->depth == gemm->depth)
+        gemm->epilogue(gemm->context, (cpu_range){top, top + rows}, self->columns);
+}
+
+static void multiply_rows(const block *self)
+{
+    for (int64_t top = self->rows.begin; top < self->rows.end; top += TILE_ROWS) {
+        const matrix a = submatrix(self->gemm->a, top, self->first);
+        const int64_t left = self->rows.end - top;
+        const prefetch_queue next = {a.data + TILE_ROWS * a.row_step,
+                                     min_i64(TILE_ROWS, left - TILE_ROWS), self->depth, a.row_step};
+        multiply_strip(self, a, top, next);
+    }
+}
+
+/* Packs some columns of a transposed A into column-major strips. */
+static void pack_strips(float *strips, matrix a, int64_t rows, cpu_range columns)
+{
+    for (int64_t k = columns.begin; k < columns.end; k++) {
+        const float *from = a.data + k * a.col_step;
+        float *to = strips + k * TILE_ROWS;
+        int64_t i = 0;
+        for (; i + TILE_ROWS <= rows; i += TILE_ROWS, to += STRIP_FLOATS)
+            memcpy(to, from + i, sizeof(float[TILE_ROWS]));
+        for (; i < rows; i++)
+            *to++ = from[i];
+    }
+}
+
+/* A transposed A would cost a cache line per step of a tile, so it is packed, double-buffered:
+ * after each strip is multiplied, a piece of the next BLOCK_ROWS rows is packed. */
+static void multiply_transposed_rows(const block *self, float *strips)
+{
+    enum { STRIPS = BLOCK_ROWS / TILE_ROWS };
+    float *back = strips + STRIPS * STRIP_FLOATS;
+    const matrix a = submatrix(self->gemm->a, 0, self->first);
+    const int64_t end = self->rows.end;
+    pack_strips(strips, submatrix(a, self->rows.begin, 0),
+                min_i64(BLOCK_ROWS, end - self->rows.begin), (cpu_range){0, self->depth});
+    for (int64_t top = self->rows.begin; top < end; top += BLOCK_ROWS) {
+        const int64_t later = max_i64(0, min_i64(BLOCK_ROWS, end - top - BLOCK_ROWS));
+        const matrix source = submatrix(a, later ? top + BLOCK_ROWS : top, 0);
+        for (int i = 0; i < STRIPS && top + i * TILE_ROWS < end; i++) {
+            const cpu_range piece = task_range((cpu_task){i, STRIPS}, later ? self->depth : 0, 1);
+            multiply_strip(
+                self, (matrix){strips + i * STRIP_FLOATS, 1, TILE_ROWS}, top + i * TILE_ROWS,
+                (prefetch_queue){source.data + piece.begin * a.col_step, piece.end - piece.begin,
+                                 later + LINE_FLOATS - 1, a.col_step});
+            pack_strips(back, source, later, piece);
+        }
+        float *front = strips;
+        strips = back;
+        back = front;
+    }
+}
+
+/* A block size of at most `most` that divides `count` evenly, so that the last block is not
+ * tiny. */
+static int64_t even_step(int64_t count, int64_t most, int64_t unit)
+{
+    return round_up(divide_up(count, divide_up(count, most)), unit);
+}
+
+/* Tasks form a grid over C. Returns the height that minimises packing and reading. */
+static int grid_height(const gemm_args *gemm, int tasks)
+{
+    int best = 1;
+    int64_t best_cost = INT64_MAX;
+    for (int height = 1; height <= tasks; height++) {
+        if (tasks % height)
+            continue;
+        const int64_t rows = round_up(divide_up(gemm->rows, height), TILE_ROWS);
+        const int64_t columns = round_up(divide_up(gemm->columns, tasks / height), PANEL);
+        /* The cost in multiplications: packing an element is about eight, and reading one two. */
+        const int64_t cost = (rows + 8) * columns + 2 * rows * divide_up(columns, BLOCK_COLUMNS);
+        if (cost < best_cost) {
+            best_cost = cost;
+            best = height;
+        }
+    }
+    return best;
+}
+
+static void multiply_task(const void *context, cpu_task task)
+{
+    const gemm_args *gemm = context;
+    const int height = grid_height(gemm, task.count), width = task.count / height;
+    const cpu_range rows =
+        task_range((cpu_task){task.index / width, height}, gemm->rows, TILE_ROWS);
+    const cpu_range columns =
+        task_range((cpu_task){task.index % width, width}, gemm->columns, PANEL);
+    if (rows.begin == rows.end || columns.begin == columns.end)
+        return;
+    float *panels = task.scratch, *strips = panels + BLOCK_DEPTH * BLOCK_COLUMNS;
+    const int64_t deep = even_step(gemm->depth, BLOCK_DEPTH, LINE_FLOATS);
+    const int64_t wide = even_step(columns.end - columns.begin, BLOCK_COLUMNS, PANEL);
+    for (int64_t j = columns.begin; j < columns.end; j += wide) {
+        for (int64_t k = 0; k < gemm->depth; k += deep) {
+            const block each = {
+                gemm,  rows, {j, min_i64(j + wide, columns.end)}, k, min_i64(deep, gemm->depth - k),
+                panels};
+            gemm_pack(panels, submatrix(gemm->b, k, j), each.depth, each.columns.end - j);
+            if (gemm->a.col_step == 1)
+                multiply_rows(&each);
+            else
+                multiply_transposed_rows(&each, strips);
+        }
+    }
+}
+
+void gemm_run(const thread_pool *threads, const gemm_args *gemm)
+{
+    const int64_t count = gemm->rows * gemm->columns;
+    if (gemm->depth > 0)
+        parallel_run(threads, task_count(threads, count * gemm->depth / PANEL), multiply_task,
+                     gemm);
+    else if (!gemm->add)
+        floats_clear(gemm->c, count);
+}

@@ -1,0 +1,66 @@
+/* GEMM: C (+)= A B.
+ *
+ * B is packed, a cache block at a time, into panels PANEL columns wide. A microkernel
+ * accumulates a tile of TILE_ROWS by PANEL elements of C in registers, reading A in place. Tasks
+ * split C and never the reduction axis, so the order of each sum depends on the shapes alone. */
+#ifndef LEVIN_CPU_GEMM_H
+#define LEVIN_CPU_GEMM_H
+
+#include "plugins/accelerators/cpu/kernels/kernels.h"
+
+#define gemm_pack PER_ISA(gemm_pack)
+#define gemm_tile PER_ISA(gemm_tile)
+#define gemm_run PER_ISA(gemm_run)
+
+/* A tile is two vectors wide, and as tall as 32 or 16 registers allow. */
+#define PANEL ((int64_t)2 * LANES)
+#if LANES == 16 || defined(__aarch64__)
+#define TILE_ROWS 8
+#else
+#define TILE_ROWS 6
+#endif
+
+/* A packed block of B stays in the L2 cache while A streams through. */
+enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 256, BLOCK_ROWS = 48 };
+enum { STRIP_FLOATS = TILE_ROWS * BLOCK_DEPTH + LINE_FLOATS };
+#define GEMM_SCRATCH_BYTES                                                                         \
+    float_bytes(BLOCK_COLUMNS *BLOCK_DEPTH + 2 * BLOCK_ROWS / TILE_ROWS * STRIP_FLOATS)
+
+/* Element (i, j) is data[i * row_step + j * col_step]. One of the two steps is 1. */
+typedef struct matrix {
+    const float *data;
+    int64_t row_step, col_step;
+} matrix;
+
+static inline matrix matrix_transposed(matrix m)
+{
+    return (matrix){m.data, m.col_step, m.row_step};
+}
+
+/* The matrix that starts at (row, column). */
+static inline matrix submatrix(matrix m, int64_t row, int64_t column)
+{
+    return (matrix){m.data + row * m.row_step + column * m.col_step, m.row_step, m.col_step};
+}
+
+/* Lays `b` out as panels of `depth` rows and PANEL columns, the last one padded with zeros. */
+void gemm_pack(float *panels, matrix b, int64_t depth, int64_t columns);
+
+/* c = a panel, or c += a panel, for at most TILE_ROWS rows and PANEL columns. */
+void gemm_tile(const matrix *a, const float *panel, int64_t depth, float *c, int64_t c_stride,
+               int64_t rows, int64_t columns, int add);
+
+typedef struct gemm_args {
+    int64_t rows, columns, depth;
+    matrix a, b;
+    float *c; /* Dense and row-major. */
+    int add;
+    /* Optional. Called on each finished piece of `c`, while that is still in the L1 cache. */
+    void (*epilogue)(const void *context, cpu_range rows, cpu_range columns);
+    const void *context;
+} gemm_args;
+
+/* The result does not depend on the number of threads. */
+void gemm_run(const thread_pool *threads, const gemm_args *gemm);
+
+#endif
