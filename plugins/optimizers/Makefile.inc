@@ -1,5 +1,5 @@
 noinst_LTLIBRARIES += plugins/optimizers/libcommon.la
-plugins_optimizers_libcommon_la_SOURCES = plugins/optimizers/common.c plugins/optimizers/common.h
+plugins_optimizers_libcommon_la_SOURCES = plugins/optimizers/common/optimizer.c plugins/optimizers/common/optimizer.h
 
 plugin_LTLIBRARIES += plugins/optimizer_adam.la
 plugins_optimizer_adam_la_SOURCES = plugins/optimizers/adam/adam.c

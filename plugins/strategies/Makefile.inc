@@ -1,6 +1,6 @@
 noinst_LTLIBRARIES += plugins/strategies/libengine.la
 plugins_strategies_libengine_la_SOURCES = \
-	plugins/strategies/common/bays.h \
+	plugins/strategies/common/comm_buffer.h \
 	plugins/strategies/common/buckets.c plugins/strategies/common/buckets.h \
 	plugins/strategies/common/engine.c plugins/strategies/common/engine.h \
 	plugins/strategies/common/step.c \

@@ -5,8 +5,8 @@
 
 enum { COUNT_BYTES = 32, SHAPE_BYTES = LEVIN_MAX_RANK * 24 };
 
-/* With commas between the thousands, in any locale. */
-static const char *spell_count(int64_t count, char text[COUNT_BYTES])
+/* Formats a count with commas between the thousands, in any locale. */
+static const char *format_count(int64_t count, char text[COUNT_BYTES])
 {
     char *start = text + COUNT_BYTES - 1;
     *start = '\0';
@@ -30,7 +30,7 @@ static int64_t print_parameter(const levin_parameter *parameter, int name_width)
         count *= parameter->shape[axis];
     }
     (void)fprintf(stderr, "%-*s  %-20s %14s%s\n", name_width, parameter->name, shape,
-                  spell_count(count, text),
+                  format_count(count, text),
                   parameter->flags & LEVIN_PARAMETER_FROZEN     ? "  frozen"
                   : parameter->flags & LEVIN_PARAMETER_NO_DECAY ? "  no decay"
                                                                 : "");
@@ -57,8 +57,8 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
     }
     char texts[3][COUNT_BYTES];
     (void)fprintf(stderr, "%s weights (%.1f MiB): %s trainable, %s frozen\n",
-                  spell_count(all, texts[0]), (double)all * sizeof(float) / (1 << 20),
-                  spell_count(all - frozen, texts[1]), spell_count(frozen, texts[2]));
+                  format_count(all, texts[0]), (double)all * sizeof(float) / (1 << 20),
+                  format_count(all - frozen, texts[1]), format_count(frozen, texts[2]));
     return LEVIN_OK;
 }
 

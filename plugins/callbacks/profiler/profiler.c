@@ -115,7 +115,7 @@ static levin_status create(const levin_host *host, void **created, levin_error *
         return out_of_memory(error);
     *self = (profiler){.host = host,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .spans.most_spans = (size_t)host->option(host, "max-spans")->integer};
+                       .spans.max_spans = (size_t)host->option(host, "max-spans")->integer};
     return LEVIN_OK;
 }
 

@@ -5,24 +5,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Longer names are cut. */
+/* The total time of the spans of one name. Longer names are truncated. */
 typedef struct total {
     char category[16], name[64];
     int background;
     int64_t calls, nanoseconds;
 } total;
 
-typedef struct kept_span {
+typedef struct trace_span {
     size_t total;
     int64_t begin, length;
-} kept_span;
+} trace_span;
 
 static size_t count_totals(const timeline *self)
 {
     return self->totals.size / sizeof(total);
 }
 
-/* NULL if memory has run out. */
+/* Finds or adds a span's total. Returns NULL if memory has run out. */
 static total *find_total(timeline *self, const levin_span *span)
 {
     total *totals = (total *)self->totals.data, fresh = {.background = span->background != 0};
@@ -48,12 +48,12 @@ void timeline_add(timeline *self, const levin_span *span)
         return;
     }
     const int64_t begin = span->begin > self->origin ? span->begin : self->origin;
-    const kept_span kept = {(size_t)(sum - (total *)self->totals.data), begin - self->origin,
-                            span->end > begin ? span->end - begin : 0};
+    const trace_span kept = {(size_t)(sum - (total *)self->totals.data), begin - self->origin,
+                             span->end > begin ? span->end - begin : 0};
     sum->calls++;
     sum->nanoseconds += kept.length;
     levin_error ignored;
-    if (self->spans.size / sizeof kept >= self->most_spans ||
+    if (self->spans.size / sizeof kept >= self->max_spans ||
         buffer_append(&self->spans, &kept, sizeof kept, &ignored) != LEVIN_OK)
         self->dropped++;
 }
@@ -64,7 +64,7 @@ void timeline_free(timeline *self)
     buffer_free(&self->spans);
 }
 
-/* Phases, then operations, then exchanges; and within each, the longest first. */
+/* Sorts phases before operations before exchanges, and within each the longest first. */
 static int report_order(const void *first, const void *second)
 {
     const total *a = first, *b = second;
@@ -94,16 +94,17 @@ static levin_status report_totals(const total *sorted, size_t count, int64_t ela
 static levin_status report_overlap(const total *totals, size_t count, buffer *text,
                                    levin_error *error)
 {
-    double beside = 0, in_line = 0, waiting = 0;
+    double overlapped = 0, blocking = 0, waiting = 0;
     for (const total *sum = totals; sum < totals + count; sum++) {
         if (strcmp(sum->category, "exchange") != 0)
             continue;
-        double *kind = sum->background                  ? &beside
+        double *kind = sum->background                  ? &overlapped
                        : strcmp(sum->name, "wait") == 0 ? &waiting
-                                                        : &in_line;
+                                                        : &blocking;
         *kind += (double)sum->nanoseconds * 1e-6;
     }
-    const double all = beside + in_line, hidden = beside > waiting ? beside - waiting : 0;
+    const double all = overlapped + blocking,
+                 hidden = overlapped > waiting ? overlapped - waiting : 0;
     if (all <= 0)
         return LEVIN_OK;
     return buffer_printf(text, error,
@@ -134,7 +135,7 @@ static levin_status append_string(buffer *text, const char *string, levin_error 
 {
     char quoted[512];
     json_t *value = json_string(string);
-    /* Nothing comes of bytes that are not UTF-8. */
+    /* Jansson returns NULL for text that is not UTF-8. */
     const size_t length = value ? json_dumpb(value, quoted, sizeof quoted, JSON_ENCODE_ANY) : 0;
     json_decref(value);
     if (length == 0 || length > sizeof quoted)
@@ -142,7 +143,7 @@ static levin_status append_string(buffer *text, const char *string, levin_error 
     return buffer_append(text, quoted, length, error);
 }
 
-/* The format counts microseconds. */
+/* Chrome's format counts microseconds. */
 static levin_status append_time(buffer *text, const char *key, int64_t nanoseconds,
                                 levin_error *error)
 {
@@ -162,8 +163,8 @@ levin_status timeline_trace(const timeline *self, int32_t rank, buffer *text, le
                                 ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,"
                                 "\"args\":{\"name\":\"%s\"}}",
                                 rank, thread, threads[thread]));
-    for (size_t index = 0; index < self->spans.size / sizeof(kept_span); index++) {
-        const kept_span *span = (const kept_span *)self->spans.data + index;
+    for (size_t index = 0; index < self->spans.size / sizeof(trace_span); index++) {
+        const trace_span *span = (const trace_span *)self->spans.data + index;
         const total *sum = (const total *)self->totals.data + span->total;
         LEVIN_TRY(buffer_printf(
             text, error, ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"cat\":", rank, sum->background));

@@ -1,4 +1,4 @@
-/* One rank's spans: totals by name, and the first of them one by one. */
+/* One rank's spans: totals by name for the report, and the first `max_spans` for the trace. */
 #ifndef LEVIN_CALLBACKS_TIMELINE_H
 #define LEVIN_CALLBACKS_TIMELINE_H
 
@@ -6,9 +6,9 @@
 
 #include <levin/host.h>
 
-/* Starts zeroed, but for `most_spans` and `origin`. */
+/* A timeline starts zeroed, except for `max_spans` and `origin`. */
 typedef struct timeline {
-    size_t most_spans;
+    size_t max_spans;
     int64_t origin; /* The trace's time 0. */
     buffer totals, spans;
     int64_t dropped; /* Spans that the trace lacks. */

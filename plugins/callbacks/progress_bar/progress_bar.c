@@ -13,23 +13,23 @@
 
 enum { BAR_WIDTH = 20, LINE_BYTES = 256 };
 
-/* An epoch's training, or one pass of evaluation. */
-typedef struct stretch {
+/* The progress of one training epoch, or of one evaluation loop. */
+typedef struct phase {
     char title[32];
-    int under_way;
+    int active;
     int64_t batch, batches;
-    int64_t timed_batches, samples; /* Since this process took it up. */
+    int64_t timed_batches, samples; /* Counted since this process began or resumed the phase. */
     double seconds;
     double loss;
-} stretch;
+} phase;
 
 typedef struct progress {
     const levin_host *host;
     int terminal;
     double interval;
-    double shown_at, counted_at;
-    stretch training, pass;
-    int validated; /* During this epoch. */
+    double shown_at, last_batch_at;
+    phase training, evaluation;
+    int validated; /* A validation ran during this epoch. */
 } progress;
 
 typedef struct line {
@@ -62,34 +62,35 @@ static void add_metric(line *self, const levin_host *host, const char *name)
         add(self, "  %s %.4f", name, value);
 }
 
-static line describe(const progress *self, const stretch *of, int with_bar)
+static line describe(const progress *self, const phase *shown, int with_bar)
 {
     line text = {0};
-    add(&text, "%s ", of->title);
-    if (with_bar && of->batches > 0) {
-        const int filled = (int)(BAR_WIDTH * (double)of->batch / (double)of->batches);
+    add(&text, "%s ", shown->title);
+    if (with_bar && shown->batches > 0) {
+        const int filled = (int)(BAR_WIDTH * (double)shown->batch / (double)shown->batches);
         add(&text, "[%-*.*s] ", BAR_WIDTH, filled, "====================");
     }
-    add(&text, "%" PRId64 "/%" PRId64, of->batch, of->batches);
-    if (of == &self->training && !isnan(of->loss))
-        add(&text, "  loss %.4f", of->loss);
-    if (of->seconds > 0) {
-        const double rate = (double)of->samples / of->seconds;
+    add(&text, "%" PRId64 "/%" PRId64, shown->batch, shown->batches);
+    if (shown == &self->training && !isnan(shown->loss))
+        add(&text, "  loss %.4f", shown->loss);
+    if (shown->seconds > 0) {
+        const double rate = (double)shown->samples / shown->seconds;
         add(&text, "  %.*f samples/s", rate < 100 ? 1 : 0, rate);
     }
     return text;
 }
 
-/* In training, until the run's end if its limits fix one. */
-static void add_time_left(line *text, const progress *self, const stretch *of)
+/* Adds the time to the phase's end, or in training to the run's end if its limits fix one. */
+static void add_time_left(line *text, const progress *self, const phase *shown)
 {
     const levin_run *run = self->host->run;
-    const int64_t left = of == &self->training && run->last_step > 0 ? run->last_step - run->step
-                                                                     : of->batches - of->batch;
-    if (left <= 0 || of->timed_batches == 0)
+    const int64_t left = shown == &self->training && run->last_step > 0
+                             ? run->last_step - run->step
+                             : shown->batches - shown->batch;
+    if (left <= 0 || shown->timed_batches == 0)
         return;
     add(text, "  ");
-    add_time(text, (double)left * of->seconds / (double)of->timed_batches);
+    add_time(text, (double)left * shown->seconds / (double)shown->timed_batches);
     add(text, " left");
 }
 
@@ -99,11 +100,11 @@ static int terminal_width(void)
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-static void show(progress *self, const stretch *of)
+static void show(progress *self, const phase *shown)
 {
     const int width = self->terminal ? terminal_width() : 0;
-    line text = describe(self, of, width >= 80);
-    add_time_left(&text, self, of);
+    line text = describe(self, shown, width >= 80);
+    add_time_left(&text, self, shown);
     /* The cursor is left at the start, so that any other message replaces the bar. */
     if (self->terminal)
         (void)fprintf(stderr, "%.*s\033[K\r", width - 1, text.text);
@@ -112,40 +113,40 @@ static void show(progress *self, const stretch *of)
     self->shown_at = clock_seconds();
 }
 
-static void keep(progress *self, const line *text)
+static void print_final(progress *self, const line *text)
 {
     (void)fprintf(stderr, "%s%s\n", self->terminal ? "\033[K" : "", text->text);
     self->shown_at = clock_seconds();
 }
 
-static void count(progress *self, stretch *of, const levin_event *event)
+static void record_batch(progress *self, phase *shown, const levin_event *event)
 {
     const double now = clock_seconds();
-    of->seconds += now - self->counted_at;
-    self->counted_at = now;
-    of->batch = event->batch;
-    of->batches = event->batches;
-    of->timed_batches++;
-    of->samples += event->samples;
-    of->loss = event->loss;
+    shown->seconds += now - self->last_batch_at;
+    self->last_batch_at = now;
+    shown->batch = event->batch;
+    shown->batches = event->batches;
+    shown->timed_batches++;
+    shown->samples += event->samples;
+    shown->loss = event->loss;
     if (now - self->shown_at >= self->interval)
-        show(self, of);
+        show(self, shown);
 }
 
 static void begin_epoch(progress *self)
 {
-    self->training = (stretch){.under_way = 1, .loss = NAN};
+    self->training = (phase){.active = 1, .loss = NAN};
     (void)snprintf(self->training.title, sizeof self->training.title, "Epoch %" PRId64,
                    self->host->run->epoch);
     self->validated = 0;
-    self->counted_at = clock_seconds();
+    self->last_batch_at = clock_seconds();
 }
 
 static void end_epoch(progress *self, const levin_event *event)
 {
-    if (!self->training.under_way)
+    if (!self->training.active)
         return;
-    self->training.under_way = 0;
+    self->training.active = 0;
     if (!isnan(event->loss))
         self->training.loss = event->loss;
     line text = describe(self, &self->training, 0);
@@ -154,28 +155,28 @@ static void end_epoch(progress *self, const levin_event *event)
         add_metric(&text, self->host, "val_acc");
     }
     add_time_left(&text, self, &self->training);
-    keep(self, &text);
+    print_final(self, &text);
 }
 
-static void begin_pass(progress *self, const levin_event *event)
+static void begin_evaluation(progress *self, const levin_event *event)
 {
     if (event->part != LEVIN_PART_VALIDATION)
         end_epoch(self, event);
-    self->pass = (stretch){.batches = event->batches};
-    (void)snprintf(self->pass.title, sizeof self->pass.title, "%s",
+    self->evaluation = (phase){.batches = event->batches};
+    (void)snprintf(self->evaluation.title, sizeof self->evaluation.title, "%s",
                    event->part == LEVIN_PART_VALIDATION ? "Validation"
                    : event->part == LEVIN_PART_TEST     ? "Test"
                                                         : "Prediction");
-    self->counted_at = clock_seconds();
+    self->last_batch_at = clock_seconds();
 }
 
-static void end_pass(progress *self)
+static void end_evaluation(progress *self)
 {
-    self->counted_at = clock_seconds();
+    self->last_batch_at = clock_seconds();
     self->validated = 1;
-    if (!self->training.under_way) {
-        const line text = describe(self, &self->pass, 0);
-        keep(self, &text);
+    if (!self->training.active) {
+        const line text = describe(self, &self->evaluation, 0);
+        print_final(self, &text);
     }
 }
 
@@ -195,20 +196,20 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
         break;
     }
     case LEVIN_EVENT_STEP_BEGIN:
-        if (!self->training.under_way)
+        if (!self->training.active)
             begin_epoch(self);
         break;
     case LEVIN_EVENT_STEP_END:
-        count(self, &self->training, event);
+        record_batch(self, &self->training, event);
         break;
     case LEVIN_EVENT_PASS_BEGIN:
-        begin_pass(self, event);
+        begin_evaluation(self, event);
         break;
     case LEVIN_EVENT_PASS_BATCH:
-        count(self, &self->pass, event);
+        record_batch(self, &self->evaluation, event);
         break;
     case LEVIN_EVENT_PASS_END:
-        end_pass(self);
+        end_evaluation(self);
         break;
     case LEVIN_EVENT_EPOCH_END:
     case LEVIN_EVENT_END:

@@ -1,4 +1,4 @@
-#include "plugins/optimizers/common.h"
+#include "plugins/optimizers/common/optimizer.h"
 
 static const levin_option options[] =
     ADAM_OPTIONS("0", "This times each weight is added to its gradient");

@@ -1,4 +1,4 @@
-#include "plugins/optimizers/common.h"
+#include "plugins/optimizers/common/optimizer.h"
 
 static const levin_option options[] =
     ADAM_OPTIONS("0.01", "Each step shrinks the weights by this times the learning rate");

@@ -1,7 +1,7 @@
-#include "plugins/optimizers/common.h"
+#include "plugins/optimizers/common/optimizer.h"
 
 static const levin_option options[] = {
-    RATE_OPTION,
+    LR_OPTION,
     {"weight-decay", LEVIN_OPTION_REAL, "0", "This times each weight is added to its gradient",
      "[0,)"},
     {"momentum", LEVIN_OPTION_REAL, "0", "How much of the last step's direction is kept", "[0,)"},
@@ -16,8 +16,8 @@ static levin_status create(const levin_host *host, void **self, levin_error *err
     if (nesterov && momentum == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "--optimizer.nesterov needs momentum. Add --optimizer.momentum=0.9.");
-    const levin_op rule = {.code = LEVIN_OP_SGD, .ints[0] = nesterov, .reals[2] = momentum};
-    return optimizer_create(host, rule, momentum != 0 ? buffer : none, self, error);
+    const levin_op update_op = {.code = LEVIN_OP_SGD, .ints[0] = nesterov, .reals[2] = momentum};
+    return optimizer_create(host, update_op, momentum != 0 ? buffer : none, self, error);
 }
 
 static const levin_plugin plugin = OPTIMIZER_PLUGIN(options, create);

@@ -1,11 +1,10 @@
-/* Trains nothing itself: it always hands over to the strategy that suits the situation. */
+/* Chooses another strategy, by the launcher, the accelerator and the number of ranks. */
 #include <levin/strategy.h>
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
-    (void)self;
-    (void)error;
+    (void)self, (void)error;
     if (situation->suggestion) {
         choice->replacement = situation->suggestion;
         choice->reason = "the launcher or the accelerator prefers it";

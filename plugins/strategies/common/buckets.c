@@ -7,10 +7,10 @@
 
 enum {
     ALIGNMENT = 16, /* Floats in a cache line. */
-    /* Large enough to amortise a network's latency, and small enough that little is left to send
-     * when the backward pass ends. */
+    /* A bucket is large enough to amortise a network's latency, and small enough that little is
+     * left to send when the backward pass ends. */
     DEFAULT_BUCKET_BYTES = 4 << 20,
-    RELAY_FLOATS = 1 << 19
+    STAGING_FLOATS = 1 << 19
 };
 
 static int is_local(const levin_workload *workload)
@@ -43,7 +43,7 @@ static int64_t bucket_bytes(const sharding *wanted, int32_t stage, const levin_w
 }
 
 /* A unit without weights joins whichever bucket is open. */
-static void group_units(placement *self, int64_t limit, const levin_workload *workload)
+static void group_units(bucket_layout *self, int64_t limit, const levin_workload *workload)
 {
     bucket *open = self->buckets;
     for (uint32_t index = 0; index < workload->unit_count; index++) {
@@ -56,117 +56,120 @@ static void group_units(placement *self, int64_t limit, const levin_workload *wo
                 open++;
             open->trains = trains;
             open->tied = tied;
-            open->filled_units++;
+            open->unit_count++;
         }
-        self->units[index] = (unit_place){open, open->count};
+        self->units[index] = (unit_location){open, open->count};
         open->count += unit->count;
     }
     self->bucket_count = (uint32_t)(open - self->buckets) + 1;
 }
 
-levin_status placement_create(placement *self, const sharding *wanted,
-                              const levin_workload *workload, levin_error *error)
+levin_status bucket_layout_create(bucket_layout *self, const sharding *wanted,
+                                  const levin_workload *workload, levin_error *error)
 {
     self->stage = stage_for(wanted, workload);
-    self->shares = self->stage == SHARD_NOTHING ? 1 : (int32_t)max_i64(workload->world_size, 1);
-    self->mine = self->shares > 1 && workload->group ? workload->group->rank : 0;
-    /* A second bay lets one bucket travel while another is computed with. */
-    self->turns = is_local(workload) ? 1 : 2;
+    self->shard_count =
+        self->stage == SHARD_NOTHING ? 1 : (int32_t)max_i64(workload->world_size, 1);
+    self->own_shard = self->shard_count > 1 && workload->group ? workload->group->rank : 0;
+    /* Double buffering lets one bucket be communicated while another is computed with. */
+    self->reused_buffers = is_local(workload) ? 1 : 2;
 
     const size_t most = (size_t)workload->unit_count + 1;
     self->buckets = calloc(most, sizeof *self->buckets);
     self->units = calloc(most, sizeof *self->units);
-    self->bays = calloc(2 * most, sizeof *self->bays);
-    if (!self->buckets || !self->units || !self->bays)
+    self->buffers = calloc(2 * most, sizeof *self->buffers);
+    if (!self->buckets || !self->units || !self->buffers)
         return out_of_memory(error);
 
     group_units(self, bucket_bytes(wanted, self->stage, workload) / (int64_t)sizeof(float),
                 workload);
-    const int64_t granule = (int64_t)ALIGNMENT * self->shares;
+    const int64_t multiple = (int64_t)ALIGNMENT * self->shard_count;
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
-        each->share = (each->count + granule - 1) / granule * ALIGNMENT;
-        each->count = each->share * self->shares;
-        if (self->shares > 1)
-            self->relay_count = max_i64(self->relay_count, min_i64(each->share, RELAY_FLOATS));
+        each->shard = (each->count + multiple - 1) / multiple * ALIGNMENT;
+        each->count = each->shard * self->shard_count;
+        if (self->shard_count > 1)
+            self->staging_count =
+                max_i64(self->staging_count, min_i64(each->shard, STAGING_FLOATS));
     }
     return LEVIN_OK;
 }
 
-void placement_free(placement *self)
+void bucket_layout_free(bucket_layout *self)
 {
     free(self->buckets);
     free(self->units);
-    free(self->bays);
-    *self = (placement){0};
+    free(self->buffers);
+    *self = (bucket_layout){0};
 }
 
-static float *take(arena *from, int64_t count)
+static float *arena_take(arena *from, int64_t count)
 {
     float *piece = from->base ? from->base + from->used : NULL;
     from->used += count;
     return piece;
 }
 
-static bay **bay_of(bucket *self, int gradients)
+static comm_buffer **buffer_of(bucket *self, int gradients)
 {
-    return gradients ? &self->gradient_bay : &self->weight_bay;
+    return gradients ? &self->gradient_buffer : &self->weight_buffer;
 }
 
-/* Gives the buckets their bays for weights or for gradients, each as large as its largest user. */
-static void assign_bays(placement *self, int gradients, arena *from)
+/* Assigns the buffers for weights or for gradients, each as large as its largest bucket. */
+static void assign_buffers(bucket_layout *self, int gradients, arena *from)
 {
     const int sharded = self->stage >= (gradients ? SHARD_GRADIENTS : SHARD_WEIGHTS);
-    bay *unused = self->bays + (gradients ? self->bucket_count : 0);
-    bay *shared[2] = {NULL, NULL};
+    comm_buffer *unused = self->buffers + (gradients ? self->bucket_count : 0);
+    comm_buffer *shared[2] = {NULL, NULL};
     int64_t sizes[2] = {0, 0};
-    uint32_t turn = 0, opened = 0;
+    uint32_t slot = 0, opened = 0;
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
         if (gradients && !each->trains)
             continue;
         if (!sharded || each->tied) {
-            unused->data = take(from, each->count);
-            *bay_of(each, gradients) = unused++;
+            unused->data = arena_take(from, each->count);
+            *buffer_of(each, gradients) = unused++;
             continue;
         }
-        if (turn == opened)
+        if (slot == opened)
             shared[opened++] = unused++;
-        sizes[turn] = max_i64(sizes[turn], each->count);
-        *bay_of(each, gradients) = shared[turn];
-        turn = self->turns > 1 ? 1 - turn : 0;
+        sizes[slot] = max_i64(sizes[slot], each->count);
+        *buffer_of(each, gradients) = shared[slot];
+        slot = self->reused_buffers > 1 ? 1 - slot : 0;
     }
-    for (turn = 0; turn < opened; turn++)
-        shared[turn]->data = take(from, sizes[turn]);
+    for (slot = 0; slot < opened; slot++)
+        shared[slot]->data = arena_take(from, sizes[slot]);
 }
 
-static float *share_in(const placement *self, const bucket *of, const bay *whole)
+static float *shard_in(const bucket_layout *self, const bucket *of, const comm_buffer *comm)
 {
-    return whole->data ? whole->data + self->mine * of->share : NULL;
+    return comm->data ? comm->data + self->own_shard * of->shard : NULL;
 }
 
-void placement_assign(placement *self, const levin_workload *workload, arena *exchanged,
-                      arena *private)
+void bucket_layout_assign(bucket_layout *self, const levin_workload *workload, arena *exchanged,
+                          arena *private)
 {
-    const int alone = workload->world_size == 1;
-    assign_bays(self, 0, alone || self->stage == SHARD_NOTHING ? private : exchanged);
-    assign_bays(self, 1, alone ? private : exchanged);
-    self->relay = take(exchanged, self->relay_count);
+    const int single_rank = workload->world_size == 1;
+    assign_buffers(self, 0, single_rank || self->stage == SHARD_NOTHING ? private : exchanged);
+    assign_buffers(self, 1, single_rank ? private : exchanged);
+    self->staging = arena_take(exchanged, self->staging_count);
 
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
-        each->weights = self->stage >= SHARD_WEIGHTS ? take(private, each->share)
-                                                     : share_in(self, each, each->weight_bay);
+        each->weights = self->stage >= SHARD_WEIGHTS ? arena_take(private, each->shard)
+                                                     : shard_in(self, each, each->weight_buffer);
         if (!each->trains)
             continue;
-        each->gradients = self->stage >= SHARD_GRADIENTS ? take(private, each->share)
-                                                         : share_in(self, each, each->gradient_bay);
+        each->gradients = self->stage >= SHARD_GRADIENTS
+                              ? arena_take(private, each->shard)
+                              : shard_in(self, each, each->gradient_buffer);
         for (uint32_t state = 0; state < workload->state_count; state++)
-            each->states[state] = take(private, each->share);
+            each->states[state] = arena_take(private, each->shard);
     }
 }
 
-overlap placement_overlap(const unit_place *unit, int64_t unit_count, int32_t share)
+overlap shard_overlap(const unit_location *unit, int64_t unit_count, int32_t shard)
 {
-    const int64_t start = share * unit->bucket->share;
+    const int64_t start = shard * unit->bucket->shard;
     const int64_t first = max_i64(unit->offset, start);
-    const int64_t end = min_i64(unit->offset + unit_count, start + unit->bucket->share);
+    const int64_t end = min_i64(unit->offset + unit_count, start + unit->bucket->shard);
     return (overlap){first - unit->offset, first - start, max_i64(end - first, 0)};
 }

@@ -1,8 +1,10 @@
-/* Where weights, gradients and optimizer state lie.
+/* The memory layout of weights, gradients and optimizer state.
  *
- * Neighbouring units form a *bucket*, which is exchanged in one piece. A sharded bucket is cut into
- * one equal *share* per rank. A whole bucket's weights or gradients stand in a *bay*: one of its
- * own where they are replicated, or one that the buckets take turns in where they are sharded. */
+ * Neighbouring units form a *bucket*, which one collective operation moves, as in PyTorch's DDP. A
+ * sharded bucket is cut into one equal *shard* per rank. The model reads a bucket's whole weights,
+ * and writes its whole gradients, in a *communication buffer*. A replicated bucket has buffers of
+ * its own. Sharded buckets reuse one buffer, or two in alternation (double buffering) where
+ * communication can overlap computation. */
 #ifndef LEVIN_STRATEGIES_BUCKETS_H
 #define LEVIN_STRATEGIES_BUCKETS_H
 
@@ -17,68 +19,70 @@ typedef struct sharding {
     int32_t stage;
     /* A bucket takes units up to this size, and always at least one; or BUCKET_AUTOMATIC. */
     int64_t bucket_bytes;
-    int64_t automatic_ceiling; /* Bytes that an automatic size stays within, or 0. */
+    int64_t automatic_ceiling; /* The upper bound of an automatic size, or 0. */
 } sharding;
 
 typedef struct bucket bucket;
 
-typedef struct bay {
+typedef struct comm_buffer {
     float *data;
-    uint64_t ticket; /* Of the exchange that has borrowed `data`, or 0. */
-    /* Whose gathered weights these are, or whose summed gradients have yet to be moved to its
-     * share. Only for what is sharded. */
-    bucket *holder;
-    int adds; /* That share already holds an earlier pass's gradients. */
-} bay;
+    uint64_t ticket; /* The pending operation on `data`, or 0. */
+    /* The bucket whose gathered weights are here, or whose reduced gradients have yet to be moved
+     * to its shard. NULL in a buffer that is not sharded. */
+    bucket *owner;
+    int accumulates; /* The owner's shard holds an earlier micro-batch's gradients. */
+} comm_buffer;
 
 struct bucket {
     int64_t count; /* Floats, padded so that every share is aligned. */
-    int64_t share;
+    int64_t shard;
     int trains;
-    int tied; /* It stays entered while others come and go, so it never takes turns. */
-    uint32_t filled_units, finished_units; /* That have weights; whose gradient is complete. */
-    bay *weight_bay, *gradient_bay;
-    /* This rank's share. Of what is replicated, these point into the bay. */
+    int tied; /* Tied weights get a dedicated buffer. */
+    uint32_t unit_count,
+        ready_units; /* Its units with weights; those whose gradient is complete. */
+    comm_buffer *weight_buffer, *gradient_buffer;
+    /* This rank's shard. A replicated array points into the communication buffer. */
     float *weights, *gradients, *states[LEVIN_MAX_STATES];
 };
 
-typedef struct unit_place {
+typedef struct unit_location {
     bucket *bucket;
     int64_t offset;
-} unit_place;
+} unit_location;
 
-/* Hands out pieces of one allocation, or only counts them while `base` is NULL. */
+/* A bump allocator, which only counts while `base` is NULL. */
 typedef struct arena {
     float *base;
     int64_t used;
 } arena;
 
-typedef struct placement {
-    int32_t stage;  /* The one in effect. */
-    int32_t shares; /* In each bucket: 1 if nothing is sharded. */
-    int32_t mine;
-    uint32_t turns; /* Bays that sharded buckets take turns in, for weights and for gradients. */
+typedef struct bucket_layout {
+    int32_t stage;       /* The stage in effect, which may differ from the requested one. */
+    int32_t shard_count; /* Shards in each bucket: 1 if nothing is sharded. */
+    int32_t own_shard;
+    uint32_t
+        reused_buffers; /* Buffers that sharded buckets reuse: 2 for double buffering, else 1. */
     uint32_t bucket_count;
     bucket *buckets;
-    unit_place *units;
-    bay *bays;
-    float *relay; /* Carries shares between ranks when a unit is read. */
-    int64_t relay_count;
-} placement;
+    unit_location *units;
+    comm_buffer *buffers;
+    float *staging; /* Carries shards between ranks when a unit is read. */
+    int64_t staging_count;
+} bucket_layout;
 
-/* Groups the units. It allocates nothing in proportion to their sizes. */
-levin_status placement_create(placement *self, const sharding *wanted,
-                              const levin_workload *workload, levin_error *error);
-/* Gives everything an address: in `exchanged` if a collective will touch it. */
-void placement_assign(placement *self, const levin_workload *workload, arena *exchanged,
-                      arena *private);
-void placement_free(placement *self);
+/* Groups the units into buckets. Its own memory does not grow with their sizes. */
+levin_status bucket_layout_create(bucket_layout *self, const sharding *wanted,
+                                  const levin_workload *workload, levin_error *error);
+/* Assigns every address: from `exchanged` if a collective operation touches the array. */
+void bucket_layout_assign(bucket_layout *self, const levin_workload *workload, arena *exchanged,
+                          arena *private);
+void bucket_layout_free(bucket_layout *self);
 
-/* The floats that a unit and one share of its bucket have in common. */
+/* The floats that a unit and one shard of its bucket have in common. */
 typedef struct overlap {
-    int64_t in_unit, in_share, count;
+    int64_t in_unit, in_shard, count;
 } overlap;
 
-overlap placement_overlap(const unit_place *unit, int64_t unit_count, int32_t share);
+overlap shard_overlap(const unit_location *unit, int64_t unit_count, int32_t shard);
 
 #endif

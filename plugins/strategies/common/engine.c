@@ -1,4 +1,4 @@
-/* An engine's life: its options, how its ranks start, and its memory. */
+/* Sets an engine up: its options, how its ranks start, and its memory. */
 #include "plugins/strategies/common/engine.h"
 
 #include "sdk/support/buffer.h"
@@ -26,7 +26,7 @@ void engine_destroy(void *opaque)
         const levin_device *device = self->workload->device;
         device->accelerator->release(device->self, LEVIN_MEMORY_DEVICE, self->private_memory);
     }
-    placement_free(&self->place);
+    bucket_layout_free(&self->layout);
     free(self->slices);
     free(self);
 }
@@ -34,9 +34,7 @@ void engine_destroy(void *opaque)
 levin_status engine_resolve_exec(void *self, const levin_situation *situation, levin_choice *choice,
                                  levin_error *error)
 {
-    (void)self;
-    (void)situation;
-    (void)error;
+    (void)self, (void)situation, (void)error;
     choice->launch = LEVIN_LAUNCH_EXEC;
     return LEVIN_OK;
 }
@@ -60,12 +58,12 @@ static uint64_t bytes_used(const arena *counted)
 uint64_t engine_memory(void *opaque, const levin_workload *workload)
 {
     const engine *self = opaque;
-    placement place = {0};
+    bucket_layout layout = {0};
     arena all = {0};
     levin_error ignored;
-    if (placement_create(&place, &self->wanted, workload, &ignored) == LEVIN_OK)
-        placement_assign(&place, workload, &all, &all);
-    placement_free(&place);
+    if (bucket_layout_create(&layout, &self->wanted, workload, &ignored) == LEVIN_OK)
+        bucket_layout_assign(&layout, workload, &all, &all);
+    bucket_layout_free(&layout);
     return bytes_used(&all);
 }
 
@@ -74,7 +72,7 @@ static levin_status allocate(engine *self, levin_error *error)
     const levin_device *device = self->workload->device;
     const levin_group *group = self->workload->group;
     arena exchanged = {0}, private = {0};
-    placement_assign(&self->place, self->workload, &exchanged, &private);
+    bucket_layout_assign(&self->layout, self->workload, &exchanged, &private);
 
     void *shared = NULL;
     if (exchanged.used > 0)
@@ -84,7 +82,7 @@ static levin_status allocate(engine *self, levin_error *error)
             device->self, LEVIN_MEMORY_DEVICE, bytes_used(&private), &self->private_memory, error));
     exchanged = (arena){shared, 0};
     private = (arena){self->private_memory, 0};
-    placement_assign(&self->place, self->workload, &exchanged, &private);
+    bucket_layout_assign(&self->layout, self->workload, &exchanged, &private);
     return LEVIN_OK;
 }
 
@@ -95,18 +93,19 @@ static levin_status list_slices(engine *self, levin_error *error)
     if (!self->slices)
         return out_of_memory(error);
     for (uint32_t unit = 0; unit < workload->unit_count; unit++) {
-        const unit_place *where = &self->place.units[unit];
-        const overlap own = placement_overlap(where, workload->units[unit].count, self->place.mine);
-        if (!where->bucket->trains || own.count == 0)
+        const unit_location *location = &self->layout.units[unit];
+        const overlap own =
+            shard_overlap(location, workload->units[unit].count, self->layout.own_shard);
+        if (!location->bucket->trains || own.count == 0)
             continue;
         levin_slice *slice = &self->slices[self->slice_count++];
         *slice = (levin_slice){.unit = unit,
                                .offset = own.in_unit,
                                .count = own.count,
-                               .weights = where->bucket->weights + own.in_share,
-                               .gradients = where->bucket->gradients + own.in_share};
+                               .weights = location->bucket->weights + own.in_shard,
+                               .gradients = location->bucket->gradients + own.in_shard};
         for (uint32_t state = 0; state < workload->state_count; state++)
-            slice->states[state] = where->bucket->states[state] + own.in_share;
+            slice->states[state] = location->bucket->states[state] + own.in_shard;
     }
     return LEVIN_OK;
 }
@@ -115,7 +114,7 @@ levin_status engine_setup(void *opaque, const levin_workload *workload, levin_er
 {
     engine *self = opaque;
     self->workload = workload;
-    LEVIN_TRY(placement_create(&self->place, &self->wanted, workload, error));
+    LEVIN_TRY(bucket_layout_create(&self->layout, &self->wanted, workload, error));
     LEVIN_TRY(allocate(self, error));
     return list_slices(self, error);
 }

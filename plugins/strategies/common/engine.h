@@ -1,6 +1,12 @@
-/* Data-parallel training with any degree of sharding. Every built-in strategy that trains is this
- * engine, a stage and a way to start ranks. It touches memory only through the device and the
- * group, so it is the same on every accelerator and collective. */
+/* The ZeRO engine: data-parallel training with any degree of sharding. Every built-in strategy that
+ * trains is this engine, a ZeRO stage and a way to start ranks.
+ *
+ * The runtime calls `enter` before it uses a unit, and `leave` afterwards. `enter` waits for the
+ * unit's weights, and at stage 3 prefetches the next bucket's. In the backward pass, `leave` starts
+ * the reduction of a bucket's gradients once all its units are done. `step` waits for the
+ * reductions, has the optimizer update this rank's shard, and starts to gather the new weights. The
+ * engine touches memory only through the device and the process group, so it is the same on every
+ * accelerator and collective. */
 #ifndef LEVIN_STRATEGIES_ENGINE_H
 #define LEVIN_STRATEGIES_ENGINE_H
 
@@ -12,9 +18,9 @@ typedef struct engine {
     sharding wanted; /* A plugin may change it until `configure` has returned. */
 
     const levin_workload *workload;
-    placement place;
+    bucket_layout layout;
     void *private_memory;
-    levin_slice *slices; /* What this rank updates. */
+    levin_slice *slices; /* The ranges of weights that this rank updates. */
     uint32_t slice_count;
 } engine;
 

@@ -1,35 +1,35 @@
-/* What moves during a step. Exchanges are started as early as their data allows and waited for as
- * late as its use allows, so that they run beside the passes.
+/* The communication of a step. Each collective operation starts as soon as its data is ready and is
+ * awaited only when its result is needed, so that it overlaps computation.
  *
- *     sharded     weights                      gradients
- *     nothing     stay                         all-reduced in the last pass
- *     optimizer   gathered after the update    reduce-scattered in the last pass
- *     gradients   gathered after the update    reduce-scattered in every pass, and added to the
- *     weights     gathered before each use     share, which frees the bay for another bucket */
-#include "plugins/strategies/common/bays.h"
+ *     sharded     weights                     gradients
+ *     nothing     replicated                  all-reduced in the last micro-batch
+ *     optimizer   gathered after the update   reduce-scattered in the last micro-batch
+ *     gradients   gathered after the update   reduce-scattered in every micro-batch and added to
+ *     weights     gathered before each use    the shard, which frees the buffer for reuse */
+#include "plugins/strategies/common/comm_buffer.h"
 
 static levin_status gather_weights(const engine *self, bucket *wanted, levin_error *error)
 {
-    bay *whole = wanted->weight_bay;
-    if (whole->holder == wanted)
+    comm_buffer *comm = wanted->weight_buffer;
+    if (comm->owner == wanted)
         return LEVIN_OK;
-    LEVIN_TRY(bay_wait(self, whole, error));
-    whole->holder = wanted;
+    LEVIN_TRY(comm_wait(self, comm, error));
+    comm->owner = wanted;
     LEVIN_TRY(levin_device_scale_add(self->workload->device, 1, wanted->weights, 0,
-                                     whole->data + self->place.mine * wanted->share, wanted->share,
-                                     error));
-    return bay_start(self, whole, LEVIN_ALL_GATHER, wanted->count, error);
+                                     comm->data + self->layout.own_shard * wanted->shard,
+                                     wanted->shard, error));
+    return comm_start(self, comm, LEVIN_ALL_GATHER, wanted->count, error);
 }
 
-/* The next bucket that the pass will have to gather, or NULL. Backward, a tied bucket is entered
- * out of turn: it is in place before the pass reaches it, and tells nothing of what comes next. */
-static bucket *upcoming(const placement *place, bucket *current, int32_t direction)
+/* Returns the next bucket that this direction needs, or NULL. The backward pass enters a tied
+ * bucket early, at its last user, so it is never prefetched and predicts no successor. */
+static bucket *next_to_prefetch(const bucket_layout *layout, bucket *current, int32_t direction)
 {
     if (direction != LEVIN_VISIT_BACKWARD)
-        return current + 1 < place->buckets + place->bucket_count ? current + 1 : NULL;
+        return current + 1 < layout->buckets + layout->bucket_count ? current + 1 : NULL;
     if (current->tied)
         return NULL;
-    while (current > place->buckets)
+    while (current > layout->buckets)
         if (!(--current)->tied)
             return current;
     return NULL;
@@ -39,49 +39,51 @@ static levin_status gather_for_visit(const engine *self, bucket *current, int32_
                                      levin_error *error)
 {
     LEVIN_TRY(gather_weights(self, current, error));
-    bucket *next = self->place.turns > 1 ? upcoming(&self->place, current, direction) : NULL;
+    bucket *next = self->layout.reused_buffers > 1
+                       ? next_to_prefetch(&self->layout, current, direction)
+                       : NULL;
     return next ? gather_weights(self, next, error) : LEVIN_OK;
 }
 
-/* Completes the sum that a bay was lent for, so that it can be used again. */
-static levin_status settle_gradients(const engine *self, bay *whole, levin_error *error)
+/* Waits for a buffer's reduction and moves the result to the shard, which frees the buffer. */
+static levin_status finish_reduction(const engine *self, comm_buffer *comm, levin_error *error)
 {
-    LEVIN_TRY(bay_wait(self, whole, error));
-    const bucket *summed = whole->holder;
+    LEVIN_TRY(comm_wait(self, comm, error));
+    const bucket *summed = comm->owner;
     if (!summed)
         return LEVIN_OK;
-    whole->holder = NULL;
+    comm->owner = NULL;
     return levin_device_scale_add(self->workload->device, 1,
-                                  whole->data + self->place.mine * summed->share, whole->adds,
-                                  summed->gradients, summed->share, error);
+                                  comm->data + self->layout.own_shard * summed->shard,
+                                  comm->accumulates, summed->gradients, summed->shard, error);
 }
 
-static int yields_gradients(const engine *self, const levin_visit *visit)
+static int produces_gradients(const engine *self, const levin_visit *visit)
 {
     return visit->direction == LEVIN_VISIT_BACKWARD &&
            self->workload->units[visit->unit].count > 0 &&
-           self->place.units[visit->unit].bucket->trains;
+           self->layout.units[visit->unit].bucket->trains;
 }
 
 levin_status engine_enter(void *opaque, levin_visit *visit, levin_error *error)
 {
     const engine *self = opaque;
-    const unit_place *where = &self->place.units[visit->unit];
-    bucket *current = where->bucket;
+    const unit_location *location = &self->layout.units[visit->unit];
+    bucket *current = location->bucket;
     visit->weights = visit->gradients = NULL;
     visit->accumulate = 0;
     if (self->workload->units[visit->unit].count == 0)
         return LEVIN_OK;
 
-    if (self->place.stage == SHARD_WEIGHTS)
+    if (self->layout.stage == SHARD_WEIGHTS)
         LEVIN_TRY(gather_for_visit(self, current, visit->direction, error));
-    LEVIN_TRY(bay_wait(self, current->weight_bay, error));
-    visit->weights = current->weight_bay->data + where->offset;
+    LEVIN_TRY(comm_wait(self, current->weight_buffer, error));
+    visit->weights = current->weight_buffer->data + location->offset;
 
-    if (yields_gradients(self, visit)) {
-        LEVIN_TRY(settle_gradients(self, current->gradient_bay, error));
-        visit->gradients = current->gradient_bay->data + where->offset;
-        visit->accumulate = self->place.stage < SHARD_GRADIENTS && visit->pass > 0;
+    if (produces_gradients(self, visit)) {
+        LEVIN_TRY(finish_reduction(self, current->gradient_buffer, error));
+        visit->gradients = current->gradient_buffer->data + location->offset;
+        visit->accumulate = self->layout.stage < SHARD_GRADIENTS && visit->pass > 0;
     }
     return LEVIN_OK;
 }
@@ -89,48 +91,48 @@ levin_status engine_enter(void *opaque, levin_visit *visit, levin_error *error)
 levin_status engine_leave(void *opaque, const levin_visit *visit, levin_error *error)
 {
     const engine *self = opaque;
-    bucket *current = self->place.units[visit->unit].bucket;
-    if (!yields_gradients(self, visit) || ++current->finished_units < current->filled_units)
+    bucket *current = self->layout.units[visit->unit].bucket;
+    if (!produces_gradients(self, visit) || ++current->ready_units < current->unit_count)
         return LEVIN_OK;
-    current->finished_units = 0;
+    current->ready_units = 0;
 
-    bay *whole = current->gradient_bay;
-    if (self->place.stage >= SHARD_GRADIENTS) {
-        whole->holder = current;
-        whole->adds = visit->pass > 0;
+    comm_buffer *comm = current->gradient_buffer;
+    if (self->layout.stage >= SHARD_GRADIENTS) {
+        comm->owner = current;
+        comm->accumulates = visit->pass > 0;
     } else if (visit->pass + 1 < visit->passes) {
         return LEVIN_OK;
     }
     const int32_t sum =
-        self->place.stage == SHARD_NOTHING ? LEVIN_ALL_REDUCE : LEVIN_REDUCE_SCATTER;
-    return bay_start(self, whole, sum, current->count, error);
+        self->layout.stage == SHARD_NOTHING ? LEVIN_ALL_REDUCE : LEVIN_REDUCE_SCATTER;
+    return comm_start(self, comm, sum, current->count, error);
 }
 
-/* Lets the other ranks have a bucket's new weights: now, or when they are next used. */
-static levin_status publish_weights(const engine *self, bucket *updated, levin_error *error)
+/* Starts to all-gather a bucket's new weights. Stage 3 leaves that to their next use. */
+static levin_status gather_updated_weights(const engine *self, bucket *updated, levin_error *error)
 {
-    bay *whole = updated->weight_bay;
-    if (self->place.stage == SHARD_WEIGHTS && whole->holder == updated)
-        whole->holder = NULL;
-    if (self->place.stage == SHARD_NOTHING || self->place.stage == SHARD_WEIGHTS)
+    comm_buffer *comm = updated->weight_buffer;
+    if (self->layout.stage == SHARD_WEIGHTS && comm->owner == updated)
+        comm->owner = NULL;
+    if (self->layout.stage == SHARD_NOTHING || self->layout.stage == SHARD_WEIGHTS)
         return LEVIN_OK;
-    return bay_start(self, whole, LEVIN_ALL_GATHER, updated->count, error);
+    return comm_start(self, comm, LEVIN_ALL_GATHER, updated->count, error);
 }
 
 levin_status engine_step(void *opaque, levin_error *error)
 {
     const engine *self = opaque;
-    const placement *place = &self->place;
-    for (uint32_t index = place->bucket_count; index-- > 0;)
-        if (place->buckets[index].trains)
-            LEVIN_TRY(settle_gradients(self, place->buckets[index].gradient_bay, error));
+    const bucket_layout *layout = &self->layout;
+    for (uint32_t index = layout->bucket_count; index-- > 0;)
+        if (layout->buckets[index].trains)
+            LEVIN_TRY(finish_reduction(self, layout->buckets[index].gradient_buffer, error));
 
-    const int32_t holding = place->shares > 1 ? LEVIN_SLICES_SHARD : LEVIN_SLICES_WHOLE;
+    const int32_t holding = layout->shard_count > 1 ? LEVIN_SLICES_SHARD : LEVIN_SLICES_WHOLE;
     LEVIN_TRY(
         self->workload->update(self->workload, holding, self->slices, self->slice_count, error));
 
-    for (uint32_t index = 0; index < place->bucket_count; index++)
-        if (place->buckets[index].trains)
-            LEVIN_TRY(publish_weights(self, &place->buckets[index], error));
+    for (uint32_t index = 0; index < layout->bucket_count; index++)
+        if (layout->buckets[index].trains)
+            LEVIN_TRY(gather_updated_weights(self, &layout->buckets[index], error));
     return LEVIN_OK;
 }

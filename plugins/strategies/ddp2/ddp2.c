@@ -4,9 +4,7 @@
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
-    (void)self;
-    (void)situation;
-    (void)choice;
+    (void)self, (void)situation, (void)choice;
     return levin_fail(error, LEVIN_INVALID,
                       "The DDP2 strategy is no longer supported. Use --strategy=ddp.");
 }

@@ -42,7 +42,7 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
     return LEVIN_OK;
 }
 
-/* It is installed above the plugins' folder, so that a prefix can be moved. */
+/* The driver is installed above the plugins' folder, so that a prefix can be moved. */
 static levin_status find_driver(char path[PATH_MAX], levin_error *error)
 {
     Dl_info plugin;
@@ -55,15 +55,16 @@ static levin_status find_driver(char path[PATH_MAX], levin_error *error)
                                    : file_fail(error, LEVIN_INVALID, "read the Ray driver", path);
 }
 
-/* Words are kept one after another, each ended by a zero byte. */
-static levin_status add_word(buffer *words, const char *start, const char *rest, levin_error *error)
+/* Appends an argument and its zero byte to `words`. */
+static levin_status add_argument(buffer *words, const char *start, const char *rest,
+                                 levin_error *error)
 {
     LEVIN_TRY(buffer_append(words, start, strlen(start), error));
     return buffer_append(words, rest, strlen(rest) + 1, error);
 }
 
-static levin_status compose(const levin_host *host, const char *const *arguments, int32_t ranks,
-                            buffer *words, levin_error *error)
+static levin_status build_command(const levin_host *host, const char *const *arguments,
+                                  int32_t ranks, buffer *words, levin_error *error)
 {
     char driver[PATH_MAX], workers[16], timeout[32];
     LEVIN_TRY(find_driver(driver, error));
@@ -87,20 +88,20 @@ static levin_status compose(const levin_host *host, const char *const *arguments
     };
     for (size_t index = 0; index < LEVIN_COUNT(parts); index++)
         if (parts[index][1])
-            LEVIN_TRY(add_word(words, parts[index][0], parts[index][1], error));
+            LEVIN_TRY(add_argument(words, parts[index][0], parts[index][1], error));
     for (size_t index = 1; arguments[index]; index++)
-        LEVIN_TRY(add_word(words, "", arguments[index], error));
+        LEVIN_TRY(add_argument(words, "", arguments[index], error));
     return LEVIN_OK;
 }
 
 /* The driver dies with its parent, and Ray then ends the workers. It has a process group of its
- * own, so that a Ctrl-C reaches it once, through `attend`. */
+ * own, so that a Ctrl-C reaches it once, forwarded by this process. */
 static levin_status start_driver(char *const *command, const sigset_t *mask, pid_t *driver,
                                  levin_error *error)
 {
-    int report[2], reason = 0;
+    int errno_pipe[2], reason = 0;
     const pid_t parent = getpid();
-    if (pipe2(report, O_CLOEXEC) != 0)
+    if (pipe2(errno_pipe, O_CLOEXEC) != 0)
         return file_fail(error, LEVIN_FAILED, "run", command[0]);
     *driver = fork();
     if (*driver == 0) {
@@ -109,14 +110,14 @@ static levin_status start_driver(char *const *command, const sigset_t *mask, pid
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
             execvp(command[0], command);
         reason = errno;
-        _exit(write(report[1], &reason, sizeof reason) < 0 ? 126 : 127);
+        _exit(write(errno_pipe[1], &reason, sizeof reason) < 0 ? 126 : 127);
     }
     if (*driver < 0)
         reason = errno;
-    close(report[1]);
-    if (*driver > 0 && TEMP_FAILURE_RETRY(read(report[0], &reason, sizeof reason)) > 0)
+    close(errno_pipe[1]);
+    if (*driver > 0 && TEMP_FAILURE_RETRY(read(errno_pipe[0], &reason, sizeof reason)) > 0)
         waitpid(*driver, NULL, 0);
-    close(report[0]);
+    close(errno_pipe[0]);
     if (reason != 0)
         return levin_fail(error, LEVIN_INVALID,
                           "cannot run %s: %s. Name a Python that has Ray with --strategy.python.",
@@ -124,23 +125,24 @@ static levin_status start_driver(char *const *command, const sigset_t *mask, pid
     return LEVIN_OK;
 }
 
-/* Passes on `signals` until the driver ends. The driver keeps the deadlines. */
-static levin_status attend(pid_t driver, const sigset_t *signals, int32_t *exit_status,
-                           levin_error *error)
+/* Forwards `signals` until the driver ends. The driver enforces the timeouts. */
+static levin_status wait_for_driver(pid_t driver, const sigset_t *signals, int32_t *exit_status,
+                                    levin_error *error)
 {
-    int how = 0;
+    int wait_status = 0;
     pid_t ended;
-    while ((ended = waitpid(driver, &how, WNOHANG)) == 0) {
+    while ((ended = waitpid(driver, &wait_status, WNOHANG)) == 0) {
         const int number = sigtimedwait(signals, NULL, &(struct timespec){0, 50000000});
         if (number > 0)
             kill(driver, number);
     }
     if (ended < 0)
         return file_fail(error, LEVIN_FAILED, "wait for", "the Ray driver");
-    if (WIFSIGNALED(how) && !sigismember(signals, WTERMSIG(how)))
+    if (WIFSIGNALED(wait_status) && !sigismember(signals, WTERMSIG(wait_status)))
         return levin_fail(error, LEVIN_FAILED, "the Ray driver was killed by signal %d (%s).",
-                          WTERMSIG(how), strsignal(WTERMSIG(how)));
-    *exit_status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+                          WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
+    *exit_status =
+        WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
     return LEVIN_OK;
 }
 
@@ -160,7 +162,7 @@ static levin_status run_driver(const buffer *words, int32_t *exit_status, levin_
     pid_t driver = 0;
     levin_status status = start_driver(command, &before, &driver, error);
     if (status == LEVIN_OK)
-        status = attend(driver, &signals, exit_status, error);
+        status = wait_for_driver(driver, &signals, exit_status, error);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     free(command);
     return status;
@@ -170,7 +172,7 @@ static levin_status launch(void *self, const char *const *arguments, int32_t ran
                            int32_t *exit_status, levin_error *error)
 {
     buffer words = {0};
-    levin_status status = compose(((engine *)self)->host, arguments, ranks, &words, error);
+    levin_status status = build_command(((engine *)self)->host, arguments, ranks, &words, error);
     if (status == LEVIN_OK)
         status = run_driver(&words, exit_status, error);
     buffer_free(&words);

@@ -4,8 +4,7 @@
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
-    (void)self;
-    (void)error;
+    (void)self, (void)error;
     engine_choose_fork(situation, "ddp", choice);
     return LEVIN_OK;
 }

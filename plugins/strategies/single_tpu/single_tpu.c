@@ -4,9 +4,7 @@
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
-    (void)self;
-    (void)situation;
-    (void)error;
+    (void)self, (void)situation, (void)error;
     choice->launch = LEVIN_LAUNCH_NONE;
     choice->accelerator = "tpu";
     return LEVIN_OK;

@@ -4,8 +4,7 @@
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
-    (void)self;
-    (void)error;
+    (void)self, (void)error;
     choice->launch = situation->launched ? LEVIN_LAUNCH_EXEC : LEVIN_LAUNCH_FORK;
     choice->accelerator = "tpu";
     return LEVIN_OK;

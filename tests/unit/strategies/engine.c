@@ -6,26 +6,26 @@
 #include <levin/random.h>
 #include <stdlib.h>
 
-enum { MOST_UNITS = 7, MOST_FLOATS = 96, STEPS = 3 };
+enum { MAX_UNITS = 7, MAX_FLOATS = 96, STEPS = 3 };
 
 TestSuite(engine, .timeout = 60);
 
-typedef struct trial {
+typedef struct scenario {
     int32_t ranks;
     uint32_t flags, passes, unit_count;
     sharding wanted;
-    levin_unit units[MOST_UNITS];
-} trial;
+    levin_unit units[MAX_UNITS];
+} scenario;
 
 typedef struct runner {
-    levin_workload workload; /* First, so that it leads back to its runner. */
-    const trial *trial;
+    levin_workload workload; /* The first member, so that a pointer to it is one to the runner. */
+    const scenario *scenario;
     fake_rank *me;
     engine *engine;
-    float expected[2][MOST_UNITS][MOST_FLOATS]; /* Weights, and the optimizer's one state. */
-    levin_visit visits[MOST_UNITS];
+    float expected[2][MAX_UNITS][MAX_FLOATS]; /* Weights, and the optimizer's one state. */
+    levin_visit visits[MAX_UNITS];
     /* In the last step: exchanges under way while each unit computed, and all that were started. */
-    uint64_t in_flight[LEVIN_VISIT_BACKWARD + 1][MOST_UNITS], step_exchanges;
+    uint64_t in_flight[LEVIN_VISIT_BACKWARD + 1][MAX_UNITS], step_exchanges;
     levin_status status;
     levin_error error;
 } runner;
@@ -51,7 +51,7 @@ static levin_status update(const levin_workload *workload, int32_t holding,
 
 static void update_expected(runner *self)
 {
-    const trial *plan = self->trial;
+    const scenario *plan = self->scenario;
     for (uint32_t unit = 0; unit < plan->unit_count; unit++)
         for (int64_t i = 0; plan->units[unit].trainable && i < plan->units[unit].count; i++) {
             float *weight = &self->expected[0][unit][i], *state = &self->expected[1][unit][i];
@@ -65,7 +65,7 @@ static void update_expected(runner *self)
 static levin_status compare(const runner *self, uint32_t unit, uint32_t plane, const float *actual,
                             levin_error *error)
 {
-    for (int64_t i = 0; i < self->trial->units[unit].count; i++)
+    for (int64_t i = 0; i < self->scenario->units[unit].count; i++)
         if (actual[i] != self->expected[plane][unit][i])
             return levin_fail(error, LEVIN_FAILED, "unit %u, plane %u, float %d is %g, not %g",
                               unit, plane, (int)i, actual[i], self->expected[plane][unit][i]);
@@ -76,7 +76,7 @@ static levin_status enter(runner *self, uint32_t unit, int32_t direction, uint32
                           levin_error *error)
 {
     self->visits[unit] =
-        (levin_visit){sizeof(levin_visit), unit, direction, pass, self->trial->passes};
+        (levin_visit){sizeof(levin_visit), unit, direction, pass, self->scenario->passes};
     return engine_enter(self->engine, &self->visits[unit], error);
 }
 
@@ -85,18 +85,18 @@ static levin_status compute(runner *self, uint32_t unit, int32_t direction, levi
 {
     self->in_flight[direction][unit] = self->me->started - self->me->finished;
     for (uint32_t used = 0; used <= unit; used++)
-        if (self->trial->units[used].last_user >= unit)
+        if (self->scenario->units[used].last_user >= unit)
             LEVIN_TRY(compare(self, used, 0, self->visits[used].weights, error));
     return LEVIN_OK;
 }
 
 static levin_status forward(runner *self, int32_t direction, uint32_t pass, levin_error *error)
 {
-    for (uint32_t unit = 0; unit < self->trial->unit_count; unit++) {
+    for (uint32_t unit = 0; unit < self->scenario->unit_count; unit++) {
         LEVIN_TRY(enter(self, unit, direction, pass, error));
         LEVIN_TRY(compute(self, unit, direction, error));
         for (uint32_t done = 0; done <= unit; done++)
-            if (self->trial->units[done].last_user == unit)
+            if (self->scenario->units[done].last_user == unit)
                 LEVIN_TRY(engine_leave(self->engine, &self->visits[done], error));
     }
     return LEVIN_OK;
@@ -104,8 +104,8 @@ static levin_status forward(runner *self, int32_t direction, uint32_t pass, levi
 
 static levin_status backward(runner *self, uint32_t pass, levin_error *error)
 {
-    const levin_unit *units = self->trial->units;
-    for (uint32_t unit = self->trial->unit_count; unit-- > 0;) {
+    const levin_unit *units = self->scenario->units;
+    for (uint32_t unit = self->scenario->unit_count; unit-- > 0;) {
         for (uint32_t needed = unit + 1; needed-- > 0;)
             if (units[needed].last_user == unit)
                 LEVIN_TRY(enter(self, needed, LEVIN_VISIT_BACKWARD, pass, error));
@@ -122,7 +122,7 @@ static levin_status backward(runner *self, uint32_t pass, levin_error *error)
 static levin_status take_step(runner *self, levin_error *error)
 {
     const uint64_t before = self->me->started;
-    for (uint32_t pass = 0; pass < self->trial->passes; pass++) {
+    for (uint32_t pass = 0; pass < self->scenario->passes; pass++) {
         LEVIN_TRY(forward(self, LEVIN_VISIT_FORWARD, pass, error));
         LEVIN_TRY(backward(self, pass, error));
     }
@@ -134,10 +134,10 @@ static levin_status take_step(runner *self, levin_error *error)
 
 static levin_status write_all(runner *self, int salt, levin_error *error)
 {
-    for (uint32_t unit = 0; unit < self->trial->unit_count; unit++)
+    for (uint32_t unit = 0; unit < self->scenario->unit_count; unit++)
         for (uint32_t plane = 0; plane < 2; plane++) {
-            const int kept = plane == 0 || self->trial->units[unit].trainable;
-            for (int i = 0; i < MOST_FLOATS; i++)
+            const int kept = plane == 0 || self->scenario->units[unit].trainable;
+            for (int i = 0; i < MAX_FLOATS; i++)
                 self->expected[plane][unit][i] =
                     (float)(kept * (salt + i + 100 * (int)(unit + plane)));
             LEVIN_TRY(engine_write(self->engine, unit, plane, self->expected[plane][unit], error));
@@ -147,8 +147,8 @@ static levin_status write_all(runner *self, int salt, levin_error *error)
 
 static levin_status read_all(runner *self, levin_error *error)
 {
-    float values[MOST_FLOATS];
-    for (uint32_t unit = 0; unit < self->trial->unit_count; unit++)
+    float values[MAX_FLOATS];
+    for (uint32_t unit = 0; unit < self->scenario->unit_count; unit++)
         for (uint32_t plane = 0; plane < 2; plane++) {
             LEVIN_TRY(engine_read(self->engine, unit, plane, values, error));
             LEVIN_TRY(compare(self, unit, plane, values, error));
@@ -186,14 +186,14 @@ static void *run_rank(void *opaque)
 }
 
 /* Runs all ranks, and returns what rank 0 saw. */
-static runner run(const trial *plan)
+static runner run(const scenario *plan)
 {
     fake_network *network = fake_network_create(plan->ranks, plan->flags);
-    runner runners[MOST_RANKS] = {0};
-    pthread_t threads[MOST_RANKS];
+    runner runners[MAX_RANKS] = {0};
+    pthread_t threads[MAX_RANKS];
     for (int32_t rank = 0; rank < plan->ranks; rank++) {
         runner *each = &runners[rank];
-        each->trial = plan;
+        each->scenario = plan;
         each->me = &network->ranks[rank];
         each->workload = (levin_workload){
             sizeof(levin_workload), plan->unit_count, plan->units, 1, 1, plan->ranks, plan->flags,
@@ -222,15 +222,15 @@ Test(engine, any_layout_of_tied_frozen_and_empty_units_trains_exactly)
     static const int64_t bucket_sizes[] = {BUCKET_AUTOMATIC, 0, 300, 700};
     for (uint64_t seed = 0; seed < 600; seed++) {
         uint64_t draws = 0;
-        trial plan = {0};
-        plan.ranks = 1 + (int32_t)draw(seed, &draws, MOST_RANKS);
+        scenario plan = {0};
+        plan.ranks = 1 + (int32_t)draw(seed, &draws, MAX_RANKS);
         plan.flags = draw(seed, &draws, 3) ? 0 : LEVIN_COLLECTIVE_LOCAL;
         plan.passes = 1 + draw(seed, &draws, 3);
-        plan.unit_count = 1 + draw(seed, &draws, MOST_UNITS);
+        plan.unit_count = 1 + draw(seed, &draws, MAX_UNITS);
         plan.wanted = (sharding){(int32_t)(seed % 4), bucket_sizes[draw(seed, &draws, 4)]};
         for (uint32_t index = 0; index < plan.unit_count; index++) {
             levin_unit *unit = &plan.units[index];
-            unit->count = 16 * draw(seed, &draws, MOST_FLOATS / 16 + 1);
+            unit->count = 16 * draw(seed, &draws, MAX_FLOATS / 16 + 1);
             unit->trainable = draw(seed, &draws, 5) > 0;
             unit->last_user = index;
             if (draw(seed, &draws, 4) == 0)
@@ -240,18 +240,18 @@ Test(engine, any_layout_of_tied_frozen_and_empty_units_trains_exactly)
     }
 }
 
-static trial four_layers(int32_t stage, uint32_t flags, int64_t bucket_bytes)
+static scenario four_layers(int32_t stage, uint32_t flags, int64_t bucket_bytes)
 {
-    trial plan = {2, flags, 1, 4, {stage, bucket_bytes}};
+    scenario plan = {2, flags, 1, 4, {stage, bucket_bytes}};
     for (uint32_t index = 0; index < plan.unit_count; index++)
         plan.units[index] = (levin_unit){"layer", 64, index, 1};
     return plan;
 }
 
-Test(engine, gradients_travel_while_the_backward_pass_continues)
+Test(engine, gradient_reduction_overlaps_the_backward_pass)
 {
     for (int32_t stage = SHARD_NOTHING; stage <= SHARD_GRADIENTS; stage++) {
-        const trial plan = four_layers(stage, 0, 0);
+        const scenario plan = four_layers(stage, 0, 0);
         const runner seen = run(&plan);
         for (uint32_t unit = 0; unit < 3; unit++)
             cr_expect_gt(seen.in_flight[LEVIN_VISIT_BACKWARD][unit], 0, "stage %d", stage);
@@ -260,7 +260,7 @@ Test(engine, gradients_travel_while_the_backward_pass_continues)
 
 Test(engine, the_next_unit_is_gathered_while_this_one_computes)
 {
-    const trial plan = four_layers(SHARD_WEIGHTS, 0, BUCKET_AUTOMATIC);
+    const scenario plan = four_layers(SHARD_WEIGHTS, 0, BUCKET_AUTOMATIC);
     const runner seen = run(&plan);
     for (uint32_t unit = 0; unit < 3; unit++)
         cr_expect_eq(seen.in_flight[LEVIN_VISIT_FORWARD][unit], 1);
@@ -270,14 +270,14 @@ Test(engine, the_next_unit_is_gathered_while_this_one_computes)
 
 Test(engine, replicas_on_one_machine_make_two_exchanges_in_a_step)
 {
-    trial plan = four_layers(SHARD_NOTHING, LEVIN_COLLECTIVE_LOCAL, BUCKET_AUTOMATIC);
+    scenario plan = four_layers(SHARD_NOTHING, LEVIN_COLLECTIVE_LOCAL, BUCKET_AUTOMATIC);
     plan.passes = 3;
     cr_expect_eq(run(&plan).step_exchanges, 2);
 }
 
 Test(engine, frozen_units_are_not_exchanged)
 {
-    trial plan = four_layers(SHARD_NOTHING, 0, 0);
+    scenario plan = four_layers(SHARD_NOTHING, 0, 0);
     plan.units[0].trainable = plan.units[2].trainable = 0;
     cr_expect_eq(run(&plan).step_exchanges, 2);
 }

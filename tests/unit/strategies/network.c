@@ -65,7 +65,7 @@ static levin_status start(const levin_group *group, const levin_exchange *exchan
                           uint64_t *ticket, levin_error *error)
 {
     fake_rank *self = (fake_rank *)group;
-    if (self->started == MOST_EXCHANGES)
+    if (self->started == MAX_EXCHANGES)
         return levin_fail(error, LEVIN_FAILED, "too many exchanges");
     const size_t size = (size_t)exchange->count * sizeof(float);
     float *sent = memcpy(malloc(size), exchange->data, size);

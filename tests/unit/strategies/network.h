@@ -6,16 +6,16 @@
 #include <levin/collective.h>
 #include <pthread.h>
 
-enum { MOST_RANKS = 5, MOST_EXCHANGES = 2048 };
+enum { MAX_RANKS = 5, MAX_EXCHANGES = 2048 };
 
 typedef struct fake_network fake_network;
 
 typedef struct fake_rank {
-    levin_group group; /* First, so that it leads back to its rank. */
+    levin_group group; /* The first member, so that a pointer to it is one to the rank. */
     levin_device device;
     fake_network *network;
-    levin_exchange exchanges[MOST_EXCHANGES];
-    float *sent[MOST_EXCHANGES];
+    levin_exchange exchanges[MAX_EXCHANGES];
+    float *sent[MAX_EXCHANGES];
     uint64_t started, finished;
     uint64_t allocated; /* Bytes, by the group and the device. */
     void *group_memory;
@@ -25,7 +25,7 @@ struct fake_network {
     pthread_mutex_t lock;
     pthread_cond_t posted;
     int32_t size;
-    fake_rank ranks[MOST_RANKS];
+    fake_rank ranks[MAX_RANKS];
 };
 
 fake_network *fake_network_create(int32_t size, uint32_t flags);

@@ -1,17 +1,17 @@
-#include "plugins/callbacks/common/watch.h"
+#include "plugins/callbacks/common/monitor.h"
 
 #include <string.h>
 
-watch watch_create(const levin_host *host, const char *owner)
+monitor monitor_create(const levin_host *host, const char *prefix)
 {
     const char *name = host->option(host, "monitor")->text,
                *mode = host->option(host, "mode")->text;
-    const int rises = mode ? strcmp(mode, "max") == 0 : name && strstr(name, "acc");
-    return (watch){host, owner, name, rises ? -1 : 1, 0};
+    const int maximises = mode ? strcmp(mode, "max") == 0 : name && strstr(name, "acc");
+    return (monitor){host, prefix, name, maximises ? -1 : 1, 0};
 }
 
-levin_status watch_check(watch *self, const levin_event *event, int *due, double *score,
-                         levin_error *error)
+levin_status monitor_check(monitor *self, const levin_event *event, int *due, double *score,
+                           levin_error *error)
 {
     const levin_host *host = self->host;
     *due = 0;
@@ -20,7 +20,7 @@ levin_status watch_check(watch *self, const levin_event *event, int *due, double
     const int validates = strncmp(self->name, "val_", strlen("val_")) == 0;
     if (event->kind == LEVIN_EVENT_END && !self->checked && !host->metric(host, self->name, score))
         levin_say(
-            host, LEVIN_WARNING, "--%s.monitor=%s had no effect: %s.", self->owner, self->name,
+            host, LEVIN_WARNING, "--%s.monitor=%s had no effect: %s.", self->prefix, self->name,
             validates ? "no validation ran. Give --val-data or --val-split" : "no epoch ended");
     if (validates ? event->kind != LEVIN_EVENT_PASS_END || event->part != LEVIN_PART_VALIDATION
                   : event->kind != LEVIN_EVENT_EPOCH_END)
@@ -32,7 +32,7 @@ levin_status watch_check(watch *self, const levin_event *event, int *due, double
         return levin_fail(error, LEVIN_INVALID,
                           "--%s.monitor=%s, but this run has no such metric. Use a column of "
                           "metrics.csv, such as val_loss or train_loss_epoch.",
-                          self->owner, self->name);
+                          self->prefix, self->name);
     *score *= self->sign;
     *due = self->checked = 1;
     return LEVIN_OK;
@@ -40,25 +40,26 @@ levin_status watch_check(watch *self, const levin_event *event, int *due, double
 
 /* The state is + or - for the mode, the metric's name with its zero, and then the bytes. */
 
-static char mode_mark(const watch *self)
+static char mode_symbol(const monitor *self)
 {
     return self->sign > 0 ? '-' : '+';
 }
 
-levin_status watch_save(const watch *self, const void *data, size_t size, const levin_sink *sink,
-                        levin_error *error)
+levin_status monitor_save(const monitor *self, const void *data, size_t size,
+                          const levin_sink *sink, levin_error *error)
 {
-    const char mark = mode_mark(self), *name = self->name ? self->name : "";
+    const char mark = mode_symbol(self), *name = self->name ? self->name : "";
     LEVIN_TRY(sink->write(sink->context, &mark, 1, error));
     LEVIN_TRY(sink->write(sink->context, name, strlen(name) + 1, error));
     return size > 0 ? sink->write(sink->context, data, size, error) : LEVIN_OK;
 }
 
-levin_bytes watch_load(const watch *self, levin_bytes state)
+levin_bytes monitor_load(const monitor *self, levin_bytes state)
 {
     const char *name = self->name ? self->name : "", *saved = state.data;
     const size_t head = strlen(name) + 2;
-    if (state.size < head || saved[0] != mode_mark(self) || memcmp(saved + 1, name, head - 1) != 0)
+    if (state.size < head || saved[0] != mode_symbol(self) ||
+        memcmp(saved + 1, name, head - 1) != 0)
         return (levin_bytes){NULL, 0};
     return (levin_bytes){saved + head, state.size - head};
 }

@@ -1,21 +1,19 @@
-#include "plugins/optimizers/common.h"
-
-#include <stdlib.h>
+#include "plugins/optimizers/common/optimizer.h"
 
 typedef struct optimizer {
-    levin_op rule;
+    levin_op update_op;
     const char *const *names;
 } optimizer;
 
-levin_status optimizer_create(const levin_host *host, levin_op rule, const char *const *names,
+levin_status optimizer_create(const levin_host *host, levin_op update_op, const char *const *names,
                               void **self, levin_error *error)
 {
     optimizer *created = malloc(sizeof *created);
     if (!created)
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the optimizer");
-    rule.struct_size = sizeof rule;
-    rule.reals[1] = host->option(host, "weight-decay")->real;
-    *created = (optimizer){rule, names};
+    update_op.struct_size = sizeof update_op;
+    update_op.reals[1] = host->option(host, "weight-decay")->real;
+    *created = (optimizer){update_op, names};
     *self = created;
     return LEVIN_OK;
 }
@@ -28,19 +26,14 @@ levin_status adam_create(const levin_host *host, int decoupled, void **self, lev
         return levin_fail(error, LEVIN_INVALID,
                           "--optimizer.betas=%s, but it takes two numbers, such as 0.9,0.999.",
                           betas->text ? betas->text : "");
-    const levin_op rule = {
+    const levin_op update_op = {
         .code = LEVIN_OP_ADAM,
         .ints[1] = decoupled,
         .reals = {[2] = betas->items[0].real,
                   betas->items[1].real,
                   host->option(host, "eps")->real},
     };
-    return optimizer_create(host, rule, names, self, error);
-}
-
-void optimizer_destroy(void *self)
-{
-    free(self);
+    return optimizer_create(host, update_op, names, self, error);
 }
 
 static uint32_t list_states(void *self, const char *names[LEVIN_MAX_STATES])
@@ -55,7 +48,7 @@ static levin_status update_weights(void *self, const levin_update *update, levin
 {
     const optimizer *settings = self;
     const levin_device *device = update->device;
-    levin_op op = settings->rule;
+    levin_op op = settings->update_op;
     op.reals[0] = update->learning_rate;
     if (!update->decays)
         op.reals[1] = 0;

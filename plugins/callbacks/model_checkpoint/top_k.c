@@ -1,4 +1,4 @@
-#include "plugins/callbacks/model_checkpoint/shelf.h"
+#include "plugins/callbacks/model_checkpoint/top_k.h"
 
 #include "sdk/support/files.h"
 
@@ -19,7 +19,8 @@ file_name entry_name(const entry *self)
     return name;
 }
 
-levin_status ranking_insert(buffer *ranking, const entry *added, int64_t *place, levin_error *error)
+levin_status ranking_insert(buffer *ranking, const entry *added, int64_t *position,
+                            levin_error *error)
 {
     LEVIN_TRY(buffer_append(ranking, added, sizeof *added, error));
     entry *ranked = (entry *)ranking->data;
@@ -27,14 +28,15 @@ levin_status ranking_insert(buffer *ranking, const entry *added, int64_t *place,
     for (int64_t index = 0; index + 1 < ranking_length(ranking); index++)
         if (ranked[index].step != added->step)
             ranked[others++] = ranked[index];
-    for (*place = others; *place > 0 && ranked[*place - 1].score > added->score; --*place)
-        ranked[*place] = ranked[*place - 1];
-    ranked[*place] = *added;
+    for (*position = others; *position > 0 && ranked[*position - 1].score > added->score;
+         --*position)
+        ranked[*position] = ranked[*position - 1];
+    ranked[*position] = *added;
     ranking->size = (size_t)(others + 1) * sizeof *added;
     return LEVIN_OK;
 }
 
-static levin_status path_of(const watch *metric, const entry *kept, char path[PATH_MAX],
+static levin_status path_of(const monitor *metric, const entry *kept, char path[PATH_MAX],
                             levin_error *error)
 {
     char folder[PATH_MAX];
@@ -43,13 +45,13 @@ static levin_status path_of(const watch *metric, const entry *kept, char path[PA
 }
 
 /* Without a metric, the step is what is ranked. */
-static json_t *describe_order(const watch *metric)
+static json_t *describe_order(const monitor *metric)
 {
     return json_pack("{ssss}", "monitor", metric->name ? metric->name : "step", "mode",
                      metric->sign > 0 ? "min" : "max");
 }
 
-static levin_status read_entries(const watch *metric, json_t *listed, buffer *ranking,
+static levin_status read_entries(const monitor *metric, json_t *listed, buffer *ranking,
                                  levin_error *error)
 {
     for (size_t index = 0; index < json_array_size(listed); index++) {
@@ -67,9 +69,9 @@ static levin_status read_entries(const watch *metric, json_t *listed, buffer *ra
     return LEVIN_OK;
 }
 
-/* The listed files that exist. A list that is damaged, or of another order, counts as empty, which
- * leaves its files alone. */
-static levin_status read_list(const watch *metric, buffer *ranking, levin_error *error)
+/* Reads the listed files that exist. A list that is damaged, or ranked by another metric, counts as
+ * empty, so its files are never deleted. */
+static levin_status read_list(const monitor *metric, buffer *ranking, levin_error *error)
 {
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, metric->host->run->directory, LIST_NAME, error));
@@ -82,7 +84,7 @@ static levin_status read_list(const watch *metric, buffer *ranking, levin_error 
     return status;
 }
 
-static levin_status write_list(const watch *metric, const entry *ranked, int64_t count,
+static levin_status write_list(const monitor *metric, const entry *ranked, int64_t count,
                                levin_error *error)
 {
     char path[PATH_MAX];
@@ -105,12 +107,12 @@ static levin_status write_list(const watch *metric, const entry *ranked, int64_t
     return status;
 }
 
-static levin_status prune(const watch *metric, const buffer *ranking, int64_t most,
+static levin_status prune(const monitor *metric, const buffer *ranking, int64_t top_k,
                           levin_error *error)
 {
     const entry *ranked = (const entry *)ranking->data;
     int64_t count = ranking_length(ranking);
-    for (; count > most; count--) {
+    for (; count > top_k; count--) {
         char path[PATH_MAX];
         LEVIN_TRY(path_of(metric, &ranked[count - 1], path, error));
         if (unlink(path) != 0 && errno != ENOENT)
@@ -119,20 +121,20 @@ static levin_status prune(const watch *metric, const buffer *ranking, int64_t mo
     return write_list(metric, ranked, count, error);
 }
 
-levin_status shelf_add(const watch *metric, const entry *added, int64_t most, levin_error *error)
+levin_status top_k_add(const monitor *metric, const entry *added, int64_t top_k, levin_error *error)
 {
     buffer ranking = {0};
-    int64_t place = 0;
+    int64_t position = 0;
     levin_status status = read_list(metric, &ranking, error);
     if (status == LEVIN_OK)
-        status = ranking_insert(&ranking, added, &place, error);
+        status = ranking_insert(&ranking, added, &position, error);
     if (status == LEVIN_OK)
-        status = prune(metric, &ranking, most, error);
+        status = prune(metric, &ranking, top_k, error);
     buffer_free(&ranking);
     return status;
 }
 
-levin_status shelf_announce_best(const watch *metric, levin_error *error)
+levin_status top_k_report_best(const monitor *metric, levin_error *error)
 {
     buffer ranking = {0};
     char path[PATH_MAX];

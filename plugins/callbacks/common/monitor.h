@@ -1,0 +1,36 @@
+/* The metric that a callback monitors, as its options "monitor" and "mode" set it. */
+#ifndef LEVIN_CALLBACKS_MONITOR_H
+#define LEVIN_CALLBACKS_MONITOR_H
+
+#include <levin/callback.h>
+
+#define MONITOR_MODE_OPTION                                                                        \
+    {                                                                                              \
+        "mode", LEVIN_OPTION_TEXT, NULL,                                                           \
+            "Whether lower or higher is better (default: max if the name contains acc, else min)", \
+            "min|max"                                                                              \
+    }
+
+typedef struct monitor {
+    const levin_host *host;
+    const char *prefix; /* The options' prefix, for messages. */
+    const char *name;   /* NULL if no metric is monitored. */
+    double sign;        /* A value times this is a score, of which lower is better. */
+    int checked;
+} monitor;
+
+monitor monitor_create(const levin_host *host, const char *prefix);
+
+/* Sets `*due` if the metric is fresh at this event of a training run, and then `*score`. That is
+ * after each validation for a name that starts with val_, and otherwise at each epoch's end. Every
+ * rank gets the same. Warns at the run's end if that moment never came. */
+levin_status monitor_check(monitor *self, const levin_event *event, int *due, double *score,
+                           levin_error *error);
+
+/* Saves a callback's state, tagged with the metric and the mode. */
+levin_status monitor_save(const monitor *self, const void *data, size_t size,
+                          const levin_sink *sink, levin_error *error);
+/* Returns the state without its tag, or no bytes if the tag names another metric or mode. */
+levin_bytes monitor_load(const monitor *self, levin_bytes state);
+
+#endif
