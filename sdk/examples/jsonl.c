@@ -65,7 +65,7 @@ static levin_status write_line(void *opaque, const levin_record *record, levin_e
             write_metric(self->file, &record->metrics[i]);
     fputs("}\n", self->file);
     uselocale(before);
-    /* Whole lines at once, for whoever follows the file. */
+    /* Each line is flushed whole, for readers such as `tail -f`. */
     return outcome(self, fflush(self->file) == 0, error);
 }
 

@@ -14,9 +14,9 @@ typedef struct local_sgd {
     const levin_host *host;
     const levin_workload *workload;
     levin_slice *slices;
-    float *replica; /* All weights and optimizer state, in one run for one exchange. */
+    float *replica; /* All weights and optimizer state, contiguous for one all-reduce. */
     int64_t replica_count;
-    int64_t steps_apart; /* Since the replicas were last equal. */
+    int64_t steps_apart; /* Steps since the replicas were last averaged. */
 } local_sgd;
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,

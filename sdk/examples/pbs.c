@@ -132,6 +132,6 @@ static const levin_plugin plugin = {.struct_size = sizeof plugin,
                                     .create = create,
                                     .destroy = destroy};
 
-/* Below mpirun and torchrun, which may run inside a PBS job. */
+/* The priority is below mpirun's and torchrun's, which may run inside a PBS job. */
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "pbs", "torque", "1.0", 15,
              "Tasks of Torque's pbsdsh");

@@ -48,7 +48,7 @@ int main(int argc, char **argv)
     levin_status status = levin_trainer_create(0, &trainer, &error);
     if (status == LEVIN_OK)
         status = train(trainer, argc, argv, &error);
-    /* When several ranks fail together, one tells why. */
+    /* When several ranks fail together, only one reports the error. */
     if (status != LEVIN_OK && !(trainer && levin_trainer_outcome(trainer)->silent))
         fprintf(stderr, "train: %s\n", error.message);
     levin_trainer_destroy(trainer);

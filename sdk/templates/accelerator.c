@@ -153,7 +153,7 @@ static levin_status unsupported(const levin_op *op, levin_error *error)
     return levin_fail(error, LEVIN_UNSUPPORTED, "@NAME@ has no kernel for operation %d.", op->code);
 }
 
-/* Levin offers fused operations first, and takes them apart when they are declined. */
+/* Levin offers fused operations first, and decomposes those that are declined. */
 static levin_status describe(void *self, const levin_op *op, levin_op_needs *needs,
                              levin_error *error)
 {
@@ -258,5 +258,5 @@ static const levin_accelerator table = {
 
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
 
-/* With a priority of 0 or more, --accelerator=auto would consider it. */
+/* With a priority of 0 or more, --accelerator=auto would consider this plugin. */
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "@NAME@", "", "0.1", -1, "Plain loops on the host");

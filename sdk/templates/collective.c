@@ -29,7 +29,7 @@ static levin_status lost(levin_error *error)
     return levin_fail(error, LEVIN_ABORTED, "lost another rank: %s.", strerror(errno));
 }
 
-/* Every wait ends when the job is lost, or after --timeout. */
+/* Every wait ends when the job aborts, or after --timeout. */
 static levin_status wait_for(const star *self, int socket, short event, levin_error *error)
 {
     struct pollfd wanted = {socket, event, 0};
@@ -157,7 +157,7 @@ static levin_status exchange(void *opaque, const levin_exchange *exchange, levin
         LEVIN_TRY(contribute(self, exchange, self->rank, error));
         return move(self, self->sockets[0], POLLIN, exchange->data, size, error);
     }
-    /* Always in the order of the ranks, so that a sum has the same bits in every run. */
+    /* Ranks are added in order, so that a sum has the same bits in every run. */
     for (int32_t rank = 1; rank < self->size; rank++)
         LEVIN_TRY(contribute(self, exchange, rank, error));
     for (int32_t rank = 1; rank < self->size; rank++)
@@ -193,5 +193,5 @@ static const levin_collective table = {.struct_size = sizeof table,
 static const levin_plugin plugin = {
     .struct_size = sizeof plugin, .table = &table, .create = create, .destroy = destroy};
 
-/* With a priority of 0 or more, --collective=auto would consider it. */
+/* With a priority of 0 or more, --collective=auto would consider this plugin. */
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "@NAME@", "", "0.1", -1, "Through rank 0's socket");

@@ -1,4 +1,4 @@
-/* Data made on the spot: points in a square, to be told apart by whether they lie in a circle.
+/* Synthetic data: points in a square, classified by whether they lie in a circle.
  *
  *     levin fit --data=@NAME@ --data.samples=8192
  *

@@ -38,7 +38,7 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     LEVIN_TRY(read_number("@UPPER@_SIZE", 1, 65536, &task->size, error));
     LEVIN_TRY(read_number("@UPPER@_RANK", 0, task->size - 1, &task->rank, error));
 
-    /* This launcher keeps to one machine. */
+    /* This launcher starts all tasks on one machine. */
     task->node_count = 1;
     task->local_size = task->size;
     task->local_rank = task->rank;

@@ -30,7 +30,7 @@ static levin_status open_log(void *opaque, levin_error *error)
     self->file = fopen(self->path, "ae");
     if (!self->file)
         return cannot_write(self, error);
-    /* What came after the checkpoint is about to be written again. */
+    /* Records after the checkpoint are dropped, since the resumed run writes them again. */
     if (run->command == LEVIN_COMMAND_FIT && ftell(self->file) > self->saved_size &&
         (ftruncate(fileno(self->file), self->saved_size) != 0 || fseek(self->file, 0, SEEK_END)))
         return cannot_write(self, error);

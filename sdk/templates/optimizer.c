@@ -2,7 +2,7 @@
  *
  *     levin fit --optimizer=@NAME@ --optimizer.lr=0.0005
  *
- * It sees any run of weights, so it works under every strategy. See <levin/optimizer.h>. */
+ * It updates any range of weights, so it works under every strategy. See <levin/optimizer.h>. */
 #include <levin/optimizer.h>
 #include <math.h>
 

@@ -77,7 +77,7 @@ static levin_status get(void *self, const char *key, double seconds, const levin
     for (const double deadline = now() + seconds; !(file = fopen(path, "re")); usleep(2000)) {
         if (errno != ENOENT)
             return file_failure("read", path, error);
-        LEVIN_TRY(host->check(host, error)); /* Gives up as soon as the job is lost. */
+        LEVIN_TRY(host->check(host, error)); /* Fails once the job has aborted. */
         if (now() >= deadline)
             return levin_fail(error, LEVIN_TIMEOUT, "no rank set '%s' in time.", key);
     }

@@ -9,7 +9,7 @@
 typedef struct strategy {
     const levin_workload *workload;
     levin_slice *units; /* Where each unit's weights, gradients and optimizer state are. */
-    float *gradients;   /* Those of all units, one after another. */
+    float *gradients;   /* The gradients of all units, contiguous. */
     int64_t count;
 } strategy;
 
@@ -108,7 +108,7 @@ static void destroy(void *opaque)
 
 static const levin_strategy table = {
     .struct_size = sizeof table,
-    .fidelity = LEVIN_STRATEGY_EXACT, /* `levin check-plugin` holds it to this. */
+    .fidelity = LEVIN_STRATEGY_EXACT, /* `levin check-plugin` verifies this. */
     .resolve = resolve,
     .setup = setup,
     .write = write_unit,

@@ -1,9 +1,9 @@
 /* What every plugin must do, whatever its kind. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 
 #include <dirent.h>
 
-static levin_status loads(subject *self, levin_error *error)
+static levin_status loads(check_env *self, levin_error *error)
 {
     loaded_plugin loaded;
     LEVIN_TRY(registry_load(self->context.plugins, self->entry, &loaded, error));
@@ -30,7 +30,7 @@ static int count_entries(const char *path)
     return count;
 }
 
-static levin_status creates_quietly(subject *self, levin_error *error)
+static levin_status create_has_no_side_effects(check_env *self, levin_error *error)
 {
     /* Loading may start a library's own threads, which `create` cannot help. */
     LEVIN_TRY(instance_declare(&self->context, self->entry, error));
@@ -49,7 +49,7 @@ static levin_status creates_quietly(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status works_here(subject *self, levin_error *error)
+static levin_status works_here(check_env *self, levin_error *error)
 {
     instance *created = NULL;
     return check_create(self, &created, error) == LEVIN_OK ? LEVIN_OK : CHECK_SKIPPED;
@@ -57,7 +57,7 @@ static levin_status works_here(subject *self, levin_error *error)
 
 const check common_checks[] = {
     {"loads, with its required slots and sound options", loads},
-    {"can be created twice, and starts nothing by it", creates_quietly},
+    {"can be created twice, and starts nothing by it", create_has_no_side_effects},
     {"says that it can work on this machine", works_here},
     {0},
 };

@@ -1,5 +1,5 @@
 /* `levin check-plugin`: runs the checks of a plugin's kind, and reports on each. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 #include "core/cli/cli.h"
 #include "core/launch/signals.h"
 #include "core/registry/search.h"
@@ -27,36 +27,36 @@ static const check *const checks_of_kind[] = {
     [LEVIN_KIND_CALLBACK] = callback_checks,
 };
 
-typedef struct examination {
-    subject plugin;
+typedef struct check_suite {
+    check_env plugin;
     char path[PATH_MAX];
     char scratch[PATH_MAX]; /* Empty until it exists. */
     json_t *results;        /* NULL unless the report is JSON. */
     int passed, skipped, failed;
     levin_error last_reason;
-} examination;
+} check_suite;
 
-static void record(examination *self, const char *claim, levin_status status, const char *reason)
+static void record(check_suite *self, const char *title, levin_status status, const char *reason)
 {
     const int passed = status == LEVIN_OK, skipped = status == CHECK_SKIPPED;
     const char *word = passed ? "ok" : skipped ? "skipped" : "failed";
     ++*(passed ? &self->passed : skipped ? &self->skipped : &self->failed);
     if (self->results)
         json_array_append_new(self->results,
-                              json_pack("{s:s, s:s, s:o?}", "check", claim, "status", word,
+                              json_pack("{s:s, s:s, s:o?}", "check", title, "status", word,
                                         "reason", passed ? NULL : json_string(reason)));
     else if (passed || (skipped && strcmp(reason, self->last_reason.message) == 0))
-        printf("%-8s %s\n", word, claim);
+        printf("%-8s %s\n", word, title);
     else
-        printf("%-8s %s\n         %s\n", skipped ? word : "FAILED", claim, reason);
+        printf("%-8s %s\n         %s\n", skipped ? word : "FAILED", title, reason);
     levin_error_set(&self->last_reason, "%s", passed ? "" : reason);
 }
 
-/* Returns whether all passed. With `in_turn`, each check rests on those before it. */
-static int run_checks(examination *self, const check *checks, int in_turn)
+/* Returns whether all checks passed. */
+static int run_checks(check_suite *self, const check *checks, int stop_on_failure)
 {
     int all = 1;
-    for (; checks->claim && (all || !in_turn); checks++) {
+    for (; checks->title && (all || !stop_on_failure); checks++) {
         char number[16];
         levin_error error;
         (void)snprintf(number, sizeof number, "%d", self->passed + self->skipped + self->failed);
@@ -67,15 +67,15 @@ static int run_checks(examination *self, const check *checks, int in_turn)
             status = check_in_child(&self->plugin, checks->body, &error);
         if (signals_pending())
             return 0;
-        record(self, checks->claim, status, error.message);
+        record(self, checks->title, status, error.message);
         all = all && status == LEVIN_OK;
     }
     return all;
 }
 
-static levin_status read_request(examination *self, const invocation *given, levin_error *error)
+static levin_status parse_arguments(check_suite *self, const invocation *given, levin_error *error)
 {
-    subject *plugin = &self->plugin;
+    check_env *plugin = &self->plugin;
     if (given->count == 0 || strncmp(given->words[0], "--", 2) == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "check-plugin takes a file first, as in: levin check-plugin mine.so");
@@ -92,7 +92,7 @@ static levin_status read_request(examination *self, const invocation *given, lev
 }
 
 /* Puts a link to the file, and to nothing else, at the head of the search path. */
-static levin_status stage(examination *self, levin_error *error)
+static levin_status stage_plugin(check_suite *self, levin_error *error)
 {
     plugin_context *context = &self->plugin.context;
     const char *temporary = getenv("TMPDIR");
@@ -120,7 +120,7 @@ static levin_status stage(examination *self, levin_error *error)
                          &self->plugin.entry, error);
 }
 
-static levin_status examine(examination *self, levin_error *error)
+static levin_status run_suite(check_suite *self, levin_error *error)
 {
     const levin_identity *identity = &self->plugin.identity;
     levin_error refusal;
@@ -130,8 +130,8 @@ static levin_status examine(examination *self, levin_error *error)
     record(self, "is a plugin that this Levin accepts", vetted, refusal.message);
     if (vetted != LEVIN_OK)
         return LEVIN_OK;
-    LEVIN_TRY(stage(self, error));
-    check_furnish(&self->plugin);
+    LEVIN_TRY(stage_plugin(self, error));
+    check_init_host(&self->plugin);
     if (run_checks(self, common_checks, 1))
         run_checks(self, checks_of_kind[identity->kind], 0);
     if (signals_pending())
@@ -148,12 +148,12 @@ static int remove_entry(const char *path, const struct stat *facts, int type, st
 
 int check_plugin(const invocation *given)
 {
-    examination self = {.results = given->json ? json_array() : NULL};
+    check_suite self = {.results = given->json ? json_array() : NULL};
     levin_error error;
-    signals_install(1); /* So that Ctrl-C leaves no scratch folder. */
-    levin_status status = read_request(&self, given, &error);
+    signals_install(1); /* Ctrl-C must leave no scratch folder. */
+    levin_status status = parse_arguments(&self, given, &error);
     if (status == LEVIN_OK)
-        status = examine(&self, &error);
+        status = run_suite(&self, &error);
     if (status == LEVIN_OK && self.results && json_dumpf(self.results, stdout, JSON_INDENT(2)) == 0)
         putchar('\n');
     else if (status == LEVIN_OK)

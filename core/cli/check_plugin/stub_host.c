@@ -1,6 +1,6 @@
 /* The host's services for a plugin that is checked outside a run, and the plugins that it needs
  * beside it. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 
 #include <string.h>
 
@@ -11,7 +11,7 @@ static void say(const levin_host *host, int32_t level, const char *text)
 
 static levin_status check_job(const levin_host *host, levin_error *error)
 {
-    if (check_job_is_lost(host_owner(host)))
+    if (check_job_aborted(host_owner(host)))
         return levin_fail(error, LEVIN_ABORTED, "the job was lost.");
     return LEVIN_OK;
 }
@@ -49,7 +49,7 @@ static levin_status gather(const levin_host *host, levin_bytes mine, const levin
                            levin_error *error)
 {
     (void)host, (void)error;
-    levin_bytes *only = check_memory(sizeof *only + mine.size);
+    levin_bytes *only = check_alloc(sizeof *only + mine.size);
     if (mine.size > 0)
         memcpy(only + 1, mine.data, mine.size);
     *only = (levin_bytes){only + 1, mine.size};
@@ -61,12 +61,12 @@ static levin_status share(const levin_host *host, const char *key, uint64_t size
                           void *context, const void **memory, levin_error *error)
 {
     (void)host, (void)key;
-    void *filled = check_memory(size);
+    void *filled = check_alloc(size);
     *memory = filled;
     return fill(context, filled, size, error);
 }
 
-void check_furnish(subject *self)
+void check_init_host(check_env *self)
 {
     self->run = (levin_run){.struct_size = sizeof self->run,
                             .command = LEVIN_COMMAND_FIT,
@@ -89,12 +89,12 @@ void check_furnish(subject *self)
                                           .share = share};
 }
 
-levin_status check_create(subject *self, instance **created, levin_error *error)
+levin_status check_create(check_env *self, instance **created, levin_error *error)
 {
     return instance_create(&self->context, self->entry, created, error);
 }
 
-levin_status check_open_cpu(subject *self, instance **cpu, device *opened, levin_error *error)
+levin_status check_open_cpu(check_env *self, instance **cpu, device *opened, levin_error *error)
 {
     LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_ACCELERATOR, "cpu", cpu, error));
     return device_open(opened, *cpu, error);
@@ -108,7 +108,7 @@ static levin_status recognises(instance *candidate, void *path, levin_error *err
     return levin_fail(error, LEVIN_UNSUPPORTED, "%s is not in its format", (const char *)path);
 }
 
-levin_status check_open_data(subject *self, int64_t context, instance **data, levin_dataset *set,
+levin_status check_open_data(check_env *self, int64_t context, instance **data, levin_dataset *set,
                              levin_error *error)
 {
     const char *named = options_get(self->context.options, "data")->text;

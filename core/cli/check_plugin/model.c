@@ -1,44 +1,45 @@
 /* A model's gradients are compared with finite differences of its loss, on a few real samples. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 #include "core/graph/network.h"
 
 #include <levin/random.h>
 #include <math.h>
 #include <string.h>
 
-enum { SAMPLES = 3, MANY_TARGETS = 32, STARTS = 3 };
+enum { SAMPLES = 3, MANY_TARGETS = 32, SEEDS = 3 };
 
-/* Of a gradient's size. Single precision and kinks such as ReLU's allow nothing much tighter. */
+/* The tolerance, relative to a gradient's norm. Single precision and kinks such as ReLU's allow
+ * nothing much tighter. */
 static const double TOLERANCE = 0.02;
 
-typedef struct held_unit {
+typedef struct unit_buffers {
     float *weights, *gradients;
-    float *loans[2]; /* In turn, what the model is lent while `moving`. */
-    int turn;
-} held_unit;
+    float *copies[2]; /* The model gets these alternately if `relocates` is set. */
+    int current;
+} unit_buffers;
 
-/* A model on the CPU, with the simplest strategy that there is. */
-typedef struct trial {
+/* A model on the CPU, with a minimal strategy. */
+typedef struct fixture {
     network *net;
     device host;
     instance strategy;
     const levin_unit *units;
-    held_unit *held;
+    unit_buffers *buffers;
     uint32_t unit_count;
-    int moving;
+    int relocates;
     int64_t samples;
     char *inputs, *targets;
     uint64_t input_size, target_size;
-} trial;
+} fixture;
 
 static levin_status enter(void *opaque, levin_visit *visit, levin_error *error)
 {
-    const trial *self = opaque;
-    held_unit *unit = &self->held[visit->unit];
+    const fixture *self = opaque;
+    unit_buffers *unit = &self->buffers[visit->unit];
     const size_t size = (size_t)self->units[visit->unit].count * sizeof(float);
     (void)error;
-    visit->weights =
-        self->moving ? memcpy(unit->loans[unit->turn ^= 1], unit->weights, size) : unit->weights;
+    visit->weights = self->relocates ? memcpy(unit->copies[unit->current ^= 1], unit->weights, size)
+                                     : unit->weights;
     visit->gradients = unit->gradients;
     visit->accumulate = visit->pass > 0;
     return LEVIN_OK;
@@ -46,15 +47,15 @@ static levin_status enter(void *opaque, levin_visit *visit, levin_error *error)
 
 static levin_status leave(void *opaque, const levin_visit *visit, levin_error *error)
 {
-    const trial *self = opaque;
-    const held_unit *unit = &self->held[visit->unit];
+    const fixture *self = opaque;
+    const unit_buffers *unit = &self->buffers[visit->unit];
     (void)error;
-    for (int64_t i = 0; self->moving && i < self->units[visit->unit].count; i++)
-        unit->loans[unit->turn][i] = NAN;
+    for (int64_t i = 0; self->relocates && i < self->units[visit->unit].count; i++)
+        unit->copies[unit->current][i] = NAN;
     return LEVIN_OK;
 }
 
-static levin_status read_samples(subject *plugin, const instance *model, trial *self,
+static levin_status read_samples(check_env *plugin, const instance *model, fixture *self,
                                  levin_dataset *set, levin_error *error)
 {
     const levin_model *table = model->table;
@@ -66,13 +67,13 @@ static levin_status read_samples(subject *plugin, const instance *model, trial *
     self->samples = SAMPLES;
     self->input_size = check_sample_size(&set->schema.input);
     self->target_size = check_sample_size(&set->schema.target);
-    self->inputs = check_memory(SAMPLES * self->input_size);
-    self->targets = check_memory(SAMPLES * self->target_size);
+    self->inputs = check_alloc(SAMPLES * self->input_size);
+    self->targets = check_alloc(SAMPLES * self->target_size);
     const levin_batch batch = {sizeof batch, SAMPLES, indices, 0, 0, self->inputs, self->targets};
     return ((const levin_data *)data->table)->fill(data->self, set->handle, &batch, error);
 }
 
-static levin_status prepare(subject *plugin, trial *self, levin_error *error)
+static levin_status prepare(check_env *plugin, fixture *self, levin_error *error)
 {
     static const levin_strategy table = {sizeof table, .enter = enter, .leave = leave};
     const network_use use = {.samples = SAMPLES, .mode = LEVIN_PASS_TRAIN};
@@ -90,19 +91,19 @@ static levin_status prepare(subject *plugin, trial *self, levin_error *error)
 
     self->strategy = (instance){.table = &table, .self = self};
     self->units = network_units(self->net, &self->unit_count);
-    self->held = check_memory(self->unit_count * sizeof *self->held);
+    self->buffers = check_alloc(self->unit_count * sizeof *self->buffers);
     for (uint32_t i = 0; i < self->unit_count; i++) {
         const int64_t count = self->units[i].count;
-        float *floats = check_memory(4 * (uint64_t)count * sizeof *floats);
-        self->held[i] =
-            (held_unit){floats, floats + count, {floats + 2 * count, floats + 3 * count}};
+        float *floats = check_alloc(4 * (uint64_t)count * sizeof *floats);
+        self->buffers[i] =
+            (unit_buffers){floats, floats + count, {floats + 2 * count, floats + 3 * count}};
         network_initialise(self->net, i, 0, floats);
     }
     return LEVIN_OK;
 }
 
-/* Runs the samples in one pass, or the first of them in a pass of its own. */
-static levin_status run(trial *self, int32_t mode, uint32_t passes, double *loss,
+/* Runs the samples as one micro-batch, or as two, of which the first has one sample. */
+static levin_status run(fixture *self, int32_t mode, uint32_t passes, double *loss,
                         levin_error *error)
 {
     levin_totals totals = {0};
@@ -125,10 +126,10 @@ static levin_status run(trial *self, int32_t mode, uint32_t passes, double *loss
 static float *copy_of(const float *values, int64_t count)
 {
     const size_t size = (size_t)count * sizeof *values;
-    return memcpy(check_memory(size), values, size);
+    return memcpy(check_alloc(size), values, size);
 }
 
-static double length_of(const float *values, int64_t count)
+static double norm_of(const float *values, int64_t count)
 {
     double squares = 0;
     for (int64_t i = 0; i < count; i++)
@@ -146,10 +147,10 @@ typedef struct probe {
 
 /* Moves the weights by about `step` each, and returns the change in the loss that the gradient
  * predicts. */
-static double displace(const trial *self, const probe *test, double step)
+static double perturb(const fixture *self, const probe *test, double step)
 {
     const int64_t count = test->parameter->count;
-    float *weights = self->held[test->parameter->unit].weights + test->parameter->offset;
+    float *weights = self->buffers[test->parameter->unit].weights + test->parameter->offset;
     const double scale = sqrt((double)count) / test->length;
     double change = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -162,18 +163,18 @@ static double displace(const trial *self, const probe *test, double step)
 }
 
 /* No one step suits every parameter: a large one meets curvature, and a small one rounding. */
-static levin_status try_probe(trial *self, int32_t mode, const probe *test, levin_error *error)
+static levin_status try_probe(fixture *self, int32_t mode, const probe *test, levin_error *error)
 {
     static const double steps[] = {1e-3, 1e-4, 1e-2, 1e-5, 3e-4, 3e-3, 3e-5, 3e-6, 3e-2};
     double closest = INFINITY, claimed = NAN, measured = NAN;
     for (size_t i = 0; i < LEVIN_COUNT(steps); i++) {
-        double above = 0, below = 0, predicted = displace(self, test, steps[i]);
+        double above = 0, below = 0, predicted = perturb(self, test, steps[i]);
         LEVIN_TRY(run(self, mode, 1, &above, error));
-        predicted -= displace(self, test, -steps[i]);
+        predicted -= perturb(self, test, -steps[i]);
         LEVIN_TRY(run(self, mode, 1, &below, error));
-        displace(self, test, 0);
+        perturb(self, test, 0);
         const double slope = predicted / (2 * steps[i]), truth = (above - below) / (2 * steps[i]);
-        /* What rounding leaves of a slope at the larger steps, where the loss is flat. */
+        /* Rounding limits the precision of a slope where the loss is flat. */
         const double floor = steps[i] >= 1e-3 ? 2e-5 * fabs(above) : 0;
         if (fabs(slope - truth) <= TOLERANCE * fmax(fabs(slope), test->length) + floor &&
             (truth != 0 || floor > 0))
@@ -188,20 +189,20 @@ static levin_status try_probe(trial *self, int32_t mode, const probe *test, levi
                       test->along ? "in its own direction" : "in a random direction", measured);
 }
 
-static float **keep_gradients(const trial *self)
+static float **keep_gradients(const fixture *self)
 {
-    float **kept = check_memory(self->unit_count * sizeof *kept);
+    float **kept = check_alloc(self->unit_count * sizeof *kept);
     for (uint32_t i = 0; i < self->unit_count; i++)
-        kept[i] = copy_of(self->held[i].gradients, self->units[i].count);
+        kept[i] = copy_of(self->buffers[i].gradients, self->units[i].count);
     return kept;
 }
 
-static levin_status try_parameter(trial *self, int32_t mode, const network_parameter *parameter,
+static levin_status try_parameter(fixture *self, int32_t mode, const network_parameter *parameter,
                                   const float *gradient, levin_error *error)
 {
-    const float *weights = self->held[parameter->unit].weights + parameter->offset;
+    const float *weights = self->buffers[parameter->unit].weights + parameter->offset;
     probe test = {parameter, copy_of(weights, parameter->count), gradient,
-                  length_of(gradient, parameter->count)};
+                  norm_of(gradient, parameter->count)};
     EXPECT(isfinite(test.length), "the gradient of %s is not finite.", parameter->spec.name);
     for (test.along = test.length > 0; test.along >= 0; test.along--)
         LEVIN_TRY(try_probe(self, mode, &test, error));
@@ -209,11 +210,11 @@ static levin_status try_parameter(trial *self, int32_t mode, const network_param
 }
 
 /* Tries the parameters that have not `matched` yet, from the initial weights of `seed`. */
-static levin_status try_start(trial *self, uint64_t seed, char *matched, levin_error *error)
+static levin_status try_seed(fixture *self, uint64_t seed, char *matched, levin_error *error)
 {
     double trained = 0, evaluated = 0;
     for (uint32_t i = 0; i < self->unit_count; i++)
-        network_initialise(self->net, i, seed, self->held[i].weights);
+        network_initialise(self->net, i, seed, self->buffers[i].weights);
     LEVIN_TRY(run(self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
     LEVIN_TRY(run(self, LEVIN_PASS_TRAIN, 1, &trained, error));
     EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);
@@ -233,47 +234,47 @@ static levin_status try_start(trial *self, uint64_t seed, char *matched, levin_e
 
 /* Weights that happen to lie on a kink make a true gradient look wrong. A wrong one stays wrong
  * from other weights. */
-static levin_status matches_differences(subject *plugin, levin_error *error)
+static levin_status matches_differences(check_env *plugin, levin_error *error)
 {
-    trial self = {0};
+    fixture self = {0};
     uint32_t count = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
     /* Long sequences are slow, and one of them already has many targets. */
     if (self.target_size >= MANY_TARGETS * sizeof(int32_t))
         self.samples = 1;
     (void)network_parameters(self.net, &count);
-    char *matched = check_memory(count);
+    char *matched = check_alloc(count);
     levin_status status = LEVIN_FAILED;
-    for (uint64_t seed = 0; seed < STARTS && status == LEVIN_FAILED; seed++)
-        status = try_start(&self, seed, matched, error);
+    for (uint64_t seed = 0; seed < SEEDS && status == LEVIN_FAILED; seed++)
+        status = try_seed(&self, seed, matched, error);
     return status;
 }
 
-/* Runs again in another way, which must change nothing. */
-static levin_status is_unchanged(subject *plugin, int moving, uint32_t passes, const char *advice,
-                                 levin_error *error)
+/* Runs a second time, with relocated weights or more micro-batches, which must change nothing. */
+static levin_status is_unchanged(check_env *plugin, int relocates, uint32_t passes,
+                                 const char *advice, levin_error *error)
 {
-    trial self = {0};
+    fixture self = {0};
     double before = 0, after = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
     LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &before, error));
     float **gradients = keep_gradients(&self);
-    self.moving = moving;
+    self.relocates = relocates;
     LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, passes, &after, error));
     EXPECT(fabs(after - before) <= 1e-4 * fabs(before), "the loss went from %.7g to %.7g. %s",
            before, after, advice);
     for (uint32_t unit = 0; unit < self.unit_count; unit++) {
         const int64_t count = self.units[unit].count;
-        const double length = length_of(gradients[unit], count);
+        const double length = norm_of(gradients[unit], count);
         for (int64_t i = 0; i < count; i++)
-            gradients[unit][i] -= self.held[unit].gradients[i];
-        EXPECT(length_of(gradients[unit], count) <= 1e-3 * length + 1e-7,
+            gradients[unit][i] -= self.buffers[unit].gradients[i];
+        EXPECT(norm_of(gradients[unit], count) <= 1e-3 * length + 1e-7,
                "the gradient of the unit %s changed. %s", self.units[unit].name, advice);
     }
     return LEVIN_OK;
 }
 
-static levin_status adds_up(subject *plugin, levin_error *error)
+static levin_status accumulates(check_env *plugin, levin_error *error)
 {
     return is_unchanged(plugin, 0, 2,
                         "Add to the gradients and the totals, sum over the samples, and draw "
@@ -281,7 +282,7 @@ static levin_status adds_up(subject *plugin, levin_error *error)
                         error);
 }
 
-static levin_status follows_its_weights(subject *plugin, levin_error *error)
+static levin_status keeps_no_weight_pointer(check_env *plugin, levin_error *error)
 {
     return is_unchanged(plugin, 1, 1,
                         "Take the pointers from `pass->weights` in every call, and only those of "
@@ -289,7 +290,7 @@ static levin_status follows_its_weights(subject *plugin, levin_error *error)
                         error);
 }
 
-static levin_status shards(subject *plugin, levin_error *error)
+static levin_status shards(check_env *plugin, levin_error *error)
 {
     return check_same_weights(plugin, "--max-steps=2", "--strategy=ddp_fully_sharded --devices=2",
                               "", error);
@@ -297,8 +298,8 @@ static levin_status shards(subject *plugin, levin_error *error)
 
 const check model_checks[] = {
     {"has the gradients that finite differences give", matches_differences},
-    {"gives the same sums however a batch is split", adds_up},
-    {"keeps no pointer to weights from one call to the next", follows_its_weights},
+    {"gives the same sums however a batch is split", accumulates},
+    {"keeps no pointer to weights from one call to the next", keeps_no_weight_pointer},
     {"trains fully sharded to one process's weights", shards},
     {0},
 };

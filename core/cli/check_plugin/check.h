@@ -1,7 +1,10 @@
 /* The conformance checks of `levin check-plugin`.
  *
- * Each check runs in a process of its own that ends with it, so a check frees nothing, and a
- * plugin that crashes or hangs fails only that check. */
+ * Each kind of plugin has a file with a list of checks. A check either calls the plugin directly,
+ * with a stub of the host table (stub_host.c), or runs `levin fit` with it and compares the result
+ * with a reference run (runs.c). Each check runs in a process of its own that ends with it
+ * (process.c), so a check frees nothing, and a plugin that crashes or hangs fails only that check.
+ */
 #ifndef LEVIN_CLI_CHECK_H
 #define LEVIN_CLI_CHECK_H
 
@@ -11,11 +14,11 @@
 #include <levin/data.h>
 #include <limits.h>
 
-/* Not a failure: the check does not apply, for the reason given. */
+/* The status of a check that does not apply. Its error gives the reason. */
 enum { CHECK_SKIPPED = 100 };
 
-/* The plugin under test, and a stand-in for the trainer to create it in. */
-typedef struct subject {
+/* The plugin under test, and the stub context in which it is created. */
+typedef struct check_env {
     levin_identity identity;
     plugin_entry *entry;
     plugin_context context;
@@ -23,14 +26,14 @@ typedef struct subject {
     int word_count; /* The user's options, which the plugin's runs get too. */
     char **words;
     double time_limit;
-    char folder[PATH_MAX]; /* This check's own. */
-    struct team *team;     /* Inside `check_ranks`. */
-} subject;
+    char folder[PATH_MAX];         /* The current check's scratch folder. */
+    struct rank_state *rank_state; /* Set inside `check_ranks`. */
+} check_env;
 
-typedef levin_status (*check_body)(subject *self, levin_error *error);
+typedef levin_status (*check_body)(check_env *self, levin_error *error);
 
 typedef struct check {
-    const char *claim; /* NULL ends a list. */
+    const char *title; /* NULL ends a list. */
     check_body body;
 } check;
 
@@ -45,29 +48,29 @@ extern const check common_checks[], environment_checks[], strategy_checks[], sto
             return levin_fail(error, LEVIN_FAILED, __VA_ARGS__);                                   \
     } while (0)
 
-/* child.c: processes. */
+/* process.c: child processes. */
 
 /* Runs a check in a child, for at most the time limit. */
-levin_status check_in_child(subject *self, check_body body, levin_error *error);
+levin_status check_in_child(check_env *self, check_body body, levin_error *error);
 /* Runs `body` as that many ranks, each a process with its own `run`. */
-levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_error *error);
+levin_status check_ranks(check_env *self, int32_t ranks, check_body body, levin_error *error);
 /* Waits until all ranks have called it. If one fails instead, the others are killed. */
-void check_barrier(const subject *self);
-/* Marks the job as lost, so that the host's `check` fails on every rank. */
-void check_lose_job(const subject *self);
-int check_job_is_lost(const subject *self);
-/* Zeroed memory, aligned to a page, that lasts to the end of the check and that ranks started
- * later share. A lack of it ends the check. */
-__attribute__((returns_nonnull)) void *check_memory(uint64_t size);
+void check_barrier(const check_env *self);
+/* Marks the job as aborted, so that the host's `check` fails on every rank. */
+void check_abort_job(const check_env *self);
+int check_job_aborted(const check_env *self);
+/* Returns zeroed, page-aligned memory that lasts to the end of the check, and is shared with ranks
+ * started later. A failure ends the check. */
+__attribute__((returns_nonnull)) void *check_alloc(uint64_t size);
 
-/* bench.c: the stand-in for the trainer. */
+/* stub_host.c: the stub of the trainer. */
 
-void check_furnish(subject *self);
-levin_status check_create(subject *self, instance **created, levin_error *error);
-levin_status check_open_cpu(subject *self, instance **cpu, device *opened, levin_error *error);
+void check_init_host(check_env *self);
+levin_status check_create(check_env *self, instance **created, levin_error *error);
+levin_status check_open_cpu(check_env *self, instance **cpu, device *opened, levin_error *error);
 /* Opens the training part of --data, with the plugin in `*data`, or if that is NULL a suitable
  * one. */
-levin_status check_open_data(subject *self, int64_t context, instance **data, levin_dataset *set,
+levin_status check_open_data(check_env *self, int64_t context, instance **data, levin_dataset *set,
                              levin_error *error);
 uint64_t check_sample_size(const levin_tensor *tensor);
 
@@ -80,12 +83,12 @@ uint64_t check_sample_size(const levin_tensor *tensor);
 
 /* Trains `model` with the plugin and the options `with`, and without the plugin and with the
  * options `without`, and compares the weights. */
-levin_status check_same_weights(subject *self, const char *model, const char *with,
+levin_status check_same_weights(check_env *self, const char *model, const char *with,
                                 const char *without, levin_error *error);
 /* A stopped and resumed run must end with the bits of an unbroken one. */
-levin_status check_resumes(subject *self, const char *words, levin_error *error);
+levin_status check_resumes(check_env *self, const char *words, levin_error *error);
 /* The test loss must be lower after some steps than after one. */
-levin_status check_learns(subject *self, const char *words, levin_error *error);
-levin_status check_finishes(subject *self, const char *words, levin_error *error);
+levin_status check_learns(check_env *self, const char *words, levin_error *error);
+levin_status check_finishes(check_env *self, const char *words, levin_error *error);
 
 #endif

@@ -1,9 +1,9 @@
 /* An environment is checked with the caller's variables, so set a launcher's to check more. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 
 #include <stdlib.h>
 
-static levin_status check_task(const subject *self, const levin_task *task, levin_error *error)
+static levin_status check_task(const check_env *self, const levin_task *task, levin_error *error)
 {
     EXPECT(task->rank >= 0 && task->rank < task->size, "it describes task %d of %d.", task->rank,
            task->size);
@@ -22,7 +22,8 @@ static levin_status check_task(const subject *self, const levin_task *task, levi
     return LEVIN_OK;
 }
 
-static levin_status describe(subject *self, int32_t *detected, levin_task *task, levin_error *error)
+static levin_status describe(check_env *self, int32_t *detected, levin_task *task,
+                             levin_error *error)
 {
     instance *created = NULL;
     LEVIN_TRY(check_create(self, &created, error));
@@ -33,7 +34,7 @@ static levin_status describe(subject *self, int32_t *detected, levin_task *task,
     return table->describe(created->self, task, error);
 }
 
-static levin_status keeps_out_of_plain_runs(subject *self, levin_error *error)
+static levin_status detects_no_launcher(check_env *self, levin_error *error)
 {
     int32_t detected = 0;
     levin_task task = {0};
@@ -47,7 +48,7 @@ static levin_status keeps_out_of_plain_runs(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status describes_this_task(subject *self, levin_error *error)
+static levin_status describes_this_task(check_env *self, levin_error *error)
 {
     int32_t detected = 0;
     levin_task task = {0};
@@ -59,7 +60,7 @@ static levin_status describes_this_task(subject *self, levin_error *error)
 }
 
 const check environment_checks[] = {
-    {"copes with having no launcher", keeps_out_of_plain_runs},
+    {"copes with having no launcher", detects_no_launcher},
     {"describes a task that is possible", describes_this_task},
     {0},
 };

@@ -1,5 +1,5 @@
 /* Checks that train for real: they run this very program again, as a user would. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 #include "sdk/support/files.h"
 #include "sdk/support/safetensors.h"
 
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* 37 samples leave a last batch of one, so that some ranks have nothing to do. */
-#define EVERY_RUN "--json --enable-progress-bar=false --threads=1 --global-batch-size=12"
+#define BASE_OPTIONS "--json --enable-progress-bar=false --threads=1 --global-batch-size=12"
 #define SMALL_DATA "--data.samples=37 --data.val-samples=5 --data.test-samples=101"
 #define SMALL_IMAGES "--data.shape=1,8,8"
 #define FULL_LENGTH "--max-steps=7"
@@ -31,7 +31,7 @@ __attribute__((format(printf, 2, 3))) static void add_word(command_line *line, c
                                                            ...)
 {
     const size_t size = 2 * (size_t)PATH_MAX;
-    char *word = line->words[line->count++] = check_memory(size);
+    char *word = line->words[line->count++] = check_alloc(size);
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(word, size, format, arguments);
@@ -44,7 +44,7 @@ static void add_words(command_line *line, const char *words)
         add_word(line, "%.*s", (int)length, words);
 }
 
-static void choose_plugin(const subject *self, command_line *line)
+static void choose_plugin(const check_env *self, command_line *line)
 {
     const levin_identity *identity = &self->identity;
     if (identity->kind == LEVIN_KIND_CALLBACK)
@@ -57,12 +57,12 @@ static void choose_plugin(const subject *self, command_line *line)
 }
 
 /* `name` is the folder for its logs. `words` is a NULL-ended list. */
-static command_line compose(const subject *self, int chooses, const char *name,
-                            const char *const *words)
+static command_line fit_command(const check_env *self, int uses_plugin, const char *name,
+                                const char *const *words)
 {
-    command_line line = {check_memory((128 + (size_t)self->word_count) * sizeof(char *)), 0};
-    add_words(&line, "levin fit " EVERY_RUN " " FULL_LENGTH);
-    if (self->identity.kind != LEVIN_KIND_ACCELERATOR || !chooses)
+    command_line line = {check_alloc((128 + (size_t)self->word_count) * sizeof(char *)), 0};
+    add_words(&line, "levin fit " BASE_OPTIONS " " FULL_LENGTH);
+    if (self->identity.kind != LEVIN_KIND_ACCELERATOR || !uses_plugin)
         add_words(&line, "--accelerator=cpu");
     const levin_value *data = options_get(self->context.options, "data");
     if (data->source == LEVIN_FROM_USER)
@@ -70,7 +70,7 @@ static command_line compose(const subject *self, int chooses, const char *name,
     else
         add_words(&line, self->identity.kind == LEVIN_KIND_MODEL ? SMALL_DATA
                                                                  : SMALL_DATA " " SMALL_IMAGES);
-    if (chooses)
+    if (uses_plugin)
         choose_plugin(self, &line);
     for (; *words; words++)
         add_words(&line, *words);
@@ -92,15 +92,15 @@ static int execute(const command_line *line, int results, int messages)
         }
         _exit(127);
     }
-    int fate = 0;
-    return child > 0 && waitpid(child, &fate, 0) == child ? fate : W_EXITCODE(127, 0);
+    int wait_status = 0;
+    return child > 0 && waitpid(child, &wait_status, 0) == child ? wait_status : W_EXITCODE(127, 0);
 }
 
-/* The last thing that a run said, without the prefix. */
+/* Returns a run's last message, without the prefix. */
 static const char *last_message(int messages)
 {
     enum { TAIL = 700 };
-    char *text = check_memory(TAIL);
+    char *text = check_alloc(TAIL);
     const off_t size = lseek(messages, 0, SEEK_END);
     const ssize_t count = pread(messages, text, TAIL - 1, size < TAIL ? 0 : size - (TAIL - 1));
     if (count > 0 && text[count - 1] == '\n')
@@ -110,37 +110,39 @@ static const char *last_message(int messages)
     return text;
 }
 
-static int scratch_file(const subject *self)
+static int scratch_file(const check_env *self)
 {
     char path[PATH_MAX + 16];
     (void)snprintf(path, sizeof path, "%s/output-XXXXXX", self->folder);
     return mkostemp(path, O_CLOEXEC);
 }
 
-/* A plugin may refuse a run, but not one that `levin plan` says it would take. A callback's turn
- * to refuse comes later than a plan goes. */
-static int refused_fairly(const subject *self, command_line *line, int fate)
+/* A plugin may refuse a run only if `levin plan` refuses it too. Callbacks are exempt, since `plan`
+ * does not call their `check`. */
+static int is_valid_refusal(const check_env *self, command_line *line, int wait_status)
 {
-    if (fate != W_EXITCODE(2, 0))
+    if (wait_status != W_EXITCODE(2, 0))
         return 0;
     line->words[1] = "plan";
     const int output = scratch_file(self);
-    return self->identity.kind == LEVIN_KIND_CALLBACK || execute(line, output, output) == fate;
+    return self->identity.kind == LEVIN_KIND_CALLBACK ||
+           execute(line, output, output) == wait_status;
 }
 
-static levin_status train(subject *self, int chooses, const char *name, const char *const *words,
-                          json_t **report, levin_error *error)
+static levin_status train(check_env *self, int uses_plugin, const char *name,
+                          const char *const *words, json_t **report, levin_error *error)
 {
-    command_line line = compose(self, chooses, name, words);
+    command_line line = fit_command(self, uses_plugin, name, words);
     const int results = scratch_file(self), messages = scratch_file(self);
     if (results < 0 || messages < 0)
         return file_fail(error, LEVIN_FAILED, "write to", self->folder);
-    const int fate = execute(&line, results, messages);
-    EXPECT(!WIFSIGNALED(fate), "levin fit %s crashed (%s).", words[0], strsignal(WTERMSIG(fate)));
-    if (chooses && refused_fairly(self, &line, fate))
+    const int wait_status = execute(&line, results, messages);
+    EXPECT(!WIFSIGNALED(wait_status), "levin fit %s crashed (%s).", words[0],
+           strsignal(WTERMSIG(wait_status)));
+    if (uses_plugin && is_valid_refusal(self, &line, wait_status))
         return levin_fail(error, CHECK_SKIPPED, "it refuses: %s", last_message(messages));
-    EXPECT(fate == 0, "levin fit %s failed%s: %s", words[0],
-           chooses ? "" : " even without the plugin", last_message(messages));
+    EXPECT(wait_status == 0, "levin fit %s failed%s: %s", words[0],
+           uses_plugin ? "" : " even without the plugin", last_message(messages));
     (void)lseek(results, 0, SEEK_SET);
     *report = json_loadfd(results, 0, NULL);
     EXPECT(*report, "levin fit --json printed something other than its result. Standard output is "
@@ -153,7 +155,7 @@ static levin_status compare_tensor(const safetensors *files, const safetensors_e
 {
     const safetensors_entry *actual = safetensors_find(&files[0], expected->name);
     EXPECT(actual && actual->count == expected->count, "its checkpoint lacks %s.", expected->name);
-    float *left = check_memory(2 * sizeof(float) * (uint64_t)actual->count);
+    float *left = check_alloc(2 * sizeof(float) * (uint64_t)actual->count);
     float *right = left + actual->count;
     LEVIN_TRY(safetensors_read_floats(&files[0], actual, left, error));
     LEVIN_TRY(safetensors_read_floats(&files[1], expected, right, error));
@@ -182,11 +184,11 @@ static levin_status compare_runs(json_t *const *reports, double tolerance, const
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-levin_status check_same_weights(subject *self, const char *model, const char *with,
+levin_status check_same_weights(check_env *self, const char *model, const char *with,
                                 const char *without, levin_error *error)
 {
     json_t *reports[2];
-    /* A model is its own yardstick, in one process. */
+    /* A model's reference is the same model in one process. */
     const int both = self->identity.kind == LEVIN_KIND_MODEL;
     LEVIN_TRY(train(self, WITH_PLUGIN, "with", WORDS(with, model, PLAIN_SGD), &reports[0], error));
     LEVIN_TRY(train(self, both ? WITH_PLUGIN : WITHOUT_PLUGIN, "without",
@@ -195,7 +197,7 @@ levin_status check_same_weights(subject *self, const char *model, const char *wi
     return compare_runs(reports, ROUNDING, "one process on the CPU", error);
 }
 
-levin_status check_resumes(subject *self, const char *words, levin_error *error)
+levin_status check_resumes(check_env *self, const char *words, levin_error *error)
 {
     json_t *reports[2];
     LEVIN_TRY(train(self, WITH_PLUGIN, "whole", WORDS(words), &reports[1], error));
@@ -208,7 +210,7 @@ levin_status check_resumes(subject *self, const char *words, levin_error *error)
                         error);
 }
 
-levin_status check_learns(subject *self, const char *words, levin_error *error)
+levin_status check_learns(check_env *self, const char *words, levin_error *error)
 {
     static const char *const lengths[] = {"--max-steps=1", "--max-steps=40"};
     double losses[2];
@@ -224,7 +226,7 @@ levin_status check_learns(subject *self, const char *words, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status check_finishes(subject *self, const char *words, levin_error *error)
+levin_status check_finishes(check_env *self, const char *words, levin_error *error)
 {
     json_t *report = NULL;
     return train(self, WITH_PLUGIN, "finishes", WORDS(words), &report, error);

@@ -1,5 +1,5 @@
-/* An optimizer must not care how its weights are cut up, since strategies cut them differently. */
-#include "core/cli/check/check.h"
+/* An optimizer's result must not depend on how its weights are sharded. */
+#include "core/cli/check_plugin/check.h"
 #include "core/config/names.h"
 
 #include <levin/optimizer.h>
@@ -13,15 +13,15 @@ typedef struct planes {
     float values[1 + LEVIN_MAX_STATES][COUNT + 1];
 } planes;
 
-typedef struct trial {
+typedef struct fixture {
     instance *optimizer;
     device host;
     const char *states[LEVIN_MAX_STATES];
     uint32_t state_count;
     double rate;
-} trial;
+} fixture;
 
-static levin_status prepare(subject *plugin, trial *self, levin_error *error)
+static levin_status prepare(check_env *plugin, fixture *self, levin_error *error)
 {
     instance *cpu = NULL;
     LEVIN_TRY(check_create(plugin, &self->optimizer, error));
@@ -44,7 +44,7 @@ static levin_status prepare(subject *plugin, trial *self, levin_error *error)
 
 /* Takes a few steps, in runs of at most `piece` weights, with the gradients given as multiples of
  * `scale`. */
-static levin_status optimise(const trial *self, int64_t piece, float scale, planes *result,
+static levin_status optimise(const fixture *self, int64_t piece, float scale, planes *result,
                              levin_error *error)
 {
     float gradients[COUNT];
@@ -76,10 +76,10 @@ static levin_status optimise(const trial *self, int64_t piece, float scale, plan
     return LEVIN_OK;
 }
 
-static levin_status is_unchanged(subject *plugin, int64_t piece, float scale, const char *advice,
+static levin_status is_unchanged(check_env *plugin, int64_t piece, float scale, const char *advice,
                                  levin_error *error)
 {
-    trial self = {0};
+    fixture self = {0};
     planes plain, varied;
     LEVIN_TRY(prepare(plugin, &self, error));
     LEVIN_TRY(optimise(&self, COUNT, 1, &plain, error));
@@ -94,30 +94,30 @@ static levin_status is_unchanged(subject *plugin, int64_t piece, float scale, co
     return LEVIN_OK;
 }
 
-static levin_status ignores_cuts(subject *plugin, levin_error *error)
+static levin_status ignores_sharding(check_env *plugin, levin_error *error)
 {
     return is_unchanged(plugin, 37, 1,
                         "Treat each element on its own, and count steps by `update->step`.", error);
 }
 
-static levin_status applies_scale(subject *plugin, levin_error *error)
+static levin_status applies_scale(check_env *plugin, levin_error *error)
 {
     return is_unchanged(plugin, COUNT, 1.0F / 64, "Multiply each gradient by `*gradient_scale`.",
                         error);
 }
 
-static levin_status learns(subject *plugin, levin_error *error)
+static levin_status learns(check_env *plugin, levin_error *error)
 {
     return check_learns(plugin, SMALL_MLP, error);
 }
 
-static levin_status resumes(subject *plugin, levin_error *error)
+static levin_status resumes(check_env *plugin, levin_error *error)
 {
     return check_resumes(plugin, "--strategy=ddp_sharded --devices=2 " SMALL_MLP, error);
 }
 
 const check optimizer_checks[] = {
-    {"gives the same weights however they are cut into runs", ignores_cuts},
+    {"gives the same weights however they are cut into runs", ignores_sharding},
     {"applies the gradients' scale", applies_scale},
     {"lowers the loss", learns},
     {"resumes bit for bit when sharded", resumes},

@@ -1,5 +1,5 @@
 /* A data plugin's samples must be sound, and depend on nothing but their index. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 #include "sdk/support/files.h"
 
 #include <levin/random.h>
@@ -24,7 +24,7 @@ typedef struct samples {
     levin_error error;
 } samples;
 
-static levin_status open_source(subject *plugin, source *self, levin_error *error)
+static levin_status open_source(check_env *plugin, source *self, levin_error *error)
 {
     const int has_path = options_get(plugin->context.options, "data")->source == LEVIN_FROM_USER;
     LEVIN_TRY(check_create(plugin, &self->data, error));
@@ -51,79 +51,80 @@ static levin_status open_source(subject *plugin, source *self, levin_error *erro
     return LEVIN_OK;
 }
 
-static void make_room(samples *room, const source *from)
+static void allocate_samples(samples *buffers, const source *from)
 {
-    *room = (samples){.from = from};
+    *buffers = (samples){.from = from};
     for (int part = 0; part < 2; part++) {
         const uint64_t size = (SAMPLES + 1) * from->sizes[part];
-        room->parts[part] = memset(check_memory(size), UNWRITTEN, size);
+        buffers->parts[part] = memset(check_alloc(size), UNWRITTEN, size);
     }
 }
 
-static levin_status fill(const samples *room, int64_t first, int64_t count, int with_targets,
+static levin_status fill(const samples *buffers, int64_t first, int64_t count, int with_targets,
                          levin_error *error)
 {
-    const source *from = room->from;
+    const source *from = buffers->from;
     const levin_batch batch = {.struct_size = sizeof batch,
                                .count = count,
                                .indices = from->indices + first,
                                .random_key = 7,
-                               .inputs = room->parts[0] + first * from->sizes[0],
-                               .targets =
-                                   with_targets ? room->parts[1] + first * from->sizes[1] : NULL};
+                               .inputs = buffers->parts[0] + first * from->sizes[0],
+                               .targets = with_targets ? buffers->parts[1] + first * from->sizes[1]
+                                                       : NULL};
     return ((const levin_data *)from->data->table)
         ->fill(from->data->self, from->set.handle, &batch, error);
 }
 
 /* `limit` is the number of tokens or classes, or 0 for real values. */
-static levin_status check_values(const samples *room, int part, int64_t limit, levin_error *error)
+static levin_status check_values(const samples *buffers, int part, int64_t limit,
+                                 levin_error *error)
 {
     const char *name = part == 0 ? "input" : "target";
-    const uint64_t width = room->from->sizes[part] / 4;
-    const float *reals = (const float *)room->parts[part];
-    const int32_t *integers = (const int32_t *)room->parts[part];
+    const uint64_t width = buffers->from->sizes[part] / 4;
+    const float *reals = (const float *)buffers->parts[part];
+    const int32_t *integers = (const int32_t *)buffers->parts[part];
     for (uint64_t i = 0; i < SAMPLES * width; i++)
         EXPECT(
             limit ? integers[i] >= 0 && integers[i] < limit : isfinite(reals[i]),
             "value %llu of sample %lld's %s is %g: unwritten, or outside what the schema allows.",
-            (unsigned long long)(i % width), (long long)room->from->indices[i / width], name,
+            (unsigned long long)(i % width), (long long)buffers->from->indices[i / width], name,
             limit ? (double)integers[i] : reals[i]);
-    EXPECT(room->parts[part][SAMPLES * room->from->sizes[part]] == UNWRITTEN,
+    EXPECT(buffers->parts[part][SAMPLES * buffers->from->sizes[part]] == UNWRITTEN,
            "it writes more than the schema's %s for each sample.", name);
     return LEVIN_OK;
 }
 
-static levin_status follows_schema(subject *plugin, levin_error *error)
+static levin_status follows_schema(check_env *plugin, levin_error *error)
 {
     source from = {0};
-    samples room;
+    samples buffers;
     LEVIN_TRY(open_source(plugin, &from, error));
-    make_room(&room, &from);
-    LEVIN_TRY(fill(&room, 0, SAMPLES, 1, error));
-    LEVIN_TRY(check_values(&room, 0, from.set.schema.vocabulary, error));
-    LEVIN_TRY(check_values(&room, 1, from.set.schema.classes, error));
-    return fill(&room, 0, SAMPLES, 0, error);
+    allocate_samples(&buffers, &from);
+    LEVIN_TRY(fill(&buffers, 0, SAMPLES, 1, error));
+    LEVIN_TRY(check_values(&buffers, 0, from.set.schema.vocabulary, error));
+    LEVIN_TRY(check_values(&buffers, 1, from.set.schema.classes, error));
+    return fill(&buffers, 0, SAMPLES, 0, error);
 }
 
 static void *fill_backwards(void *opaque)
 {
-    samples *room = opaque;
-    for (int64_t i = SAMPLES - 1; i >= 0 && room->status == LEVIN_OK; i--)
-        room->status = fill(room, i, 1, 1, &room->error);
+    samples *buffers = opaque;
+    for (int64_t i = SAMPLES - 1; i >= 0 && buffers->status == LEVIN_OK; i--)
+        buffers->status = fill(buffers, i, 1, 1, &buffers->error);
     return NULL;
 }
 
-static levin_status depends_on_index_alone(subject *plugin, levin_error *error)
+static levin_status depends_on_index_alone(check_env *plugin, levin_error *error)
 {
     source from = {0};
     samples whole, singly[THREADS];
     pthread_t threads[THREADS];
     LEVIN_TRY(open_source(plugin, &from, error));
-    make_room(&whole, &from);
+    allocate_samples(&whole, &from);
     LEVIN_TRY(fill(&whole, 0, SAMPLES, 1, error));
     int started = 0;
     for (; started < THREADS; started++) {
-        make_room(&singly[started], &from);
+        allocate_samples(&singly[started], &from);
         if (pthread_create(&threads[started], NULL, fill_backwards, &singly[started]) != 0)
             break;
     }
@@ -140,7 +141,7 @@ static levin_status depends_on_index_alone(subject *plugin, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status refuses_missing_file(subject *plugin, levin_error *error)
+static levin_status refuses_missing_file(check_env *plugin, levin_error *error)
 {
     instance *data = NULL;
     levin_dataset set;

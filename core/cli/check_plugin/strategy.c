@@ -1,5 +1,5 @@
 /* A strategy must resolve soundly, and train as faithfully as it claims to. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 
 #include <levin/strategy.h>
 
@@ -14,7 +14,7 @@ static levin_status resolve(const instance *strategy, int32_t launched, int32_t 
         ->resolve(strategy->self, &situation, choice, error);
 }
 
-static levin_status resolves_once(subject *self, const instance *strategy, int32_t launched,
+static levin_status resolves_once(check_env *self, const instance *strategy, int32_t launched,
                                   int32_t ranks, levin_error *error)
 {
     levin_choice choice, again;
@@ -37,7 +37,7 @@ static levin_status resolves_once(subject *self, const instance *strategy, int32
     return LEVIN_OK;
 }
 
-static levin_status resolves(subject *self, levin_error *error)
+static levin_status resolves(check_env *self, levin_error *error)
 {
     instance *strategy = NULL;
     LEVIN_TRY(check_create(self, &strategy, error));
@@ -48,7 +48,7 @@ static levin_status resolves(subject *self, levin_error *error)
 }
 
 /* Skips the check unless the strategy trains here, and claims to do so at least that faithfully. */
-static levin_status require(subject *self, int32_t fidelity, levin_error *error)
+static levin_status require(check_env *self, int32_t fidelity, levin_error *error)
 {
     instance *strategy = NULL;
     levin_choice choice;
@@ -65,32 +65,32 @@ static levin_status require(subject *self, int32_t fidelity, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status learns(subject *self, levin_error *error)
+static levin_status learns(check_env *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_APPROXIMATE, error));
     return check_learns(self, "--devices=2 " SMALL_MLP, error);
 }
 
-static levin_status exact_alone(subject *self, levin_error *error)
+static levin_status exact_alone(check_env *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
     return check_same_weights(self, SMALL_MLP, "--devices=1", "", error);
 }
 
-static levin_status exact_when_uneven(subject *self, levin_error *error)
+static levin_status exact_when_uneven(check_env *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
     return check_same_weights(self, SMALL_MLP " --gradient-clip-val=0.5",
                               "--devices=3 --accumulate-grad-batches=2", "", error);
 }
 
-static levin_status exact_when_tied(subject *self, levin_error *error)
+static levin_status exact_when_tied(check_env *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
     return check_same_weights(self, SMALL_GPT " --freeze=h.0.*", "--devices=2", "", error);
 }
 
-static levin_status resumes(subject *self, levin_error *error)
+static levin_status resumes(check_env *self, levin_error *error)
 {
     LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
     return check_resumes(self, "--devices=2 " SMALL_MLP, error);

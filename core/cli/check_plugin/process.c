@@ -1,5 +1,5 @@
-/* Runs a check, or each rank of one, in a child process, and reads its fate. */
-#include "core/cli/check/check.h"
+/* Runs a check, or each rank of one, in a child process, and collects its result. */
+#include "core/cli/check_plugin/check.h"
 #include "core/launch/signals.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
@@ -15,25 +15,25 @@
 enum { MAX_RANKS = 4 };
 static const double POLL_SECONDS = 0.001;
 
-typedef struct verdict {
-    int given;
+typedef struct check_result {
+    int reported;
     levin_status status;
     levin_error error;
-} verdict;
+} check_result;
 
-/* In memory that the children share with their parent. */
-typedef struct team {
-    atomic_int lost, arrivals;
-    verdict verdicts[MAX_RANKS];
-} team;
+/* The ranks' state, in memory that they share with their parent. */
+typedef struct rank_state {
+    atomic_int aborted, arrivals;
+    check_result results[MAX_RANKS];
+} rank_state;
 
-/* Where this process, if it is a check, leaves its verdict. */
-static verdict *own_verdict;
+/* Where this process, if it is a check, writes its result. */
+static check_result *own_result;
 
-__attribute__((noreturn)) static void conclude(levin_status status)
+__attribute__((noreturn)) static void exit_with(levin_status status)
 {
-    own_verdict->status = status;
-    own_verdict->given = 1;
+    own_result->status = status;
+    own_result->reported = 1;
     _exit(0);
 }
 
@@ -43,16 +43,16 @@ static void *map_shared(uint64_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-void *check_memory(uint64_t size)
+void *check_alloc(uint64_t size)
 {
     void *memory = map_shared(size);
     if (!memory)
-        conclude(levin_fail(&own_verdict->error, LEVIN_NO_MEMORY, "cannot allocate %llu bytes.",
-                            (unsigned long long)size));
+        exit_with(levin_fail(&own_result->error, LEVIN_NO_MEMORY, "cannot allocate %llu bytes.",
+                             (unsigned long long)size));
     return memory;
 }
 
-static pid_t start(subject *self, team *ranks, int32_t rank, int32_t size, check_body body)
+static pid_t start(check_env *self, rank_state *ranks, int32_t rank, int32_t size, check_body body)
 {
     const pid_t parent = getpid();
     (void)fflush(NULL);
@@ -64,43 +64,44 @@ static pid_t start(subject *self, team *ranks, int32_t rank, int32_t size, check
     signals_restore();
     /* Standard output carries the report, whatever the plugin prints. */
     (void)dup2(STDERR_FILENO, STDOUT_FILENO);
-    self->team = ranks;
+    self->rank_state = ranks;
     self->run.rank = self->run.local_rank = rank;
     self->run.world_size = self->run.local_size = size;
-    own_verdict = &ranks->verdicts[rank];
-    conclude(body(self, &own_verdict->error));
+    own_result = &ranks->results[rank];
+    exit_with(body(self, &own_result->error));
 }
 
 /* Returns 0 if the child is still running. */
-static int collect(pid_t child, verdict *result)
+static int reap(pid_t child, check_result *result)
 {
-    int fate = 0;
-    if (waitpid(child, &fate, WNOHANG) == 0)
+    int wait_status = 0;
+    if (waitpid(child, &wait_status, WNOHANG) == 0)
         return 0;
-    if (WIFSIGNALED(fate))
+    if (WIFSIGNALED(wait_status))
         result->status = levin_fail(&result->error, LEVIN_FAILED,
                                     "it crashed (%s). Run this command under a debugger that "
                                     "follows children to see where.",
-                                    strsignal(WTERMSIG(fate)));
-    else if (!result->given)
-        result->status = levin_fail(
-            &result->error, LEVIN_FAILED,
-            "it ended the process, with status %d. Return an error instead.", WEXITSTATUS(fate));
+                                    strsignal(WTERMSIG(wait_status)));
+    else if (!result->reported)
+        result->status =
+            levin_fail(&result->error, LEVIN_FAILED,
+                       "it ended the process, with status %d. Return an error instead.",
+                       WEXITSTATUS(wait_status));
     else if (result->status != LEVIN_OK && !result->error.message[0])
         levin_error_set(&result->error, "it failed with status %d, and no message. Use levin_fail.",
                         result->status);
     return 1;
 }
 
-/* The first failure is the cause; later ones follow from it. */
-static levin_status await(team *ranks, pid_t *children, int32_t size, double seconds,
-                          levin_error *error)
+/* Returns the first failure, since later ones follow from it. */
+static levin_status wait_for_ranks(rank_state *ranks, pid_t *children, int32_t size, double seconds,
+                                   levin_error *error)
 {
     const double deadline = clock_seconds() + seconds;
     for (int32_t left = size; left > 0; clock_sleep(POLL_SECONDS)) {
         for (int32_t rank = 0; rank < size; rank++) {
-            verdict *result = &ranks->verdicts[rank];
-            if (children[rank] <= 0 || !collect(children[rank], result))
+            check_result *result = &ranks->results[rank];
+            if (children[rank] <= 0 || !reap(children[rank], result))
                 continue;
             children[rank] = 0;
             left--;
@@ -122,9 +123,9 @@ static levin_status await(team *ranks, pid_t *children, int32_t size, double sec
     return LEVIN_OK;
 }
 
-levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_error *error)
+levin_status check_ranks(check_env *self, int32_t ranks, check_body body, levin_error *error)
 {
-    team *shared = map_shared(sizeof *shared);
+    rank_state *shared = map_shared(sizeof *shared);
     if (!shared)
         return out_of_memory(error);
     pid_t children[MAX_RANKS] = {0};
@@ -133,7 +134,7 @@ levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_er
         if ((children[rank] = start(self, shared, rank, ranks, body)) < 0)
             status = file_fail(error, LEVIN_FAILED, "start", "a process");
     if (status == LEVIN_OK)
-        status = await(shared, children, ranks, self->time_limit, error);
+        status = wait_for_ranks(shared, children, ranks, self->time_limit, error);
     for (int32_t rank = 0; rank < ranks; rank++)
         if (children[rank] > 0 && kill(children[rank], SIGKILL) == 0)
             (void)waitpid(children[rank], NULL, 0);
@@ -141,25 +142,25 @@ levin_status check_ranks(subject *self, int32_t ranks, check_body body, levin_er
     return status;
 }
 
-levin_status check_in_child(subject *self, check_body body, levin_error *error)
+levin_status check_in_child(check_env *self, check_body body, levin_error *error)
 {
     return check_ranks(self, 1, body, error);
 }
 
-void check_barrier(const subject *self)
+void check_barrier(const check_env *self)
 {
     const int size = self->run.world_size;
-    const int goal = (atomic_fetch_add(&self->team->arrivals, 1) / size + 1) * size;
-    while (atomic_load(&self->team->arrivals) < goal)
+    const int goal = (atomic_fetch_add(&self->rank_state->arrivals, 1) / size + 1) * size;
+    while (atomic_load(&self->rank_state->arrivals) < goal)
         clock_sleep(POLL_SECONDS);
 }
 
-void check_lose_job(const subject *self)
+void check_abort_job(const check_env *self)
 {
-    atomic_store(&self->team->lost, 1);
+    atomic_store(&self->rank_state->aborted, 1);
 }
 
-int check_job_is_lost(const subject *self)
+int check_job_aborted(const check_env *self)
 {
-    return atomic_load(&self->team->lost);
+    return atomic_load(&self->rank_state->aborted);
 }

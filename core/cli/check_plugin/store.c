@@ -1,5 +1,5 @@
 /* A store is tried by three ranks on the loopback address. */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 #include "sdk/support/files.h"
 
 #include <levin/store.h>
@@ -11,7 +11,7 @@ enum { RANKS = 3, VALUE_SIZE = 3000 };
 
 static int32_t port; /* Chosen before the ranks start. */
 
-static levin_status run_ranks(subject *self, check_body body, levin_error *error)
+static levin_status run_ranks(check_env *self, check_body body, levin_error *error)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
@@ -21,20 +21,20 @@ static levin_status run_ranks(subject *self, check_body body, levin_error *error
         return file_fail(error, LEVIN_FAILED, "find", "a free port");
     close(probe);
     port = ntohs(address.sin_port);
-    /* For a store that keeps files. */
+    /* A store that keeps files must write them into the scratch folder. */
     if (chdir(self->folder) != 0)
         return file_fail(error, LEVIN_FAILED, "enter", self->folder);
     return check_ranks(self, RANKS, body, error);
 }
 
-static levin_status open_store(subject *self, instance **store, levin_error *error)
+static levin_status open_store(check_env *self, instance **store, levin_error *error)
 {
     const int32_t rank = self->run.rank;
     const levin_store_address address = {sizeof address, rank, RANKS, rank == 0, "127.0.0.1", port};
     LEVIN_TRY(check_create(self, store, error));
     const levin_status status =
         ((const levin_store *)(*store)->table)->open((*store)->self, &address, error);
-    /* It needs a launcher or a server that is not here. */
+    /* Those two statuses mean that the store needs a launcher or a server. */
     return status == LEVIN_UNSUPPORTED || status == LEVIN_INVALID ? CHECK_SKIPPED : status;
 }
 
@@ -71,7 +71,7 @@ static void make_entry(int32_t rank, char key[32], unsigned char value[VALUE_SIZ
         value[i] = (unsigned char)(i + rank);
 }
 
-static levin_status trade_values(subject *self, levin_error *error)
+static levin_status exchange_values(check_env *self, levin_error *error)
 {
     instance *store = NULL;
     char key[32];
@@ -91,7 +91,7 @@ static levin_status trade_values(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status wait_for_values(subject *self, levin_error *error)
+static levin_status wait_for_values(check_env *self, levin_error *error)
 {
     instance *store = NULL;
     buffer value = {0};
@@ -106,25 +106,25 @@ static levin_status wait_for_values(subject *self, levin_error *error)
     }
     LEVIN_TRY(expect_value(store, "late", "here", 4, error));
     check_barrier(self);
-    check_lose_job(self);
+    check_abort_job(self);
     status = get(store, "never", 2 * self->time_limit, &value, error);
     EXPECT(status != LEVIN_OK, "`get` finds a key that nobody set.");
     check_barrier(self);
     return LEVIN_OK;
 }
 
-static levin_status trades(subject *self, levin_error *error)
+static levin_status exchanges_values(check_env *self, levin_error *error)
 {
-    return run_ranks(self, trade_values, error);
+    return run_ranks(self, exchange_values, error);
 }
 
-static levin_status waits(subject *self, levin_error *error)
+static levin_status waits(check_env *self, levin_error *error)
 {
     return run_ranks(self, wait_for_values, error);
 }
 
 const check store_checks[] = {
-    {"gives every rank the bytes that were set last", trades},
+    {"gives every rank the bytes that were set last", exchanges_values},
     {"waits for a key until it is set, time is up or the host's `check` fails", waits},
     {0},
 };

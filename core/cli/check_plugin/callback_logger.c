@@ -1,11 +1,11 @@
-/* Loggers and callbacks must bear whatever a run may send them. */
-#include "core/cli/check/check.h"
+/* Loggers and callbacks must accept every record and event that a run can send. */
+#include "core/cli/check_plugin/check.h"
 
 #include <levin/callback.h>
 #include <levin/logger.h>
 #include <math.h>
 
-static levin_status takes_any_record(subject *self, levin_error *error)
+static levin_status takes_any_record(check_env *self, levin_error *error)
 {
     static const levin_metric metrics[] = {{"train_loss", 0.5, 1},
                                            {"%s%n, \"odd\"\n", NAN, 1},
@@ -26,7 +26,7 @@ static levin_status takes_any_record(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status ignores_later_events(subject *self, levin_error *error)
+static levin_status ignores_later_events(check_env *self, levin_error *error)
 {
     const levin_event unknown = {.struct_size = sizeof unknown, .kind = 1000, .loss = NAN};
     instance *callback = NULL;
@@ -34,27 +34,27 @@ static levin_status ignores_later_events(subject *self, levin_error *error)
     return ((const levin_callback *)callback->table)->event(callback->self, &unknown, error);
 }
 
-static levin_status watches_two_ranks(subject *self, levin_error *error)
+static levin_status runs_on_two_ranks(check_env *self, levin_error *error)
 {
     return check_finishes(self, "--strategy=ddp --devices=2 --log-every-n-steps=1 " SMALL_MLP,
                           error);
 }
 
-static levin_status watches_a_resumed_run(subject *self, levin_error *error)
+static levin_status runs_across_a_resume(check_env *self, levin_error *error)
 {
     return check_resumes(self, "--log-every-n-steps=2 " SMALL_MLP, error);
 }
 
 const check logger_checks[] = {
     {"takes new metrics at any time, odd names, and values that are not finite", takes_any_record},
-    {"logs a run of two ranks", watches_two_ranks},
-    {"logs a run that is stopped and resumed", watches_a_resumed_run},
+    {"logs a run of two ranks", runs_on_two_ranks},
+    {"logs a run that is stopped and resumed", runs_across_a_resume},
     {0},
 };
 
 const check callback_checks[] = {
     {"ignores an event that it does not know", ignores_later_events},
-    {"watches a run of two ranks", watches_two_ranks},
-    {"watches a run that is stopped and resumed", watches_a_resumed_run},
+    {"watches a run of two ranks", runs_on_two_ranks},
+    {"watches a run that is stopped and resumed", runs_across_a_resume},
     {0},
 };

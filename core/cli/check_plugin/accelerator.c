@@ -1,13 +1,13 @@
 /* An accelerator is compared with plain arithmetic, and with the cpu accelerator on whole models.
  */
-#include "core/cli/check/check.h"
+#include "core/cli/check_plugin/check.h"
 
 #include <math.h>
 #include <string.h>
 
 enum { COUNT = 1003, SIZE = COUNT * sizeof(float) };
 
-static levin_status create(subject *self, instance **accelerator, levin_error *error)
+static levin_status create(check_env *self, instance **accelerator, levin_error *error)
 {
     self->run.accelerator = self->identity.name;
     LEVIN_TRY(check_create(self, accelerator, error));
@@ -16,14 +16,14 @@ static levin_status create(subject *self, instance **accelerator, levin_error *e
     return LEVIN_OK;
 }
 
-static levin_status open_device(subject *self, device *opened, levin_error *error)
+static levin_status open_device(check_env *self, device *opened, levin_error *error)
 {
     instance *accelerator = NULL;
     LEVIN_TRY(create(self, &accelerator, error));
     return device_open(opened, accelerator, error);
 }
 
-static levin_status keeps_memory(subject *self, levin_error *error)
+static levin_status keeps_memory(check_env *self, levin_error *error)
 {
     static const unsigned char zeros[SIZE];
     unsigned char ones[SIZE], seen[SIZE];
@@ -48,7 +48,7 @@ static levin_status keeps_memory(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status scales_and_adds(subject *self, levin_error *error)
+static levin_status scales_and_adds(check_env *self, levin_error *error)
 {
     float values[COUNT], *x = NULL, *y = NULL;
     device opened = {0};
@@ -73,29 +73,29 @@ static levin_status scales_and_adds(subject *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status matches_cpu(subject *self, const char *model, levin_error *error)
+static levin_status matches_cpu(check_env *self, const char *model, levin_error *error)
 {
     instance *accelerator = NULL;
     LEVIN_TRY(create(self, &accelerator, error));
     return check_same_weights(self, model, "--devices=1", "", error);
 }
 
-static levin_status trains_mlp(subject *self, levin_error *error)
+static levin_status trains_mlp(check_env *self, levin_error *error)
 {
     return matches_cpu(self, SMALL_MLP " --gradient-clip-val=0.5", error);
 }
 
-static levin_status trains_cnn(subject *self, levin_error *error)
+static levin_status trains_cnn(check_env *self, levin_error *error)
 {
     return matches_cpu(self, SMALL_CNN " --model.dropout=0.25", error);
 }
 
-static levin_status trains_gpt(subject *self, levin_error *error)
+static levin_status trains_gpt(check_env *self, levin_error *error)
 {
     return matches_cpu(self, SMALL_GPT, error);
 }
 
-static levin_status repeats(subject *self, levin_error *error)
+static levin_status repeats(check_env *self, levin_error *error)
 {
     instance *accelerator = NULL;
     LEVIN_TRY(create(self, &accelerator, error));
