@@ -220,15 +220,6 @@ static void assign_positions(hierarchy *self, const rank_client *client, int32_t
             self->positions[rank].machine * self->block + self->positions[rank].local_rank == rank;
 }
 
-static levin_status open_level(rank_client *client, peer_set **sets, backend level,
-                               const char *scope, const int32_t *ranks, int32_t count,
-                               const levin_device *device, levin_error *error)
-{
-    const levin_peers *peers = NULL;
-    LEVIN_TRY(peers_add(sets, client, scope, ranks, count, device, &peers, error));
-    return level.table->open(level.self, peers, error);
-}
-
 levin_status hierarchy_open(rank_client *client, peer_set **sets, const levin_peers *world,
                             backend intra_node, backend inter_node, hierarchy **opened,
                             levin_error *error)
@@ -246,19 +237,22 @@ levin_status hierarchy_open(rank_client *client, peer_set **sets, const levin_pe
     int32_t *local_ranks = leaders + self->size;
     assign_positions(self, client, leaders, local_ranks, local_ranks + self->size);
 
-    char scope[32];
-    (void)snprintf(scope, sizeof scope, "machine%d", self->mine.machine);
-    levin_status status = open_level(client, sets, intra_node, scope, local_ranks, self->local_size,
-                                     world->device, error);
     /* Other ranks open the inter-node backend alone, since MPI_Init needs every process. */
-    (void)snprintf(scope, sizeof scope, "rank%d", self->rank);
-    if (status == LEVIN_OK && is_leader(self))
-        status = open_level(client, sets, inter_node, "leaders", leaders, self->machines,
-                            world->device, error);
-    else if (status == LEVIN_OK)
-        status = open_level(client, sets, inter_node, scope, &self->rank, 1, world->device, error);
+    char machine[32], alone[32];
+    (void)snprintf(machine, sizeof machine, "machine%d", self->mine.machine);
+    (void)snprintf(alone, sizeof alone, "rank%d", self->rank);
+    const levin_peers *local = NULL, *remote = NULL;
+    levin_status status = peers_add(sets, client, machine, local_ranks, self->local_size,
+                                    world->device, &local, error);
+    if (status == LEVIN_OK)
+        status = is_leader(self) ? peers_add(sets, client, "leaders", leaders, self->machines,
+                                             world->device, &remote, error)
+                                 : peers_add(sets, client, alone, &self->rank, 1, world->device,
+                                             &remote, error);
     free(leaders);
-    return status;
+    LEVIN_TRY(status);
+    LEVIN_TRY(intra_node.table->open(intra_node.self, local, error));
+    return inter_node.table->open(inter_node.self, remote, error);
 }
 
 void hierarchy_destroy(hierarchy *self)

@@ -15,32 +15,14 @@ static levin_status peers_set(const levin_peers *peers, const char *key, levin_b
                               levin_error *error)
 {
     const peer_set *set = (const peer_set *)peers;
-    buffer name = {0};
-    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
-    if (status == LEVIN_OK)
-        status = rank_client_set(set->client, name.data, value, error);
-    buffer_free(&name);
-    return status;
+    return rank_client_set(set->client, set->scope, key, value, error);
 }
 
 static levin_status peers_get(const levin_peers *peers, const char *key, void *value,
                               uint64_t *size, levin_error *error)
 {
     const peer_set *set = (const peer_set *)peers;
-    buffer name = {0};
-    buffer found = {0};
-    levin_status status = buffer_printf(&name, error, "%s/%s", set->scope, key);
-    if (status == LEVIN_OK)
-        status = rank_client_get(set->client, name.data, &found, error);
-    if (status == LEVIN_OK && found.size > *size)
-        status = levin_fail(error, LEVIN_FAILED, "%s has %zu bytes, but there is room for %llu.",
-                            name.data, found.size, (unsigned long long)*size);
-    else if (status == LEVIN_OK && found.size > 0)
-        memcpy(value, found.data, found.size);
-    *size = found.size;
-    buffer_free(&name);
-    buffer_free(&found);
-    return status;
+    return rank_client_get(set->client, set->scope, key, value, size, error);
 }
 
 levin_status peers_add(peer_set **list, rank_client *client, const char *scope,
@@ -63,11 +45,10 @@ levin_status peers_add(peer_set **list, rank_client *client, const char *scope,
                            .device = device,
                            .set = peers_set,
                            .get = peers_get};
-    for (int32_t i = 0; i < table->size; i++) {
-        if (rank_client_machine(client, added->ranks[i]) !=
-            rank_client_machine(client, rank_client_rank(client)))
-            table->share_memory = 0;
-        if (added->ranks[i] == rank_client_rank(client))
+    const int32_t machine = rank_client_machine(client, ranks[0]);
+    for (int32_t i = 0; i < count; i++) {
+        table->share_memory &= rank_client_machine(client, ranks[i]) == machine;
+        if (ranks[i] == rank_client_rank(client))
             table->rank = i;
     }
     added->next = *list;

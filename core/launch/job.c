@@ -12,11 +12,10 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 struct job {
-    placement placement;
+    placement layout;
     const plugin_context *plugins;
     double timeout;
     uint64_t generation; /* Counts this process's jobs that have workers or other tasks. */
@@ -25,15 +24,14 @@ struct job {
 
     rank_function body;
     void *context;
-    int *sockets; /* By index: the control connections that no rank has taken yet, or -1. */
+    int sockets[MAX_RANKS_PER_TASK]; /* Control connections that no rank has taken yet, or -1. */
     coordinator *coordinator;
     rendezvous rendezvous;
 };
 
 static int has_workers(const job *self)
 {
-    return self->placement.request.launch == LEVIN_LAUNCH_EXEC &&
-           self->placement.ranks_per_task > 1;
+    return self->layout.request.launch == LEVIN_LAUNCH_EXEC && self->layout.ranks_per_task > 1;
 }
 
 levin_status job_create(const placement *layout, const plugin_context *context, job **created,
@@ -43,7 +41,7 @@ levin_status job_create(const placement *layout, const plugin_context *context, 
     job *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    self->placement = *layout;
+    self->layout = *layout;
     self->plugins = context;
     self->shared_memory =
         (shared_memory){.lock = PTHREAD_MUTEX_INITIALIZER, .exported = layout->world_size > 1};
@@ -67,7 +65,7 @@ void job_set_abort_handler(job *self, job_abort_handler abort_handler)
 
 int job_is_worker(const job *self)
 {
-    return self->placement.index > 0;
+    return self->layout.index > 0;
 }
 
 levin_status job_share(job *self, rank_client *client, const char *key, uint64_t size,
@@ -85,7 +83,7 @@ static levin_status enter_rank(rank_client *client, int32_t index, void *context
                                levin_error *error)
 {
     job *self = context;
-    if (self->placement.standalone && has_workers(self))
+    if (self->layout.standalone && has_workers(self))
         LEVIN_TRY(shared_memory_publish(&self->shared_memory, client, error));
     return self->body(client, index, self->context, error);
 }
@@ -93,7 +91,7 @@ static levin_status enter_rank(rank_client *client, int32_t index, void *context
 static void abort_process(void *context, levin_status status, const levin_error *result)
 {
     job *self = context;
-    if (self->placement.index > 0)
+    if (self->layout.index > 0)
         worker_report_exit(self->generation, status);
     else if (has_workers(self))
         workers_reap_stuck(self->generation, 0);
@@ -110,22 +108,21 @@ static int take_socket(job *self, int32_t index)
 static levin_status run_rank(job *self, int32_t index, levin_error *error)
 {
     /* Forked ranks are ended by their parent. */
-    const int may_abort =
-        self->abort_handler && self->placement.request.launch != LEVIN_LAUNCH_FORK;
-    const rank_client_config plan = {.placement = &self->placement,
-                                     .index = index,
-                                     .timeout = self->timeout,
-                                     .socket = take_socket(self, index),
-                                     .body = enter_rank,
-                                     .context = self,
-                                     .on_stuck = may_abort ? abort_process : NULL};
-    return rank_client_run(&plan, error);
+    const int may_abort = self->abort_handler && self->layout.request.launch != LEVIN_LAUNCH_FORK;
+    const rank_client_config config = {.layout = &self->layout,
+                                       .index = index,
+                                       .timeout = self->timeout,
+                                       .socket = take_socket(self, index),
+                                       .body = enter_rank,
+                                       .context = self,
+                                       .on_stuck = may_abort ? abort_process : NULL};
+    return rank_client_run(&config, error);
 }
 
 /* Makes a control connection for each of this task's ranks, and in task 0 the coordinator. */
 static levin_status connect_ranks(job *self, levin_error *error)
 {
-    const placement *layout = &self->placement;
+    const placement *layout = &self->layout;
     rendezvous_init(&self->rendezvous, layout, self->plugins, self->timeout, self->generation);
     if (layout->task.rank > 0)
         return rendezvous_connect(&self->rendezvous, self->sockets, error);
@@ -145,9 +142,9 @@ static levin_status connect_ranks(job *self, levin_error *error)
 static levin_status run_as_parent(job *self, levin_error *error)
 {
     if (has_workers(self))
-        LEVIN_TRY(workers_start(&self->placement, self->timeout, error));
+        LEVIN_TRY(workers_start(&self->layout, self->timeout, error));
     LEVIN_TRY(connect_ranks(self, error));
-    for (int32_t index = 1; index < self->placement.ranks_per_task; index++)
+    for (int32_t index = 1; index < self->layout.ranks_per_task; index++)
         workers_send_connection(index, self->generation, take_socket(self, index));
     const levin_status status = run_rank(self, 0, error);
     if (has_workers(self) && is_failure(status))
@@ -157,7 +154,7 @@ static levin_status run_as_parent(job *self, levin_error *error)
 
 static levin_status run_as_child(job *self, levin_error *error)
 {
-    const int32_t index = self->placement.index;
+    const int32_t index = self->layout.index;
     LEVIN_TRY(
         worker_receive_connection(self->generation, self->timeout, &self->sockets[index], error));
     const levin_status status = run_rank(self, index, error);
@@ -183,10 +180,8 @@ static void *run_on_thread(void *context)
 static levin_status run_threads(job *self, levin_error *error)
 {
     LEVIN_TRY(connect_ranks(self, error));
-    const int32_t count = self->placement.ranks_per_task;
-    rank_thread *threads = calloc((size_t)count, sizeof *threads);
-    if (!threads)
-        return out_of_memory(error);
+    const int32_t count = self->layout.ranks_per_task;
+    rank_thread threads[MAX_RANKS_PER_TASK];
     levin_status status = LEVIN_OK;
     int32_t started = 1;
     while (status == LEVIN_OK && started < count) {
@@ -201,7 +196,6 @@ static levin_status run_threads(job *self, levin_error *error)
         close(take_socket(self, 0));
     for (int32_t index = 1; index < started; index++)
         pthread_join(threads[index].thread, NULL);
-    free(threads);
     return status;
 }
 
@@ -232,7 +226,7 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
 
 static levin_status supervise(job *self, const pid_t *children, levin_error *error)
 {
-    const int32_t count = self->placement.ranks_per_task;
+    const int32_t count = self->layout.ranks_per_task;
     LEVIN_TRY(coordinator_create(count, self->timeout, &self->coordinator, error));
     for (int32_t index = 0; index < count; index++)
         coordinator_add_rank(self->coordinator, index, take_socket(self, index), children[index]);
@@ -250,10 +244,8 @@ static levin_status supervise(job *self, const pid_t *children, levin_error *err
 
 static levin_status run_forked(job *self, levin_error *error)
 {
-    const int32_t count = self->placement.ranks_per_task;
-    pid_t *children = calloc((size_t)count, sizeof *children);
-    if (!children)
-        return out_of_memory(error);
+    const int32_t count = self->layout.ranks_per_task;
+    pid_t children[MAX_RANKS_PER_TASK] = {0};
     process_prepare_fork();
     levin_status status = LEVIN_OK;
     for (int32_t index = 0; status == LEVIN_OK && index < count; index++)
@@ -264,33 +256,29 @@ static levin_status run_forked(job *self, levin_error *error)
         clock_seconds() + (is_failure(status) ? teardown_seconds(status) : self->timeout);
     for (int32_t index = 0; index < count && children[index] > 0; index++)
         process_reap(children[index], deadline);
-    free(children);
     return status;
 }
 
 static levin_status launch(job *self, levin_error *error)
 {
-    switch (self->placement.request.launch) {
+    switch (self->layout.request.launch) {
     case LEVIN_LAUNCH_NONE:
         return run_rank(self, 0, error);
     case LEVIN_LAUNCH_EXEC:
-        return self->placement.index > 0 ? run_as_child(self, error) : run_as_parent(self, error);
+        return self->layout.index > 0 ? run_as_child(self, error) : run_as_parent(self, error);
     case LEVIN_LAUNCH_FORK:
         return run_forked(self, error);
     case LEVIN_LAUNCH_THREADS:
         return run_threads(self, error);
     default:
         return levin_fail(error, LEVIN_INVALID, "the strategy asks for an unknown launch, %d.",
-                          self->placement.request.launch);
+                          self->layout.request.launch);
     }
 }
 
 levin_status job_run(job *self, rank_function body, void *context, levin_error *error)
 {
-    const int32_t count = self->placement.ranks_per_task;
-    self->sockets = calloc((size_t)count, sizeof *self->sockets);
-    if (!self->sockets)
-        return out_of_memory(error);
+    const int32_t count = self->layout.ranks_per_task;
     for (int32_t index = 0; index < count; index++)
         self->sockets[index] = -1;
     self->body = body;
@@ -302,8 +290,6 @@ levin_status job_run(job *self, rank_function body, void *context, levin_error *
 
     for (int32_t index = 0; index < count; index++)
         descriptor_close(&self->sockets[index]);
-    free(self->sockets);
-    self->sockets = NULL;
     rendezvous_close(&self->rendezvous);
     coordinator_destroy(self->coordinator);
     self->coordinator = NULL;

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_RANKS_PER_TASK = 1024, MAX_RANKS = 1 << 20 };
+enum { MAX_RANKS = 1 << 20 };
 
 static const char *plural(int64_t count)
 {

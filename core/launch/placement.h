@@ -9,6 +9,8 @@
 #include <levin/environment.h>
 #include <levin/strategy.h>
 
+enum { MAX_RANKS_PER_TASK = 1024 };
+
 typedef struct placement_request {
     int32_t launch;             /* LEVIN_LAUNCH_*. */
     const char *environment;    /* The plugin's name, for messages. */

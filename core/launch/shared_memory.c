@@ -97,31 +97,19 @@ static int32_t local_leader(const rank_client *client)
     return rank_client_machine(client, rank_client_rank(client));
 }
 
-static levin_status publish(const shared_region *item, rank_client *client, levin_error *error)
+/* Each machine's handles have a scope of their own in the coordinator's store. */
+static const char *scope_of(const rank_client *client, char scope[32])
 {
-    const region_handle handle = {getpid(), item->descriptor};
-    buffer name = {0};
-    levin_status status =
-        buffer_printf(&name, error, "share/%d/%s", local_leader(client), item->key);
-    if (status == LEVIN_OK)
-        status = rank_client_set(client, name.data, (levin_bytes){&handle, sizeof handle}, error);
-    buffer_free(&name);
-    return status;
+    (void)snprintf(scope, 32, "share/%d", local_leader(client));
+    return scope;
 }
 
-static levin_status fetch_handle(rank_client *client, const char *key, region_handle *handle,
-                                 levin_error *error)
+static levin_status publish(const shared_region *item, rank_client *client, levin_error *error)
 {
-    buffer name = {0};
-    buffer value = {0};
-    levin_status status = buffer_printf(&name, error, "share/%d/%s", local_leader(client), key);
-    if (status == LEVIN_OK)
-        status = rank_client_get(client, name.data, &value, error);
-    if (status == LEVIN_OK && value.size == sizeof *handle)
-        memcpy(handle, value.data, sizeof *handle);
-    buffer_free(&name);
-    buffer_free(&value);
-    return status;
+    char scope[32];
+    const region_handle handle = {getpid(), item->descriptor};
+    const levin_bytes value = {&handle, sizeof handle};
+    return rank_client_set(client, scope_of(client, scope), item->key, value, error);
 }
 
 levin_status shared_memory_get(shared_memory *self, rank_client *client, const char *key,
@@ -129,9 +117,11 @@ levin_status shared_memory_get(shared_memory *self, rank_client *client, const c
                                levin_error *error)
 {
     const int is_leader = !client || local_leader(client) == rank_client_rank(client);
+    char scope[32];
     region_handle handle = {0, -1};
+    uint64_t length = sizeof handle;
     if (!is_leader && !find(self, key, size))
-        LEVIN_TRY(fetch_handle(client, key, &handle, error));
+        LEVIN_TRY(rank_client_get(client, scope_of(client, scope), key, &handle, &length, error));
     const shared_region *known = find(self, key, size); /* The leader may be a thread here. */
     if (known) {
         *memory = known->memory;

@@ -128,7 +128,7 @@ static levin_status initialise(const levin_host *host, levin_error *error)
     return on_exit(finalise, NULL) == 0 ? LEVIN_OK : out_of_memory(error);
 }
 
-levin_status mpi_start(const levin_host *host, levin_error *error)
+static levin_status start_once(const levin_host *host, levin_error *error)
 {
     int started = 0, level = 0;
     if (!main_thread.failed)
@@ -146,6 +146,20 @@ levin_status mpi_start(const levin_host *host, levin_error *error)
                           "Levin calls MPI from several threads, but this MPI runs without "
                           "MPI_THREAD_MULTIPLE. A program that starts MPI itself must ask for that "
                           "level.");
+    return LEVIN_OK;
+}
+
+levin_status mpi_start(const levin_host *host, int32_t rank, int32_t size, levin_error *error)
+{
+    int mpi_rank = 0, mpi_size = 0;
+    LEVIN_TRY(start_once(host, error));
+    MPI_TRY(MPI_Comm_rank, MPI_COMM_WORLD, &mpi_rank);
+    MPI_TRY(MPI_Comm_size, MPI_COMM_WORLD, &mpi_size);
+    if (mpi_rank != rank || mpi_size != size)
+        return levin_fail(error, LEVIN_INVALID,
+                          "the launcher made this task %d of %d, but MPI says %d of %d. Use the "
+                          "launcher of the MPI that Levin was built with, or --collective=gloo.",
+                          rank, size, mpi_rank, mpi_size);
     return LEVIN_OK;
 }
 
@@ -197,7 +211,8 @@ levin_status mpi_communicator(const levin_host *host, const int32_t *ranks, int3
 {
     MPI_Group world, members;
     MPI_TRY(MPI_Comm_group, MPI_COMM_WORLD, &world);
-    const int code = MPI_Group_incl(world, count, ranks, &members);
+    const int code = ranks ? MPI_Group_incl(world, count, ranks, &members)
+                           : MPI_Comm_group(MPI_COMM_WORLD, &members);
     MPI_Group_free(&world);
     LEVIN_TRY(mpi_check(code, "MPI_Group_incl", error));
 

@@ -9,8 +9,9 @@
 
 /* Starts MPI for use from any thread, unless the program or another plugin already has. If it was
  * started here, it is finalised when the process exits with status 0 and nothing was abandoned:
- * finalising waits for all ranks, which after a failure would hang. Blocks. */
-levin_status mpi_start(const levin_host *host, levin_error *error);
+ * finalising waits for all ranks, which after a failure would hang. Fails unless MPI agrees
+ * with the launcher on `rank` and `size`. Blocks. */
+levin_status mpi_start(const levin_host *host, int32_t rank, int32_t size, levin_error *error);
 
 /* Turns what the MPI function `call` returned into a status. */
 levin_status mpi_check(int code, const char *call, levin_error *error);
@@ -25,8 +26,8 @@ levin_status mpi_wait(const levin_host *host, MPI_Request *request, const _Atomi
  * would go on working on memory that has been freed. */
 int mpi_is_abandoned(void);
 
-/* A private communicator of some ranks of MPI_COMM_WORLD, which returns errors rather than
- * aborting. Only those ranks call it. Blocks. */
+/* A private communicator of some ranks of MPI_COMM_WORLD (all, if `ranks` is NULL), which returns
+ * errors rather than aborting. Only those ranks call it. Blocks. */
 levin_status mpi_communicator(const levin_host *host, const int32_t *ranks, int32_t count,
                               MPI_Comm *created, levin_error *error);
 

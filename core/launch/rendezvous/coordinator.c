@@ -43,6 +43,11 @@ struct coordinator {
     levin_error result;
 };
 
+static rank_state *end_of(const coordinator *self)
+{
+    return self->table.ranks + self->table.size;
+}
+
 static void watch(coordinator *self, int operation, int socket, uint32_t slot)
 {
     struct epoll_event event = {EPOLLIN, {.u32 = slot}};
@@ -155,8 +160,7 @@ static void on_set(coordinator *self, const message *received)
     levin_error ignored;
     if (table_set(&self->values, bytes_of_text(key), value, &ignored) != LEVIN_OK)
         fail_out_of_memory(self);
-    for (int32_t rank = 0; self->waiting > 0 && rank < self->table.size; rank++) {
-        rank_state *each = &self->table.ranks[rank];
+    for (rank_state *each = self->table.ranks; self->waiting > 0 && each < end_of(self); each++) {
         if (!each->awaited_key || strcmp(each->awaited_key, key) != 0)
             continue;
         reply(each, value);
@@ -192,28 +196,21 @@ static void on_compare(coordinator *self, rank_state *sender, const char *finger
         return;
     }
     self->comparing = 0;
-    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size;
-         each++) {
+    for (rank_state *each = self->table.ranks; each < end_of(self); each++) {
         free(each->fingerprint);
         each->fingerprint = NULL;
         reply(each, no_bytes);
     }
 }
 
-static void diagnose_failures(coordinator *self)
-{
-    levin_error result;
-    publish_result(self, rank_table_find_root_cause(&self->table, clock_seconds(), &result),
-                   result.message);
-}
-
+/* The first result to be published stands: a failure, or else a stop, or else success. */
 static void finish_job(coordinator *self)
 {
-    if (self->diagnose_at > 0) {
-        diagnose_failures(self);
-        return;
-    }
-    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size; each++)
+    levin_error cause;
+    if (self->diagnose_at > 0)
+        publish_result(self, rank_table_find_root_cause(&self->table, clock_seconds(), &cause),
+                       cause.message);
+    for (rank_state *each = self->table.ranks; each < end_of(self); each++)
         if (each->status == LEVIN_STOPPED)
             publish_result(self, LEVIN_STOPPED, each->message ? each->message : "");
     publish_result(self, LEVIN_OK, "");
@@ -381,8 +378,7 @@ static void check_deadlines(coordinator *self, double now)
     const double paused = now - self->checked_at > 0.5 ? now - self->checked_at : 0;
     self->checked_at = now;
     self->started += paused;
-    for (rank_state *each = self->table.ranks; each < self->table.ranks + self->table.size;
-         each++) {
+    for (rank_state *each = self->table.ranks; each < end_of(self); each++) {
         each->last_heard = each->last_heard + paused < now ? each->last_heard + paused : now;
         stream_flush(&each->connection);
     }
@@ -390,7 +386,7 @@ static void check_deadlines(coordinator *self, double now)
     if (self->has_result)
         return;
     if (self->diagnose_at > 0 && now >= self->diagnose_at)
-        diagnose_failures(self);
+        finish_job(self);
     else if (self->joined < self->table.size && now - self->started >= self->table.timeout)
         report_missing(self);
     else if (rank_table_find_silent(&self->table, now - self->table.timeout, &result) != LEVIN_OK)

@@ -5,12 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-typedef struct short_text {
-    char text[256];
-} short_text;
-
-/* "rank 3 (node07, pid 4121)" */
-static short_text name_of(int32_t rank, const rank_info *who)
+short_text rank_name(int32_t rank, const rank_info *who)
 {
     short_text name;
     if (who->process > 0)
@@ -63,7 +58,7 @@ static short_text name_suspects(const rank_table *self, const rank_state **first
             *first = &self->ranks[start];
         count += rank - start + 1;
     }
-    return count == 1 ? name_of((int32_t)(*first - self->ranks), &(*first)->info) : list;
+    return count == 1 ? rank_name((int32_t)(*first - self->ranks), &(*first)->info) : list;
 }
 
 levin_status rank_table_report_missing(rank_table *self, levin_error *result)
@@ -77,43 +72,32 @@ levin_status rank_table_report_missing(rank_table *self, levin_error *result)
                       name_suspects(self, &first).text, self->timeout, self->size);
 }
 
-static levin_status lost(short_text name, int64_t step, levin_error *result)
+levin_status report_lost(const char *name, int64_t step, levin_error *result)
 {
     return levin_fail(result, LEVIN_ABORTED,
-                      "%s was lost%s: its process ended, or its connection broke.%s", name.text,
+                      "%s was lost%s: its process ended, or its connection broke.%s", name,
                       near_step(step).text, resume_hint(step));
 }
 
 levin_status rank_table_report_lost(const rank_table *self, int32_t rank, levin_error *result)
 {
     const rank_state *gone = &self->ranks[rank];
-    const short_text name = name_of(rank, &gone->info);
+    const short_text name = rank_name(rank, &gone->info);
     char exit_text[48];
     if (gone->child <= 0 || !process_describe_exit(gone->child, exit_text))
-        return lost(name, gone->step, result);
+        return report_lost(name.text, gone->step, result);
     return levin_fail(result, LEVIN_ABORTED, "%s %s%s.%s", name.text, exit_text,
                       gone->state < RANK_JOINED ? " before it joined the others"
                                                 : near_step(gone->step).text,
                       resume_hint(gone->step));
 }
 
-levin_status report_coordinator_lost(const rank_info *rank_zero, int64_t step, levin_error *result)
-{
-    return lost(name_of(0, rank_zero), step, result);
-}
-
-static levin_status silent(short_text name, int64_t step, double timeout, levin_error *result)
+levin_status report_silent(const char *name, int64_t step, double timeout, levin_error *result)
 {
     return levin_fail(result, LEVIN_TIMEOUT,
                       "%s stalled or was lost%s: no sign of life within %g s (--timeout). The "
                       "process is stopped, or its machine or network is down.%s",
-                      name.text, near_step(step).text, timeout, resume_hint(step));
-}
-
-levin_status report_coordinator_silent(const rank_info *rank_zero, int64_t step, double timeout,
-                                       levin_error *result)
-{
-    return silent(name_of(0, rank_zero), step, timeout, result);
+                      name, near_step(step).text, timeout, resume_hint(step));
 }
 
 levin_status rank_table_find_silent(rank_table *self, double since, levin_error *result)
@@ -124,7 +108,7 @@ levin_status rank_table_find_silent(rank_table *self, double since, levin_error 
     }
     const rank_state *first = NULL;
     const short_text name = name_suspects(self, &first);
-    return first ? silent(name, first->step, self->timeout, result) : LEVIN_OK;
+    return first ? report_silent(name.text, first->step, self->timeout, result) : LEVIN_OK;
 }
 
 /* Whether a rank could be the one that the others are waiting for. */

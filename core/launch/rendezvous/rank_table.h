@@ -41,9 +41,14 @@ levin_status rank_table_find_root_cause(rank_table *self, double now, levin_erro
 /* Names the differences between the ranks' fingerprints. LEVIN_OK if there are none. */
 levin_status rank_table_compare(const rank_table *self, levin_error *result);
 
-/* The results that a rank reaches by itself when the coordinator is silent or disconnected. */
-levin_status report_coordinator_silent(const rank_info *rank_zero, int64_t step, double timeout,
-                                       levin_error *result);
-levin_status report_coordinator_lost(const rank_info *rank_zero, int64_t step, levin_error *result);
+typedef struct short_text {
+    char text[256];
+} short_text;
+
+/* "rank 3 (node07, pid 4121)" */
+short_text rank_name(int32_t rank, const rank_info *who);
+/* The messages for a silent or disconnected rank. Ranks use them too, to report on rank 0. */
+levin_status report_silent(const char *name, int64_t step, double timeout, levin_error *result);
+levin_status report_lost(const char *name, int64_t step, levin_error *result);
 
 #endif

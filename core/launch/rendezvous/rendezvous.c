@@ -32,7 +32,7 @@ static levin_status check_signals(const levin_host *host, levin_error *error)
 void rendezvous_init(rendezvous *self, const placement *layout, const plugin_context *context,
                      double timeout, uint64_t generation)
 {
-    *self = (rendezvous){.context = *context, .placement = layout};
+    *self = (rendezvous){.context = *context, .layout = layout};
     if (context->services.run)
         self->run = *context->services.run;
     self->run.struct_size = sizeof self->run;
@@ -50,7 +50,7 @@ static const levin_store *store_of(const rendezvous *self)
 
 static levin_status open_store(rendezvous *self, levin_error *error)
 {
-    const levin_task *task = &self->placement->task;
+    const levin_task *task = &self->layout->task;
     const levin_store_address address = {sizeof address,     task->rank,
                                          task->size,         task->rank == 0 && !task->store_served,
                                          task->main_address, task->main_port};
@@ -61,9 +61,9 @@ static levin_status open_store(rendezvous *self, levin_error *error)
 
 static handshake make_handshake(const rendezvous *self, uint64_t nonce, int32_t index)
 {
-    const char *name = self->placement->task.job ? self->placement->task.job : "";
-    return (handshake){nonce, XXH3_64bits(name, strlen(name)),
-                       placement_rank(self->placement, index), self->placement->world_size};
+    const char *name = self->layout->task.job ? self->layout->task.job : "";
+    return (handshake){nonce, XXH3_64bits(name, strlen(name)), placement_rank(self->layout, index),
+                       self->layout->world_size};
 }
 
 /* The address to listen at if no other machine takes part; otherwise NULL. */
@@ -100,7 +100,7 @@ static levin_status list_interfaces(buffer *text, levin_error *error)
  * address here and the right one elsewhere. */
 static levin_status list_addresses(const rendezvous *self, buffer *text, levin_error *error)
 {
-    const levin_task *task = &self->placement->task;
+    const levin_task *task = &self->layout->task;
     const levin_store *store = store_of(self);
     if (private_address(task))
         return buffer_printf(text, error, " %s", private_address(task));
@@ -112,16 +112,15 @@ static levin_status list_addresses(const rendezvous *self, buffer *text, levin_e
 
 levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_error *error)
 {
-    /* A connection from each rank to the coordinator, one from each task to the store, and strays.
-     */
-    descriptors_reserve(3 * (int64_t)self->placement->world_size);
+    /* Each rank connects to the coordinator and each task to the store; the rest is spare. */
+    descriptors_reserve(3 * (int64_t)self->layout->world_size);
     LEVIN_TRY(open_store(self, error));
     uint64_t nonce = (uint64_t)clock_nanoseconds();
     (void)!getrandom(&nonce, sizeof nonce, GRND_NONBLOCK);
     const handshake expected = make_handshake(self, nonce, 0);
     int32_t port = 0;
-    LEVIN_TRY(coordinator_listen(server, private_address(&self->placement->task), &expected, &port,
-                                 error));
+    LEVIN_TRY(
+        coordinator_listen(server, private_address(&self->layout->task), &expected, &port, error));
 
     buffer text = {0};
     levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", nonce, port);
@@ -170,7 +169,7 @@ static levin_status connect_rank(rendezvous *self, const endpoint *where, int32_
         const size_t length = strcspn(++rest, " ");
         (void)snprintf(word, sizeof word, "%.*s", (int)length, rest);
         rest += length;
-        const char *address = strcmp(word, "*") == 0 ? self->placement->task.main_address : word;
+        const char *address = strcmp(word, "*") == 0 ? self->layout->task.main_address : word;
         if (!address)
             continue;
         const socket_deadline wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
@@ -235,8 +234,7 @@ levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *err
     buffer text = {0};
     LEVIN_TRY(open_store(self, error));
     levin_status status = find_coordinator(self, deadline, &text, &sockets[0], error);
-    for (int32_t index = 1; status == LEVIN_OK && index < self->placement->ranks_per_task;
-         index++) {
+    for (int32_t index = 1; status == LEVIN_OK && index < self->layout->ranks_per_task; index++) {
         const endpoint where = parse_endpoint(text.data);
         if (may_retry(status =
                           connect_rank(self, &where, index, deadline + 1, &sockets[index], error)))

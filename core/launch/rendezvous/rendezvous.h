@@ -11,7 +11,7 @@
 typedef struct rendezvous {
     plugin_context context; /* First, so that the store's callbacks can find the rendezvous. */
     levin_run run;
-    const placement *placement;
+    const placement *layout;
     char key[48];
     double noticed; /* For `signals_check_startup`. */
     instance *store;

@@ -8,6 +8,7 @@
 #include "sdk/support/files.h"
 #include "sdk/support/threads.h"
 
+#include <argz.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -26,9 +27,9 @@ typedef struct worker {
 } worker;
 
 static struct {
-    pthread_mutex_t lock; /* For reaping. */
-    pid_t parent;         /* A forked copy of this process does not own them. */
-    worker *list;         /* By index, so the first is not used. */
+    pthread_mutex_t lock;            /* For reaping. */
+    pid_t parent;                    /* A forked copy of this process does not own them. */
+    worker list[MAX_RANKS_PER_TASK]; /* By index, so the first is not used. */
     int32_t size;
     double timeout;
     char folder[PATH_MAX];
@@ -43,7 +44,7 @@ __attribute__((constructor)) static void note_starting_folder(void)
 
 /* All that a child needs between fork and exec, where it may not allocate. */
 typedef struct command {
-    const placement *placement;
+    const placement *layout;
     char program[PATH_MAX];
     buffer words;
     char **arguments, **variables;
@@ -60,9 +61,7 @@ static levin_status read_arguments(command *self, levin_error *error)
     self->arguments = calloc(self->words.size + 1, sizeof(char *));
     if (!self->arguments)
         return out_of_memory(error);
-    size_t count = 0;
-    for (size_t at = 0; at < self->words.size; at += strlen(self->words.data + at) + 1)
-        self->arguments[count++] = self->words.data + at;
+    argz_extract(self->words.data, self->words.size, self->arguments);
     return LEVIN_OK;
 }
 
@@ -114,7 +113,7 @@ static void exec_worker(const command *self, int socket)
 static levin_status start_workers(command *self, levin_error *error)
 {
     for (int32_t index = 1; index < workers.size; index++) {
-        const int32_t rank = placement_rank(self->placement, index);
+        const int32_t rank = placement_rank(self->layout, index);
         int ends[2] = {-1, -1};
         pid_t process = -1;
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
@@ -182,8 +181,6 @@ static void wait_for_workers_at_exit(void)
     for (int32_t index = 1; index < workers.size; index++)
         if (workers.list[index].process > 0)
             reap(&workers.list[index], deadline);
-    free(workers.list);
-    workers.list = NULL;
     workers.size = 0;
     pthread_mutex_unlock(&workers.lock);
 }
@@ -208,14 +205,12 @@ levin_status workers_start(const placement *layout, double timeout, levin_error 
     workers.timeout = timeout;
     if (workers.parent == getpid())
         return check_workers(layout, error);
-    command worker_command = {.placement = layout};
+    command worker_command = {.layout = layout};
     levin_status status = prepare(&worker_command, error);
+    if (status == LEVIN_OK && atexit(wait_for_workers_at_exit) != 0)
+        status = out_of_memory(error);
     if (status == LEVIN_OK) {
-        workers.list = calloc((size_t)layout->ranks_per_task, sizeof *workers.list);
-        if (!workers.list || atexit(wait_for_workers_at_exit) != 0)
-            status = out_of_memory(error);
-    }
-    if (status == LEVIN_OK) {
+        memset(workers.list, 0, sizeof workers.list);
         workers.parent = getpid();
         workers.size = layout->ranks_per_task;
         status = start_from_persistent_thread(&worker_command, error);
@@ -257,8 +252,7 @@ void workers_send_connection(int32_t index, uint64_t generation, int connection)
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(rights), &connection, sizeof connection);
-    /* If the child has gone, the connection closes with this copy, and the coordinator reports it.
-     */
+    /* If the worker has died, this closes the connection, which the coordinator reports. */
     (void)sendmsg(workers.list[index].socket, &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT);
     close(connection);
 }

@@ -53,15 +53,7 @@ static levin_status open_communicator(void *context, const levin_peers *peers, l
     mpi_backend *self = context;
     self->rank = peers->rank;
     self->size = peers->size;
-    LEVIN_TRY(mpi_start(self->host, error));
-    int rank = 0, size = 0;
-    MPI_TRY(MPI_Comm_rank, MPI_COMM_WORLD, &rank);
-    MPI_TRY(MPI_Comm_size, MPI_COMM_WORLD, &size);
-    if (rank != self->host->run->rank || size != self->host->run->world_size)
-        return levin_fail(error, LEVIN_INVALID,
-                          "the launcher made this rank %d of %d, but MPI says %d of %d. Use the "
-                          "launcher of the MPI that Levin was built with, or --collective=gloo.",
-                          self->host->run->rank, self->host->run->world_size, rank, size);
+    LEVIN_TRY(mpi_start(self->host, self->host->run->rank, self->host->run->world_size, error));
     LEVIN_TRY(
         mpi_communicator(self->host, peers->job_ranks, peers->size, &self->communicator, error));
     self->is_open = 1;
@@ -146,11 +138,7 @@ static const levin_collective collective = {
 };
 
 static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .table = &collective,
-    .create = create,
-    .destroy = destroy,
-};
+    .struct_size = sizeof plugin, .table = &collective, .create = create, .destroy = destroy};
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "mpi", "", "1.0", 50,
              "Through MPI, for ranks that its launcher started");

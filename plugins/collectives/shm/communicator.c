@@ -163,8 +163,9 @@ levin_status comm_checked_barrier(communicator *self, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status comm_open(communicator *self, const levin_peers *peers, levin_error *error)
+levin_status comm_open(void *context, const levin_peers *peers, levin_error *error)
 {
+    communicator *self = context;
     self->peers = peers;
     self->rank = peers->rank;
     self->size = peers->size;
@@ -185,13 +186,15 @@ levin_status comm_open(communicator *self, const levin_peers *peers, levin_error
     return LEVIN_OK;
 }
 
-void comm_close(communicator *self)
+void comm_destroy(void *context)
 {
+    communicator *self = context;
     for (int32_t index = 0; index < self->region_count; index++)
         segment_destroy(&self->regions[index]);
     segment_destroy(&self->control_block);
     free(self->regions);
     free(self->buffers);
+    free(self);
 }
 
 /* Ranks may ask for different sizes; all get room for the largest. */
@@ -228,8 +231,9 @@ static levin_status share_segment(communicator *self, size_t size, segment *shar
     return LEVIN_OK;
 }
 
-levin_status comm_allocate(communicator *self, uint64_t size, void **memory, levin_error *error)
+levin_status comm_allocate(void *context, uint64_t size, void **memory, levin_error *error)
 {
+    communicator *self = context;
     segment *regions = realloc(self->regions, ((size_t)self->region_count + 1) * sizeof *regions);
     if (!regions)
         return out_of_memory(error);

@@ -40,9 +40,12 @@ typedef struct communicator {
     char **buffers; /* By rank, for the exchange under way. */
 } communicator;
 
-levin_status comm_open(communicator *self, const levin_peers *peers, levin_error *error);
-void comm_close(communicator *self);
-levin_status comm_allocate(communicator *self, uint64_t size, void **memory, levin_error *error);
+/* The plugin's slots. `context` is a communicator. */
+levin_status comm_open(void *context, const levin_peers *peers, levin_error *error);
+void comm_destroy(void *context);
+levin_status comm_allocate(void *context, uint64_t size, void **memory, levin_error *error);
+levin_status comm_exchange(void *context, const levin_exchange *exchange, levin_error *error);
+
 levin_status comm_barrier(communicator *self, levin_error *error);
 
 /* This rank's header and staging buffer, to fill before the next barrier. */
@@ -54,7 +57,5 @@ char *comm_staging(const communicator *self, int32_t rank);
 
 /* A barrier that fails unless all ranks have written the same operation to their headers. */
 levin_status comm_checked_barrier(communicator *self, levin_error *error);
-
-levin_status comm_exchange(communicator *self, const levin_exchange *exchange, levin_error *error);
 
 #endif

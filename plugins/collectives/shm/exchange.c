@@ -169,8 +169,9 @@ static int find_buffers(communicator *self)
     return 1;
 }
 
-levin_status comm_exchange(communicator *self, const levin_exchange *exchange, levin_error *error)
+levin_status comm_exchange(void *context, const levin_exchange *exchange, levin_error *error)
 {
+    communicator *self = context;
     if (self->size == 1 || exchange->count == 0)
         return LEVIN_OK;
     const size_t ranks = (size_t)self->size;

@@ -13,12 +13,6 @@ static levin_status create(const levin_host *host, void **created, levin_error *
     return LEVIN_OK;
 }
 
-static void destroy(void *self)
-{
-    comm_close(self);
-    free(self);
-}
-
 static levin_status suits(void *self, const levin_peers *peers, levin_error *error)
 {
     (void)self;
@@ -35,21 +29,6 @@ static levin_status suits(void *self, const levin_peers *peers, levin_error *err
     return LEVIN_OK;
 }
 
-static levin_status open_communicator(void *self, const levin_peers *peers, levin_error *error)
-{
-    return comm_open(self, peers, error);
-}
-
-static levin_status exchange(void *self, const levin_exchange *request, levin_error *error)
-{
-    return comm_exchange(self, request, error);
-}
-
-static levin_status allocate(void *self, uint64_t size, void **memory, levin_error *error)
-{
-    return comm_allocate(self, size, memory, error);
-}
-
 /* The other ranks learn of the failure through `host->check`, with its cause. */
 static void abort_exchanges(void *self)
 {
@@ -60,18 +39,14 @@ static const levin_collective collective = {
     .struct_size = sizeof collective,
     .flags = LEVIN_COLLECTIVE_LOCAL,
     .suits = suits,
-    .open = open_communicator,
-    .exchange = exchange,
-    .allocate = allocate,
+    .open = comm_open,
+    .exchange = comm_exchange,
+    .allocate = comm_allocate,
     .abort = abort_exchanges,
 };
 
 static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .table = &collective,
-    .create = create,
-    .destroy = destroy,
-};
+    .struct_size = sizeof plugin, .table = &collective, .create = create, .destroy = comm_destroy};
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "shm", "", "1.0", 100,
              "Ranks on one machine sum in each other's memory");

@@ -11,31 +11,16 @@
 typedef struct mpi_store {
     const levin_host *host;
     MPI_Comm tasks;
-    int rank, size;
+    int size;
     byte_table values;
 } mpi_store;
 
 static levin_status open_store(void *opaque, const levin_store_address *where, levin_error *error)
 {
     mpi_store *self = opaque;
-    LEVIN_TRY(mpi_start(self->host, error));
-    MPI_TRY(MPI_Comm_rank, MPI_COMM_WORLD, &self->rank);
-    MPI_TRY(MPI_Comm_size, MPI_COMM_WORLD, &self->size);
-    if (self->rank != where->rank || self->size != where->size)
-        return levin_fail(
-            error, LEVIN_INVALID,
-            "the launcher made this task %d of %d, but MPI makes it %d of %d. Use the "
-            "launcher of the MPI that Levin was built with.",
-            where->rank, where->size, self->rank, self->size);
-    int32_t *ranks = calloc((size_t)self->size, sizeof *ranks);
-    if (!ranks)
-        return out_of_memory(error);
-    for (int32_t rank = 0; rank < self->size; rank++)
-        ranks[rank] = rank;
-    const levin_status status =
-        mpi_communicator(self->host, ranks, self->size, &self->tasks, error);
-    free(ranks);
-    return status;
+    self->size = where->size;
+    LEVIN_TRY(mpi_start(self->host, where->rank, where->size, error));
+    return mpi_communicator(self->host, NULL, self->size, &self->tasks, error);
 }
 
 /* A message is a key, a zero byte, and the value. */

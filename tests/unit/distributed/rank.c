@@ -40,32 +40,34 @@ int rank_client_has_mpi(const rank_client *client)
     return client->test_job->has_mpi;
 }
 
-static const char *path_of(rank_client *client, const char *key, char path[PATH_MAX])
+static void path_of(rank_client *client, const char *scope, const char *key, char path[PATH_MAX])
 {
     const size_t used = strlen(client->keys);
-    (void)snprintf(client->keys + used, sizeof client->keys - used, " %s", key);
-    (void)snprintf(path, PATH_MAX, "%s/%s", client->test_job->folder, key);
-    *strrchr(path, '/') = '.'; /* A key is SCOPE/NAME. */
-    return path;
+    (void)snprintf(client->keys + used, sizeof client->keys - used, " %s/%s", scope, key);
+    (void)snprintf(path, PATH_MAX, "%s/%s.%s", client->test_job->folder, scope, key);
 }
 
-levin_status rank_client_set(rank_client *client, const char *key, levin_bytes value,
-                             levin_error *error)
+levin_status rank_client_set(rank_client *client, const char *scope, const char *key,
+                             levin_bytes value, levin_error *error)
 {
     char path[PATH_MAX];
-    return file_replace(path_of(client, key, path), value.data, value.size, error);
+    path_of(client, scope, key, path);
+    return file_replace(path, value.data, value.size, error);
 }
 
-levin_status rank_client_get(rank_client *client, const char *key, buffer *value,
-                             levin_error *error)
+levin_status rank_client_get(rank_client *client, const char *scope, const char *key, void *value,
+                             uint64_t *size, levin_error *error)
 {
     char path[PATH_MAX];
+    path_of(client, scope, key, path);
     const double deadline = clock_seconds() + 60;
-    path_of(client, key, path);
     while (access(path, F_OK) != 0 && clock_seconds() < deadline)
         clock_sleep(0.001);
-    const levin_sink sink = buffer_sink(value);
-    return file_read_all(path, &sink, error);
+    int descriptor = -1;
+    LEVIN_TRY(file_open(path, &descriptor, size, error));
+    const levin_status status = file_read(descriptor, path, 0, value, *size, error);
+    close(descriptor);
+    return status;
 }
 
 static levin_status check(const levin_host *host, levin_error *error)
