@@ -1,10 +1,11 @@
 pkginclude_HEADERS = \
 	sdk/include/levin/accelerator.h sdk/include/levin/callback.h sdk/include/levin/collective.h \
 	sdk/include/levin/data.h sdk/include/levin/environment.h sdk/include/levin/graph.h \
-	sdk/include/levin/host.h sdk/include/levin/logger.h sdk/include/levin/model.h \
+	sdk/include/levin/host.h sdk/include/levin/instruction.h sdk/include/levin/logger.h \
+	sdk/include/levin/model.h \
 	sdk/include/levin/operation.h sdk/include/levin/optimizer.h sdk/include/levin/plugin.h \
 	sdk/include/levin/random.h sdk/include/levin/store.h sdk/include/levin/strategy.h \
-	sdk/include/levin/trainer.h sdk/include/levin/types.h
+	sdk/include/levin/tensor.h sdk/include/levin/trainer.h sdk/include/levin/types.h
 
 examplesdir = $(docdir)/examples
 dist_examples_DATA = \

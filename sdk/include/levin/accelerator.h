@@ -3,6 +3,7 @@
 #ifndef LEVIN_ACCELERATOR_H
 #define LEVIN_ACCELERATOR_H
 
+#include <levin/instruction.h>
 #include <levin/operation.h>
 #include <levin/plugin.h>
 
@@ -63,6 +64,19 @@ typedef struct levin_accelerator {
     levin_status (*reached)(void *self, uint64_t mark, int32_t *done, levin_error *error);
     /* Optional. The stream in the vendor's own terms, such as a cudaStream_t. */
     void *(*native_stream)(void *self);
+
+    /* Since 1.1, and optional as a group: the same three stages for an instruction. Without them,
+     * the accelerator runs only graphs that the operations above can express. */
+
+    /* Answers LEVIN_UNSUPPORTED for an instruction that it lacks. Works before `open`. The views
+     * have the largest batch's sizes and no data, and the answer holds for smaller batches too. */
+    levin_status (*accepts)(void *self, const levin_instruction *instruction, levin_error *error);
+    /* Like `prepare`, for these exact shapes, strides and attributes. */
+    levin_status (*compile)(void *self, const levin_instruction *instruction, void **kernel,
+                            levin_error *error);
+    /* Queues an instruction. The same input gives the same bits every time. */
+    levin_status (*execute)(void *self, void *kernel, const levin_instruction *instruction,
+                            levin_error *error);
 } levin_accelerator;
 
 /* An open accelerator, as other plugins use it. */

@@ -15,6 +15,18 @@ typedef struct levin_schema {
     int64_t classes;     /* Every class of the target is below this; 0 for real targets. */
 } levin_schema;
 
+/* Since 1.1. A named part of each sample, such as "attention_mask". */
+typedef struct levin_field {
+    char name[64];
+    int32_t type; /* Any element type but LEVIN_F64. */
+    int32_t rank;
+    int64_t shape[LEVIN_MAX_RANK]; /* One sample's. */
+    /* Bit i: axis i differs from sample to sample, and `shape` has the longest. A batch pads all
+     * such axes, of all its fields, to one length. */
+    uint32_t variable_axes;
+    uint32_t reserved;
+} levin_field;
+
 enum { LEVIN_PART_TRAIN, LEVIN_PART_VALIDATION, LEVIN_PART_TEST, LEVIN_PART_PREDICT };
 
 typedef struct levin_data_request {
@@ -37,6 +49,14 @@ typedef struct levin_dataset {
     levin_schema schema;
     uint64_t fingerprint; /* Tells apart sets of one size, without reading all of a large one. */
     void *handle;         /* The plugin's own, freed by `destroy`. */
+
+    /* Since 1.1. All that a sample has, by name; the list lives as long as the plugin. With it, the
+     * schema may be empty, or show two of the fields to the models that take no others. */
+    const levin_field *fields;
+    uint32_t field_count;
+    int32_t ignores_labels; /* Some of the schema's targets are -100, which a loss passes over. */
+    /* Since 1.1. A hash of all the content, or 0 where that is too much to read. */
+    uint64_t checksum;
 } levin_dataset;
 
 typedef struct levin_batch {
@@ -49,6 +69,10 @@ typedef struct levin_batch {
     int64_t epoch;
     void *inputs;  /* Room for `count` samples, one after another, in host memory. */
     void *targets; /* NULL if they are not wanted. */
+
+    /* Since 1.1, for a set with fields. There `inputs` too is NULL if it is not wanted. */
+    void *const *fields; /* Room for each field's samples, or NULL for one that is not wanted. */
+    int64_t length;      /* What `fill` pads the variable axes to. */
 } levin_batch;
 
 typedef struct levin_data {
@@ -65,6 +89,9 @@ typedef struct levin_data {
     const char *(*class_name)(void *self, int64_t index);
     /* Optional. Turns predicted values back into the file's units, if `fill` rescaled them. */
     void (*restore_targets)(void *self, float *values, int64_t count);
+    /* Since 1.1, and required with variable axes. A sample's longest such axis. Quick; any thread.
+     */
+    int64_t (*length)(void *self, void *handle, int64_t index);
 } levin_data;
 
 LEVIN_END_DECLS

@@ -7,6 +7,7 @@
  *     levin_loss(graph, levin_linear_layer(graph, "", x, levin_graph_outputs(graph)));
  *
  * Shapes and axes here are one sample's: they leave out the batch axis. Images are [C,H,W].
+ * tensor.h has the general operations, for whatever these layers cannot express.
  *
  * No call needs checking. The first mistake is remembered, later calls do nothing and return node
  * 0, and Levin reports the mistake once `build` has returned. Whatever a call is given is copied.
@@ -69,6 +70,8 @@ typedef struct levin_graph_op {
     const levin_custom_op *custom;
 } levin_graph_op;
 
+typedef struct levin_tensor_ops levin_tensor_ops;
+
 struct levin_graph {
     uint32_t struct_size;
     levin_node input, target; /* The batch. There is no target if the data has none. */
@@ -84,6 +87,15 @@ struct levin_graph {
     levin_node (*apply)(levin_graph *graph, const levin_graph_op *operation);
     /* A node's type, rank and shape. All zero for node 0. */
     levin_tensor (*shape)(levin_graph *graph, levin_node node);
+
+    /* Since 1.1. */
+
+    const levin_tensor_ops *ops; /* See tensor.h. */
+    /* The data's named fields. The input and the target are among them as "x" and "y", first of
+     * all, if the data names no fields itself. */
+    const levin_field *fields;
+    uint32_t field_count;
+    uint32_t reserved;
 };
 
 /* Units and shapes. */

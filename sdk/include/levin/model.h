@@ -15,8 +15,17 @@ LEVIN_BEGIN_DECLS
 
 typedef struct levin_graph levin_graph;
 
-enum { LEVIN_INIT_CONSTANT, LEVIN_INIT_UNIFORM, LEVIN_INIT_NORMAL };
-enum { LEVIN_PARAMETER_FROZEN = 1, LEVIN_PARAMETER_NO_DECAY = 2 };
+enum {
+    LEVIN_INIT_CONSTANT,
+    LEVIN_INIT_UNIFORM,
+    LEVIN_INIT_NORMAL,
+    LEVIN_INIT_FROM_MODEL /* Since 1.1. The model's `initial_values` fills it. */
+};
+enum {
+    LEVIN_PARAMETER_FROZEN = 1,
+    LEVIN_PARAMETER_NO_DECAY = 2,
+    LEVIN_PARAMETER_FULL_NAME = 4 /* Since 1.1. Its unit's name does not precede its own. */
+};
 
 typedef struct levin_parameter {
     uint32_t struct_size;
@@ -79,6 +88,15 @@ typedef struct levin_model {
     /* Optional. Writes what belongs beside model.safetensors in an exported folder, which exists.
      * Rank 0 only. */
     levin_status (*export_folder)(void *self, const char *folder, levin_error *error);
+
+    /* Since 1.1. */
+
+    /* Optional. Whether a --model that names no plugin is a path in this plugin's format. Quick.
+     * The plugin reads the path from the run's option "model". */
+    int32_t (*recognise)(void *self, const char *path);
+    /* Optional. Writes the row-major values with which a parameter or a buffer starts, if it was
+     * declared to come from the model. `name` is its full name. */
+    levin_status (*initial_values)(void *self, const char *name, void *values, levin_error *error);
 } levin_model;
 
 LEVIN_END_DECLS

@@ -92,9 +92,15 @@ typedef struct levin_elf_note {
     levin_identity identity;
 } levin_elf_note;
 
+/* The oldest minor ABI under which a plugin works. One that cannot do without newer slots or codes
+ * defines this before it includes any header, and an older Levin then refuses it by name. */
+#ifndef LEVIN_TARGET_ABI_MINOR
+#define LEVIN_TARGET_ABI_MINOR 0
+#endif
+
 #define LEVIN_IDENTITY(kind, name, aliases, version, priority, summary)                            \
     {                                                                                              \
-        LEVIN_ABI_MAJOR, LEVIN_ABI_MINOR, kind, priority, name, aliases, version, summary          \
+        LEVIN_ABI_MAJOR, LEVIN_TARGET_ABI_MINOR, kind, priority, name, aliases, version, summary   \
     }
 
 #ifdef __clang__ /* Its AddressSanitizer would pad the note. */

@@ -16,7 +16,7 @@
 #include <stdio.h>
 
 #define LEVIN_ABI_MAJOR 1
-#define LEVIN_ABI_MINOR 0
+#define LEVIN_ABI_MINOR 1
 
 #ifdef __cplusplus
 #define LEVIN_BEGIN_DECLS extern "C" {
@@ -71,11 +71,15 @@ __attribute__((format(printf, 2, 3))) static inline void levin_error_set(levin_e
 
 /* Element types. Zero means "no tensor". */
 enum { LEVIN_F32 = 1, LEVIN_F64 = 2, LEVIN_I32 = 3, LEVIN_U8 = 4 };
+/* Since 1.1, for fields, buffers and instructions. A boolean is a byte that holds 0 or 1. */
+enum { LEVIN_I64 = 5, LEVIN_BOOL = 6, LEVIN_BF16 = 7 };
 
 /* In bytes. */
 static inline int64_t levin_type_size(int32_t type)
 {
-    return type == LEVIN_F64 ? 8 : type == LEVIN_U8 ? 1 : 4;
+    if (type == LEVIN_F64 || type == LEVIN_I64)
+        return 8;
+    return type == LEVIN_U8 || type == LEVIN_BOOL ? 1 : type == LEVIN_BF16 ? 2 : 4;
 }
 
 #define LEVIN_MAX_RANK 6
