@@ -1,7 +1,10 @@
 #include "plugins/accelerators/cpu/memory.h"
 
+#include "sdk/support/cgroup.h"
+
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -81,87 +84,43 @@ void memory_release_all(memory_pool *pool)
     LIST_INIT(&pool->blocks);
 }
 
-static FILE *open_in(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    const int length = snprintf(path, sizeof path, "%s/%s", folder, name);
-    return length < (int)sizeof path ? fopen(path, "re") : NULL;
-}
-
 /* The number after `key` at the start of a line; `fallback` if there is none, as in "max". */
-static uint64_t read_number(const char *folder, const char *name, const char *key,
-                            uint64_t fallback)
+static double read_number(const char *folder, const char *name, const char *key, double fallback)
 {
-    FILE *file = open_in(folder, name);
+    char path[PATH_MAX], line[256];
+    const int length = snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = length < (int)sizeof path ? fopen(path, "re") : NULL;
     if (!file)
         return fallback;
-    char line[256];
     while (fgets(line, sizeof line, file)) {
         if (strncmp(line, key, strlen(key)) != 0)
             continue;
         char *start = line + strlen(key), *end;
         const uint64_t number = strtoull(start, &end, 10);
-        fallback = end == start ? fallback : number;
+        fallback = end == start ? fallback : (double)number;
         break;
     }
     (void)fclose(file);
     return fallback;
 }
 
-typedef struct cgroup_version {
-    const char *mark; /* In /proc/self/cgroup, before the group's path. */
-    const char *mount, *limit, *usage, *active_files, *inactive_files;
-} cgroup_version;
-
-static const cgroup_version versions[] = {
-    {"::", "/sys/fs/cgroup", "memory.max", "memory.current", "active_file ", "inactive_file "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-     "total_active_file ", "total_inactive_file "},
-};
-
-static uint64_t cgroup_available(const cgroup_version *version, const char *folder)
+static double cgroup_available(const char *folder, int version)
 {
-    const uint64_t limit = read_number(folder, version->limit, "", UINT64_MAX);
-    if (limit == UINT64_MAX)
-        return limit;
+    const int v1 = version == 1;
+    const double limit =
+        read_number(folder, v1 ? "memory.limit_in_bytes" : "memory.max", "", INFINITY);
+    const double usage =
+        read_number(folder, v1 ? "memory.usage_in_bytes" : "memory.current", "", 0);
     /* The page cache counts as usage, but is reclaimable. */
-    const uint64_t usage = read_number(folder, version->usage, "", 0);
-    const uint64_t cached = read_number(folder, "memory.stat", version->active_files, 0) +
-                            read_number(folder, "memory.stat", version->inactive_files, 0);
-    const uint64_t held = usage > cached ? usage - cached : 0;
-    return limit > held ? limit - held : 1;
-}
-
-/* The limit may be on any group above this process's, as it is under Slurm. */
-static uint64_t hierarchy_available(const cgroup_version *version, const char *root,
-                                    const char *group, uint64_t available)
-{
-    char folder[PATH_MAX];
-    const size_t top = strlen(root) + strlen(version->mount);
-    if (snprintf(folder, sizeof folder, "%s%s%s/", root, version->mount, group) >= PATH_MAX)
-        return available;
-    for (char *slash; (slash = strrchr(folder + top, '/'));) {
-        *slash = '\0';
-        const uint64_t here = cgroup_available(version, folder);
-        available = here < available ? here : available;
-    }
-    return available;
+    const double cached =
+        read_number(folder, "memory.stat", v1 ? "total_active_file " : "active_file ", 0) +
+        read_number(folder, "memory.stat", v1 ? "total_inactive_file " : "inactive_file ", 0);
+    return fmax(limit - fmax(usage - cached, 0), 1);
 }
 
 uint64_t memory_capacity(const char *root)
 {
-    const uint64_t total = read_number(root, "proc/meminfo", "MemAvailable:", 0);
-    uint64_t available = total ? total * 1024 : UINT64_MAX;
-    FILE *groups = open_in(root, "proc/self/cgroup");
-    char line[PATH_MAX];
-    while (groups && fgets(line, sizeof line, groups)) {
-        line[strcspn(line, "\n")] = '\0';
-        const char *rest = line + strcspn(line, ":");
-        for (const cgroup_version *each = versions; each < versions + LEVIN_COUNT(versions); each++)
-            if (strncmp(rest, each->mark, strlen(each->mark)) == 0)
-                available = hierarchy_available(each, root, rest + strlen(each->mark), available);
-    }
-    if (groups)
-        (void)fclose(groups);
-    return available == UINT64_MAX ? 0 : available;
+    const double machine = 1024 * read_number(root, "proc/meminfo", "MemAvailable:", INFINITY);
+    const double available = fmin(machine, cgroup_minimum(root, "memory", cgroup_available));
+    return isinf(available) ? 0 : (uint64_t)available;
 }
