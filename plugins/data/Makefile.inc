@@ -5,12 +5,12 @@ DATA_LIBS = plugins/data/libdata.la
 noinst_LTLIBRARIES += plugins/data/libdata.la
 plugins_data_libdata_la_SOURCES = \
 	plugins/data/common/array.c plugins/data/common/array.h \
-	plugins/data/common/pairs.c plugins/data/common/pairs.h \
 	plugins/data/common/source.c plugins/data/common/source.h \
-	plugins/data/common/stream.c plugins/data/common/stream.h \
+	plugins/data/common/tensor_dataset.c plugins/data/common/tensor_dataset.h \
+	plugins/data/common/token_stream.c plugins/data/common/token_stream.h \
 	plugins/data/common/unicode.c plugins/data/common/unicode.h
 plugins_data_libdata_la_CFLAGS = $(DATA_FLAGS)
-plugins_data_libdata_la_LIBADD = $(SUPPORT_LIBS) -lxxhash
+plugins_data_libdata_la_LIBADD = $(SUPPORT_LIBS) -lxxhash -lutf8proc
 
 plugin_LTLIBRARIES += plugins/data_synthetic.la
 plugins_data_synthetic_la_SOURCES = plugins/data/synthetic/synthetic.c
@@ -47,10 +47,10 @@ plugin_LTLIBRARIES += plugins/data_csv.la
 plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/cell.c plugins/data/csv/cell.h \
 	plugins/data/csv/csv.c \
-	plugins/data/csv/encode.c plugins/data/csv/encode.h \
+	plugins/data/csv/transform.c plugins/data/csv/transform.h \
 	plugins/data/csv/encoding.c plugins/data/csv/encoding.h \
-	plugins/data/csv/layout.c plugins/data/csv/layout.h \
-	plugins/data/csv/learn.c \
+	plugins/data/csv/sniffer.c plugins/data/csv/sniffer.h \
+	plugins/data/csv/fit.c \
 	plugins/data/csv/records.c plugins/data/csv/records.h \
 	plugins/data/csv/rows.c \
 	plugins/data/csv/table.c plugins/data/csv/table.h

@@ -8,7 +8,7 @@ plugins_model_cnn_la_SOURCES = plugins/models/cnn/cnn.c
 plugins_model_cnn_la_LDFLAGS = $(AS_PLUGIN)
 plugins_model_cnn_la_LIBADD = -lm
 
-plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/folder.c \
-	plugins/models/gpt/folder.h
+plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/pretrained.c \
+	plugins/models/gpt/pretrained.h
 plugins_model_gpt_la_LDFLAGS = $(AS_PLUGIN)
 plugins_model_gpt_la_LIBADD = $(SUPPORT_LIBS) -ljansson

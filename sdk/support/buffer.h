@@ -1,4 +1,4 @@
-/* Growing memory: bytes, and arrays of anything. */
+/* A growable byte buffer, also used for strings and arrays. */
 #ifndef LEVIN_SUPPORT_BUFFER_H
 #define LEVIN_SUPPORT_BUFFER_H
 

@@ -29,7 +29,7 @@ static int is_formula(const char *text)
 
 levin_status cell_append_text(buffer *row, const char *text, levin_error *error)
 {
-    /* Semicolons and tabs too: where a spreadsheet splits at those, what follows starts a cell. */
+    /* Semicolons and tabs are quoted too, because some spreadsheets split at them. */
     const int quoted = strpbrk(text, ",;\t\"\r\n") != NULL;
     LEVIN_TRY(buffer_printf(row, error, "%s%s", quoted ? "\"" : "", is_formula(text) ? "'" : ""));
     for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {

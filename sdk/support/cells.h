@@ -1,4 +1,4 @@
-/* Writes the cells of a CSV file so that they read back as they were meant. */
+/* Formats CSV cells: quoted where needed, locale-independent, and never a spreadsheet formula. */
 #ifndef LEVIN_SUPPORT_CELLS_H
 #define LEVIN_SUPPORT_CELLS_H
 

@@ -10,7 +10,7 @@ static inline float float_of_bits(uint32_t bits)
     return value;
 }
 
-/* Makes no denormal float on the way, since the trainer's threads flush those to zero. */
+/* Converts a half without denormal intermediates, which the trainer's threads flush to zero. */
 static inline float float_of_half(uint32_t half)
 {
     const uint32_t exponent = half >> 10 & 0x1f, fraction = half & 0x3ff;

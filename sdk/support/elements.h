@@ -1,4 +1,4 @@
-/* The numeric types that files hold, and their conversion. Nothing need be aligned. */
+/* The element types of array files, and their conversion to float. Data may be unaligned. */
 #ifndef LEVIN_SUPPORT_ELEMENTS_H
 #define LEVIN_SUPPORT_ELEMENTS_H
 
@@ -17,14 +17,14 @@ static inline int element_is_real(element_type type)
     return type.kind == ELEMENT_REAL || type.kind == ELEMENT_BFLOAT;
 }
 
-/* Whether the bytes are this machine's `float` as they stand. */
+/* Whether the type is this machine's `float`, and needs no conversion. */
 static inline int element_is_float(element_type type)
 {
     return type.kind == ELEMENT_REAL && type.size == 4 &&
            type.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
 }
 
-/* An unsigned integer of up to 8 bytes. */
+/* Loads an unsigned integer of up to 8 bytes. */
 static inline uint64_t element_bits(const void *data, int size, int big_endian)
 {
     const uint8_t *bytes = data;

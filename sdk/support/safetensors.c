@@ -22,14 +22,14 @@ static const struct {
     {"BOOL", {ELEMENT_BOOLEAN, 1}},
 };
 
-static levin_status bad_tensor(const safetensors *file, const char *name, const char *fault,
+static levin_status bad_tensor(const safetensors *file, const char *name, const char *cause,
                                levin_error *error)
 {
     return levin_fail(error, LEVIN_INVALID, "%s is damaged: the tensor '%.200s' %s.", file->path,
-                      name, fault);
+                      name, cause);
 }
 
-/* Says what a file is instead, where its first bytes tell. */
+/* Fails, naming the actual format if the first bytes identify it. */
 static levin_status not_safetensors(const safetensors *file, const char *start, levin_error *error)
 {
     const char *hint = "";
@@ -72,12 +72,12 @@ static levin_status read_header(safetensors *file, levin_error *error)
     if (!text)
         return out_of_memory(error);
     levin_status status = file_read(file->descriptor, file->path, LENGTH_BYTES, text, size, error);
-    json_error_t fault;
+    json_error_t cause;
     if (status == LEVIN_OK)
-        file->header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
+        file->header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
     if (status == LEVIN_OK && !file->header)
         status = levin_fail(error, LEVIN_INVALID, "%s is damaged: at byte %d of its header, %s.",
-                            file->path, fault.position, fault.text);
+                            file->path, cause.position, cause.text);
     free(text);
     return status;
 }
@@ -98,7 +98,7 @@ static levin_status parse_shape(const safetensors *file, const json_t *shape,
                           entry->name, json_array_size(shape), LEVIN_MAX_RANK);
     entry->rank = (int32_t)json_array_size(shape);
     entry->count = 1;
-    /* Without the empty axes too, so that no product of some of the axes can overflow later. */
+    /* The overflow check skips empty axes, so that no partial product can overflow later. */
     int64_t bound = sizeof(double);
     for (int32_t axis = 0; axis < entry->rank; axis++) {
         const json_t *length = json_array_get(shape, (size_t)axis);
@@ -238,19 +238,19 @@ levin_status safetensors_read_floats(const safetensors *file, const safetensors_
                           file->path, entry->name, entry->dtype);
     if (element_is_float(entry->type))
         return file_read(file->descriptor, file->path, entry->offset, values, entry->size, error);
-    char piece[1 << 15];
-    for (uint64_t done = 0; done < entry->size; done += sizeof piece) {
-        const size_t size = entry->size - done < sizeof piece ? entry->size - done : sizeof piece;
+    char chunk[1 << 15];
+    for (uint64_t done = 0; done < entry->size; done += sizeof chunk) {
+        const size_t size = entry->size - done < sizeof chunk ? entry->size - done : sizeof chunk;
         LEVIN_TRY(
-            file_read(file->descriptor, file->path, entry->offset + done, piece, size, error));
-        elements_to_floats(entry->type, piece, (int64_t)(size / entry->type.size),
+            file_read(file->descriptor, file->path, entry->offset + done, chunk, size, error));
+        elements_to_floats(entry->type, chunk, (int64_t)(size / entry->type.size),
                            values + done / entry->type.size);
     }
     return LEVIN_OK;
 }
 
 /* Returns 0, or -1 as Jansson does. */
-static int describe(json_t *root, const safetensors_entry *entry, json_int_t *offset)
+static int add_header_entry(json_t *root, const safetensors_entry *entry, json_int_t *offset)
 {
     json_t *shape = json_array();
     json_int_t size = sizeof(float);
@@ -292,7 +292,8 @@ levin_status safetensors_header(const safetensors_entry *entries, size_t count, 
     levin_status status = LEVIN_OK;
     json_int_t offset = 0;
     for (size_t i = 0; i < count && status == LEVIN_OK; i++)
-        if (json_object_get(root, entries[i].name) || describe(root, &entries[i], &offset) != 0)
+        if (json_object_get(root, entries[i].name) ||
+            add_header_entry(root, &entries[i], &offset) != 0)
             status =
                 levin_fail(error, LEVIN_FAILED,
                            "cannot save the tensor '%.200s': names must be distinct, and UTF-8.",

@@ -1,4 +1,7 @@
-/* Reads safetensors files, and lays out the header of a new one. Link $(SAFETENSORS_LIBS). */
+/* Reads safetensors files, and builds the header of a new one. Link $(SAFETENSORS_LIBS).
+ *
+ * A file is an 8-byte little-endian length, a JSON header of that length, and the tensors' bytes.
+ * The header maps each name to a dtype, a shape and a byte range. */
 #ifndef LEVIN_SUPPORT_SAFETENSORS_H
 #define LEVIN_SUPPORT_SAFETENSORS_H
 
@@ -29,8 +32,8 @@ typedef struct safetensors {
     json_t *header;
 } safetensors;
 
-/* Checks that the header is sound and that the tensors cover the rest of the file exactly. Any
- * fault of the file is LEVIN_INVALID, with its path. */
+/* Validates the header, and that the tensors cover the rest of the file exactly. An invalid file
+ * is LEVIN_INVALID, with its path in the message. */
 levin_status safetensors_open(safetensors *file, const char *path, levin_error *error);
 /* Safe on a zeroed struct, and after a failed open. */
 void safetensors_close(safetensors *file);

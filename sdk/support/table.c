@@ -6,27 +6,27 @@
 #include <stdlib.h>
 
 /* The key's bytes and then the value's follow it in one allocation. */
-typedef struct record {
+typedef struct table_entry {
     levin_bytes key, value;
-} record;
+} table_entry;
 
 static int compare(const void *first, const void *second)
 {
-    const levin_bytes *a = &((const record *)first)->key;
-    const levin_bytes *b = &((const record *)second)->key;
+    const levin_bytes *a = &((const table_entry *)first)->key;
+    const levin_bytes *b = &((const table_entry *)second)->key;
     if (a->size != b->size)
         return a->size < b->size ? -1 : 1;
     return a->size > 0 ? memcmp(a->data, b->data, a->size) : 0;
 }
 
-static uint64_t footprint(const record *item)
+static uint64_t entry_size(const table_entry *item)
 {
     return 2 * sizeof *item + item->key.size + item->value.size;
 }
 
 levin_status table_set(byte_table *self, levin_bytes key, levin_bytes value, levin_error *error)
 {
-    record *added = malloc(sizeof *added + key.size + value.size);
+    table_entry *added = malloc(sizeof *added + key.size + value.size);
     if (!added)
         return out_of_memory(error);
     char *bytes = (char *)(added + 1);
@@ -34,16 +34,16 @@ levin_status table_set(byte_table *self, levin_bytes key, levin_bytes value, lev
         memcpy(bytes, key.data, key.size);
     if (value.size > 0)
         memcpy(bytes + key.size, value.data, value.size);
-    *added = (record){{bytes, key.size}, {bytes + key.size, value.size}};
+    *added = (table_entry){{bytes, key.size}, {bytes + key.size, value.size}};
 
-    record **slot = tsearch(added, &self->root, compare);
+    table_entry **slot = tsearch(added, &self->root, compare);
     if (!slot) {
         free(added);
         return out_of_memory(error);
     }
-    self->size += footprint(added);
+    self->size += entry_size(added);
     if (*slot != added) {
-        self->size -= footprint(*slot);
+        self->size -= entry_size(*slot);
         free(*slot);
         *slot = added;
     }
@@ -52,8 +52,8 @@ levin_status table_set(byte_table *self, levin_bytes key, levin_bytes value, lev
 
 const levin_bytes *table_get(const byte_table *self, levin_bytes key)
 {
-    const record wanted = {.key = key};
-    record *const *slot = tfind(&wanted, &self->root, compare);
+    const table_entry wanted = {.key = key};
+    table_entry *const *slot = tfind(&wanted, &self->root, compare);
     return slot ? &(*slot)->value : NULL;
 }
 

@@ -1,4 +1,4 @@
-/* Values by key, both of which are bytes that the table copies. */
+/* A map from byte strings to byte strings. It copies both. */
 #ifndef LEVIN_SUPPORT_TABLE_H
 #define LEVIN_SUPPORT_TABLE_H
 
@@ -8,7 +8,7 @@
 /* Starts zeroed. */
 typedef struct byte_table {
     void *root;
-    uint64_t size; /* The memory that it holds, near enough to put a limit on. */
+    uint64_t size; /* Approximate memory use, for enforcing a limit. */
 } byte_table;
 
 levin_status table_set(byte_table *self, levin_bytes key, levin_bytes value, levin_error *error);

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <string.h>
 
-/* Starts a thread that leaves all signals to the program's own threads. */
+/* Starts a thread with all signals blocked, so that they reach the program's own threads. */
 static inline levin_status thread_start_masked(pthread_t *thread, void *(*work)(void *),
                                                void *context, levin_error *error)
 {

@@ -33,11 +33,11 @@ static levin_status open_zip(archive *self, levin_error *error)
         return LEVIN_OK;
     }
     close(descriptor);
-    zip_error_t fault;
-    zip_error_init_with_code(&fault, code);
+    zip_error_t failure;
+    zip_error_init_with_code(&failure, code);
     levin_error_set(error, "%s is truncated, or is not an .npz file (%s).", self->path,
-                    zip_error_strerror(&fault));
-    zip_error_fini(&fault);
+                    zip_error_strerror(&failure));
+    zip_error_fini(&failure);
     return LEVIN_INVALID;
 }
 
@@ -77,8 +77,8 @@ archive_name archive_name_at(const archive *self, size_t index)
     return name;
 }
 
-static levin_status map_tensor(const archive *self, source *owner, const safetensors_entry *entry,
-                               array *values, levin_error *error)
+static levin_status map_tensor(const archive *self, data_source *source,
+                               const safetensors_entry *entry, array *values, levin_error *error)
 {
     if (!entry->type.kind)
         return levin_fail(error, LEVIN_INVALID,
@@ -87,9 +87,9 @@ static levin_status map_tensor(const archive *self, source *owner, const safeten
     values->type = entry->type;
     values->rank = entry->rank;
     memcpy(values->shape, entry->shape, sizeof values->shape);
-    LEVIN_TRY(array_measure(values, error));
+    LEVIN_TRY(array_validate_shape(values, error));
     levin_bytes file = {0};
-    LEVIN_TRY(source_map(owner, self->path, &file, error));
+    LEVIN_TRY(source_map(source, self->path, &file, error));
     if (file.size != self->tensors.file_size)
         return levin_fail(error, LEVIN_INVALID, "%s changed while it was being read.", self->path);
     values->data = (const char *)file.data + entry->offset;
@@ -107,24 +107,24 @@ static levin_status read_memory(void *context, void *data, size_t size, size_t *
     return LEVIN_OK;
 }
 
-static levin_status map_npy(source *owner, array *values, levin_error *error)
+static levin_status map_npy(data_source *source, array *values, levin_error *error)
 {
     levin_bytes rest = {0};
     const byte_reader reader = {&rest, read_memory};
     npy_layout layout = {0};
-    LEVIN_TRY(source_map(owner, values->path, &rest, error));
+    LEVIN_TRY(source_map(source, values->path, &rest, error));
     LEVIN_TRY(npy_read_header(&reader, values, &layout, error));
     LEVIN_TRY(array_check_size(values, rest.size, error));
     values->data = rest.data;
-    return layout.column_major ? array_load(values, owner, &reader, 1, error) : LEVIN_OK;
+    return layout.column_major ? array_load(values, source, &reader, 1, error) : LEVIN_OK;
 }
 
-typedef struct member {
+typedef struct zip_member {
     const array *values;
     zip_file_t *file;
-} member;
+} zip_member;
 
-static levin_status unreadable(const array *values, const char *reason, levin_error *error)
+static levin_status fail_unreadable(const array *values, const char *reason, levin_error *error)
 {
     return levin_fail(error, LEVIN_INVALID, "%s is damaged: %s cannot be read (%s).", values->path,
                       values->name, reason);
@@ -133,11 +133,11 @@ static levin_status unreadable(const array *values, const char *reason, levin_er
 static levin_status read_member(void *context, void *data, size_t size, size_t *got,
                                 levin_error *error)
 {
-    const member *self = context;
+    const zip_member *self = context;
     for (*got = 0; *got < size;) {
         const zip_int64_t count = zip_fread(self->file, (char *)data + *got, size - *got);
         if (count < 0)
-            return unreadable(self->values, zip_file_strerror(self->file), error);
+            return fail_unreadable(self->values, zip_file_strerror(self->file), error);
         if (count == 0)
             break;
         *got += (size_t)count;
@@ -145,44 +145,44 @@ static levin_status read_member(void *context, void *data, size_t size, size_t *
     return LEVIN_OK;
 }
 
-static levin_status load_member(const archive *self, source *owner, size_t index, array *values,
-                                levin_error *error)
+static levin_status load_member(const archive *self, data_source *source, size_t index,
+                                array *values, levin_error *error)
 {
-    zip_stat_t about;
-    if (zip_stat_index(self->zip, index, 0, &about) != 0)
-        return unreadable(values, zip_strerror(self->zip), error);
-    if (about.comp_method != ZIP_CM_STORE && about.comp_method != ZIP_CM_DEFLATE)
+    zip_stat_t info;
+    if (zip_stat_index(self->zip, index, 0, &info) != 0)
+        return fail_unreadable(values, zip_strerror(self->zip), error);
+    if (info.comp_method != ZIP_CM_STORE && info.comp_method != ZIP_CM_DEFLATE)
         return levin_fail(error, LEVIN_INVALID,
                           "%s: %s is neither stored nor deflated. Write the file with numpy.savez "
                           "or numpy.savez_compressed.",
                           self->path, values->name);
-    if (about.comp_size > self->file_size ||
-        about.size / (about.comp_method == ZIP_CM_STORE ? 1 : DEFLATE_MAX_RATIO) > about.comp_size)
+    if (info.comp_size > self->file_size ||
+        info.size / (info.comp_method == ZIP_CM_STORE ? 1 : DEFLATE_MAX_RATIO) > info.comp_size)
         return levin_fail(error, LEVIN_INVALID,
                           "%s is damaged: it is too small to hold the %" PRIu64 " bytes that it "
                           "promises for %s.",
-                          self->path, (uint64_t)about.size, values->name);
-    member opened = {values, zip_fopen_index(self->zip, index, 0)};
+                          self->path, (uint64_t)info.size, values->name);
+    zip_member opened = {values, zip_fopen_index(self->zip, index, 0)};
     if (!opened.file)
-        return unreadable(values, zip_strerror(self->zip), error);
+        return fail_unreadable(values, zip_strerror(self->zip), error);
     const byte_reader reader = {&opened, read_member};
     npy_layout layout = {0};
     levin_status status = npy_read_header(&reader, values, &layout, error);
     if (status == LEVIN_OK)
         status = array_check_size(
-            values, about.size > layout.header_size ? about.size - layout.header_size : 0, error);
+            values, info.size > layout.header_size ? info.size - layout.header_size : 0, error);
     if (status == LEVIN_OK)
-        status = array_load(values, owner, &reader, layout.column_major, error);
+        status = array_load(values, source, &reader, layout.column_major, error);
     zip_fclose(opened.file);
     return status;
 }
 
-levin_status archive_read(const archive *self, source *owner, size_t index, array *values,
+levin_status archive_read(const archive *self, data_source *source, size_t index, array *values,
                           levin_error *error)
 {
     if (self->format == ARCHIVE_SAFETENSORS)
-        return map_tensor(self, owner, &self->tensors.entries[index], values, error);
+        return map_tensor(self, source, &self->tensors.entries[index], values, error);
     if (self->format == ARCHIVE_NPY)
-        return map_npy(owner, values, error);
-    return load_member(self, owner, index, values, error);
+        return map_npy(source, values, error);
+    return load_member(self, source, index, values, error);
 }

@@ -21,15 +21,15 @@ typedef struct archive_name {
     char text[64];
 } archive_name;
 
-/* By a file's first bytes or, failing that, its name; or 0. */
+/* Detects the format from a file's first bytes or else its suffix. Returns 0 if it is unknown. */
 int archive_format(const char *path);
 levin_status archive_open(archive *self, const char *path, levin_error *error);
 void archive_close(archive *self);
 
-/* A long name is cut short. */
+/* Returns an array's name, truncated if it is long. */
 archive_name archive_name_at(const archive *self, size_t index);
 /* Fills in an array whose path and name are set. Its data outlives the archive. */
-levin_status archive_read(const archive *self, source *owner, size_t index, array *values,
+levin_status archive_read(const archive *self, data_source *source, size_t index, array *values,
                           levin_error *error);
 
 #endif

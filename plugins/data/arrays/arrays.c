@@ -1,51 +1,52 @@
-/* Arrays that are named for what they hold: x and y, or x_train, y_train, x_test and so on. */
+/* The `arrays` plugin. An array's name gives its role and split: x and y, or x_train, y_test,
+ * ... */
 #include "plugins/data/arrays/archive.h"
-#include "plugins/data/common/pairs.h"
+#include "plugins/data/common/tensor_dataset.h"
 
 #include <string.h>
 #include <strings.h>
 
 enum { INPUTS, TARGETS, ROLES };
 
-typedef struct word {
+typedef struct keyword {
     const char *text;
-    int meaning;
-} word;
+    int value;
+} keyword;
 
-static const word roles[] = {{"x", INPUTS},        {"images", INPUTS}, {"inputs", INPUTS},
-                             {"features", INPUTS}, {"y", TARGETS},     {"labels", TARGETS},
-                             {"targets", TARGETS}, {NULL, -1}};
-static const word parts[] = {
+static const keyword roles[] = {{"x", INPUTS},        {"images", INPUTS}, {"inputs", INPUTS},
+                                {"features", INPUTS}, {"y", TARGETS},     {"labels", TARGETS},
+                                {"targets", TARGETS}, {NULL, -1}};
+static const keyword splits[] = {
     {"train", LEVIN_PART_TRAIN},      {"val", LEVIN_PART_VALIDATION},
     {"valid", LEVIN_PART_VALIDATION}, {"validation", LEVIN_PART_VALIDATION},
     {"test", LEVIN_PART_TEST},        {NULL, -1}};
 
-static int meaning_of(const word *words, const char *text, size_t length)
+static int keyword_lookup(const keyword *keywords, const char *text, size_t length)
 {
-    while (words->text &&
-           (strlen(words->text) != length || strncasecmp(words->text, text, length) != 0))
-        words++;
-    return words->meaning;
+    while (keywords->text &&
+           (strlen(keywords->text) != length || strncasecmp(keywords->text, text, length) != 0))
+        keywords++;
+    return keywords->value;
 }
 
-/* Reads ROLE, ROLE_PART or PART_ROLE. Returns 0 for any other name. */
+/* Parses ROLE, ROLE_SPLIT or SPLIT_ROLE. Returns 0 for any other name. */
 static int parse_name(const char *name, int *part, int *role)
 {
     const size_t first = strcspn(name, "_-.");
     const char *second = name[first] ? name + first + 1 : "train";
-    *role = meaning_of(roles, name, first);
-    *part = meaning_of(parts, second, strlen(second));
+    *role = keyword_lookup(roles, name, first);
+    *part = keyword_lookup(splits, second, strlen(second));
     if (*role < 0) {
-        *role = meaning_of(roles, second, strlen(second));
-        *part = meaning_of(parts, name, first);
+        *role = keyword_lookup(roles, second, strlen(second));
+        *part = keyword_lookup(splits, name, first);
     }
     return *role >= 0 && *part >= 0;
 }
 
 /* An array's index plus one, by part and role; 0 where there is none. */
-typedef size_t contents[LEVIN_PART_PREDICT][ROLES];
+typedef size_t array_index[LEVIN_PART_PREDICT][ROLES];
 
-static levin_status list(const archive *file, contents found, levin_error *error)
+static levin_status list(const archive *file, array_index found, levin_error *error)
 {
     for (size_t i = 0; i < file->count; i++) {
         const archive_name name = archive_name_at(file, i);
@@ -62,7 +63,7 @@ static levin_status list(const archive *file, contents found, levin_error *error
     return LEVIN_OK;
 }
 
-static levin_status missing(const archive *file, int part, int role, levin_error *error)
+static levin_status fail_missing(const archive *file, int part, int role, levin_error *error)
 {
     enum { SHOWN = 8 };
     static const char *const wanted[][ROLES] = {
@@ -81,38 +82,39 @@ static levin_status missing(const archive *file, int part, int role, levin_error
                       wanted[part][role], names, file->count > SHOWN ? " and more" : "");
 }
 
-static levin_status open_part(source *self, const archive *file, const levin_data_request *request,
-                              levin_dataset *dataset, levin_error *error)
+static levin_status open_part(data_source *self, const archive *file,
+                              const levin_data_request *request, levin_dataset *dataset,
+                              levin_error *error)
 {
-    contents found = {0};
+    array_index found = {0};
     LEVIN_TRY(list(file, found, error));
-    int present[LEVIN_PART_PREDICT];
+    int exists[LEVIN_PART_PREDICT];
     for (int part = 0; part < LEVIN_PART_PREDICT; part++)
-        present[part] = found[part][INPUTS] || found[part][TARGETS];
-    const int part = request_part(request, present);
+        exists[part] = found[part][INPUTS] || found[part][TARGETS];
+    const int part = request_split(request, exists);
     dataset->count = 0;
     if (part < 0)
-        return request_takes_whole_file(request) ? missing(file, 0, INPUTS, error) : LEVIN_OK;
+        return request_wants_main_split(request) ? fail_missing(file, 0, INPUTS, error) : LEVIN_OK;
     if (!found[part][INPUTS])
-        return missing(file, part, INPUTS, error);
+        return fail_missing(file, part, INPUTS, error);
     if (!found[part][TARGETS] && request->part != LEVIN_PART_PREDICT) {
-        if (request_takes_whole_file(request))
-            return missing(file, part, TARGETS, error);
+        if (request_wants_main_split(request))
+            return fail_missing(file, part, TARGETS, error);
         levin_say(self->host, LEVIN_WARNING, "%s: %s has no targets, so it is left out.",
                   file->path, archive_name_at(file, found[part][INPUTS] - 1).text);
         return LEVIN_OK;
     }
 
-    const int labelled = found[part][TARGETS] && !request_ignores_targets(request);
+    const int has_targets = found[part][TARGETS] && !request_ignores_targets(request);
     archive_name names[ROLES];
     array values[ROLES];
-    for (int role = 0; role <= (labelled ? TARGETS : INPUTS); role++) {
+    for (int role = 0; role <= (has_targets ? TARGETS : INPUTS); role++) {
         names[role] = archive_name_at(file, found[part][role] - 1);
         values[role] = (array){file->path, names[role].text};
         LEVIN_TRY(archive_read(file, self, found[part][role] - 1, &values[role], error));
     }
-    return pairs_open(self, request, &values[INPUTS], labelled ? &values[TARGETS] : NULL, dataset,
-                      error);
+    return tensor_dataset_open(self, request, &values[INPUTS],
+                               has_targets ? &values[TARGETS] : NULL, dataset, error);
 }
 
 static levin_status arrays_open(void *self, const levin_data_request *request,
@@ -134,8 +136,8 @@ static int32_t arrays_recognise(void *self, const char *path)
     return archive_format(path) != 0;
 }
 
-static const levin_option options[] = {SOURCE_PATH_OPTION, PAIRS_CLASSES_OPTION};
-static const levin_data table = {sizeof table, arrays_recognise, arrays_open, pairs_fill};
+static const levin_option options[] = {SOURCE_PATH_OPTION, CLASSES_OPTION};
+static const levin_data table = {sizeof table, arrays_recognise, arrays_open, tensor_dataset_fill};
 static const levin_plugin plugin = {
     sizeof plugin, LEVIN_COUNT(options),    options,
     &table,        .create = source_create, .destroy = source_destroy};

@@ -4,20 +4,20 @@
 #include <string.h>
 
 /* The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (60, 28), }
- * Each `take` moves past what it names and returns 1, or returns 0. */
+ * Each `consume` function advances past its token and returns 1, or returns 0. */
 
-static int take(const char **text, const char *word)
+static int consume(const char **text, const char *keyword)
 {
     *text += strspn(*text, " \t\n");
-    if (strncmp(*text, word, strlen(word)) != 0)
+    if (strncmp(*text, keyword, strlen(keyword)) != 0)
         return 0;
-    *text += strlen(word);
+    *text += strlen(keyword);
     return 1;
 }
 
-static int take_string(const char **text, char *string, size_t capacity)
+static int consume_string(const char **text, char *string, size_t capacity)
 {
-    if (!take(text, "'") && !take(text, "\""))
+    if (!consume(text, "'") && !consume(text, "\""))
         return 0;
     const char *end = strchr(*text, (*text)[-1]);
     if (!end)
@@ -27,64 +27,64 @@ static int take_string(const char **text, char *string, size_t capacity)
     return 1;
 }
 
-static int take_length(const char **text, int64_t *length)
+static int consume_length(const char **text, int64_t *length)
 {
-    take(text, "");
+    consume(text, "");
     const size_t digits = strspn(*text, "0123456789");
     if (digits == 0 || digits > 18)
         return 0;
     *length = 0;
     for (size_t i = 0; i < digits; i++)
         *length = *length * 10 + *(*text)++ - '0';
-    take(text, "L"); /* As Python 2 wrote it. */
+    consume(text, "L"); /* Python 2's suffix for long integers. */
     return 1;
 }
 
-/* Counts all axes, and keeps those that fit. */
-static int take_shape(const char **text, array *values)
+/* Sets the full rank, but stores only the first LEVIN_MAX_RANK sizes. */
+static int consume_shape(const char **text, array *values)
 {
-    if (!take(text, "("))
+    if (!consume(text, "("))
         return 0;
-    for (values->rank = 0; !take(text, ")"); values->rank++) {
+    for (values->rank = 0; !consume(text, ")"); values->rank++) {
         int64_t length = 0;
-        if (!take_length(text, &length))
+        if (!consume_length(text, &length))
             return 0;
         if (values->rank < LEVIN_MAX_RANK)
             values->shape[values->rank] = length;
-        take(text, ",");
+        consume(text, ",");
     }
     return 1;
 }
 
-typedef struct description {
+typedef struct npy_header {
     char type[16];
     int column_major;
-} description;
+} npy_header;
 
-static int parse(const char *text, array *values, description *found)
+static int parse(const char *text, array *values, npy_header *found)
 {
     int has_type = 0, has_order = 0, has_shape = 0;
-    if (!take(&text, "{"))
+    if (!consume(&text, "{"))
         return 0;
-    while (!take(&text, "}")) {
+    while (!consume(&text, "}")) {
         char key[16];
-        if (!take_string(&text, key, sizeof key) || !take(&text, ":"))
+        if (!consume_string(&text, key, sizeof key) || !consume(&text, ":"))
             return 0;
-        if (strcmp(key, "descr") == 0 && take(&text, "[")) {
+        if (strcmp(key, "descr") == 0 && consume(&text, "[")) {
             (void)snprintf(found->type, sizeof found->type, "structured");
             return 1;
         }
         if (strcmp(key, "descr") == 0) {
-            has_type = take_string(&text, found->type, sizeof found->type);
+            has_type = consume_string(&text, found->type, sizeof found->type);
         } else if (strcmp(key, "fortran_order") == 0) {
-            found->column_major = take(&text, "True");
-            has_order = found->column_major || take(&text, "False");
+            found->column_major = consume(&text, "True");
+            has_order = found->column_major || consume(&text, "False");
         } else if (strcmp(key, "shape") == 0) {
-            has_shape = take_shape(&text, values);
+            has_shape = consume_shape(&text, values);
         } else {
             return 0;
         }
-        take(&text, ",");
+        consume(&text, ",");
     }
     return has_type && has_order && has_shape;
 }
@@ -142,7 +142,7 @@ levin_status npy_read_header(const byte_reader *reader, array *values, npy_layou
                              levin_error *error)
 {
     char text[NPY_MAX_HEADER + 1];
-    description found = {0};
+    npy_header found = {0};
     LEVIN_TRY(read_text(reader, values, text, layout, error));
     if (!parse(text, values, &found))
         return levin_fail(error, LEVIN_INVALID, "%s is damaged: the header of %s cannot be read.",
@@ -157,5 +157,5 @@ levin_status npy_read_header(const byte_reader *reader, array *values, npy_layou
         return levin_fail(error, LEVIN_INVALID, "%s: %s has %d axes; the limit is %d.",
                           values->path, values->name, values->rank, LEVIN_MAX_RANK);
     layout->column_major = found.column_major && values->rank > 1;
-    return array_measure(values, error);
+    return array_validate_shape(values, error);
 }

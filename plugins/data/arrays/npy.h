@@ -8,11 +8,11 @@
 #define NPY_MAX_HEADER 10000 /* NumPy's own limit. */
 
 typedef struct npy_layout {
-    uint64_t header_size; /* All that precedes the values. */
+    uint64_t header_size; /* Bytes before the data. */
     int column_major;
 } npy_layout;
 
-/* Reads up to the values, and describes them in an array whose path and name are set. */
+/* Reads the header into an array whose path and name are set. */
 levin_status npy_read_header(const byte_reader *reader, array *values, npy_layout *layout,
                              levin_error *error);
 

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIECE = 1 << 20 };
+enum { CHUNK = 1 << 20 };
 
-levin_status array_measure(array *self, levin_error *error)
+levin_status array_validate_shape(array *self, levin_error *error)
 {
     const shape_text shape = shape_list(self->rank, self->shape);
     if (self->rank == 0)
@@ -44,25 +44,25 @@ levin_status array_check_size(const array *self, uint64_t available, levin_error
                       shape_list(self->rank, self->shape).text, self->size, available);
 }
 
-levin_status array_map(array *self, source *owner, uint64_t offset, levin_error *error)
+levin_status array_map(array *self, data_source *source, uint64_t offset, levin_error *error)
 {
     levin_bytes file = {0};
-    LEVIN_TRY(source_map(owner, self->path, &file, error));
+    LEVIN_TRY(source_map(source, self->path, &file, error));
     LEVIN_TRY(array_check_size(self, file.size > offset ? file.size - offset : 0, error));
     self->data = (const char *)file.data + offset;
     return LEVIN_OK;
 }
 
-typedef struct loading {
+typedef struct array_loader {
     const array *array;
     const levin_host *host;
     const byte_reader *reader;
-    char *staging; /* For a piece of a column-major array; otherwise NULL. */
-    /* Where the next element of that belongs: by axis, and in bytes. */
+    char *staging; /* One chunk of a column-major array; otherwise NULL. */
+    /* The destination of the next staged element, as an index and as a byte offset. */
     int64_t position[LEVIN_MAX_RANK], offset;
-} loading;
+} array_loader;
 
-static void scatter(loading *load, size_t size, char *memory)
+static void scatter(array_loader *load, size_t size, char *memory)
 {
     const array *self = load->array;
     int64_t strides[LEVIN_MAX_RANK] = {0}, stride = self->type.size;
@@ -84,20 +84,21 @@ static void scatter(loading *load, size_t size, char *memory)
 
 static levin_status fill_array(void *context, void *memory, uint64_t size, levin_error *error)
 {
-    loading *load = context;
+    array_loader *load = context;
     const byte_reader *reader = load->reader;
     size_t got = 0;
     for (uint64_t done = 0; done < size; done += got) {
-        const size_t wanted = size - done < PIECE ? size - done : PIECE;
-        char *piece = load->staging ? load->staging : (char *)memory + done;
+        const size_t wanted = size - done < CHUNK ? size - done : CHUNK;
+        char *chunk = load->staging ? load->staging : (char *)memory + done;
         LEVIN_TRY(load->host->check(load->host, error));
-        LEVIN_TRY(reader->read(reader->context, piece, wanted, &got, error));
+        LEVIN_TRY(reader->read(reader->context, chunk, wanted, &got, error));
         if (got < wanted)
             return array_check_size(load->array, done + got, error);
         if (load->staging)
             scatter(load, got, memory);
     }
-    /* Reaching the end is also what makes a decompressor verify its checksum. */
+    /* A decompressor verifies its checksum only at the end of the stream, so read past the
+     * data. */
     char extra;
     LEVIN_TRY(reader->read(reader->context, &extra, 1, &got, error));
     if (got > 0)
@@ -107,15 +108,15 @@ static levin_status fill_array(void *context, void *memory, uint64_t size, levin
     return LEVIN_OK;
 }
 
-levin_status array_load(array *self, source *owner, const byte_reader *reader, int column_major,
-                        levin_error *error)
+levin_status array_load(array *self, data_source *source, const byte_reader *reader,
+                        int column_major, levin_error *error)
 {
-    loading load = {self, owner->host, reader, column_major ? malloc(PIECE) : NULL};
+    array_loader load = {self, source->host, reader, column_major ? malloc(CHUNK) : NULL};
     if (column_major && !load.staging)
         return out_of_memory(error);
     const void *memory = NULL;
     const levin_status status =
-        source_share(owner, self->path, self->name, self->size, fill_array, &load, &memory, error);
+        source_share(source, self->path, self->name, self->size, fill_array, &load, &memory, error);
     free(load.staging);
     self->data = memory;
     return status;

@@ -1,4 +1,5 @@
-/* A file's array, whose first axis counts samples, and how it gets into memory. */
+/* An n-dimensional array from a file. Its first axis indexes the samples. It is either mapped in
+ * place or, if it is compressed or column-major, decoded into shared memory. */
 #ifndef LEVIN_DATA_ARRAY_H
 #define LEVIN_DATA_ARRAY_H
 
@@ -19,24 +20,24 @@ typedef struct array {
 } array;
 
 /* Checks the shape, and derives `width` and `size` from it. */
-levin_status array_measure(array *self, levin_error *error);
-/* Checks that what follows the header in a file is as long as the array. */
+levin_status array_validate_shape(array *self, levin_error *error);
+/* Checks that the `available` bytes after a header are exactly the size of the array. */
 levin_status array_check_size(const array *self, uint64_t available, levin_error *error);
 /* Points the array at the rest of a mapped file, from `offset` on. */
-levin_status array_map(array *self, source *owner, uint64_t offset, levin_error *error);
+levin_status array_map(array *self, data_source *source, uint64_t offset, levin_error *error);
 
-/* Bytes that come in order, usually from a decompressor. */
+/* A sequential input stream, usually a decompressor. */
 typedef struct byte_reader {
     void *context;
     /* `*got` is less than `size` only at the end. */
     levin_status (*read)(void *context, void *data, size_t size, size_t *got, levin_error *error);
 } byte_reader;
 
-/* Deflate cannot shrink anything further, so a header that promises more is lying. */
+/* Deflate's largest compression ratio. A header that claims more is corrupt. */
 #define DEFLATE_MAX_RATIO 1032
 
-/* Reads all that is left into memory that the ranks share, making it row-major. */
-levin_status array_load(array *self, source *owner, const byte_reader *reader, int column_major,
-                        levin_error *error);
+/* Reads the rest of the stream into shared memory, in row-major order. */
+levin_status array_load(array *self, data_source *source, const byte_reader *reader,
+                        int column_major, levin_error *error);
 
 #endif

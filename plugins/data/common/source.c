@@ -11,16 +11,16 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-typedef struct holding {
-    struct holding *next;
+typedef struct allocation {
+    struct allocation *next;
     void *mapping;
     size_t mapping_size;
     max_align_t memory[];
-} holding;
+} allocation;
 
 levin_status source_create(const levin_host *host, void **self, levin_error *error)
 {
-    source *created = calloc(1, sizeof *created);
+    data_source *created = calloc(1, sizeof *created);
     if (!created)
         return out_of_memory(error);
     created->host = host;
@@ -30,28 +30,28 @@ levin_status source_create(const levin_host *host, void **self, levin_error *err
 
 void source_destroy(void *self)
 {
-    source *owner = self;
-    while (owner->holdings) {
-        holding *first = owner->holdings;
-        owner->holdings = first->next;
+    data_source *source = self;
+    while (source->allocations) {
+        allocation *first = source->allocations;
+        source->allocations = first->next;
         if (first->mapping)
             munmap(first->mapping, first->mapping_size);
         free(first);
     }
-    free(owner);
+    free(source);
 }
 
-void *source_allocate(source *self, size_t size)
+void *source_allocate(data_source *self, size_t size)
 {
-    holding *added = calloc(1, sizeof *added + size);
+    allocation *added = calloc(1, sizeof *added + size);
     if (!added)
         return NULL;
-    added->next = self->holdings;
-    self->holdings = added;
+    added->next = self->allocations;
+    self->allocations = added;
     return added->memory;
 }
 
-levin_status source_map(source *self, const char *path, levin_bytes *bytes, levin_error *error)
+levin_status source_map(data_source *self, const char *path, levin_bytes *bytes, levin_error *error)
 {
     if (!source_allocate(self, 0))
         return out_of_memory(error);
@@ -65,13 +65,13 @@ levin_status source_map(source *self, const char *path, levin_bytes *bytes, levi
                            : file_fail(error, LEVIN_INVALID, "map", path);
     close(descriptor);
     LEVIN_TRY(status);
-    self->holdings->mapping = mapping;
-    self->holdings->mapping_size = size;
+    self->allocations->mapping = mapping;
+    self->allocations->mapping_size = size;
     *bytes = (levin_bytes){mapping, size};
     return LEVIN_OK;
 }
 
-levin_status source_share(source *self, const char *path, const char *what, uint64_t size,
+levin_status source_share(data_source *self, const char *path, const char *what, uint64_t size,
                           levin_fill fill, void *context, const void **memory, levin_error *error)
 {
     const uint64_t limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
@@ -87,8 +87,8 @@ levin_status source_share(source *self, const char *path, const char *what, uint
     return self->host->share(self->host, key, size, fill, context, memory, error);
 }
 
-levin_status source_path(const source *self, const levin_data_request *request, const char **path,
-                         levin_error *error)
+levin_status source_path(const data_source *self, const levin_data_request *request,
+                         const char **path, levin_error *error)
 {
     *path = request->path ? request->path : self->host->option(self->host, "path")->text;
     if (!*path)
@@ -116,26 +116,26 @@ int path_peek(const char *path, void *start, size_t size)
     return status == LEVIN_OK;
 }
 
-int request_part(const levin_data_request *request, const int present[LEVIN_PART_PREDICT])
+int request_split(const levin_data_request *request, const int exists[LEVIN_PART_PREDICT])
 {
-    if (request->part < LEVIN_PART_PREDICT && present[request->part])
+    if (request->part < LEVIN_PART_PREDICT && exists[request->part])
         return request->part;
     static const int fallbacks[] = {LEVIN_PART_TEST, LEVIN_PART_TRAIN, LEVIN_PART_VALIDATION};
     for (size_t i = 0; request->any_part && i < LEVIN_COUNT(fallbacks); i++)
-        if (present[fallbacks[i]])
+        if (exists[fallbacks[i]])
             return fallbacks[i];
     return -1;
 }
 
 uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
 {
-    enum { WHOLE = 4 << 20, PIECES = 64, PIECE = 4096 };
+    enum { WHOLE = 4 << 20, CHUNKS = 64, CHUNK = 4096 };
     if (size <= WHOLE)
         return XXH3_64bits_withSeed(data, size, fingerprint);
-    const uint64_t stride = (size - PIECE) / (PIECES - 1);
+    const uint64_t stride = (size - CHUNK) / (CHUNKS - 1);
     fingerprint ^= size;
-    for (uint64_t i = 0; i < PIECES; i++)
-        fingerprint = XXH3_64bits_withSeed((const char *)data + i * stride, PIECE, fingerprint);
+    for (uint64_t i = 0; i < CHUNKS; i++)
+        fingerprint = XXH3_64bits_withSeed((const char *)data + i * stride, CHUNK, fingerprint);
     return fingerprint;
 }
 

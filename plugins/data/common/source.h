@@ -1,4 +1,7 @@
-/* What the data plugins share: an owner for the memory behind their sets, and ways to fill it. */
+/* The base of the built-in data plugins. A data_source is an arena: it owns every allocation and
+ * file mapping behind the data sets that a plugin opens, and frees them together. Plain files are
+ * memory-mapped. Data that must be decoded is written once per machine into shared memory. Either
+ * way, the ranks of a machine hold one copy. */
 #ifndef LEVIN_DATA_SOURCE_H
 #define LEVIN_DATA_SOURCE_H
 
@@ -6,24 +9,25 @@
 
 #include <levin/data.h>
 
-/* The `self` of a data plugin, or its first member. All that it hands out lasts until
- * `source_destroy`, so a failed `open` has nothing to undo. */
-typedef struct source {
+/* The `self` of a data plugin, or its first member. Its memory lasts until `source_destroy`, so a
+ * failed `open` needs no cleanup. */
+typedef struct data_source {
     const levin_host *host;
-    struct holding *holdings;
-} source;
+    struct allocation *allocations;
+} data_source;
 
-/* These two fit the slots of levin_plugin. */
+/* Implementations of levin_plugin.create and levin_plugin.destroy. */
 levin_status source_create(const levin_host *host, void **self, levin_error *error);
 void source_destroy(void *self);
 
-/* Zeroed memory, or NULL. */
-void *source_allocate(source *self, size_t size);
+/* Returns zeroed memory, or NULL. */
+void *source_allocate(data_source *self, size_t size);
 /* Maps a whole file, so that the ranks of a machine share its pages. An empty file is refused. */
-levin_status source_map(source *self, const char *path, levin_bytes *bytes, levin_error *error);
-/* Memory that one rank of the machine fills. `path` and `what` name it, to the ranks and in the
- * message if it is too large. */
-levin_status source_share(source *self, const char *path, const char *what, uint64_t size,
+levin_status source_map(data_source *self, const char *path, levin_bytes *bytes,
+                        levin_error *error);
+/* Returns shared memory that one rank of the machine fills. `path` and `what` form its key, and
+ * name it in the error if it is too large. */
+levin_status source_share(data_source *self, const char *path, const char *what, uint64_t size,
                           levin_fill fill, void *context, const void **memory, levin_error *error);
 
 #define SOURCE_PATH_OPTION                                                                         \
@@ -31,30 +35,31 @@ levin_status source_share(source *self, const char *path, const char *what, uint
         "path", LEVIN_OPTION_TEXT, NULL, "What to read in this format, whatever its name"          \
     }
 
-/* The request's path, or else that option. */
-levin_status source_path(const source *self, const levin_data_request *request, const char **path,
-                         levin_error *error);
+/* Returns the request's path, or else --data.path. */
+levin_status source_path(const data_source *self, const levin_data_request *request,
+                         const char **path, levin_error *error);
 
 /* Whether a path ends in `suffix`, in any letter case. */
 int path_has_suffix(const char *path, const char *suffix);
 /* Reads a regular file's first bytes. Returns 0 if it has fewer, or cannot be read. */
 int path_peek(const char *path, void *start, size_t size);
 
-/* The part that serves a request, given whether the training, validation and test parts exist;
- * or -1. */
-int request_part(const levin_data_request *request, const int present[LEVIN_PART_PREDICT]);
-/* Whether a file of one part serves a request. */
-static inline int request_takes_whole_file(const levin_data_request *request)
+/* Returns the split (LEVIN_PART_*) that serves a request, given which of the training, validation
+ * and test splits exist; or -1. */
+int request_split(const levin_data_request *request, const int exists[LEVIN_PART_PREDICT]);
+/* Whether a file that is not divided into splits serves the request. */
+static inline int request_wants_main_split(const levin_data_request *request)
 {
     return request->part == LEVIN_PART_TRAIN || request->any_part;
 }
-/* Predicting with a model whose outputs are known has no use for targets, right or wrong. */
+/* Whether targets are neither read nor checked: prediction with an already built model. */
 static inline int request_ignores_targets(const levin_data_request *request)
 {
     return request->part == LEVIN_PART_PREDICT && request->expected;
 }
 
-/* Adds bytes to a fingerprint: all of them up to 4 MiB, and evenly spread pieces beyond that. */
+/* Hashes bytes into a fingerprint: all of them up to 4 MiB, and evenly spaced chunks beyond
+ * that. */
 uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size);
 
 static inline shape_text shape_list(int32_t rank, const int64_t *shape)

@@ -4,44 +4,39 @@
 #include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
+#include <utf8proc.h>
 
-const char *unicode_take_mark(levin_bytes *text)
+const char *unicode_strip_bom(levin_bytes *text)
 {
     static const struct {
         const char *bytes;
         size_t size;
         const char *encoding;
-    } marks[] = {{"\xef\xbb\xbf", 3, NULL},
-                 {"\xff\xfe\0\0", 4, "UTF-32LE"},
-                 {"\0\0\xfe\xff", 4, "UTF-32BE"},
-                 {"\xff\xfe", 2, "UTF-16LE"},
-                 {"\xfe\xff", 2, "UTF-16BE"}};
-    for (size_t i = 0; i < LEVIN_COUNT(marks); i++)
-        if (text->size >= marks[i].size && !memcmp(text->data, marks[i].bytes, marks[i].size)) {
-            text->data = (const char *)text->data + marks[i].size;
-            text->size -= marks[i].size;
-            return marks[i].encoding;
+    } boms[] = {{"\xef\xbb\xbf", 3, NULL},
+                {"\xff\xfe\0\0", 4, "UTF-32LE"},
+                {"\0\0\xfe\xff", 4, "UTF-32BE"},
+                {"\xff\xfe", 2, "UTF-16LE"},
+                {"\xfe\xff", 2, "UTF-16BE"}};
+    for (size_t i = 0; i < LEVIN_COUNT(boms); i++)
+        if (text->size >= boms[i].size && !memcmp(text->data, boms[i].bytes, boms[i].size)) {
+            text->data = (const char *)text->data + boms[i].size;
+            text->size -= boms[i].size;
+            return boms[i].encoding;
         }
     return NULL;
 }
 
 static int is_utf8(const uint8_t *bytes, uint64_t size)
 {
-    for (uint64_t i = 0; i < size;) {
-        const uint8_t lead = bytes[i++];
-        if (lead < 0x80)
-            continue;
-        const uint64_t more = lead >= 0xf0 ? 3 : lead >= 0xe0 ? 2 : 1;
-        if (lead < 0xc2 || lead > 0xf4 || size - i < more)
-            return 0;
-        for (const uint64_t end = i + more; i < end; i++)
-            if ((bytes[i] & 0xc0) != 0x80)
-                return 0;
-    }
-    return 1;
+    utf8proc_ssize_t length = 1;
+    utf8proc_int32_t code;
+    for (uint64_t i = 0; i < size && length > 0; i += (uint64_t)length)
+        length =
+            bytes[i] < 0x80 ? 1 : utf8proc_iterate(bytes + i, (utf8proc_ssize_t)(size - i), &code);
+    return length > 0;
 }
 
-const char *unicode_guess(levin_bytes text, const char *legacy)
+const char *unicode_detect(levin_bytes text, const char *fallback)
 {
     const uint8_t *bytes = text.data;
     uint64_t zeros[2] = {0};
@@ -52,7 +47,7 @@ const char *unicode_guess(levin_bytes text, const char *legacy)
         return "UTF-16LE";
     if (zeros[0] > sample / 8 && zeros[0] > 8 * zeros[1])
         return "UTF-16BE";
-    return is_utf8(bytes, text.size) ? NULL : legacy;
+    return is_utf8(bytes, text.size) ? NULL : fallback;
 }
 
 typedef struct conversion {
@@ -72,17 +67,17 @@ static levin_status convert(void *context, void *memory, uint64_t capacity, levi
                           job->path, job->encoding);
     char scratch[1 << 16], *input = (char *)job->text.data;
     size_t left = job->text.size;
-    int sound = 1;
-    for (job->size = 0; sound && left > 0;) {
+    int valid = 1;
+    for (job->size = 0; valid && left > 0;) {
         char *const start = memory ? (char *)memory + job->size : scratch;
         char *output = start;
         size_t room = memory ? capacity - job->size : sizeof scratch;
-        sound = iconv(converter, &input, &left, &output, &room) != (size_t)-1 ||
+        valid = iconv(converter, &input, &left, &output, &room) != (size_t)-1 ||
                 (errno == E2BIG && !memory);
         job->size += (uint64_t)(output - start);
     }
     iconv_close(converter);
-    if (!sound)
+    if (!valid)
         return levin_fail(error, LEVIN_INVALID,
                           "%s is not text in UTF-8 or %.40s: see byte %" PRIu64
                           ". Save it as UTF-8.",
@@ -90,7 +85,7 @@ static levin_status convert(void *context, void *memory, uint64_t capacity, levi
     return LEVIN_OK;
 }
 
-levin_status unicode_convert(source *owner, const char *path, const char *encoding,
+levin_status unicode_convert(data_source *source, const char *path, const char *encoding,
                              levin_bytes *text, levin_error *error)
 {
     conversion job = {path, encoding, *text};
@@ -98,5 +93,5 @@ levin_status unicode_convert(source *owner, const char *path, const char *encodi
     text->size = job.size;
     if (job.size == 0)
         return LEVIN_OK;
-    return source_share(owner, path, "its text", job.size, convert, &job, &text->data, error);
+    return source_share(source, path, "its text", job.size, convert, &job, &text->data, error);
 }

@@ -22,26 +22,26 @@ static int is_digit(char character)
     return character >= '0' && character <= '9';
 }
 
-/* Each `take` moves past what it names and returns 1, or returns 0. */
+/* Each `consume` function advances past its token and returns 1, or returns 0. */
 
-static inline int take(const char **text, const char *word)
+static inline int consume(const char **text, const char *string)
 {
-    const size_t length = strlen(word);
-    if (**text != *word || strncmp(*text, word, length) != 0)
+    const size_t length = strlen(string);
+    if (**text != *string || strncmp(*text, string, length) != 0)
         return 0;
     *text += length;
     return 1;
 }
 
-static int take_minus(const char **text)
+static int consume_minus(const char **text)
 {
-    return take(text, "-") || take(text, MINUS_SIGN);
+    return consume(text, "-") || consume(text, MINUS_SIGN);
 }
 
-static int take_currency(const char **text)
+static int consume_currency(const char **text)
 {
-    return take(text, "$") || take(text, "\xe2\x82\xac") || take(text, "\xc2\xa3") ||
-           take(text, "\xc2\xa5");
+    return consume(text, "$") || consume(text, "\xe2\x82\xac") || consume(text, "\xc2\xa3") ||
+           consume(text, "\xc2\xa5");
 }
 
 /* The digits of a number without its marks, times a power of ten. */
@@ -50,7 +50,7 @@ typedef struct decimal {
     int count, exponent;
 } decimal;
 
-static int take_digits(const char **text, decimal *number)
+static int consume_digits(const char **text, decimal *number)
 {
     const int before = number->count;
     while (is_digit(**text))
@@ -64,11 +64,11 @@ static int starts_group(const char *text, char separator)
            is_digit(text[2]) && is_digit(text[3]) && !is_digit(text[4]);
 }
 
-static int take_exponent(const char **text, decimal *number)
+static int consume_exponent(const char **text, decimal *number)
 {
-    if (!take(text, "e") && !take(text, "E"))
+    if (!consume(text, "e") && !consume(text, "E"))
         return 1;
-    const int sign = take_minus(text) ? -1 : (take(text, "+"), 1);
+    const int sign = consume_minus(text) ? -1 : (consume(text, "+"), 1);
     int exponent = 0, length = 0;
     for (; is_digit(**text) && length < 4; length++)
         exponent = exponent * 10 + *(*text)++ - '0';
@@ -76,18 +76,18 @@ static int take_exponent(const char **text, decimal *number)
     return length > 0;
 }
 
-static int take_magnitude(const char **text, int mark, decimal *number)
+static int consume_magnitude(const char **text, int mark, decimal *number)
 {
-    const int leading = take_digits(text, number);
+    const int leading = consume_digits(text, number);
     if (leading >= 1 && leading <= 3 && number->digits[0] != '0')
         while (starts_group(*text, mark == MARK_POINT ? ',' : '.')) {
             ++*text;
-            take_digits(text, number);
+            consume_digits(text, number);
         }
     const int grouped = number->count > leading;
-    if (mark == MARK_POINT ? take(text, ".") : take(text, ","))
-        number->exponent = -take_digits(text, number);
-    return number->count > 0 && (grouped || take_exponent(text, number));
+    if (mark == MARK_POINT ? consume(text, ".") : consume(text, ","))
+        number->exponent = -consume_digits(text, number);
+    return number->count > 0 && (grouped || consume_exponent(text, number));
 }
 
 static double value_of(decimal *number)
@@ -95,7 +95,7 @@ static double value_of(decimal *number)
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-    /* Both operands are then exact, so the one operation rounds as strtod would. */
+    /* Fast path: both operands are exact doubles, so one operation rounds as strtod would. */
     if (number->count <= 15 && abs(number->exponent) < (int)LEVIN_COUNT(powers)) {
         int64_t whole = 0;
         for (int i = 0; i < number->count; i++)
@@ -108,62 +108,62 @@ static double value_of(decimal *number)
     return strtod(number->digits, NULL);
 }
 
-/* Besides the plain forms: $1,234.50, 1 234,5, 12%, and (12) or 12- for a negative. */
-static double read_number(const char *text, int mark)
+/* Parses plain numbers, and also $1,234.50, 1 234,5, 12%, and the negatives (12) and 12-. */
+static double parse_number(const char *text, int mark)
 {
     decimal number;
     number.count = number.exponent = 0;
-    const int bracketed = take(&text, "(");
-    int negative = bracketed || take_minus(&text) || (take(&text, "+"), 0);
-    if (take_currency(&text)) {
-        take(&text, " ");
-        negative = negative || take_minus(&text);
+    const int bracketed = consume(&text, "(");
+    int negative = bracketed || consume_minus(&text) || (consume(&text, "+"), 0);
+    if (consume_currency(&text)) {
+        consume(&text, " ");
+        negative = negative || consume_minus(&text);
     }
-    if (!take_magnitude(&text, mark, &number))
+    if (!consume_magnitude(&text, mark, &number))
         return NAN;
-    take(&text, " ");
-    if (take(&text, "%"))
+    consume(&text, " ");
+    if (consume(&text, "%"))
         number.exponent -= 2;
     else
-        take_currency(&text);
-    negative = negative || take_minus(&text);
-    if ((bracketed && !take(&text, ")")) || *text != '\0')
+        consume_currency(&text);
+    negative = negative || consume_minus(&text);
+    if ((bracketed && !consume(&text, ")")) || *text != '\0')
         return NAN;
     return negative ? 0 - value_of(&number) : value_of(&number);
 }
 
-static reading read_both_ways(const char *text)
+static cell_number parse_both_marks(const char *text)
 {
     if (strnlen(text, MAX_NUMBER) == MAX_NUMBER)
-        return (reading){{NAN, NAN}};
-    const double value = read_number(text, MARK_POINT);
-    return (reading){{value, strpbrk(text, ".,") ? read_number(text, MARK_COMMA) : value}};
+        return (cell_number){{NAN, NAN}};
+    const double value = parse_number(text, MARK_POINT);
+    return (cell_number){{value, strpbrk(text, ".,") ? parse_number(text, MARK_COMMA) : value}};
 }
 
-reading cell_read(const char *cell)
+cell_number cell_parse(const char *cell)
 {
     if (is_ascii(cell))
-        return read_both_ways(cell);
-    /* For full-width digits and no-break spaces. */
+        return parse_both_marks(cell);
+    /* NFKC turns full-width digits and no-break spaces into ASCII. */
     buffer key = {0};
     levin_error ignored;
-    const reading result =
-        read_both_ways(cell_key(cell, 1, &key, &ignored) == LEVIN_OK ? key.data : "");
+    const cell_number result =
+        parse_both_marks(cell_key(cell, 1, &key, &ignored) == LEVIN_OK ? key.data : "");
     buffer_free(&key);
     return result;
 }
 
 int cell_is_missing(const char *cell)
 {
-    static const char *const words[] = {"",     "na",   "n/a", "#n/a", "<na>", "nan",
-                                        "null", "none", "?",   "-",    "."};
-    for (size_t i = 0; i < LEVIN_COUNT(words); i++)
-        if (strcasecmp(cell, words[i]) == 0)
+    static const char *const strings[] = {"",     "na",   "n/a", "#n/a", "<na>", "nan",
+                                          "null", "none", "?",   "-",    "."};
+    for (size_t i = 0; i < LEVIN_COUNT(strings); i++)
+        if (strcasecmp(cell, strings[i]) == 0)
             return 1;
     return 0;
 }
 
-static void tidy(buffer *key, int match_case)
+static void normalize_ascii(buffer *key, int match_case)
 {
     size_t length = 0;
     for (size_t i = 0; i < key->size; i++) {
@@ -183,9 +183,9 @@ static void tidy(buffer *key, int match_case)
 
 levin_status cell_key(const char *cell, int match_case, buffer *key, levin_error *error)
 {
-    if (strnlen(cell, CELL_MAX_WORD + 1) > CELL_MAX_WORD)
+    if (strnlen(cell, CELL_MAX_KEY + 1) > CELL_MAX_KEY)
         return levin_fail(error, LEVIN_INVALID, "is longer than the limit of %d bytes",
-                          CELL_MAX_WORD);
+                          CELL_MAX_KEY);
     utf8proc_uint8_t *mapped = NULL;
     if (!is_ascii(cell)) {
         const utf8proc_ssize_t result =
@@ -202,7 +202,7 @@ levin_status cell_key(const char *cell, int match_case, buffer *key, levin_error
     const levin_status status = buffer_append(key, cell, strlen(cell), error);
     free(mapped);
     if (status == LEVIN_OK)
-        tidy(key, match_case);
+        normalize_ascii(key, match_case);
     return status;
 }
 

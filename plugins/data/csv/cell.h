@@ -1,26 +1,26 @@
-/* What a cell means: a number, nothing, or a word that may be spelled in several ways. */
+/* Parses one cell: as a number, a missing value, or a normalized category key. */
 #ifndef LEVIN_DATA_CSV_CELL_H
 #define LEVIN_DATA_CSV_CELL_H
 
 #include "sdk/support/buffer.h"
 
-#define CELL_MAX_WORD 1024 /* Bytes in a column's name, a class or a category. */
+#define CELL_MAX_KEY 1024 /* Bytes in a column name, class or category. */
 
-/* The decimal mark. The other one may stand between thousands. */
+/* Decimal marks. Whichever is not the decimal mark may separate thousands. */
 enum { MARK_POINT, MARK_COMMA, MARKS };
 
-/* A cell read with each mark; NaN where that does not make it a number. */
-typedef struct reading {
+/* A cell's value under each decimal mark; NaN where it does not parse. */
+typedef struct cell_number {
     double values[MARKS];
-} reading;
+} cell_number;
 
-reading cell_read(const char *cell);
-/* Whether a cell is empty, or says so as NA, null, ? and the like do. */
+cell_number cell_parse(const char *cell);
+/* Whether a cell is empty or a missing-value marker, such as NA, null or ?. */
 int cell_is_missing(const char *cell);
 
-/* Replaces `key` with the form in which words are compared: Unicode's NFKC, in lower case unless
- * `match_case`, with single spaces and no closing full stop. A cell that is too long, or not
- * Unicode, is LEVIN_INVALID, with a message that completes "the text ...". */
+/* Sets `key` to the normalized form in which strings are compared: NFKC, case-folded unless
+ * `match_case`, with single spaces and no trailing full stop. A cell that is too long or not UTF-8
+ * is LEVIN_INVALID, with a message that completes "the text ...". */
 levin_status cell_key(const char *cell, int match_case, buffer *key, levin_error *error);
 
 typedef struct excerpt {

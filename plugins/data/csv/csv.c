@@ -1,12 +1,12 @@
-/* A table with a row per sample. */
-#include "plugins/data/csv/encode.h"
+/* The `csv` plugin: a table with a row per sample. table.h describes the reader. */
+#include "plugins/data/csv/transform.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct csv {
-    source source;
-    encoding code; /* Has no fields until a table or a checkpoint gives them. */
+    data_source source;
+    encoding encoder; /* Empty until it is fitted or loaded from a checkpoint. */
 } csv;
 
 static levin_status csv_create(const levin_host *host, void **self, levin_error *error)
@@ -21,17 +21,17 @@ static levin_status csv_create(const levin_host *host, void **self, levin_error 
 
 static void csv_destroy(void *self)
 {
-    encoding_free(&((csv *)self)->code);
+    encoding_free(&((csv *)self)->encoder);
     source_destroy(self);
 }
 
 static levin_status csv_save_state(void *self, const levin_sink *sink, levin_error *error)
 {
-    const encoding *code = &((csv *)self)->code;
-    if (code->count == 0)
+    const encoding *encoder = &((csv *)self)->encoder;
+    if (encoder->count == 0)
         return LEVIN_OK;
     buffer text = {0};
-    levin_status status = encoding_save(code, &text, error);
+    levin_status status = encoding_save(encoder, &text, error);
     if (status == LEVIN_OK)
         status = sink->write(sink->context, text.data, text.size, error);
     buffer_free(&text);
@@ -40,23 +40,23 @@ static levin_status csv_save_state(void *self, const levin_sink *sink, levin_err
 
 static levin_status csv_load_state(void *self, levin_bytes state, levin_error *error)
 {
-    encoding *code = &((csv *)self)->code;
-    encoding_free(code);
-    return state.size > 0 ? encoding_load(code, state, error) : LEVIN_OK;
+    encoding *encoder = &((csv *)self)->encoder;
+    encoding_free(encoder);
+    return state.size > 0 ? encoding_load(encoder, state, error) : LEVIN_OK;
 }
 
-static levin_status settle_encoding(csv *self, const levin_data_request *request, const table *rows,
-                                    levin_error *error)
+static levin_status fit_or_check_encoding(csv *self, const levin_data_request *request,
+                                          const table *rows, levin_error *error)
 {
     const levin_host *host = self->source.host;
     const char *path = rows->file.path, *target = host->option(host, "target")->text;
-    if (self->code.count > 0) {
-        const char *known = field_name(encoding_target(&self->code));
-        if (target && table_find(rows, target) != table_find(rows, known))
+    if (self->encoder.count > 0) {
+        const char *trained = feature_name(encoding_target(&self->encoder));
+        if (target && table_find(rows, target) != table_find(rows, trained))
             return levin_fail(
                 error, LEVIN_INVALID,
                 "--data.target is '%s', but the model was trained on the target '%s'.",
-                cell_excerpt(target).text, cell_excerpt(known).text);
+                cell_excerpt(target).text, cell_excerpt(trained).text);
         return LEVIN_OK;
     }
     if (request->expected)
@@ -75,16 +75,16 @@ static levin_status settle_encoding(csv *self, const levin_data_request *request
                   "%s is encoded by its own means and categories. For those of the training table, "
                   "give --ckpt-path.",
                   path);
-    return encoding_learn(&self->code, rows, error);
+    return encoding_fit(&self->encoder, rows, error);
 }
 
-static levin_schema schema_of(const encoding *code, int with_target)
+static levin_schema schema_of(const encoding *encoder, int with_target)
 {
-    const int64_t width = encoding_width(code), one = 1;
+    const int64_t width = encoding_width(encoder), one = 1;
     levin_schema schema = {levin_tensor_of(NULL, LEVIN_F32, 1, &width)};
-    if (with_target && encoding_target(code)->categories) {
+    if (with_target && encoding_target(encoder)->categories) {
         schema.target = levin_tensor_of(NULL, LEVIN_I32, 0, NULL);
-        schema.classes = field_width(encoding_target(code));
+        schema.classes = feature_width(encoding_target(encoder));
     } else if (with_target) {
         schema.target = levin_tensor_of(NULL, LEVIN_F32, 1, &one);
     }
@@ -106,17 +106,17 @@ static levin_status open_table(csv *self, const levin_data_request *request, con
                                levin_dataset *dataset, levin_error *error)
 {
     const int with_target = !request_ignores_targets(request);
-    LEVIN_TRY(settle_encoding(self, request, rows, error));
-    dataset->schema = schema_of(&self->code, with_target);
+    LEVIN_TRY(fit_or_check_encoding(self, request, rows, error));
+    dataset->schema = schema_of(&self->encoder, with_target);
     if (request->expected)
         LEVIN_TRY(check_expected(&dataset->schema, request->expected, error));
-    encoded *set = dataset->handle = source_allocate(&self->source, sizeof *set);
+    encoded_table *set = dataset->handle = source_allocate(&self->source, sizeof *set);
     if (!set)
         return out_of_memory(error);
-    LEVIN_TRY(encode_table(&self->code, rows, with_target, &self->source, set, error));
+    LEVIN_TRY(transform_table(&self->encoder, rows, with_target, &self->source, set, error));
     dataset->count = set->rows;
     dataset->fingerprint =
-        fingerprint_add(0, set->values, (uint64_t)set->rows * set->fields * sizeof(float));
+        fingerprint_add(0, set->values, (uint64_t)set->rows * set->features * sizeof(float));
     return LEVIN_OK;
 }
 
@@ -124,23 +124,23 @@ static levin_status csv_open(void *self, const levin_data_request *request, levi
                              levin_error *error)
 {
     dataset->count = 0;
-    if (!request_takes_whole_file(request))
+    if (!request_wants_main_split(request))
         return LEVIN_OK;
     const char *path = NULL;
     LEVIN_TRY(source_path(self, request, &path, error));
-    /* An owner of its own, so that the text is unmapped once it is encoded. */
+    /* The text gets its own arena, so that it is unmapped once it is encoded. */
     void *text = NULL;
-    LEVIN_TRY(source_create(((source *)self)->host, &text, error));
+    LEVIN_TRY(source_create(((data_source *)self)->host, &text, error));
     table rows = {0};
-    foresight known = {.predicts = request->part == LEVIN_PART_PREDICT};
-    levin_status status = encoding_foresee(&((csv *)self)->code, &known, error);
+    training_schema trained = {.predicting = request->part == LEVIN_PART_PREDICT};
+    levin_status status = encoding_schema(&((csv *)self)->encoder, &trained, error);
     if (status == LEVIN_OK)
-        status = table_open(&rows, text, path, &known, error);
+        status = table_open(&rows, text, path, &trained, error);
     if (status == LEVIN_OK)
         status = open_table(self, request, &rows, dataset, error);
     table_close(&rows);
-    json_decref(known.inputs);
-    json_decref(known.categories);
+    json_decref(trained.inputs);
+    json_decref(trained.categories);
     source_destroy(text);
     return status;
 }
@@ -148,26 +148,26 @@ static levin_status csv_open(void *self, const levin_data_request *request, levi
 static levin_status csv_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
 {
     (void)error;
-    const encoding *code = &((csv *)self)->code;
-    const encoded *set = handle;
-    const size_t target = code->count - 1;
+    const encoding *encoder = &((csv *)self)->encoder;
+    const encoded_table *set = handle;
+    const size_t target = encoder->count - 1;
     float *input = batch->inputs;
     for (int64_t i = 0; i < batch->count; i++) {
-        const float *row = set->values + (size_t)batch->indices[i] * set->fields;
+        const float *row = set->values + (size_t)batch->indices[i] * set->features;
         for (size_t j = 0; j < target; j++) {
-            if (!code->fields[j].categories) {
+            if (!encoder->features[j].categories) {
                 *input++ = row[j];
                 continue;
             }
-            const int64_t width = field_width(&code->fields[j]);
+            const int64_t width = feature_width(&encoder->features[j]);
             memset(input, 0, (size_t)width * sizeof *input);
             if (row[j] >= 0)
                 input[(int64_t)row[j]] = 1;
             input += width;
         }
-        if (!batch->targets || set->fields == target)
+        if (!batch->targets || set->features == target)
             continue;
-        if (code->fields[target].categories)
+        if (encoder->features[target].categories)
             ((int32_t *)batch->targets)[i] = (int32_t)row[target];
         else
             ((float *)batch->targets)[i] = row[target];
@@ -177,13 +177,13 @@ static levin_status csv_fill(void *self, void *handle, const levin_batch *batch,
 
 static const char *csv_class_name(void *self, int64_t index)
 {
-    return json_string_value(json_array_get(((csv *)self)->code.class_names, (size_t)index));
+    return json_string_value(json_array_get(((csv *)self)->encoder.class_names, (size_t)index));
 }
 
 static void csv_restore_targets(void *self, float *values, int64_t count)
 {
-    const encoding *code = &((csv *)self)->code;
-    const field *target = code->count > 0 ? encoding_target(code) : NULL;
+    const encoding *encoder = &((csv *)self)->encoder;
+    const feature *target = encoder->count > 0 ? encoding_target(encoder) : NULL;
     for (int64_t i = 0; target && !target->categories && i < count; i++)
         values[i] = (float)(values[i] * target->scale + target->mean);
 }
@@ -216,12 +216,12 @@ static const levin_option options[] = {
     {"encoding", LEVIN_OPTION_TEXT, "WINDOWS-1252", "The encoding of a file that is not Unicode"},
 };
 
-static const levin_data slots = {sizeof slots, csv_recognise,  csv_open,
-                                 csv_fill,     csv_class_name, csv_restore_targets};
+static const levin_data data_table = {sizeof data_table, csv_recognise,  csv_open,
+                                      csv_fill,          csv_class_name, csv_restore_targets};
 static const levin_plugin plugin = {sizeof plugin,
                                     LEVIN_COUNT(options),
                                     options,
-                                    &slots,
+                                    &data_table,
                                     .create = csv_create,
                                     .destroy = csv_destroy,
                                     .save_state = csv_save_state,

@@ -11,10 +11,10 @@ enum { VERSION = 1 };
 void encoding_free(encoding *self)
 {
     for (size_t i = 0; i < self->count; i++) {
-        json_decref(self->fields[i].name);
-        json_decref(self->fields[i].categories);
+        json_decref(self->features[i].name);
+        json_decref(self->features[i].categories);
     }
-    free(self->fields);
+    free(self->features);
     json_decref(self->class_names);
     *self = (encoding){0};
 }
@@ -23,53 +23,53 @@ int64_t encoding_width(const encoding *self)
 {
     int64_t width = 0;
     for (size_t i = 0; i + 1 < self->count; i++)
-        width += field_width(&self->fields[i]);
+        width += feature_width(&self->features[i]);
     return width;
 }
 
-levin_status encoding_key(const encoding *self, const field *categorical, const table *rows,
-                          binding place, const record *row, buffer *key, levin_error *error)
+levin_status encoding_key(const encoding *self, const feature *categorical, const table *rows,
+                          binding bound, const record *row, buffer *key, levin_error *error)
 {
-    const char *cell = row->cells[place.column];
+    const char *cell = row->cells[bound.column];
     if (categorical->numeric_keys) {
-        const double value = cell_read(cell).values[place.mark];
+        const double value = cell_parse(cell).values[bound.mark];
         key->size = 0;
         if (!isnan(value))
             return cell_append_number(key, value, fabs(value) < 1e15 ? 15 : 17, error);
         if (cell_is_missing(cell))
             return buffer_append(key, "", 0, error);
     }
-    return table_key(rows, row, place.column, self->match_case, key, error);
+    return table_key(rows, row, bound.column, self->match_case, key, error);
 }
 
-levin_status encoding_foresee(const encoding *self, foresight *known, levin_error *error)
+levin_status encoding_schema(const encoding *self, training_schema *trained, levin_error *error)
 {
     if (self->count == 0)
         return LEVIN_OK;
-    known->inputs = json_object();
-    known->categories = json_object();
-    known->match_case = self->match_case;
-    known->unnamed = self->unnamed;
-    int failed = !known->inputs || !known->categories;
+    trained->inputs = json_object();
+    trained->categories = json_object();
+    trained->match_case = self->match_case;
+    trained->headerless_width = self->headerless_width;
+    int failed = !trained->inputs || !trained->categories;
     buffer key = {0};
-    for (const field *at = self->fields; at < self->fields + self->count && !failed; at++) {
-        const levin_status status = cell_key(field_name(at), 0, &key, error);
-        /* No table has such a name, which is reported when its column is looked for. */
+    for (const feature *at = self->features; at < self->features + self->count && !failed; at++) {
+        const levin_status status = cell_key(feature_name(at), 0, &key, error);
+        /* An invalid name is reported later, when its column is not found. */
         if (status == LEVIN_INVALID)
             continue;
         failed =
             status != LEVIN_OK ||
             (at != encoding_target(self) &&
-             json_object_set(known->inputs, key.data, at->name) != 0) ||
-            (at->categories && json_object_set(known->categories, key.data, at->categories) != 0);
+             json_object_set(trained->inputs, key.data, at->name) != 0) ||
+            (at->categories && json_object_set(trained->categories, key.data, at->categories) != 0);
     }
     buffer_free(&key);
     return failed ? out_of_memory(error) : LEVIN_OK;
 }
 
-static json_t *describe(const field *self)
+static json_t *describe(const feature *self)
 {
-    json_t *commas = self->had_commas ? json_true() : NULL;
+    json_t *commas = self->decimal_comma ? json_true() : NULL;
     if (self->categories)
         return json_pack("{s:O,s:O,s:b,s:o*}", "name", self->name, "categories", self->categories,
                          "numeric", self->numeric_keys, "commas", commas);
@@ -79,13 +79,13 @@ static json_t *describe(const field *self)
 
 levin_status encoding_save(const encoding *self, buffer *text, levin_error *error)
 {
-    json_t *fields = json_array();
+    json_t *features = json_array();
     int failed = 0;
     for (size_t i = 0; i < self->count; i++)
-        failed |= json_array_append_new(fields, describe(&self->fields[i]));
+        failed |= json_array_append_new(features, describe(&self->features[i]));
     json_t *root = json_pack("{s:i,s:b,s:I,s:o,s:O}", "version", VERSION, "match_case",
-                             self->match_case, "unnamed", (json_int_t)self->unnamed, "fields",
-                             fields, "classes", self->class_names);
+                             self->match_case, "unnamed", (json_int_t)self->headerless_width,
+                             "fields", features, "classes", self->class_names);
     char *dumped = failed ? NULL : json_dumps(root, JSON_COMPACT);
     const levin_status status =
         dumped ? buffer_append(text, dumped, strlen(dumped), error) : out_of_memory(error);
@@ -94,15 +94,15 @@ levin_status encoding_save(const encoding *self, buffer *text, levin_error *erro
     return status;
 }
 
-static int restore_field(field *self, const json_t *description)
+static int restore_feature(feature *self, const json_t *description)
 {
-    *self = (field){json_incref(json_object_get(description, "name")),
-                    json_incref(json_object_get(description, "categories")),
-                    json_is_true(json_object_get(description, "numeric")),
-                    json_number_value(json_object_get(description, "mean")),
-                    json_number_value(json_object_get(description, "scale")),
-                    json_is_true(json_object_get(description, "commas"))};
-    const int64_t width = field_width(self);
+    *self = (feature){json_incref(json_object_get(description, "name")),
+                      json_incref(json_object_get(description, "categories")),
+                      json_is_true(json_object_get(description, "numeric")),
+                      json_number_value(json_object_get(description, "mean")),
+                      json_number_value(json_object_get(description, "scale")),
+                      json_is_true(json_object_get(description, "commas"))};
+    const int64_t width = feature_width(self);
     for (void *at = json_object_iter(self->categories); at;
          at = json_object_iter_next(self->categories, at)) {
         const json_int_t index = json_integer_value(json_object_iter_value(at));
@@ -115,27 +115,28 @@ static int restore_field(field *self, const json_t *description)
 
 static int restore(encoding *self, const json_t *root)
 {
-    const json_t *fields = json_object_get(root, "fields");
-    const size_t count = json_array_size(fields);
+    const json_t *features = json_object_get(root, "fields");
+    const size_t count = json_array_size(features);
     if (json_integer_value(json_object_get(root, "version")) != VERSION || count < 2)
         return 0;
     self->match_case = json_is_true(json_object_get(root, "match_case"));
-    self->unnamed = json_integer_value(json_object_get(root, "unnamed"));
+    self->headerless_width = json_integer_value(json_object_get(root, "unnamed"));
     self->class_names = json_incref(json_object_get(root, "classes"));
-    self->fields = calloc(count, sizeof *self->fields);
-    int sound = self->fields && json_is_array(self->class_names);
-    for (; sound && self->count < count; self->count++)
-        sound = restore_field(&self->fields[self->count], json_array_get(fields, self->count));
-    return sound && encoding_width(self) <= ENCODING_MAX_INPUTS;
+    self->features = calloc(count, sizeof *self->features);
+    int valid = self->features && json_is_array(self->class_names);
+    for (; valid && self->count < count; self->count++)
+        valid =
+            restore_feature(&self->features[self->count], json_array_get(features, self->count));
+    return valid && encoding_width(self) <= ENCODING_MAX_INPUTS;
 }
 
 levin_status encoding_load(encoding *self, levin_bytes text, levin_error *error)
 {
     json_t *root =
         text.size <= ENCODING_MAX_BYTES ? json_loadb(text.data, text.size, 0, NULL) : NULL;
-    const int sound = restore(self, root);
+    const int valid = restore(self, root);
     json_decref(root);
-    if (sound)
+    if (valid)
         return LEVIN_OK;
     encoding_free(self);
     return levin_fail(

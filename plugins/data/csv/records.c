@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-void line_error_set(const document *file, int64_t line, levin_error *error, const char *format, ...)
+void line_error_set(const csv_file *file, int64_t line, levin_error *error, const char *format, ...)
 {
     const int length = snprintf(error->message, sizeof error->message, "%.400s, line %" PRId64 ": ",
                                 file->path, line);
@@ -17,22 +17,22 @@ void line_error_set(const document *file, int64_t line, levin_error *error, cons
     va_end(arguments);
 }
 
-typedef struct splitter {
-    const document *file;
+typedef struct record_parser {
+    const csv_file *file;
     struct csv_parser parser;
-    int64_t lines; /* Begun so far. */
+    int64_t lines; /* Lines read so far. */
     record row;
-    buffer text;  /* The record's cells, each with a zero after it. */
-    buffer cells; /* A pointer to each. */
+    buffer text;  /* The record's cells, each NUL-terminated. */
+    buffer cells; /* A pointer to each cell in `text`. */
     int complete;
     int visits_blanks;
     levin_status status; /* libcsv's callbacks cannot fail, so they leave it here. */
     levin_error *error;
-} splitter;
+} record_parser;
 
 static void add_cell(void *data, size_t size, void *context)
 {
-    splitter *self = context;
+    record_parser *self = context;
     char *cell = data;
     if (self->status != LEVIN_OK)
         return;
@@ -53,14 +53,14 @@ static void add_cell(void *data, size_t size, void *context)
     if (self->status == LEVIN_OK)
         self->status = buffer_append(&self->text, "", 1, self->error);
     self->row.count++;
-    self->row.filled += size > 0;
+    self->row.nonempty += size > 0;
     self->row.span = size > 0 ? self->row.count : self->row.span;
 }
 
 static void end_record(int terminator, void *context)
 {
     (void)terminator;
-    ((splitter *)context)->complete = 1;
+    ((record_parser *)context)->complete = 1;
 }
 
 /* By default libcsv skips tabs as well, which may be the separator. */
@@ -69,7 +69,7 @@ static int is_space(unsigned char character)
     return character == ' ';
 }
 
-static levin_status feed(splitter *self, const char *text, size_t size)
+static levin_status feed(record_parser *self, const char *text, size_t size)
 {
     if (csv_parse(&self->parser, text, size, add_cell, end_record, self) == size)
         return self->status;
@@ -81,8 +81,8 @@ static levin_status feed(splitter *self, const char *text, size_t size)
                      self->lines);
 }
 
-/* Hands libcsv one line at a time, since it does not count them. */
-static levin_status read_record(splitter *self, const char **at, const char *end)
+/* Reads one record. libcsv is fed a line at a time, because it does not count lines. */
+static levin_status read_record(record_parser *self, const char **at, const char *end)
 {
     const char *const start = *at;
     self->row = (record){self->lines + 1};
@@ -114,13 +114,14 @@ static levin_status read_record(splitter *self, const char **at, const char *end
     return LEVIN_OK;
 }
 
-static levin_status read_all(splitter *self, int64_t limit, record_visitor visit, void *context)
+static levin_status read_all(record_parser *self, int64_t limit, record_visitor visit,
+                             void *context)
 {
-    const document *file = self->file;
+    const csv_file *file = self->file;
     const char *at = file->text.data, *const end = at + file->text.size;
     while (at < end && limit > 0) {
         LEVIN_TRY(read_record(self, &at, end));
-        if (self->row.filled == 0 && !self->visits_blanks)
+        if (self->row.nonempty == 0 && !self->visits_blanks)
             continue;
         if (limit-- % 1024 == 0)
             LEVIN_TRY(file->host->check(file->host, self->error));
@@ -129,10 +130,10 @@ static levin_status read_all(splitter *self, int64_t limit, record_visitor visit
     return LEVIN_OK;
 }
 
-static levin_status split(const document *file, int64_t limit, int visits_blanks,
+static levin_status split(const csv_file *file, int64_t limit, int visits_blanks,
                           record_visitor visit, void *context, levin_error *error)
 {
-    splitter self = {file, .visits_blanks = visits_blanks, .error = error};
+    record_parser self = {file, .visits_blanks = visits_blanks, .error = error};
     csv_init(&self.parser, 0);
     csv_set_delim(&self.parser, (unsigned char)file->separator);
     csv_set_space_func(&self.parser, is_space);
@@ -145,13 +146,13 @@ static levin_status split(const document *file, int64_t limit, int visits_blanks
     return status;
 }
 
-levin_status records_read(const document *file, int64_t limit, record_visitor visit, void *context,
+levin_status records_read(const csv_file *file, int64_t limit, record_visitor visit, void *context,
                           levin_error *error)
 {
     return split(file, limit, 0, visit, context, error);
 }
 
-levin_status records_read_all(const document *file, record_visitor visit, void *context,
+levin_status records_read_all(const csv_file *file, record_visitor visit, void *context,
                               levin_error *error)
 {
     return split(file, INT64_MAX, 1, visit, context, error);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static levin_status refuse_other_formats(const document *file, levin_error *error)
+static levin_status refuse_other_formats(const csv_file *file, levin_error *error)
 {
     static const struct {
         const char *magic, *name;
@@ -24,20 +24,20 @@ static levin_status refuse_other_formats(const document *file, levin_error *erro
     return LEVIN_OK;
 }
 
-static levin_status load_text(document *file, source *owner, levin_error *error)
+static levin_status load_text(csv_file *file, data_source *source, levin_error *error)
 {
-    LEVIN_TRY(source_map(owner, file->path, &file->text, error));
+    LEVIN_TRY(source_map(source, file->path, &file->text, error));
     LEVIN_TRY(refuse_other_formats(file, error));
-    const char *legacy = file->host->option(file->host, "encoding")->text;
-    const char *encoding = unicode_take_mark(&file->text);
+    const char *fallback = file->host->option(file->host, "encoding")->text;
+    const char *encoding = unicode_strip_bom(&file->text);
     if (!encoding)
-        encoding = unicode_guess(file->text, legacy);
+        encoding = unicode_detect(file->text, fallback);
     if (!encoding)
         return LEVIN_OK;
-    LEVIN_TRY(unicode_convert(owner, file->path, encoding, &file->text, error));
-    if (encoding == legacy)
+    LEVIN_TRY(unicode_convert(source, file->path, encoding, &file->text, error));
+    if (encoding == fallback)
         levin_say(file->host, LEVIN_NOTE, "%s is not UTF-8, so it is read as --data.encoding=%s.",
-                  file->path, legacy);
+                  file->path, fallback);
     return LEVIN_OK;
 }
 
@@ -89,20 +89,20 @@ static levin_status name_columns(void *context, const record *row, levin_error *
     return status;
 }
 
-levin_status table_open(table *self, source *owner, const char *path, const foresight *known,
-                        levin_error *error)
+levin_status table_open(table *self, data_source *source, const char *path,
+                        const training_schema *trained, levin_error *error)
 {
-    self->file = (document){owner->host, path};
-    self->known = known;
+    self->file = (csv_file){source->host, path};
+    self->trained = trained;
     self->end = INT64_MAX;
-    LEVIN_TRY(load_text(&self->file, owner, error));
-    LEVIN_TRY(layout_find(&self->file, known, &self->layout, error));
+    LEVIN_TRY(load_text(&self->file, source, error));
+    LEVIN_TRY(sniff_layout(&self->file, trained, &self->layout, error));
     self->columns = calloc(self->layout.width, sizeof *self->columns);
     self->positions = json_object();
     if (!self->columns || !self->positions)
         return out_of_memory(error);
     LEVIN_TRY(records_read(&self->file, self->layout.before + 1, name_columns, self, error));
-    return table_survey(self, error);
+    return table_scan(self, error);
 }
 
 void table_close(table *self)
@@ -125,8 +125,8 @@ int64_t table_find(const table *self, const char *name)
     return position ? json_integer_value(position) : -1;
 }
 
-levin_status table_lacks(const table *self, const char *name, const char *wanted_by,
-                         levin_error *error)
+levin_status table_fail_no_column(const table *self, const char *name, const char *wanted_by,
+                                  levin_error *error)
 {
     enum { ROOM = 300 };
     char names[ROOM + sizeof(excerpt) + 8];
@@ -140,12 +140,13 @@ levin_status table_lacks(const table *self, const char *name, const char *wanted
                      names, shown < self->layout.width ? " and more" : "");
 }
 
-levin_status table_mark(const table *self, size_t index, int had_commas, int *mark,
+levin_status table_mark(const table *self, size_t index, int decimal_comma, int *mark,
                         levin_error *error)
 {
     const column *numbers = &self->columns[index];
-    const sighting *point = &numbers->needs[MARK_POINT], *comma = &numbers->needs[MARK_COMMA];
-    const sighting *ambiguous = &numbers->ambiguous;
+    const occurrence *point = &numbers->required[MARK_POINT],
+                     *comma = &numbers->required[MARK_COMMA];
+    const occurrence *ambiguous = &numbers->ambiguous;
     if (point->line && comma->line)
         return line_fail(&self->file, comma->line, error,
                          "'%s' in the column '%s' has a decimal comma, but '%s' on line %" PRId64
@@ -156,12 +157,12 @@ levin_status table_mark(const table *self, size_t index, int had_commas, int *ma
         *mark = comma->line ? MARK_COMMA : MARK_POINT;
     else if (!option_is(&self->file, "decimal", "auto"))
         *mark = option_is(&self->file, "decimal", "comma") ? MARK_COMMA : MARK_POINT;
-    else if (self->needs[MARK_POINT] != self->needs[MARK_COMMA])
-        *mark = self->needs[MARK_COMMA] ? MARK_COMMA : MARK_POINT;
-    else if (had_commas && strchr(ambiguous->cell.text, ','))
+    else if (self->required[MARK_POINT] != self->required[MARK_COMMA])
+        *mark = self->required[MARK_COMMA] ? MARK_COMMA : MARK_POINT;
+    else if (decimal_comma && strchr(ambiguous->cell.text, ','))
         *mark = MARK_COMMA;
-    /* Semicolons are the sign of a country that writes a thousand as 1.000. */
-    else if (!had_commas && strchr(ambiguous->cell.text, '.') && self->file.separator != ';')
+    /* Locales that separate cells with semicolons write a thousand as 1.000. */
+    else if (!decimal_comma && strchr(ambiguous->cell.text, '.') && self->file.separator != ';')
         *mark = MARK_POINT;
     else
         return line_fail(&self->file, ambiguous->line, error,

@@ -74,24 +74,24 @@ static levin_status read_header(idx_file *file, array *values, levin_error *erro
         LEVIN_TRY(read_word(file, word, error));
         values->shape[axis] = (int64_t)element_bits(word, 4, 1);
     }
-    return array_measure(values, error);
+    return array_validate_shape(values, error);
 }
 
-static levin_status read_array(source *owner, idx_file *file, uint64_t file_size, array *values,
-                               levin_error *error)
+static levin_status read_array(data_source *source, idx_file *file, uint64_t file_size,
+                               array *values, levin_error *error)
 {
     LEVIN_TRY(read_header(file, values, error));
     if (gzdirect(file->stream))
-        return array_map(values, owner, 4 + 4 * (uint64_t)values->rank, error);
+        return array_map(values, source, 4 + 4 * (uint64_t)values->rank, error);
     if (values->size / DEFLATE_MAX_RATIO > file_size)
         return levin_fail(error, LEVIN_INVALID,
                           "%s is truncated or damaged: %" PRIu64 " bytes cannot inflate to the "
                           "%" PRIu64 " that its header promises.",
                           file->path, file_size, values->size);
-    return array_load(values, owner, &(byte_reader){file, read_stream}, 0, error);
+    return array_load(values, source, &(byte_reader){file, read_stream}, 0, error);
 }
 
-levin_status idx_read(source *owner, array *values, levin_error *error)
+levin_status idx_read(data_source *source, array *values, levin_error *error)
 {
     int descriptor = -1;
     uint64_t file_size = 0;
@@ -102,7 +102,7 @@ levin_status idx_read(source *owner, array *values, levin_error *error)
         return out_of_memory(error);
     }
     gzbuffer(file.stream, 1 << 16);
-    const levin_status status = read_array(owner, &file, file_size, values, error);
+    const levin_status status = read_array(source, &file, file_size, values, error);
     gzclose_r(file.stream);
     return status;
 }

@@ -8,6 +8,6 @@
 /* Whether a file's first four bytes could start an uncompressed one. */
 int idx_has_magic(const uint8_t start[4]);
 /* Fills in an array whose path and name are set. */
-levin_status idx_read(source *owner, array *values, levin_error *error);
+levin_status idx_read(data_source *source, array *values, levin_error *error);
 
 #endif

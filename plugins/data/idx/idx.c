@@ -1,5 +1,5 @@
 /* MNIST-style data: a folder with a file of images and one of labels for each part. */
-#include "plugins/data/common/pairs.h"
+#include "plugins/data/common/tensor_dataset.h"
 #include "plugins/data/idx/format.h"
 #include "sdk/support/files.h"
 
@@ -18,10 +18,10 @@ typedef struct listing {
     int count;
 } listing;
 
-static int is_kind(const char *path, mode_t kind)
+static int has_file_type(const char *path, mode_t kind)
 {
-    struct stat about;
-    return stat(path, &about) == 0 && (about.st_mode & S_IFMT) == kind;
+    struct stat info;
+    return stat(path, &info) == 0 && (info.st_mode & S_IFMT) == kind;
 }
 
 static size_t length_without_gz(const char *name)
@@ -56,7 +56,7 @@ static levin_status list_file(listing *files, const char *folder, const char *na
     const int part = part_of(name), role = role_of(name);
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, folder, name, error));
-    if (part < 0 || role < 0 || is_kind(path, S_IFDIR))
+    if (part < 0 || role < 0 || has_file_type(path, S_IFDIR))
         return LEVIN_OK;
     char *slot = files->paths[part][role];
     const size_t length = length_without_gz(path);
@@ -65,7 +65,7 @@ static levin_status list_file(listing *files, const char *folder, const char *na
             error, LEVIN_INVALID,
             "%.400s and %.400s are both %s of the same part. Keep one set in a folder.", slot, path,
             role_names[role]);
-    /* Of a file and its compressed copy take the plain one, which can be mapped. */
+    /* An uncompressed file wins over its .gz copy, because it can be mapped. */
     if (!*slot || length == strlen(path))
         memcpy(slot, path, strlen(path) + 1);
     files->count++;
@@ -84,8 +84,8 @@ static levin_status list_folder(listing *files, const char *folder, levin_error 
     return status;
 }
 
-/* A file of images that is named directly has its labels beside it, if anywhere. */
-static levin_status list_lone_file(listing *files, const char *path, levin_error *error)
+/* Lists an images file that was named directly, and the labels file beside it if there is one. */
+static levin_status list_single_file(listing *files, const char *path, levin_error *error)
 {
     char *labels = files->paths[LEVIN_PART_TRAIN][LABELS];
     LEVIN_TRY(path_join(files->paths[LEVIN_PART_TRAIN][IMAGES], "", path, error));
@@ -95,38 +95,39 @@ static levin_status list_lone_file(listing *files, const char *path, levin_error
         role[i] = role_names[LABELS][i];
     if (rank)
         rank[3] = '1';
-    if (!role || !is_kind(labels, S_IFREG))
+    if (!role || !has_file_type(labels, S_IFREG))
         *labels = '\0';
     return LEVIN_OK;
 }
 
 static levin_status list(listing *files, const char *path, levin_error *error)
 {
-    if (is_kind(path, S_IFREG))
-        return list_lone_file(files, path, error);
+    if (has_file_type(path, S_IFREG))
+        return list_single_file(files, path, error);
     LEVIN_TRY(list_folder(files, path, error));
-    /* Where torchvision keeps its downloads. */
+    /* torchvision keeps its downloads in raw/. */
     char raw[PATH_MAX];
     LEVIN_TRY(path_join(raw, path, "raw", error));
-    return files->count == 0 && is_kind(raw, S_IFDIR) ? list_folder(files, raw, error) : LEVIN_OK;
+    return files->count == 0 && has_file_type(raw, S_IFDIR) ? list_folder(files, raw, error)
+                                                            : LEVIN_OK;
 }
 
 static int32_t idx_recognise(void *self, const char *path)
 {
     (void)self;
-    if (is_kind(path, S_IFDIR)) {
+    if (has_file_type(path, S_IFDIR)) {
         listing files = {0};
         levin_error ignored;
         return list(&files, path, &ignored) != LEVIN_OK || files.count > 0;
     }
-    /* The magic number is too plain to go by alone: a file of tokens could start with it. */
+    /* The magic number alone is not enough: a token file could start with the same bytes. */
     uint8_t start[4];
     return role_of(basename(path)) == IMAGES || path_has_suffix(path, ".idx") ||
            path_has_suffix(path, ".idx.gz") ||
            (!strchr(basename(path), '.') && path_peek(path, start, 4) && idx_has_magic(start));
 }
 
-static levin_status missing(const char *path, int part, int role, levin_error *error)
+static levin_status fail_missing(const char *path, int part, int role, levin_error *error)
 {
     static const char *const prefixes[] = {"train", "val", "t10k"};
     return levin_fail(error, LEVIN_INVALID,
@@ -143,33 +144,34 @@ static levin_status idx_open(void *self, const levin_data_request *request, levi
     listing files = {0};
     LEVIN_TRY(source_path(self, request, &path, error));
     LEVIN_TRY(list(&files, path, error));
-    int present[LEVIN_PART_PREDICT];
+    int exists[LEVIN_PART_PREDICT];
     for (int part = 0; part < LEVIN_PART_PREDICT; part++)
-        present[part] = *files.paths[part][IMAGES] || *files.paths[part][LABELS];
-    const int part = request_part(request, present);
+        exists[part] = *files.paths[part][IMAGES] || *files.paths[part][LABELS];
+    const int part = request_split(request, exists);
     dataset->count = 0;
     if (part < 0)
-        return request_takes_whole_file(request) ? missing(path, 0, IMAGES, error) : LEVIN_OK;
+        return request_wants_main_split(request) ? fail_missing(path, 0, IMAGES, error) : LEVIN_OK;
 
     array images = {files.paths[part][IMAGES], "the images"};
     array labels = {files.paths[part][LABELS], "the labels"};
     if (!*images.path || (!*labels.path && request->part != LEVIN_PART_PREDICT))
-        return missing(path, part, *images.path ? LABELS : IMAGES, error);
-    const int labelled = *labels.path && !request_ignores_targets(request);
+        return fail_missing(path, part, *images.path ? LABELS : IMAGES, error);
+    const int has_targets = *labels.path && !request_ignores_targets(request);
     LEVIN_TRY(idx_read(self, &images, error));
-    if (labelled)
+    if (has_targets)
         LEVIN_TRY(idx_read(self, &labels, error));
-    if (labelled && (images.rank == 1 || labels.rank > 2))
+    if (has_targets && (images.rank == 1 || labels.rank > 2))
         return levin_fail(error, LEVIN_INVALID,
                           "%.400s has the shape %s and %.400s has %s, which are not images and "
                           "their labels. Check that the files are not mixed up.",
                           images.path, shape_list(images.rank, images.shape).text, labels.path,
                           shape_list(labels.rank, labels.shape).text);
-    return pairs_open(self, request, &images, labelled ? &labels : NULL, dataset, error);
+    return tensor_dataset_open(self, request, &images, has_targets ? &labels : NULL, dataset,
+                               error);
 }
 
-static const levin_option options[] = {SOURCE_PATH_OPTION, PAIRS_CLASSES_OPTION};
-static const levin_data table = {sizeof table, idx_recognise, idx_open, pairs_fill};
+static const levin_option options[] = {SOURCE_PATH_OPTION, CLASSES_OPTION};
+static const levin_data table = {sizeof table, idx_recognise, idx_open, tensor_dataset_fill};
 static const levin_plugin plugin = {
     sizeof plugin, LEVIN_COUNT(options),    options,
     &table,        .create = source_create, .destroy = source_destroy};

@@ -1,8 +1,8 @@
 /* Learnable samples that are a pure function of the seed and their index.
  *
- * A real sample is its class's pattern plus two stretches of noise. All three are windows into
- * small tables, so a batch costs little more than a copy. A sample of tokens follows a fixed
- * successor of each token, and now and then jumps to a random one. */
+ * A float sample is its class's pattern plus two noise vectors. All three are slices of small
+ * tables, so a batch costs little more than a copy. A token sample is a Markov chain: each token
+ * has a fixed successor, replaced now and then by a random token. */
 #include "plugins/data/common/array.h"
 #include "sdk/support/buffer.h"
 
@@ -12,17 +12,17 @@
 
 enum { VOCABULARY = 256, JUMP_ONE_IN = 8, NOISE_WINDOWS = 1 << 14, PATTERN_STRIDE = 17 };
 
-/* Positions under the seed, apart from those that the trainer draws from. */
+/* Random stream indices, distinct from the trainer's. */
 enum { KEY_DATA = 0x64617461, KEY_PATTERNS = LEVIN_PART_PREDICT, KEY_NOISE, KEY_SUCCESSORS };
 
-typedef struct samples {
+typedef struct synthetic_dataset {
     uint64_t key;
     int64_t width, classes;
     const float *patterns, *noise; /* NULL for tokens. */
     uint8_t successors[VOCABULARY];
-} samples;
+} synthetic_dataset;
 
-static const float *make_table(source *self, uint64_t key, int64_t count, float bound)
+static const float *make_table(data_source *self, uint64_t key, int64_t count, float bound)
 {
     float *table = source_allocate(self, (size_t)count * sizeof *table);
     for (int64_t i = 0; table && i < count; i++)
@@ -30,7 +30,8 @@ static const float *make_table(source *self, uint64_t key, int64_t count, float 
     return table;
 }
 
-static levin_status describe_reals(const levin_host *host, levin_schema *schema, levin_error *error)
+static levin_status describe_floats(const levin_host *host, levin_schema *schema,
+                                    levin_error *error)
 {
     const levin_value *lengths = host->option(host, "shape");
     if (lengths->count == 0 || lengths->count >= LEVIN_MAX_RANK)
@@ -40,16 +41,17 @@ static levin_status describe_reals(const levin_host *host, levin_schema *schema,
         "--data.shape", "the data", {ELEMENT_REAL, 4}, (int32_t)lengths->count + 1, {1}};
     for (uint32_t axis = 0; axis < lengths->count; axis++)
         sample.shape[axis + 1] = lengths->items[axis].integer;
-    LEVIN_TRY(array_measure(&sample, error));
+    LEVIN_TRY(array_validate_shape(&sample, error));
     schema->input = levin_tensor_of(NULL, LEVIN_F32, sample.rank - 1, sample.shape + 1);
     schema->target = levin_tensor_of(NULL, LEVIN_I32, 0, NULL);
     schema->classes = host->option(host, "classes")->integer;
     return LEVIN_OK;
 }
 
-static levin_status make_patterns(source *self, uint64_t key, samples *set, levin_error *error)
+static levin_status make_patterns(data_source *self, uint64_t key, synthetic_dataset *set,
+                                  levin_error *error)
 {
-    /* The fewer values a sample has, the more each must tell. */
+    /* Smaller samples get a stronger signal, so that the classes stay separable. */
     const float strength = fmaxf(0.2F, 5 / sqrtf((float)set->width));
     set->patterns = make_table(self, levin_random(key, KEY_PATTERNS),
                                set->width + set->classes * PATTERN_STRIDE, strength);
@@ -57,7 +59,7 @@ static levin_status make_patterns(source *self, uint64_t key, samples *set, levi
     return set->patterns && set->noise ? LEVIN_OK : out_of_memory(error);
 }
 
-static void make_successors(uint64_t key, samples *set)
+static void make_successors(uint64_t key, synthetic_dataset *set)
 {
     key = levin_random(key, KEY_SUCCESSORS);
     for (uint64_t i = 0; i < VOCABULARY; i++) {
@@ -87,11 +89,11 @@ static levin_status check_expected(const levin_data_request *request, levin_sche
 static levin_status synthetic_open(void *self, const levin_data_request *request,
                                    levin_dataset *dataset, levin_error *error)
 {
-    const levin_host *host = ((source *)self)->host;
+    const levin_host *host = ((data_source *)self)->host;
     const int64_t counts[] = {host->option(host, "samples")->integer,
                               host->option(host, "val-samples")->integer,
                               host->option(host, "test-samples")->integer};
-    const int part = request_part(request, (int[]){counts[0] > 0, counts[1] > 0, counts[2] > 0});
+    const int part = request_split(request, (int[]){counts[0] > 0, counts[1] > 0, counts[2] > 0});
     dataset->count = part < 0 ? 0 : counts[part];
     if (part < 0)
         return LEVIN_OK;
@@ -102,12 +104,12 @@ static levin_status synthetic_open(void *self, const levin_data_request *request
         *schema = (levin_schema){tokens, tokens, VOCABULARY, VOCABULARY};
     } else {
         *schema = (levin_schema){0};
-        LEVIN_TRY(describe_reals(host, schema, error));
+        LEVIN_TRY(describe_floats(host, schema, error));
     }
     if (request->expected)
         LEVIN_TRY(check_expected(request, schema, error));
 
-    samples *set = dataset->handle = source_allocate(self, sizeof *set);
+    synthetic_dataset *set = dataset->handle = source_allocate(self, sizeof *set);
     if (!set)
         return out_of_memory(error);
     const uint64_t key = levin_random((uint64_t)host->run_option(host, "seed")->integer, KEY_DATA);
@@ -122,7 +124,7 @@ static levin_status synthetic_open(void *self, const levin_data_request *request
     return LEVIN_OK;
 }
 
-static int32_t fill_reals(const samples *set, uint64_t key, float *restrict values)
+static int32_t fill_floats(const synthetic_dataset *set, uint64_t key, float *restrict values)
 {
     const int64_t label = (int64_t)(levin_random(key, 0) % (uint64_t)set->classes);
     const float *pattern = set->patterns + label * PATTERN_STRIDE;
@@ -133,7 +135,8 @@ static int32_t fill_reals(const samples *set, uint64_t key, float *restrict valu
     return (int32_t)label;
 }
 
-static void fill_tokens(const samples *set, uint64_t key, int32_t *inputs, int32_t *targets)
+static void fill_tokens(const synthetic_dataset *set, uint64_t key, int32_t *inputs,
+                        int32_t *targets)
 {
     uint8_t token = (uint8_t)levin_random(key, 0);
     for (int64_t i = 0; i < set->width; i++) {
@@ -149,7 +152,7 @@ static levin_status synthetic_fill(void *self, void *handle, const levin_batch *
                                    levin_error *error)
 {
     (void)self, (void)error;
-    const samples *set = handle;
+    const synthetic_dataset *set = handle;
     int32_t *targets = batch->targets;
     for (int64_t i = 0; i < batch->count; i++) {
         const uint64_t key = levin_random(set->key, (uint64_t)batch->indices[i]);
@@ -159,7 +162,7 @@ static levin_status synthetic_fill(void *self, void *handle, const levin_batch *
                         targets ? targets + start : NULL);
             continue;
         }
-        const int32_t label = fill_reals(set, key, (float *)batch->inputs + start);
+        const int32_t label = fill_floats(set, key, (float *)batch->inputs + start);
         if (targets)
             targets[i] = label;
     }

@@ -1,5 +1,5 @@
 /* A file of uint16 tokens: bare, as nanoGPT writes it, or behind llm.c's header. */
-#include "plugins/data/common/stream.h"
+#include "plugins/data/common/token_stream.h"
 #include "sdk/support/elements.h"
 
 #include <inttypes.h>
@@ -62,15 +62,15 @@ static levin_status tokens_open(void *self, const levin_data_request *request,
                                 levin_dataset *dataset, levin_error *error)
 {
     dataset->count = 0;
-    if (!request_takes_whole_file(request))
+    if (!request_wants_main_split(request))
         return LEVIN_OK;
-    token_stream stream = {.token_size = 2, .vocabulary = UINT16_MAX + 1, .fitted = 1};
+    token_stream stream = {.token_size = 2, .vocabulary = UINT16_MAX + 1, .infer_vocabulary = 1};
     levin_bytes file = {0};
     LEVIN_TRY(source_path(self, request, &stream.path, error));
     LEVIN_TRY(source_map(self, stream.path, &file, error));
     stream.data = file.data;
     LEVIN_TRY(describe(file.size, &stream, error));
-    return stream_open(self, request, &stream, dataset, error);
+    return token_stream_open(self, request, &stream, dataset, error);
 }
 
 static int32_t tokens_recognise(void *self, const char *path)
@@ -80,7 +80,7 @@ static int32_t tokens_recognise(void *self, const char *path)
 }
 
 static const levin_option options[] = {SOURCE_PATH_OPTION};
-static const levin_data table = {sizeof table, tokens_recognise, tokens_open, stream_fill};
+static const levin_data table = {sizeof table, tokens_recognise, tokens_open, token_stream_fill};
 static const levin_plugin plugin = {
     sizeof plugin, LEVIN_COUNT(options),    options,
     &table,        .create = source_create, .destroy = source_destroy};

@@ -17,7 +17,7 @@
 #define FIXED_HEADER "epoch,step"
 enum { FIXED_COLUMNS = 2, FLOAT_DIGITS = 9, COPY_BYTES = 1 << 16 };
 
-typedef struct csv_log {
+typedef struct csv_logger {
     const levin_host *host;
     char path[PATH_MAX];
     int descriptor;
@@ -28,9 +28,9 @@ typedef struct csv_log {
     size_t columns;
     buffer text;   /* Scratch. */
     buffer values; /* For each column, the record's levin_metric or NULL. */
-} csv_log;
+} csv_logger;
 
-/* The comma or line end that closes the cell at `cell`, or `end`. */
+/* Returns the comma or newline that ends the cell at `cell`, or `end`. */
 static const char *cell_end(const char *cell, const char *end)
 {
     for (int quoted = 0; cell < end && (quoted || (*cell != ',' && *cell != '\n')); cell++)
@@ -39,7 +39,8 @@ static const char *cell_end(const char *cell, const char *end)
 }
 
 /* Finds a metric's column, adding it to the header in memory if it is new. */
-static levin_status find_column(csv_log *self, const char *name, size_t *column, levin_error *error)
+static levin_status find_column(csv_logger *self, const char *name, size_t *column,
+                                levin_error *error)
 {
     self->text.size = 0;
     LEVIN_TRY(cell_append_text(&self->text, name, error));
@@ -56,14 +57,14 @@ static levin_status find_column(csv_log *self, const char *name, size_t *column,
 }
 
 /* Rows of an existing file, and which of them to keep. */
-typedef struct old_rows {
+typedef struct existing_rows {
     const char *next, *end;
     size_t columns;
-    int64_t most, last_step;
-} old_rows;
+    int64_t max_rows, last_step;
+} existing_rows;
 
-/* The length of the next row if it is whole and wanted, else 0. */
-static size_t kept_length(const old_rows *old)
+/* Returns the length of the next row, or 0 if it is incomplete or past `last_step`. */
+static size_t next_row_length(const existing_rows *old)
 {
     const char *line_end = memchr(old->next, '\n', (size_t)(old->end - old->next));
     if (!line_end)
@@ -76,13 +77,14 @@ static size_t kept_length(const old_rows *old)
     return strtoll(comma + 1, NULL, 10) <= old->last_step ? length : 0;
 }
 
-static levin_status copy_rows(csv_log *self, old_rows *old, staged_file *file, levin_error *error)
+static levin_status copy_rows(csv_logger *self, existing_rows *old, staged_file *file,
+                              levin_error *error)
 {
     buffer *text = &self->text;
     text->size = 0;
     LEVIN_TRY(buffer_printf(text, error, "%s\n", self->header.data));
-    for (self->rows = 0; self->rows < old->most && old->next; self->rows++) {
-        const size_t length = kept_length(old);
+    for (self->rows = 0; self->rows < old->max_rows && old->next; self->rows++) {
+        const size_t length = next_row_length(old);
         if (length == 0)
             break;
         LEVIN_TRY(buffer_append(text, old->next, length, error));
@@ -98,8 +100,8 @@ static levin_status copy_rows(csv_log *self, old_rows *old, staged_file *file, l
     return staged_file_write(file, text->data, text->size, error);
 }
 
-/* Takes the file's header as the log's, unless it already has one, and steps over it. */
-static levin_status read_header(csv_log *self, old_rows *old, levin_error *error)
+/* Skips the file's header, and adopts it unless the logger already has metric columns. */
+static levin_status read_header(csv_logger *self, existing_rows *old, levin_error *error)
 {
     const char *start = old->next, *stop = start;
     for (old->columns = 1; (stop = cell_end(stop, old->end)) < old->end && *stop == ','; stop++)
@@ -119,7 +121,7 @@ static levin_status read_header(csv_log *self, old_rows *old, levin_error *error
     return buffer_append(&self->header, start, length, error);
 }
 
-static levin_status replace_file(csv_log *self, old_rows *old, levin_error *error)
+static levin_status replace_file(csv_logger *self, existing_rows *old, levin_error *error)
 {
     staged_file file = {0};
     levin_status status = old->next ? read_header(self, old, error) : LEVIN_OK;
@@ -141,10 +143,11 @@ static levin_status replace_file(csv_log *self, old_rows *old, levin_error *erro
     return status;
 }
 
-/* Writes the file anew under the present header, with at most `most` rows, up to `last_step`. */
-static levin_status rewrite(csv_log *self, int64_t most, int64_t last_step, levin_error *error)
+/* Rewrites the file with the current header and at most `max_rows` rows, up to `last_step`. */
+static levin_status rewrite(csv_logger *self, int64_t max_rows, int64_t last_step,
+                            levin_error *error)
 {
-    old_rows old = {.most = most, .last_step = last_step};
+    existing_rows old = {.max_rows = max_rows, .last_step = last_step};
     const off_t size = self->descriptor < 0 ? 0 : lseek(self->descriptor, 0, SEEK_END);
     if (size <= 0)
         return replace_file(self, &old, error);
@@ -160,7 +163,7 @@ static levin_status rewrite(csv_log *self, int64_t most, int64_t last_step, levi
 
 static levin_status open_log(void *opaque, levin_error *error)
 {
-    csv_log *self = opaque;
+    csv_logger *self = opaque;
     const levin_run *run = self->host->run;
     LEVIN_TRY(path_join(self->path, run->directory, "metrics.csv", error));
     self->descriptor = open(self->path, O_RDWR | O_CLOEXEC);
@@ -168,12 +171,14 @@ static levin_status open_log(void *opaque, levin_error *error)
         return file_fail(error, LEVIN_FAILED, "write", self->path);
     if (run->command != LEVIN_COMMAND_FIT)
         return rewrite(self, INT64_MAX, INT64_MAX, error);
-    const int64_t most = self->saved_rows >= 0 ? self->saved_rows : run->step > 0 ? INT64_MAX : 0;
-    return rewrite(self, most, run->step, error);
+    const int64_t max_rows = self->saved_rows >= 0 ? self->saved_rows
+                             : run->step > 0       ? INT64_MAX
+                                                   : 0;
+    return rewrite(self, max_rows, run->step, error);
 }
 
 /* Sorts a record's metrics into `values`, by column. */
-static levin_status place_metrics(csv_log *self, const levin_record *record, levin_error *error)
+static levin_status assign_columns(csv_logger *self, const levin_record *record, levin_error *error)
 {
     const levin_metric *const none = NULL;
     self->values.size = 0;
@@ -189,9 +194,9 @@ static levin_status place_metrics(csv_log *self, const levin_record *record, lev
 
 static levin_status write_record(void *opaque, const levin_record *record, levin_error *error)
 {
-    csv_log *self = opaque;
+    csv_logger *self = opaque;
     const size_t columns = self->columns;
-    LEVIN_TRY(place_metrics(self, record, error));
+    LEVIN_TRY(assign_columns(self, record, error));
     if (self->columns > columns)
         LEVIN_TRY(rewrite(self, INT64_MAX, INT64_MAX, error));
 
@@ -213,7 +218,7 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
 
 static levin_status flush(void *opaque, levin_error *error)
 {
-    const csv_log *self = opaque;
+    const csv_logger *self = opaque;
     if (fdatasync(self->descriptor) != 0)
         return file_fail(error, LEVIN_FAILED, "write", self->path);
     return LEVIN_OK;
@@ -221,13 +226,13 @@ static levin_status flush(void *opaque, levin_error *error)
 
 static levin_status save_state(void *opaque, const levin_sink *sink, levin_error *error)
 {
-    const csv_log *self = opaque;
+    const csv_logger *self = opaque;
     return sink->write(sink->context, &self->rows, sizeof self->rows, error);
 }
 
 static levin_status load_state(void *opaque, levin_bytes state, levin_error *error)
 {
-    csv_log *self = opaque;
+    csv_logger *self = opaque;
     (void)error;
     if (state.size == sizeof self->saved_rows)
         memcpy(&self->saved_rows, state.data, sizeof self->saved_rows);
@@ -236,7 +241,7 @@ static levin_status load_state(void *opaque, levin_bytes state, levin_error *err
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    csv_log *self = *created = calloc(1, sizeof *self);
+    csv_logger *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -248,7 +253,7 @@ static levin_status create(const levin_host *host, void **created, levin_error *
 
 static void destroy(void *opaque)
 {
-    csv_log *self = opaque;
+    csv_logger *self = opaque;
     if (self->descriptor >= 0)
         close(self->descriptor);
     buffer_free(&self->header);

@@ -28,13 +28,13 @@ enum {
 };
 enum { SESSION_START = 1 };
 
-typedef struct board {
+typedef struct event_writer {
     const levin_host *host;
     char path[PATH_MAX];
     int descriptor;
     uint64_t size;
     buffer value, summary, event, record; /* Scratch, from the innermost message outwards. */
-} board;
+} event_writer;
 
 static levin_status put_varint(buffer *to, uint64_t number, levin_error *error)
 {
@@ -61,11 +61,11 @@ static levin_status put_bytes(buffer *to, int key, const void *data, size_t size
 }
 
 /* CRC-32C, rotated and offset as the record format demands. */
-static uint32_t checksum(const buffer *of)
+static uint32_t masked_crc32c(const buffer *bytes)
 {
     uint32_t crc = UINT32_MAX;
-    for (size_t index = 0; index < of->size; index++) {
-        crc ^= (unsigned char)of->data[index];
+    for (size_t index = 0; index < bytes->size; index++) {
+        crc ^= (unsigned char)bytes->data[index];
         for (int bit = 0; bit < 8; bit++)
             crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
     }
@@ -73,8 +73,8 @@ static uint32_t checksum(const buffer *of)
     return ((crc >> 15) | (crc << 17)) + 0xa282ead8;
 }
 
-static levin_status write_event(board *self, int64_t step, int key, const void *data, size_t size,
-                                levin_error *error)
+static levin_status write_event(event_writer *self, int64_t step, int key, const void *data,
+                                size_t size, levin_error *error)
 {
     buffer *event = &self->event, *record = &self->record;
     struct timespec now;
@@ -91,16 +91,17 @@ static levin_status write_event(board *self, int64_t step, int key, const void *
     LEVIN_TRY(put_bytes(event, key, data, size, error));
 
     LEVIN_TRY(put_fixed(record, event->size, sizeof(uint64_t), error));
-    LEVIN_TRY(put_fixed(record, checksum(record), sizeof(uint32_t), error));
+    LEVIN_TRY(put_fixed(record, masked_crc32c(record), sizeof(uint32_t), error));
     LEVIN_TRY(buffer_append(record, event->data, event->size, error));
-    LEVIN_TRY(put_fixed(record, checksum(event), sizeof(uint32_t), error));
+    LEVIN_TRY(put_fixed(record, masked_crc32c(event), sizeof(uint32_t), error));
     LEVIN_TRY(
         file_write(self->descriptor, self->path, self->size, record->data, record->size, error));
     self->size += record->size;
     return LEVIN_OK;
 }
 
-static levin_status add_scalar(board *self, const char *name, double number, levin_error *error)
+static levin_status add_scalar(event_writer *self, const char *name, double number,
+                               levin_error *error)
 {
     const union {
         float number;
@@ -115,7 +116,7 @@ static levin_status add_scalar(board *self, const char *name, double number, lev
 
 static levin_status write_record(void *opaque, const levin_record *record, levin_error *error)
 {
-    board *self = opaque;
+    event_writer *self = opaque;
     self->summary.size = 0;
     LEVIN_TRY(add_scalar(self, "epoch", (double)record->epoch, error));
     for (uint32_t index = 0; index < record->count; index++)
@@ -129,7 +130,7 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
 static levin_status open_log(void *opaque, levin_error *error)
 {
     static const char version[] = "brain.Event:2", start[] = {SESSION_STATUS, SESSION_START};
-    board *self = opaque;
+    event_writer *self = opaque;
     const levin_run *run = self->host->run;
     /* TensorBoard reads a folder's files in the order of their names. */
     struct timespec now;
@@ -150,7 +151,7 @@ static levin_status open_log(void *opaque, levin_error *error)
 
 static levin_status flush(void *opaque, levin_error *error)
 {
-    const board *self = opaque;
+    const event_writer *self = opaque;
     if (fdatasync(self->descriptor) != 0)
         return file_fail(error, LEVIN_FAILED, "write", self->path);
     return LEVIN_OK;
@@ -158,7 +159,7 @@ static levin_status flush(void *opaque, levin_error *error)
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)
 {
-    board *self = *created = calloc(1, sizeof *self);
+    event_writer *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->host = host;
@@ -168,7 +169,7 @@ static levin_status create(const levin_host *host, void **created, levin_error *
 
 static void destroy(void *opaque)
 {
-    board *self = opaque;
+    event_writer *self = opaque;
     if (self->descriptor >= 0)
         close(self->descriptor);
     buffer_free(&self->value);

@@ -10,7 +10,7 @@ static const levin_option options[] = {
     {"dropout", LEVIN_OPTION_REAL, "0", "The share of each linear layer's inputs to drop", "[0,1)"},
 };
 
-/* [H,W] has one channel, and a flat row, as tables hold images, is taken to be square. */
+/* Derives [C,H,W]. An input [H,W] has one channel, and a flat input is a square image. */
 static levin_status image_shape(const levin_tensor *input, int64_t shape[3], levin_error *error)
 {
     const int64_t side = llround(sqrt((double)input->shape[0]));
@@ -27,23 +27,23 @@ static levin_status image_shape(const levin_tensor *input, int64_t shape[3], lev
     return LEVIN_OK;
 }
 
-/* Each layer halves the image, which must leave a pixel. */
+/* Checks that a pixel is left after each layer has halved the image. */
 static levin_status check_size(const levin_host *host, const int64_t shape[3], uint32_t layers,
                                levin_error *error)
 {
-    uint32_t most = 0;
+    uint32_t max_layers = 0;
     for (int64_t side = shape[1] < shape[2] ? shape[1] : shape[2]; side >= 2; side /= 2)
-        most++;
+        max_layers++;
     char advice[160] = "Try --model=mlp.";
     const int channels_last = shape[2] <= 4 && shape[0] > 4;
     if (channels_last)
         (void)snprintf(advice, sizeof advice,
                        "If the last axis holds the channels, move it "
                        "forward: images must be [N,C,H,W], as x.transpose(0, 3, 1, 2) makes them.");
-    else if (most > 0)
+    else if (max_layers > 0)
         (void)snprintf(advice, sizeof advice,
-                       "List at most %u in --model.channels, or try --model=mlp.", most);
-    if (layers > most)
+                       "List at most %u in --model.channels, or try --model=mlp.", max_layers);
+    if (layers > max_layers)
         return levin_fail(
             error, LEVIN_INVALID,
             "model cnn halves an image once for each of its %u layers, but a sample of "

@@ -1,5 +1,5 @@
 /* GPT-2, with the names and layouts of its published weights. */
-#include "plugins/models/gpt/folder.h"
+#include "plugins/models/gpt/pretrained.h"
 
 #include <inttypes.h>
 #include <levin/graph.h>
@@ -15,10 +15,10 @@ static const levin_option options[] = {
      "[1,2147483647]"},
 };
 
-static int64_t size(const levin_host *host, const char *name, int64_t otherwise)
+static int64_t integer_option(const levin_host *host, const char *name, int64_t fallback)
 {
     const levin_value *value = host->option(host, name);
-    return value->text ? value->integer : otherwise;
+    return value->text ? value->integer : fallback;
 }
 
 static levin_node projection(levin_graph *graph, const char *name, levin_node x, int64_t outputs)
@@ -42,7 +42,7 @@ static levin_node block(levin_graph *graph, levin_node x, int64_t width, int64_t
     return levin_add(graph, x, projection(graph, "mlp.c_proj", y, width));
 }
 
-static levin_status settle_sizes(gpt *self, const levin_schema *data, levin_error *error)
+static levin_status resolve_sizes(gpt *self, const levin_schema *data, levin_error *error)
 {
     const levin_host *host = self->host;
     const int64_t tokens = data->input.shape[0];
@@ -50,12 +50,12 @@ static levin_status settle_sizes(gpt *self, const levin_schema *data, levin_erro
         return levin_fail(error, LEVIN_INVALID,
                           "model gpt needs sequences of tokens. Give it --data=FILE.txt or "
                           "--data=FILE.bin, or use --model=mlp.");
-    self->layers = size(host, "layers", 0);
-    self->heads = size(host, "heads", 1);
-    self->width = size(host, "width", 0);
-    self->positions = size(host, "positions", tokens);
-    self->vocab =
-        size(host, "vocab", data->vocabulary > data->classes ? data->vocabulary : data->classes);
+    self->layers = integer_option(host, "layers", 0);
+    self->heads = integer_option(host, "heads", 1);
+    self->width = integer_option(host, "width", 0);
+    self->positions = integer_option(host, "positions", tokens);
+    self->vocab = integer_option(
+        host, "vocab", data->vocabulary > data->classes ? data->vocabulary : data->classes);
     if (self->width % self->heads != 0)
         return levin_fail(error, LEVIN_INVALID,
                           "--model.heads=%" PRId64 " does not divide --model.width=%" PRId64 ".",
@@ -71,17 +71,17 @@ static levin_status settle_sizes(gpt *self, const levin_schema *data, levin_erro
 static levin_status build(void *opaque, levin_graph *graph, levin_error *error)
 {
     gpt *self = opaque;
-    LEVIN_TRY(settle_sizes(self, graph->schema, error));
+    LEVIN_TRY(resolve_sizes(self, graph->schema, error));
 
     levin_graph_unit(graph, "wte");
-    const levin_node words =
+    const levin_node token_table =
         levin_matrix(graph, "weight", self->vocab, self->width, LEVIN_INIT_NORMAL, 0.02);
-    levin_node x = levin_embedding(graph, graph->input, words);
+    levin_node x = levin_embedding(graph, graph->input, token_table);
 
     levin_graph_unit(graph, "wpe");
-    const levin_node places =
+    const levin_node position_table =
         levin_matrix(graph, "weight", self->positions, self->width, LEVIN_INIT_NORMAL, 0.02);
-    x = levin_add(graph, x, levin_first_rows(graph, places, levin_size(graph, x, 0)));
+    x = levin_add(graph, x, levin_first_rows(graph, position_table, levin_size(graph, x, 0)));
 
     for (int64_t layer = 0; layer < self->layers; layer++) {
         levin_graph_unit(graph, "h.%" PRId64, layer);
@@ -90,13 +90,13 @@ static levin_status build(void *opaque, levin_graph *graph, levin_error *error)
 
     levin_graph_unit(graph, "ln_f");
     x = levin_layer_norm_layer(graph, "", x);
-    levin_cross_entropy(graph, levin_linear(graph, x, words, 0), graph->target);
+    levin_cross_entropy(graph, levin_linear(graph, x, token_table, 0), graph->target);
     return LEVIN_OK;
 }
 
 static int64_t context(void *self)
 {
-    return size(((gpt *)self)->host, "context", 0);
+    return integer_option(((gpt *)self)->host, "context", 0);
 }
 
 static const levin_model model = {.struct_size = sizeof model,

@@ -1,6 +1,8 @@
-/* GPT-2 in and out of the folders that `transformers` reads and writes. */
-#ifndef LEVIN_GPT_FOLDER_H
-#define LEVIN_GPT_FOLDER_H
+/* Imports and exports GPT-2 as the folders of `transformers`' from_pretrained and save_pretrained.
+ * config.json maps to the model's options, and settings that would change the computation are
+ * refused. The core reads and writes the weights. */
+#ifndef LEVIN_GPT_PRETRAINED_H
+#define LEVIN_GPT_PRETRAINED_H
 
 #include <levin/plugin.h>
 

@@ -1,4 +1,4 @@
-#include "plugins/data/common/pairs.h"
+#include "plugins/data/common/tensor_dataset.h"
 
 #include "sdk/support/buffer.h"
 
@@ -6,14 +6,14 @@
 #include <math.h>
 #include <string.h>
 
-/* Without --data.classes, a label past both this and the number of labels is taken for a fault,
- * rather than for a model with that many outputs. */
-enum { PLAUSIBLE_CLASSES = 1 << 16, MAX_VOCABULARY = 1 << 24 };
+/* Without --data.classes, a label above both MAX_INFERRED_CLASSES and the number of samples is an
+ * error, since it is unlikely to be a class index. */
+enum { MAX_INFERRED_CLASSES = 1 << 16, MAX_VOCABULARY = 1 << 24 };
 
-typedef struct pairs {
+typedef struct tensor_dataset {
     array inputs, targets;
     levin_schema schema;
-} pairs;
+} tensor_dataset;
 
 static int is_byte(element_type type)
 {
@@ -22,34 +22,34 @@ static int is_byte(element_type type)
 
 static levin_status check_finite(const levin_host *host, const array *values, levin_error *error)
 {
-    enum { PIECE = 4096 };
+    enum { CHUNK = 4096 };
     if (!element_is_real(values->type))
         return LEVIN_OK;
     const int64_t count = values->shape[0] * values->width;
-    for (int64_t done = 0; done < count; done += PIECE) {
-        float piece[PIECE];
-        const int64_t length = count - done < PIECE ? count - done : PIECE;
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        float chunk[CHUNK];
+        const int64_t length = count - done < CHUNK ? count - done : CHUNK;
         const char *start = values->data + done * values->type.size;
         LEVIN_TRY(host->check(host, error));
-        elements_to_floats(values->type, start, length, piece);
-        int sound = 1;
+        elements_to_floats(values->type, start, length, chunk);
+        int valid = 1;
         for (int64_t i = 0; i < length; i++)
-            sound &= fabsf(piece[i]) < INFINITY;
-        for (int64_t i = 0; !sound && i < length; i++)
-            if (!isfinite(piece[i]))
+            valid &= fabsf(chunk[i]) < INFINITY;
+        for (int64_t i = 0; !valid && i < length; i++)
+            if (!isfinite(chunk[i]))
                 return levin_fail(error, LEVIN_INVALID,
                                   "%s: sample %" PRId64 " of %s holds %s (at position %" PRId64
                                   "). Replace the value, or drop the sample.",
                                   values->path, (done + i) / values->width, values->name,
-                                  isnan(piece[i]) ? "NaN" : "a value that is infinite as a float",
+                                  isnan(chunk[i]) ? "NaN" : "a value that is infinite as a float",
                                   (done + i) % values->width);
     }
     return LEVIN_OK;
 }
 
-/* Checks that all values are whole and in [0, limit), and raises `*bound` above the largest. */
-static levin_status check_whole(const array *values, const char *noun, int64_t limit,
-                                const char *advice, int64_t *bound, levin_error *error)
+/* Checks that all values are integers in [0, limit), and raises `*bound` above the largest. */
+static levin_status check_indices(const array *values, const char *noun, int64_t limit,
+                                  const char *advice, int64_t *bound, levin_error *error)
 {
     const int64_t count = values->shape[0] * values->width;
     for (int64_t i = 0; i < count; i++) {
@@ -77,12 +77,12 @@ static levin_status check_shape(const array *values, levin_tensor *found,
 }
 
 static levin_status describe_inputs(const levin_host *host, const levin_data_request *request,
-                                    pairs *set, levin_error *error)
+                                    tensor_dataset *set, levin_error *error)
 {
     const array *inputs = &set->inputs;
     const levin_schema *expected = request->expected;
     const int tokens = request->context > 0 && inputs->rank == 2 && !element_is_real(inputs->type);
-    /* A lone value becomes a vector, and an image [H,W] gains its channel. */
+    /* A scalar sample becomes [1], and an image [H,W] becomes [1,H,W]. */
     int64_t shape[LEVIN_MAX_RANK] = {1};
     const int added = inputs->rank == 1 || inputs->rank == 3;
     memcpy(shape + added, inputs->shape + 1, (size_t)(inputs->rank - 1) * sizeof *shape);
@@ -93,13 +93,13 @@ static levin_status describe_inputs(const levin_host *host, const levin_data_req
     if (!tokens)
         return check_finite(host, inputs, error);
     set->schema.vocabulary = expected ? expected->vocabulary : 0;
-    return check_whole(inputs, "token", expected ? expected->vocabulary : MAX_VOCABULARY,
-                       expected ? " Train with a larger --model.vocab." : "",
-                       &set->schema.vocabulary, error);
+    return check_indices(inputs, "token", expected ? expected->vocabulary : MAX_VOCABULARY,
+                         expected ? " Train with a larger --model.vocab." : "",
+                         &set->schema.vocabulary, error);
 }
 
 static levin_status describe_labels(const levin_host *host, const levin_schema *expected,
-                                    pairs *set, levin_error *error)
+                                    tensor_dataset *set, levin_error *error)
 {
     const array *targets = &set->targets;
     levin_schema *schema = &set->schema;
@@ -109,18 +109,19 @@ static levin_status describe_labels(const levin_host *host, const levin_schema *
     if (limit == 0 && next_tokens)
         limit = MAX_VOCABULARY;
     else if (limit == 0)
-        limit = targets->shape[0] > PLAUSIBLE_CLASSES ? targets->shape[0] : PLAUSIBLE_CLASSES;
-    LEVIN_TRY(check_whole(targets, "label", limit < INT32_MAX ? limit : INT32_MAX,
-                          " If there are more classes, train with --data.classes; for regression, "
-                          "save the targets as floats.",
-                          &schema->classes, error));
+        limit = targets->shape[0] > MAX_INFERRED_CLASSES ? targets->shape[0] : MAX_INFERRED_CLASSES;
+    LEVIN_TRY(
+        check_indices(targets, "label", limit < INT32_MAX ? limit : INT32_MAX,
+                      " If there are more classes, train with --data.classes; for regression, "
+                      "save the targets as floats.",
+                      &schema->classes, error));
     if (next_tokens && !expected)
         schema->vocabulary = schema->classes =
             schema->vocabulary > schema->classes ? schema->vocabulary : schema->classes;
     return LEVIN_OK;
 }
 
-/* Whether each run along the last axis is a single 1 among zeros. */
+/* Whether every row along the last axis is one-hot. */
 static int is_one_hot(const array *values)
 {
     const int64_t length = values->shape[values->rank - 1];
@@ -142,7 +143,7 @@ static int is_one_hot(const array *values)
 }
 
 static levin_status describe_targets(const levin_host *host, const levin_schema *expected,
-                                     pairs *set, levin_error *error)
+                                     tensor_dataset *set, levin_error *error)
 {
     const array *inputs = &set->inputs, *targets = &set->targets;
     if (targets->shape[0] != inputs->shape[0])
@@ -153,7 +154,7 @@ static levin_status describe_targets(const levin_host *host, const levin_schema 
                           strcmp(inputs->path, targets->path) ? targets->path : "it",
                           targets->shape[0], targets->name);
     const int real = expected ? expected->target.type == LEVIN_F32 : element_is_real(targets->type);
-    /* A column of labels is a label per sample, and a lone value is a vector. */
+    /* Labels of shape [N,1] become scalars, and regression targets of shape [N] become [1]. */
     const int64_t one = 1;
     const int single = targets->width == 1 && !(set->schema.vocabulary && targets->rank == 2);
     set->schema.target =
@@ -170,18 +171,19 @@ static levin_status describe_targets(const levin_host *host, const levin_schema 
     return real ? check_finite(host, targets, error) : describe_labels(host, expected, set, error);
 }
 
-levin_status pairs_open(source *owner, const levin_data_request *request, const array *inputs,
-                        const array *targets, levin_dataset *dataset, levin_error *error)
+levin_status tensor_dataset_open(data_source *source, const levin_data_request *request,
+                                 const array *inputs, const array *targets, levin_dataset *dataset,
+                                 levin_error *error)
 {
-    pairs *set = source_allocate(owner, sizeof *set);
+    tensor_dataset *set = source_allocate(source, sizeof *set);
     if (!set)
         return out_of_memory(error);
     set->inputs = *inputs;
-    LEVIN_TRY(describe_inputs(owner->host, request, set, error));
+    LEVIN_TRY(describe_inputs(source->host, request, set, error));
     dataset->fingerprint = fingerprint_add(0, inputs->data, inputs->size);
     if (targets) {
         set->targets = *targets;
-        LEVIN_TRY(describe_targets(owner->host, request->expected, set, error));
+        LEVIN_TRY(describe_targets(source->host, request->expected, set, error));
         dataset->fingerprint = fingerprint_add(dataset->fingerprint, targets->data, targets->size);
     }
     dataset->count = inputs->shape[0];
@@ -212,10 +214,11 @@ static void gather(const array *from, int32_t type, int scaled, const levin_batc
     }
 }
 
-levin_status pairs_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+levin_status tensor_dataset_fill(void *self, void *handle, const levin_batch *batch,
+                                 levin_error *error)
 {
     (void)self, (void)error;
-    const pairs *set = handle;
+    const tensor_dataset *set = handle;
     gather(&set->inputs, set->schema.input.type, is_byte(set->inputs.type), batch, batch->inputs);
     if (batch->targets && set->targets.data)
         gather(&set->targets, set->schema.target.type, 0, batch, batch->targets);

@@ -1,4 +1,4 @@
-#include "plugins/data/common/stream.h"
+#include "plugins/data/common/token_stream.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/elements.h"
@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct windows {
+typedef struct window_dataset {
     token_stream stream;
     int64_t context, vocabulary;
     char path[];
-} windows;
+} window_dataset;
 
 /* Copies tokens out, and returns the largest. Inlined once for each size, so that it vectorises. */
 __attribute__((always_inline)) static inline uint32_t widen(const uint8_t *restrict bytes, int size,
@@ -26,9 +26,9 @@ __attribute__((always_inline)) static inline uint32_t widen(const uint8_t *restr
     return largest;
 }
 
-/* Copies tokens that are all in the vocabulary, and raises `*bound` above the largest. */
-static levin_status read_tokens(const windows *set, int64_t first, int64_t count, int32_t *tokens,
-                                int64_t *bound, levin_error *error)
+/* Copies tokens, checks that they are in the vocabulary, and raises `*bound` above the largest. */
+static levin_status read_tokens(const window_dataset *set, int64_t first, int64_t count,
+                                int32_t *tokens, int64_t *bound, levin_error *error)
 {
     const int size = set->stream.token_size;
     const uint8_t *bytes = set->stream.data + first * size;
@@ -46,31 +46,32 @@ static levin_status read_tokens(const windows *set, int64_t first, int64_t count
     return LEVIN_OK;
 }
 
-/* Checks all of a short stream, and evenly spread pieces of a long one. */
-static levin_status scan(const windows *set, int whole, int64_t *bound, levin_error *error)
+/* Range-checks a whole stream, or evenly spaced chunks of it. */
+static levin_status scan(const window_dataset *set, int full_scan, int64_t *bound,
+                         levin_error *error)
 {
-    enum { PIECE = 4096, SPREAD = 64 };
-    const int64_t count = set->stream.count, stride = whole ? PIECE : count / SPREAD;
-    int32_t tokens[PIECE];
+    enum { CHUNK = 4096, SAMPLED_CHUNKS = 64 };
+    const int64_t count = set->stream.count, stride = full_scan ? CHUNK : count / SAMPLED_CHUNKS;
+    int32_t tokens[CHUNK];
     for (int64_t first = 0; first < count; first += stride)
-        LEVIN_TRY(read_tokens(set, first, count - first < PIECE ? count - first : PIECE, tokens,
+        LEVIN_TRY(read_tokens(set, first, count - first < CHUNK ? count - first : CHUNK, tokens,
                               bound, error));
     return LEVIN_OK;
 }
 
 static levin_status choose_vocabulary(const levin_host *host, const levin_schema *expected,
-                                      windows *set, levin_error *error)
+                                      window_dataset *set, levin_error *error)
 {
     const token_stream *stream = &set->stream;
     const char *option = host->run_option(host, "model.vocab")->text;
     const int64_t given = expected ? expected->vocabulary : option ? strtoll(option, NULL, 10) : 0;
     set->vocabulary = given > 0 ? given : stream->vocabulary;
-    if (!stream->fitted && set->vocabulary >= stream->vocabulary)
+    if (!stream->infer_vocabulary && set->vocabulary >= stream->vocabulary)
         return LEVIN_OK;
-    const int whole = stream->count * stream->token_size <= STREAM_MAX_SCAN;
+    const int full_scan = stream->count * stream->token_size <= STREAM_MAX_SCAN;
     int64_t bound = 0;
-    LEVIN_TRY(scan(set, whole, &bound, error));
-    if (given <= 0 && whole)
+    LEVIN_TRY(scan(set, full_scan, &bound, error));
+    if (given <= 0 && full_scan)
         set->vocabulary = bound;
     else if (given <= 0)
         levin_say(host, LEVIN_NOTE,
@@ -80,8 +81,9 @@ static levin_status choose_vocabulary(const levin_host *host, const levin_schema
     return LEVIN_OK;
 }
 
-levin_status stream_open(source *owner, const levin_data_request *request,
-                         const token_stream *stream, levin_dataset *dataset, levin_error *error)
+levin_status token_stream_open(data_source *source, const levin_data_request *request,
+                               const token_stream *stream, levin_dataset *dataset,
+                               levin_error *error)
 {
     const int64_t context = request->context;
     if (context <= 0 || (request->expected && request->expected->vocabulary == 0))
@@ -95,13 +97,13 @@ levin_status stream_open(source *owner, const levin_data_request *request,
                           "longer file, or a smaller --model.context.",
                           stream->path, stream->count, context + 1);
     const size_t path_size = strlen(stream->path) + 1;
-    windows *set = source_allocate(owner, sizeof *set + path_size);
+    window_dataset *set = source_allocate(source, sizeof *set + path_size);
     if (!set)
         return out_of_memory(error);
     set->stream = *stream;
     set->context = context;
     memcpy(set->path, stream->path, path_size);
-    LEVIN_TRY(choose_vocabulary(owner->host, request->expected, set, error));
+    LEVIN_TRY(choose_vocabulary(source->host, request->expected, set, error));
 
     const levin_tensor tokens = levin_tensor_of(NULL, LEVIN_I32, 1, &context);
     dataset->count = (stream->count - 1) / context;
@@ -112,10 +114,11 @@ levin_status stream_open(source *owner, const levin_data_request *request,
     return LEVIN_OK;
 }
 
-levin_status stream_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+levin_status token_stream_fill(void *self, void *handle, const levin_batch *batch,
+                               levin_error *error)
 {
     (void)self;
-    const windows *set = handle;
+    const window_dataset *set = handle;
     const int64_t context = set->context;
     int32_t *inputs = batch->inputs, *targets = batch->targets;
     int64_t bound = 0;

@@ -1,4 +1,4 @@
-#include "plugins/models/gpt/folder.h"
+#include "plugins/models/gpt/pretrained.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
@@ -11,13 +11,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MOST_CONFIG_BYTES (1 << 20)
+#define MAX_CONFIG_BYTES (1 << 20)
 #define GPT2_VOCAB 50257
 
 /* A size that a configuration leaves out is that of the smallest GPT-2, as in `transformers`. */
 static const struct {
     const char *key, *option;
-    json_int_t otherwise;
+    json_int_t fallback;
 } sizes[] = {
     {"n_layer", "model.layers", 12},
     {"n_head", "model.heads", 12},
@@ -26,18 +26,19 @@ static const struct {
     {"vocab_size", "model.vocab", GPT2_VOCAB},
 };
 
-/* Settings that change the arithmetic, each with the values that describe this model. An export
- * writes the first. */
-static const char arithmetic[] = "{\"model_type\": [\"gpt2\"],"
-                                 " \"activation_function\": [\"gelu_new\", \"gelu_pytorch_tanh\","
-                                 "                           \"gelu_fast\"],"
-                                 " \"layer_norm_epsilon\": [1e-5],"
-                                 " \"scale_attn_weights\": [true],"
-                                 " \"scale_attn_by_inverse_layer_idx\": [false],"
-                                 " \"add_cross_attention\": [false],"
-                                 " \"tie_word_embeddings\": [true],"
-                                 " \"pruned_heads\": [{}],"
-                                 " \"n_inner\": [null]}";
+/* Settings that affect the computation, with the values that this model supports. An export writes
+ * the first of each. */
+static const char supported_settings[] =
+    "{\"model_type\": [\"gpt2\"],"
+    " \"activation_function\": [\"gelu_new\", \"gelu_pytorch_tanh\","
+    "                           \"gelu_fast\"],"
+    " \"layer_norm_epsilon\": [1e-5],"
+    " \"scale_attn_weights\": [true],"
+    " \"scale_attn_by_inverse_layer_idx\": [false],"
+    " \"add_cross_attention\": [false],"
+    " \"tie_word_embeddings\": [true],"
+    " \"pruned_heads\": [{}],"
+    " \"n_inner\": [null]}";
 
 #define JSON_STYLE (JSON_ENCODE_ANY | JSON_REAL_PRECISION(12))
 
@@ -47,19 +48,19 @@ static levin_status check_setting(const char *path, const char *key, const json_
     for (size_t i = 0; i < json_array_size(allowed); i++)
         if (json_equal(given, json_array_get(allowed, i)))
             return LEVIN_OK;
-    char *is = json_dumps(given, JSON_STYLE);
+    char *actual = json_dumps(given, JSON_STYLE);
     char *wanted = json_dumps(json_array_get(allowed, 0), JSON_STYLE);
     levin_error_set(error, "%s sets %s to %.200s, but model gpt supports only %s.", path, key,
-                    is ? is : "another value", wanted ? wanted : "GPT-2's");
-    free(is);
+                    actual ? actual : "another value", wanted ? wanted : "GPT-2's");
+    free(actual);
     free(wanted);
     return LEVIN_INVALID;
 }
 
-static levin_status check_arithmetic(const char *path, const json_t *config, int64_t width,
-                                     levin_error *error)
+static levin_status check_settings(const char *path, const json_t *config, int64_t width,
+                                   levin_error *error)
 {
-    json_t *supported = json_loads(arithmetic, 0, NULL);
+    json_t *supported = json_loads(supported_settings, 0, NULL);
     levin_status status = LEVIN_OK;
     if (json_array_append_new(json_object_get(supported, "n_inner"), json_integer(4 * width)) != 0)
         status = out_of_memory(error);
@@ -75,14 +76,14 @@ static levin_status check_arithmetic(const char *path, const json_t *config, int
     return status;
 }
 
-static levin_status take_sizes(const levin_host *host, const char *path, const json_t *config,
-                               levin_error *error)
+static levin_status apply_sizes(const levin_host *host, const char *path, const json_t *config,
+                                levin_error *error)
 {
     for (size_t i = 0; i < LEVIN_COUNT(sizes); i++) {
         const json_t *given = json_object_get(config, sizes[i].key);
         char text[24];
         (void)snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT,
-                       given ? json_integer_value(given) : sizes[i].otherwise);
+                       given ? json_integer_value(given) : sizes[i].fallback);
         if (given && !json_is_integer(given))
             return levin_fail(error, LEVIN_INVALID, "%s: %s is not a whole number.", path,
                               sizes[i].key);
@@ -101,16 +102,17 @@ static levin_status read_config(const char *path, json_t **config, levin_error *
     int descriptor;
     uint64_t size;
     LEVIN_TRY(file_open(path, &descriptor, &size, error));
-    json_error_t fault = {.line = 1, .text = "it is over 1 MiB"};
+    json_error_t parse_error = {.line = 1, .text = "it is over 1 MiB"};
     FILE *file = fdopen(descriptor, "r");
     if (!file) {
         close(descriptor);
         return out_of_memory(error);
     }
-    *config = size <= MOST_CONFIG_BYTES ? json_loadf(file, 0, &fault) : NULL;
+    *config = size <= MAX_CONFIG_BYTES ? json_loadf(file, 0, &parse_error) : NULL;
     (void)fclose(file);
     if (!*config)
-        return levin_fail(error, LEVIN_INVALID, "%s, line %d: %s.", path, fault.line, fault.text);
+        return levin_fail(error, LEVIN_INVALID, "%s, line %d: %s.", path, parse_error.line,
+                          parse_error.text);
     if (!json_is_object(*config))
         return levin_fail(error, LEVIN_INVALID, "%s does not hold a JSON object.", path);
     return LEVIN_OK;
@@ -125,17 +127,17 @@ levin_status gpt_create(const levin_host *host, void **self, levin_error *error)
     *self = created;
 
     const char *folder = host->run_option(host, "init-weights")->text;
-    struct stat facts;
-    if (!folder || stat(folder, &facts) != 0 || !S_ISDIR(facts.st_mode))
+    struct stat info;
+    if (!folder || stat(folder, &info) != 0 || !S_ISDIR(info.st_mode))
         return LEVIN_OK;
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, folder, "config.json", error));
     json_t *config = NULL;
     levin_status status = read_config(path, &config, error);
     if (status == LEVIN_OK)
-        status = take_sizes(host, path, config, error);
+        status = apply_sizes(host, path, config, error);
     if (status == LEVIN_OK)
-        status = check_arithmetic(path, config, host->option(host, "width")->integer, error);
+        status = check_settings(path, config, host->option(host, "width")->integer, error);
     json_decref(config);
     return status;
 }
@@ -151,7 +153,7 @@ const char *gpt_import_name(void *self, const char *name)
     static const char prefix[] = "transformer.";
     if (strncmp(name, prefix, sizeof prefix - 1) == 0)
         name += sizeof prefix - 1;
-    /* The causal masks, and the output layer, which is a second copy of wte. */
+    /* Skipped: the causal masks, and the output layer, which is tied to wte. */
     const bool extra = fnmatch("h.*.attn.bias", name, 0) == 0 ||
                        fnmatch("h.*.attn.masked_bias", name, 0) == 0 ||
                        strcmp(name, "lm_head.weight") == 0;
@@ -159,7 +161,7 @@ const char *gpt_import_name(void *self, const char *name)
 }
 
 /* Returns NULL when memory runs out. */
-static json_t *describe(const gpt *self)
+static json_t *make_config(const gpt *self)
 {
     /* GPT-2's tokenizer ends a text with its last token. Other vocabularies have no such token. */
     json_t *end = self->vocab == GPT2_VOCAB ? json_integer(GPT2_VOCAB - 1) : json_null();
@@ -169,7 +171,7 @@ static json_t *describe(const gpt *self)
                   (json_int_t)self->width, "n_positions", (json_int_t)self->positions, "vocab_size",
                   (json_int_t)self->vocab, "attn_pdrop", 0.0, "embd_pdrop", 0.0, "resid_pdrop", 0.0,
                   "bos_token_id", end, "eos_token_id", end);
-    json_t *supported = json_loads(arithmetic, 0, NULL), *allowed;
+    json_t *supported = json_loads(supported_settings, 0, NULL), *allowed;
     bool complete = supported != NULL;
     const char *key;
     json_object_foreach(supported, key, allowed)
@@ -195,17 +197,17 @@ static bool describes_gpt2(const char *path)
     return result;
 }
 
-/* The user named only the folder, so its files may be replaced only if they are a GPT-2's. */
-static levin_status spare_other_files(const char *folder, const char *config, levin_error *error)
+/* Refuses to overwrite files in a folder that does not already hold a GPT-2. */
+static levin_status check_overwrite(const char *folder, const char *config, levin_error *error)
 {
     static const char *const names[] = {"config.json", "model.safetensors"};
     if (describes_gpt2(config))
         return LEVIN_OK;
     for (size_t i = 0; i < LEVIN_COUNT(names); i++) {
         char path[PATH_MAX];
-        struct stat facts;
+        struct stat info;
         LEVIN_TRY(path_join(path, folder, names[i], error));
-        if (lstat(path, &facts) == 0)
+        if (lstat(path, &info) == 0)
             return levin_fail(error, LEVIN_INVALID,
                               "export would replace %s, and the folder is not a GPT-2's. Move the "
                               "file away, or choose another --output.",
@@ -218,8 +220,8 @@ levin_status gpt_export_folder(void *self, const char *folder, levin_error *erro
 {
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, folder, "config.json", error));
-    LEVIN_TRY(spare_other_files(folder, path, error));
-    json_t *config = describe(self);
+    LEVIN_TRY(check_overwrite(folder, path, error));
+    json_t *config = make_config(self);
     char *text = config ? json_dumps(config, JSON_STYLE | JSON_INDENT(2) | JSON_SORT_KEYS) : NULL;
     const levin_status status =
         text ? file_replace(path, text, strlen(text), error) : out_of_memory(error);

@@ -1,0 +1,27 @@
+/* A language-modelling data set over one long sequence of tokens. With a context of T, sample i is
+ * tokens i*T to i*T+T, and its target is the same window shifted by one. */
+#ifndef LEVIN_DATA_TOKEN_STREAM_H
+#define LEVIN_DATA_TOKEN_STREAM_H
+
+#include "plugins/data/common/source.h"
+
+/* Longer streams are not scanned when opened; `token_stream_fill` checks each batch instead. */
+#define STREAM_MAX_SCAN (256 << 20)
+
+typedef struct token_stream {
+    const char *path;
+    const uint8_t *data; /* Unsigned and little-endian. */
+    int64_t count;
+    int token_size;       /* 1, 2 or 4 bytes. */
+    int64_t vocabulary;   /* The largest that the format allows. */
+    int infer_vocabulary; /* Use the largest token plus one, if it is scanned. */
+} token_stream;
+
+levin_status token_stream_open(data_source *source, const levin_data_request *request,
+                               const token_stream *stream, levin_dataset *dataset,
+                               levin_error *error);
+/* Implements levin_data.fill. */
+levin_status token_stream_fill(void *self, void *handle, const levin_batch *batch,
+                               levin_error *error);
+
+#endif

@@ -1,0 +1,291 @@
+#include "plugins/data/csv/sniffer.h"
+
+#include "plugins/data/csv/cell.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SAMPLE = 200 };
+
+/* Separators in order of preference. The comma comes late, because numbers contain it too. */
+static const struct {
+    const char *name;
+    char character;
+} separators[] = {{"tab", '\t'}, {"semicolon", ';'}, {"comma", ','}, {"pipe", '|'}};
+
+typedef struct record_summary {
+    int64_t line;
+    size_t count, span, nonempty, numbers;
+    int starts_empty;
+    int has_fraction;
+    int is_range_index;  /* Its numbers are 0, 1, 2, ..., as pandas names columns. */
+    int has_input_names; /* It contains every input column of the training table. */
+} record_summary;
+
+typedef struct sample {
+    const training_schema *trained;
+    record_summary rows[SAMPLE];
+    size_t count;
+    size_t width;            /* The commonest number of cells, other than one. */
+    size_t matching_records; /* The records with that many cells. */
+} sample;
+
+static levin_status match_input_names(const json_t *inputs, const record *row, int *all,
+                                      levin_error *error)
+{
+    levin_status status = LEVIN_OK;
+    buffer key = {0};
+    size_t found = 0;
+    for (size_t i = 0; i < row->span && (status == LEVIN_OK || status == LEVIN_INVALID); i++) {
+        status = cell_key(row->cells[i], 0, &key, error);
+        found += status == LEVIN_OK && json_object_get(inputs, key.data);
+    }
+    buffer_free(&key);
+    *all = found >= json_object_size(inputs);
+    /* A cell that is not a valid name simply does not match. */
+    return status == LEVIN_INVALID ? LEVIN_OK : status;
+}
+
+static levin_status summarize_record(void *context, const record *row, levin_error *error)
+{
+    sample *self = context;
+    record_summary *added = &self->rows[self->count++];
+    *added =
+        (record_summary){row->line, row->count, row->span, row->nonempty, 0, !*row->cells[0], 0, 1};
+    for (size_t i = 0; i < row->span; i++) {
+        const cell_number number = cell_parse(row->cells[i]);
+        const double value = fmin(number.values[MARK_POINT], number.values[MARK_COMMA]);
+        if (isnan(value))
+            continue;
+        added->has_fraction |= value != floor(value);
+        added->is_range_index &= value == (double)added->numbers++;
+    }
+    const json_t *inputs = self->trained->inputs;
+    return inputs ? match_input_names(inputs, row, &added->has_input_names, error) : LEVIN_OK;
+}
+
+/* Summarizes the first SAMPLE records. A parse error ends the sample early. */
+static levin_status read_sample(const csv_file *file, const training_schema *trained, sample *self,
+                                levin_error *error)
+{
+    *self = (sample){trained, .width = 1};
+    const levin_status status = records_read(file, SAMPLE, summarize_record, self, error);
+    for (size_t i = 0; i < self->count; i++) {
+        const size_t width = self->rows[i].count;
+        size_t matching_records = 0;
+        for (size_t j = 0; width > 1 && j < self->count; j++)
+            matching_records += self->rows[j].count == width;
+        if (matching_records > self->matching_records ||
+            (matching_records == self->matching_records && width > self->width)) {
+            self->width = width;
+            self->matching_records = matching_records;
+        }
+    }
+    return status;
+}
+
+static int separator_allowed(const csv_file *file, size_t index)
+{
+    return option_is(file, "separator", "auto") ||
+           option_is(file, "separator", separators[index].name);
+}
+
+static levin_status choose_separator(csv_file *file, const training_schema *trained, sample *best,
+                                     levin_error *error)
+{
+    levin_status failure = LEVIN_OK;
+    csv_file trial = *file;
+    file->separator = '\0';
+    for (size_t i = 0; i < LEVIN_COUNT(separators); i++) {
+        if (!separator_allowed(file, i))
+            continue;
+        trial.separator = separators[i].character;
+        sample sampled;
+        levin_error reason;
+        const levin_status status = read_sample(&trial, trained, &sampled, &reason);
+        /* A separator that exceeds the column limit wins too, so that the error is reported. */
+        const int better = !file->separator || sampled.matching_records > best->matching_records ||
+                           (status == LEVIN_OK && sampled.count == 0) ||
+                           (status != LEVIN_OK && best->matching_records == 0);
+        if (better) {
+            file->separator = trial.separator;
+            *best = sampled;
+            failure = status;
+            if (status != LEVIN_OK)
+                *error = reason;
+        }
+    }
+    return failure;
+}
+
+static int by_size(const void *first, const void *second)
+{
+    const size_t a = *(const size_t *)first, b = *(const size_t *)second;
+    return (a > b) - (a < b);
+}
+
+static size_t median(size_t *values, size_t count)
+{
+    qsort(values, count, sizeof *values, by_size);
+    return count ? values[count / 2] : 0;
+}
+
+/* Returns the first record with a typical count of numbers, or `count` if there are no numbers. */
+static size_t first_numeric_row(const sample *self)
+{
+    size_t numbers[SAMPLE], nonempty[SAMPLE], count = 0;
+    for (const record_summary *row = self->rows; row < self->rows + self->count; row++)
+        if (row->count == self->width) {
+            numbers[count] = row->numbers;
+            nonempty[count++] = row->nonempty;
+        }
+    const size_t usual_numbers = median(numbers, count), usual_filled = median(nonempty, count);
+    for (size_t i = 0; usual_numbers > 0 && i < self->count; i++) {
+        const record_summary *row = &self->rows[i];
+        if (row->count >= self->width && 2 * row->nonempty > usual_filled &&
+            (2 * row->numbers > usual_numbers || row->has_fraction))
+            return i;
+    }
+    return self->count;
+}
+
+/* Counts a record's nonempty cells, plus an unnamed leading index column. */
+static size_t names_in(const record_summary *row)
+{
+    return row->nonempty + (size_t)(row->starts_empty && row->nonempty + 1 == row->span);
+}
+
+/* Returns the first record before `end` with the most names, or NULL. */
+static const record_summary *most_named_record(const sample *self, size_t end, size_t max_span)
+{
+    const record_summary *best = NULL;
+    for (const record_summary *row = self->rows; row < self->rows + end; row++)
+        if (row->span <= max_span && (!best || names_in(row) > names_in(best)))
+            best = row;
+    return best;
+}
+
+static const record_summary *first_full_width_row(const sample *self)
+{
+    const record_summary *row = self->rows;
+    while (row < self->rows + self->count - 1 && row->count < self->width)
+        row++;
+    return row;
+}
+
+typedef enum header_guess { NO_HEADER, HEADER, AMBIGUOUS } header_guess;
+
+/* Guesses the first line of the table, and whether it is a header, from the records alone. */
+static header_guess guess_header(const sample *self, const record_summary **start)
+{
+    const size_t first = first_numeric_row(self);
+    const record_summary *row = first < self->count ? &self->rows[first] : NULL;
+    const record_summary *names = most_named_record(self, first, row ? SIZE_MAX : self->width);
+    if (!row || (names && 2 * names_in(names) > row->nonempty)) {
+        *start = names ? names : self->rows;
+        return HEADER;
+    }
+    *start = row;
+    if (row->is_range_index && row->numbers > 2)
+        return HEADER;
+    return row->has_fraction ? NO_HEADER : AMBIGUOUS;
+}
+
+static levin_status fail_ambiguous_header(const csv_file *file, const record_summary *row,
+                                          levin_error *error)
+{
+    return line_fail(file, row->line, error,
+                     "these whole numbers could be the header or the first row. Say which "
+                     "with --data.header=true or --data.header=false, or delete the line "
+                     "if it is a title.");
+}
+
+/* Finds the first row when the training table had no header, in which case none is expected. */
+static levin_status find_headerless_start(const csv_file *file, const sample *self,
+                                          const record_summary **start, levin_error *error)
+{
+    const record_summary *row = *start = first_full_width_row(self);
+    if (row->numbers < row->nonempty || row->has_fraction)
+        return LEVIN_OK;
+    if (self->trained->predicting && self->trained->headerless_width == 2 && row->count == 2 &&
+        file->separator == ',' && option_is(file, "separator", "auto"))
+        return line_fail(file, row->line, error,
+                         "this could be two numbers, or one with a decimal comma. Give "
+                         "--data.separator=comma for two, or --data.separator=semicolon for one.");
+    return row->has_input_names || row->is_range_index ? fail_ambiguous_header(file, row, error)
+                                                       : LEVIN_OK;
+}
+
+static levin_status find_header(const csv_file *file, const sample *self,
+                                const record_summary **start, int *has_header, levin_error *error)
+{
+    const training_schema *trained = self->trained;
+    if (option_is(file, "header", "false")) {
+        *has_header = 0;
+        *start = first_full_width_row(self);
+        return LEVIN_OK;
+    }
+    const header_guess guess = guess_header(self, start);
+    *has_header =
+        option_is(file, "header", "true") || (trained->inputs && !trained->headerless_width);
+    if (*has_header)
+        return LEVIN_OK;
+    /* A sparse first row looks like a title, but prediction must not skip it. */
+    if (trained->headerless_width && (guess != NO_HEADER || trained->predicting))
+        return find_headerless_start(file, self, start, error);
+    *has_header = guess == HEADER;
+    return guess == AMBIGUOUS ? fail_ambiguous_header(file, *start, error) : LEVIN_OK;
+}
+
+static void set_layout(const sample *self, const record_summary *start, layout *found)
+{
+    found->line = start->line;
+    found->before = start - self->rows;
+    found->width = start->span;
+    for (const record_summary *row = start; !found->has_header && row < self->rows + self->count;
+         row++)
+        if (row->count == self->width && row->span > found->width)
+            found->width = row->span;
+}
+
+/* Finds the header by the training table's column names, when detection chose a record without
+ * them: one column with decimal commas looks like two. Changes nothing if no record has them. */
+static void find_names(csv_file *file, const training_schema *trained, layout *found)
+{
+    csv_file trial = *file;
+    for (size_t i = 0; i < LEVIN_COUNT(separators); i++) {
+        trial.separator = separators[i].character;
+        sample sampled;
+        levin_error ignored;
+        if (!separator_allowed(file, i) ||
+            read_sample(&trial, trained, &sampled, &ignored) != LEVIN_OK)
+            continue;
+        const record_summary *header = sampled.rows, *const end = sampled.rows + sampled.count;
+        while (header < end && !header->has_input_names)
+            header++;
+        if (header == end)
+            continue;
+        file->separator = trial.separator;
+        set_layout(&sampled, header, found);
+        const record_summary *row = header;
+        while (row < end && row->span <= header->span)
+            row++;
+        if (row == end)
+            return;
+    }
+}
+
+levin_status sniff_layout(csv_file *file, const training_schema *trained, layout *found,
+                          levin_error *error)
+{
+    sample sampled = {trained};
+    LEVIN_TRY(choose_separator(file, trained, &sampled, error));
+    if (sampled.count == 0)
+        return levin_fail(error, LEVIN_INVALID, "%s is empty.", file->path);
+    const record_summary *start = NULL;
+    LEVIN_TRY(find_header(file, &sampled, &start, &found->has_header, error));
+    set_layout(&sampled, start, found);
+    if (trained->inputs && found->has_header && !start->has_input_names)
+        find_names(file, trained, found);
+    return LEVIN_OK;
+}
