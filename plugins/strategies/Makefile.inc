@@ -75,8 +75,8 @@ noinst_LTLIBRARIES += plugins/strategies/libdeepspeed.la
 plugins_strategies_libdeepspeed_la_SOURCES = \
 	plugins/strategies/deepspeed/batch.c \
 	plugins/strategies/deepspeed/config.c plugins/strategies/deepspeed/config.h \
-	plugins/strategies/deepspeed/family.c plugins/strategies/deepspeed/family.h \
-	plugins/strategies/deepspeed/leftovers.c \
+	plugins/strategies/deepspeed/strategy.c plugins/strategies/deepspeed/strategy.h \
+	plugins/strategies/deepspeed/unused_keys.c \
 	plugins/strategies/deepspeed/optimization.c
 DEEPSPEED_LIBS = plugins/strategies/libdeepspeed.la $(ENGINE_LIBS) $(SUPPORT_LIBS) -ljansson
 
@@ -86,17 +86,17 @@ plugins_strategy_deepspeed_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_la_LIBADD = $(DEEPSPEED_LIBS)
 
 plugin_LTLIBRARIES += plugins/strategy_deepspeed_stage_1.la
-plugins_strategy_deepspeed_stage_1_la_SOURCES = plugins/strategies/deepspeed_stage_1/deepspeed_stage_1.c
+plugins_strategy_deepspeed_stage_1_la_SOURCES = plugins/strategies/deepspeed/stage_1.c
 plugins_strategy_deepspeed_stage_1_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_stage_1_la_LIBADD = $(DEEPSPEED_LIBS)
 
 plugin_LTLIBRARIES += plugins/strategy_deepspeed_stage_2.la
-plugins_strategy_deepspeed_stage_2_la_SOURCES = plugins/strategies/deepspeed_stage_2/deepspeed_stage_2.c
+plugins_strategy_deepspeed_stage_2_la_SOURCES = plugins/strategies/deepspeed/stage_2.c
 plugins_strategy_deepspeed_stage_2_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_stage_2_la_LIBADD = $(DEEPSPEED_LIBS)
 
 plugin_LTLIBRARIES += plugins/strategy_deepspeed_stage_3.la
-plugins_strategy_deepspeed_stage_3_la_SOURCES = plugins/strategies/deepspeed_stage_3/deepspeed_stage_3.c
+plugins_strategy_deepspeed_stage_3_la_SOURCES = plugins/strategies/deepspeed/stage_3.c
 plugins_strategy_deepspeed_stage_3_la_LDFLAGS = $(AS_PLUGIN)
 plugins_strategy_deepspeed_stage_3_la_LIBADD = $(DEEPSPEED_LIBS)
 

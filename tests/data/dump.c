@@ -6,7 +6,7 @@
  * purpose; or predict. The first set decides what is expected of the others, and each of those is
  * opened by a plugin restarted from its saved state. PATH may be empty. Of a set with more than
  * 1,000 samples, only the first and last 10 are printed. */
-#include "tests/data/rig.h"
+#include "tests/data/harness.h"
 
 #include <dlfcn.h>
 #include <jansson.h>
@@ -31,15 +31,16 @@ static json_t *list_shape(const levin_tensor *tensor)
     return list;
 }
 
-static levin_status add_sample(const data_rig *rig, const levin_dataset *dataset, int64_t index,
-                               json_t *set, levin_error *error)
+static levin_status add_sample(const data_harness *harness, const levin_dataset *dataset,
+                               int64_t index, json_t *set, levin_error *error)
 {
     const levin_schema *schema = &dataset->schema;
     void *input = NULL, *target = NULL;
-    const levin_status status = rig_sample(rig, dataset, index, &input, &target, error);
+    const levin_status status = harness_sample(harness, dataset, index, &input, &target, error);
     if (status == LEVIN_OK) {
-        if (schema->target.type == LEVIN_F32 && rig->data->restore_targets)
-            rig->data->restore_targets(rig->self, target, levin_tensor_count(&schema->target));
+        if (schema->target.type == LEVIN_F32 && harness->data->restore_targets)
+            harness->data->restore_targets(harness->self, target,
+                                           levin_tensor_count(&schema->target));
         json_array_append_new(json_object_get(set, "x"), list_values(&schema->input, input));
         json_array_append_new(json_object_get(set, "y"), list_values(&schema->target, target));
     }
@@ -48,7 +49,8 @@ static levin_status add_sample(const data_rig *rig, const levin_dataset *dataset
     return status;
 }
 
-static levin_status print_set(const data_rig *rig, const levin_dataset *dataset, levin_error *error)
+static levin_status print_set(const data_harness *harness, const levin_dataset *dataset,
+                              levin_error *error)
 {
     const levin_schema *schema = &dataset->schema;
     char fingerprint[20];
@@ -59,14 +61,14 @@ static levin_status print_set(const data_rig *rig, const levin_dataset *dataset,
                   list_shape(&schema->input), "target_shape", list_shape(&schema->target),
                   "vocabulary", schema->vocabulary, "classes", schema->classes, "fingerprint",
                   fingerprint, "names", "x", "y");
-    for (int64_t i = 0; rig->data->class_name && i < schema->classes; i++)
+    for (int64_t i = 0; harness->data->class_name && i < schema->classes; i++)
         json_array_append_new(json_object_get(set, "names"),
-                              json_string(rig->data->class_name(rig->self, i)));
+                              json_string(harness->data->class_name(harness->self, i)));
     levin_status status = LEVIN_OK;
     for (int64_t i = 0; i < dataset->count && status == LEVIN_OK; i++) {
         if (dataset->count > 1000 && i == 10)
             i = dataset->count - 10;
-        status = add_sample(rig, dataset, i, set, error);
+        status = add_sample(harness, dataset, i, set, error);
     }
     json_dumpf(set, stdout, JSON_COMPACT);
     putchar('\n');
@@ -74,7 +76,7 @@ static levin_status print_set(const data_rig *rig, const levin_dataset *dataset,
     return status;
 }
 
-static levin_status dump_all(data_rig *rig, char **words, levin_error *error)
+static levin_status dump_all(data_harness *harness, char **words, levin_error *error)
 {
     levin_schema first = {0};
     for (int i = 0; words[i] && words[i + 1]; i += 2) {
@@ -86,13 +88,13 @@ static levin_status dump_all(data_rig *rig, char **words, levin_error *error)
                                                                    : LEVIN_PART_PREDICT,
                                             path,
                                             strchr(part, '+') || strcmp(part, "predict") == 0,
-                                            options_get(rig->options, "model.context")->integer,
+                                            options_get(harness->options, "model.context")->integer,
                                             i > 0 ? &first : NULL};
         levin_dataset dataset = {sizeof dataset};
         if (i > 0)
-            LEVIN_TRY(rig_restart(rig, error));
-        LEVIN_TRY(rig->data->open(rig->self, &request, &dataset, error));
-        LEVIN_TRY(print_set(rig, &dataset, error));
+            LEVIN_TRY(harness_restart(harness, error));
+        LEVIN_TRY(harness->data->open(harness->self, &request, &dataset, error));
+        LEVIN_TRY(print_set(harness, &dataset, error));
         first = i == 0 ? dataset.schema : first;
     }
     return LEVIN_OK;
@@ -109,13 +111,13 @@ int main(int count, char **words)
     int end = 2;
     while (end < count && strncmp(words[end], "--", 2) == 0)
         end++;
-    data_rig rig = {.plugin = entry(), .verbose = 1};
+    data_harness harness = {.plugin = entry(), .verbose = 1};
     levin_error error;
-    levin_status status = rig_create(&rig, end - 2, words + 2, &error);
+    levin_status status = harness_create(&harness, end - 2, words + 2, &error);
     if (status == LEVIN_OK)
-        status = dump_all(&rig, words + end, &error);
+        status = dump_all(&harness, words + end, &error);
     if (status != LEVIN_OK)
         (void)fprintf(stderr, "%s\n", error.message);
-    rig_destroy(&rig);
+    harness_destroy(&harness);
     return status == LEVIN_OK ? 0 : status == LEVIN_INVALID ? 2 : 1;
 }

@@ -20,23 +20,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const levin_bytes text = {first, (uint64_t)((feed ? feed : end) - first)};
     const uint8_t *later = feed ? feed + 1 : first;
 
-    data_rig rig;
+    data_harness harness;
     levin_error error = {""};
     levin_schema schema = {0};
-    reader_create(&rig, options[data[0] % LEVIN_COUNT(options)]);
+    reader_create(&harness, options[data[0] % LEVIN_COUNT(options)]);
     if (*first == '{')
-        fuzz_accepted(rig.plugin->load_state(rig.self, text, &error), &error);
+        fuzz_accepted(harness.plugin->load_state(harness.self, text, &error), &error);
     else
-        schema = reader_open(&rig, LEVIN_PART_TRAIN, fuzz_file("a.csv", first, text.size), NULL);
-    REQUIRE(rig_restart(&rig, &error) == LEVIN_OK);
+        schema =
+            reader_open(&harness, LEVIN_PART_TRAIN, fuzz_file("a.csv", first, text.size), NULL);
+    REQUIRE(harness_restart(&harness, &error) == LEVIN_OK);
 
     const char *path = fuzz_file("b.csv", later, (size_t)(end - later));
     const levin_schema *expected = schema.input.type ? &schema : NULL;
-    const int accepted = reader_open(&rig, LEVIN_PART_TEST, path, expected).input.type != 0;
+    const int accepted = reader_open(&harness, LEVIN_PART_TEST, path, expected).input.type != 0;
     /* What it was trained on, it can be tested on. */
     REQUIRE(accepted || !expected || feed);
     if (expected)
-        reader_open(&rig, LEVIN_PART_PREDICT, path, expected);
-    rig_destroy(&rig);
+        reader_open(&harness, LEVIN_PART_PREDICT, path, expected);
+    harness_destroy(&harness);
     return 0;
 }

@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-void reader_create(data_rig *rig, const char *option)
+void reader_create(data_harness *harness, const char *option)
 {
     levin_error error;
     char *arguments[] = {(char *)option};
-    *rig = (data_rig){.plugin = levin_plugin_entry_v1(), .share_limit = 1 << 24};
-    REQUIRE(rig_create(rig, option != NULL, arguments, &error) == LEVIN_OK);
+    *harness = (data_harness){.plugin = levin_plugin_entry_v1(), .share_limit = 1 << 24};
+    REQUIRE(harness_create(harness, option != NULL, arguments, &error) == LEVIN_OK);
 }
 
 static void check_values(const levin_tensor *shape, const void *values, int64_t limit)
@@ -18,44 +18,44 @@ static void check_values(const levin_tensor *shape, const void *values, int64_t 
         REQUIRE(shape->type == LEVIN_I32 ? whole[i] >= 0 && whole[i] < limit : isfinite(real[i]));
 }
 
-static void check_sample(const data_rig *rig, const levin_dataset *dataset, int64_t index)
+static void check_sample(const data_harness *harness, const levin_dataset *dataset, int64_t index)
 {
     void *input = NULL, *target = NULL;
     levin_error error;
-    REQUIRE(rig_sample(rig, dataset, index, &input, &target, &error) == LEVIN_OK);
+    REQUIRE(harness_sample(harness, dataset, index, &input, &target, &error) == LEVIN_OK);
     check_values(&dataset->schema.input, input, dataset->schema.vocabulary);
     check_values(&dataset->schema.target, target, dataset->schema.classes);
     free(input);
     free(target);
 }
 
-levin_schema reader_open(data_rig *rig, int32_t part, const char *path,
+levin_schema reader_open(data_harness *harness, int32_t part, const char *path,
                          const levin_schema *expected)
 {
     const levin_data_request request = {sizeof request,
                                         part,
                                         path,
                                         part != LEVIN_PART_TRAIN,
-                                        options_get(rig->options, "model.context")->integer,
+                                        options_get(harness->options, "model.context")->integer,
                                         expected};
     levin_dataset dataset = {sizeof dataset};
     levin_error error = {""};
-    rig->data->recognise(rig->self, path);
-    if (!fuzz_accepted(rig->data->open(rig->self, &request, &dataset, &error), &error))
+    harness->data->recognise(harness->self, path);
+    if (!fuzz_accepted(harness->data->open(harness->self, &request, &dataset, &error), &error))
         return (levin_schema){0};
     REQUIRE(dataset.count > 0);
-    check_sample(rig, &dataset, 0);
-    check_sample(rig, &dataset, dataset.count - 1);
+    check_sample(harness, &dataset, 0);
+    check_sample(harness, &dataset, dataset.count - 1);
     return dataset.schema;
 }
 
 void reader_try(const char *path, const char *option)
 {
-    data_rig rig;
-    reader_create(&rig, option);
-    const levin_schema schema = reader_open(&rig, LEVIN_PART_TRAIN, path, NULL);
-    reader_open(&rig, LEVIN_PART_PREDICT, path, NULL);
+    data_harness harness;
+    reader_create(&harness, option);
+    const levin_schema schema = reader_open(&harness, LEVIN_PART_TRAIN, path, NULL);
+    reader_open(&harness, LEVIN_PART_PREDICT, path, NULL);
     if (schema.input.type)
-        reader_open(&rig, LEVIN_PART_TEST, path, &schema);
-    rig_destroy(&rig);
+        reader_open(&harness, LEVIN_PART_TEST, path, &schema);
+    harness_destroy(&harness);
 }

@@ -2,14 +2,14 @@
 #ifndef LEVIN_TESTS_FUZZ_READER_H
 #define LEVIN_TESTS_FUZZ_READER_H
 
-#include "tests/data/rig.h"
+#include "tests/data/harness.h"
 #include "tests/fuzz/fuzz.h"
 
-/* `option` may be NULL. End with `rig_destroy`. */
-void reader_create(data_rig *rig, const char *option);
+/* `option` may be NULL. End with `harness_destroy`. */
+void reader_create(data_harness *harness, const char *option);
 /* Opens a part and, if the plugin accepts it, holds its samples to its schema, which it returns.
  * Otherwise the schema is zeroed. */
-levin_schema reader_open(data_rig *rig, int32_t part, const char *path,
+levin_schema reader_open(data_harness *harness, int32_t part, const char *path,
                          const levin_schema *expected);
 /* Opens one file for training, and then for each other purpose. */
 void reader_try(const char *path, const char *option);

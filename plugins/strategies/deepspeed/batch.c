@@ -4,20 +4,20 @@
 
 #include <math.h>
 
-enum { TOTAL, MICRO, PASSES, SIZES };
+enum { GLOBAL, MICRO, ACCUMULATION, SIZES };
 
 static const char *const keys[SIZES] = {"train_batch_size", "train_micro_batch_size_per_gpu",
                                         "gradient_accumulation_steps"};
 static const char *const options[SIZES] = {"global-batch-size", "batch-size",
                                            "accumulate-grad-batches"};
 
-/* Takes each size from the file or else from the user's options, leaving 0 if neither has it. */
-static levin_status collect(config *self, double sizes[SIZES], int *in_file, levin_error *error)
+/* Reads each size from the file or else from the user's options, leaving 0 if neither has it. */
+static levin_status read_sizes(config *self, double sizes[SIZES], int *in_file, levin_error *error)
 {
     for (int which = 0; which < SIZES; which++) {
         const levin_value *option = self->host->run_option(self->host, options[which]);
         setting found;
-        LEVIN_TRY(config_take(self, keys[which], CONFIG_COUNT, &found, error));
+        LEVIN_TRY(config_consume(self, keys[which], CONFIG_COUNT, &found, error));
         if (found.state == SETTING_GIVEN && found.number == 0)
             return config_fail(self, error, "%s must be at least 1.", keys[which]);
         if (found.state == SETTING_GIVEN) {
@@ -35,23 +35,26 @@ levin_status config_apply_batch(config *self, levin_error *error)
     const double ranks = self->host->run->world_size;
     double sizes[SIZES] = {0};
     int in_file = 0;
-    LEVIN_TRY(collect(self, sizes, &in_file, error));
+    LEVIN_TRY(read_sizes(self, sizes, &in_file, error));
     if (!in_file)
         return LEVIN_OK;
 
-    if (sizes[PASSES] == 0)
-        sizes[PASSES] = sizes[MICRO] > 0 ? fmax(1, floor(sizes[TOTAL] / sizes[MICRO] / ranks)) : 1;
+    if (sizes[ACCUMULATION] == 0)
+        sizes[ACCUMULATION] =
+            sizes[MICRO] > 0 ? fmax(1, floor(sizes[GLOBAL] / sizes[MICRO] / ranks)) : 1;
     if (sizes[MICRO] == 0)
-        sizes[MICRO] = sizes[TOTAL] > 0 ? fmax(1, floor(sizes[TOTAL] / sizes[PASSES] / ranks))
-                                        : config_option(self, options[MICRO], 1);
-    const double product = sizes[MICRO] * sizes[PASSES] * ranks;
-    if (sizes[TOTAL] > 0 && sizes[TOTAL] != product)
+        sizes[MICRO] = sizes[GLOBAL] > 0
+                           ? fmax(1, floor(sizes[GLOBAL] / sizes[ACCUMULATION] / ranks))
+                           : config_option(self, options[MICRO], 1);
+    const double product = sizes[MICRO] * sizes[ACCUMULATION] * ranks;
+    if (sizes[GLOBAL] > 0 && sizes[GLOBAL] != product)
         return config_fail(self, error,
                            "%s is %.0f, but %s (%.0f) times %s (%.0f) times the number of ranks "
                            "(%.0f) is %.0f. Make them agree.",
-                           keys[TOTAL], sizes[TOTAL], keys[MICRO], sizes[MICRO], keys[PASSES],
-                           sizes[PASSES], ranks, product);
+                           keys[GLOBAL], sizes[GLOBAL], keys[MICRO], sizes[MICRO],
+                           keys[ACCUMULATION], sizes[ACCUMULATION], ranks, product);
     LEVIN_TRY(config_set_number(self, keys[MICRO], options[MICRO], sizes[MICRO], error));
-    LEVIN_TRY(config_set_number(self, keys[PASSES], options[PASSES], sizes[PASSES], error));
-    return config_set_number(self, keys[TOTAL], options[TOTAL], product, error);
+    LEVIN_TRY(config_set_number(self, keys[ACCUMULATION], options[ACCUMULATION],
+                                sizes[ACCUMULATION], error));
+    return config_set_number(self, keys[GLOBAL], options[GLOBAL], product, error);
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LARGEST_COUNT 1e15
+#define MAX_COUNT 1e15
 
 levin_status config_fail(const config *self, levin_error *error, const char *format, ...)
 {
@@ -23,17 +23,19 @@ levin_status config_fail(const config *self, levin_error *error, const char *for
 
 levin_status config_open(config *self, const levin_host *host, const char *path, levin_error *error)
 {
-    *self = (config){.host = host, .path = path, .taken = json_array()};
-    if (!self->taken)
+    *self = (config){.host = host, .path = path, .consumed = json_array()};
+    if (!self->consumed)
         return out_of_memory(error);
     int descriptor = -1;
     uint64_t size = 0;
     LEVIN_TRY(file_open(path, &descriptor, &size, error));
-    json_error_t fault;
-    self->root = json_loadfd(descriptor, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &fault);
+    json_error_t parse_error;
+    self->root =
+        json_loadfd(descriptor, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &parse_error);
     close(descriptor);
     if (!self->root)
-        return config_fail(self, error, "line %d is not valid JSON: %s.", fault.line, fault.text);
+        return config_fail(self, error, "line %d is not valid JSON: %s.", parse_error.line,
+                           parse_error.text);
     if (!json_is_object(self->root))
         return config_fail(self, error, "a DeepSpeed configuration is a JSON object, not a list.");
     return LEVIN_OK;
@@ -42,10 +44,10 @@ levin_status config_open(config *self, const levin_host *host, const char *path,
 void config_close(config *self)
 {
     json_decref(self->root);
-    json_decref(self->taken);
+    json_decref(self->consumed);
 }
 
-/* The object that would hold `key`, and the key's last name. */
+/* Returns the object that holds `key`, and sets `*name` to its last component. */
 static json_t *parent_of(const config *self, const char *key, const char **name)
 {
     json_t *parent = self->root;
@@ -65,7 +67,7 @@ json_t *config_find(const config *self, const char *key)
     return json_object_get(parent, name);
 }
 
-static int is_amount(const json_t *value)
+static int is_nonnegative(const json_t *value)
 {
     return json_is_number(value) && json_number_value(value) >= 0;
 }
@@ -77,19 +79,19 @@ static int has_type(const json_t *value, int type)
     case CONFIG_BOOLEAN:
         return json_is_boolean(value);
     case CONFIG_COUNT:
-        return is_amount(value) && number == floor(number) && number <= LARGEST_COUNT;
+        return is_nonnegative(value) && number == floor(number) && number <= MAX_COUNT;
     case CONFIG_NUMBER:
-        return is_amount(value);
+        return is_nonnegative(value);
     case CONFIG_TEXT:
         return json_is_string(value);
     default:
-        return json_array_size(value) == 2 && is_amount(json_array_get(value, 0)) &&
-               is_amount(json_array_get(value, 1));
+        return json_array_size(value) == 2 && is_nonnegative(json_array_get(value, 0)) &&
+               is_nonnegative(json_array_get(value, 1));
     }
 }
 
-levin_status config_take(config *self, const char *key, int type, setting *found,
-                         levin_error *error)
+levin_status config_consume(config *self, const char *key, int type, setting *found,
+                            levin_error *error)
 {
     static const char *const expected[] = {"true or false", "a whole number that is not negative",
                                            "a number that is not negative", "a string",
@@ -100,7 +102,7 @@ levin_status config_take(config *self, const char *key, int type, setting *found
     *found = (setting){SETTING_ABSENT, 0, "", value};
     if (!value)
         return LEVIN_OK;
-    if (json_array_append(self->taken, value) != 0)
+    if (json_array_append(self->consumed, value) != 0)
         return out_of_memory(error);
     json_object_del(parent, name);
     if (json_is_null(value))
@@ -124,24 +126,25 @@ levin_status config_set_text(const config *self, const char *key, const char *op
     return LEVIN_OK;
 }
 
-/* NaN if there is no number. */
+/* Parses a number in the C locale; NaN if there is none. */
 static double read_number(const char *text)
 {
     char *end = NULL;
-    const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
+    const locale_t c_locale = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+    if (!c_locale)
         return NAN;
-    const double number = strtod_l(text, &end, plain);
-    freelocale(plain);
+    const double number = strtod_l(text, &end, c_locale);
+    freelocale(c_locale);
     return end == text ? NAN : number;
 }
 
-static levin_status spell(buffer *text, const double *numbers, size_t count, levin_error *error)
+static levin_status format_numbers(buffer *text, const double *numbers, size_t count,
+                                   levin_error *error)
 {
     for (size_t index = 0; index < count; index++) {
         if (index > 0)
             LEVIN_TRY(buffer_append(text, ",", 1, error));
-        /* 15 digits spell most numbers as the user did, and 17 spell any exactly. */
+        /* 15 digits reproduce most numbers as the user wrote them, and 17 round-trip any. */
         const size_t start = text->size;
         LEVIN_TRY(cell_append_number(text, numbers[index], 15, error));
         if (read_number(text->data + start) != numbers[index]) {
@@ -156,7 +159,7 @@ levin_status config_set_numbers(const config *self, const char *key, const char 
                                 const double *numbers, size_t count, levin_error *error)
 {
     buffer text = {0};
-    levin_status status = spell(&text, numbers, count, error);
+    levin_status status = format_numbers(&text, numbers, count, error);
     if (status == LEVIN_OK)
         status = config_set_text(self, key, option, text.data, error);
     buffer_free(&text);
@@ -169,9 +172,9 @@ levin_status config_set_number(const config *self, const char *key, const char *
     return config_set_numbers(self, key, option, &number, 1, error);
 }
 
-double config_option(const config *self, const char *option, double otherwise)
+double config_option(const config *self, const char *option, double fallback)
 {
     const char *text = self->host->run_option(self->host, option)->text;
     const double number = text ? read_number(text) : NAN;
-    return isfinite(number) ? number : otherwise;
+    return isfinite(number) ? number : fallback;
 }

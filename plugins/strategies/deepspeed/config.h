@@ -1,5 +1,6 @@
-/* A DeepSpeed configuration on its way into Levin's options. Keys are dotted paths. Reading a key
- * removes it, so that whatever is left in the end is what Levin does not support. */
+/* Translates a DeepSpeed configuration file into Levin's options. Keys are dotted paths. Each
+ * section's reader consumes the keys that it understands, which removes them from the JSON tree.
+ * `config_check_unused` then ignores or refuses whatever remains. */
 #ifndef LEVIN_STRATEGIES_DEEPSPEED_CONFIG_H
 #define LEVIN_STRATEGIES_DEEPSPEED_CONFIG_H
 
@@ -10,10 +11,10 @@ typedef struct config {
     const levin_host *host;
     const char *path;
     json_t *root;
-    json_t *taken; /* Keeps removed values alive. */
+    json_t *consumed; /* Keeps removed values alive. */
 } config;
 
-/* What the file says of a key. With "auto" it leaves the value to the command line. */
+/* A key's value. "auto" leaves the value to the command line. */
 typedef struct setting {
     enum { SETTING_ABSENT, SETTING_AUTO, SETTING_GIVEN } state;
     double number; /* Also a boolean, as 0 or 1. */
@@ -27,13 +28,13 @@ levin_status config_open(config *self, const levin_host *host, const char *path,
                          levin_error *error);
 void config_close(config *self);
 
-/* Looks at a key without taking it. NULL if it is absent. */
+/* Returns a key's value without consuming it, or NULL. */
 json_t *config_find(const config *self, const char *key);
-/* Takes a key, which must be of a CONFIG_* type. Numbers may not be negative. */
-levin_status config_take(config *self, const char *key, int type, setting *found,
-                         levin_error *error);
-/* Refuses what is left if it could change the result, and otherwise warns of it. */
-levin_status config_finish(const config *self, levin_error *error);
+/* Consumes a key, which must be of a CONFIG_* type. Numbers may not be negative. */
+levin_status config_consume(config *self, const char *key, int type, setting *found,
+                            levin_error *error);
+/* Refuses an unconsumed key if it could change the result, and otherwise warns of it. */
+levin_status config_check_unused(const config *self, levin_error *error);
 
 /* Fails with LEVIN_INVALID, and a message that starts with the file's path. */
 __attribute__((format(printf, 3, 4))) levin_status
@@ -46,10 +47,10 @@ levin_status config_set_numbers(const config *self, const char *key, const char 
                                 const double *numbers, size_t count, levin_error *error);
 levin_status config_set_number(const config *self, const char *key, const char *option,
                                double number, levin_error *error);
-/* A numeric option's present value, even if its plugin has not been created. */
-double config_option(const config *self, const char *option, double otherwise);
+/* Returns a numeric option's current value, even if its plugin has not been created. */
+double config_option(const config *self, const char *option, double fallback);
 
-/* The sections. */
+/* The readers of the sections. */
 levin_status config_apply_batch(config *self, levin_error *error);
 levin_status config_apply_optimization(config *self, levin_error *error);
 

@@ -1,5 +1,5 @@
 /* Any ZeRO stage (2 by default), set up from DeepSpeed's configuration file. */
-#include "plugins/strategies/deepspeed/family.h"
+#include "plugins/strategies/deepspeed/strategy.h"
 
 DEEPSPEED_PLUGIN(plugin, DEEPSPEED_ANY_STAGE);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "deepspeed", "", "1.0", 0,

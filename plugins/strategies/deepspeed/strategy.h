@@ -1,6 +1,7 @@
-/* The deepspeed strategies: Levin's engine, set up from DeepSpeed's configuration file. */
-#ifndef LEVIN_STRATEGIES_DEEPSPEED_FAMILY_H
-#define LEVIN_STRATEGIES_DEEPSPEED_FAMILY_H
+/* What the four deepspeed strategies share: Levin's ZeRO engine, configured from a DeepSpeed file.
+ * They differ only in the stage that they accept. */
+#ifndef LEVIN_STRATEGIES_DEEPSPEED_STRATEGY_H
+#define LEVIN_STRATEGIES_DEEPSPEED_STRATEGY_H
 
 #include "plugins/strategies/common/engine.h"
 

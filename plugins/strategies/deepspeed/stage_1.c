@@ -1,5 +1,5 @@
 /* ZeRO stage 1, set up from DeepSpeed's configuration file. */
-#include "plugins/strategies/deepspeed/family.h"
+#include "plugins/strategies/deepspeed/strategy.h"
 
 DEEPSPEED_PLUGIN(plugin, SHARD_OPTIMIZER);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "deepspeed_stage_1", "", "1.0", 0,

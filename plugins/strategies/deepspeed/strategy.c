@@ -1,4 +1,4 @@
-#include "plugins/strategies/deepspeed/family.h"
+#include "plugins/strategies/deepspeed/strategy.h"
 
 #include "plugins/strategies/deepspeed/config.h"
 
@@ -9,8 +9,8 @@ static levin_status apply_stage(config *file, sharding *wanted, levin_error *err
     setting stage;
     /* Early configurations switched stage 1 on with a boolean. */
     const int is_switch = json_is_boolean(config_find(file, "zero_optimization"));
-    LEVIN_TRY(config_take(file, is_switch ? "zero_optimization" : "zero_optimization.stage",
-                          is_switch ? CONFIG_BOOLEAN : CONFIG_COUNT, &stage, error));
+    LEVIN_TRY(config_consume(file, is_switch ? "zero_optimization" : "zero_optimization.stage",
+                             is_switch ? CONFIG_BOOLEAN : CONFIG_COUNT, &stage, error));
     if (stage.state != SETTING_GIVEN)
         return LEVIN_OK;
     if (stage.number > SHARD_WEIGHTS)
@@ -26,15 +26,15 @@ static levin_status apply_stage(config *file, sharding *wanted, levin_error *err
     return LEVIN_OK;
 }
 
-/* The sizes count elements. They are taken as limits, since the customary 5e8 would put most
- * models in one bucket, and so undo both the sharding of gradients and the overlap. */
+/* The bucket sizes count elements. They are upper limits here, because the customary 5e8 would put
+ * most models in one bucket, which defeats gradient sharding and overlap. */
 static levin_status apply_buckets(config *file, sharding *wanted, levin_error *error)
 {
     static const char *const keys[] = {"zero_optimization.reduce_bucket_size",
                                        "zero_optimization.allgather_bucket_size"};
     for (size_t index = 0; index < LEVIN_COUNT(keys); index++) {
         setting size;
-        LEVIN_TRY(config_take(file, keys[index], CONFIG_COUNT, &size, error));
+        LEVIN_TRY(config_consume(file, keys[index], CONFIG_COUNT, &size, error));
         const int64_t bytes = (int64_t)size.number * (int64_t)sizeof(float);
         if (bytes > 0 && (wanted->automatic_ceiling == 0 || bytes < wanted->automatic_ceiling))
             wanted->automatic_ceiling = bytes;
@@ -45,21 +45,21 @@ static levin_status apply_buckets(config *file, sharding *wanted, levin_error *e
 static levin_status apply_precision(config *file, levin_error *error)
 {
     const char *key = config_find(file, "bfloat16") ? "bfloat16.enabled" : "bf16.enabled";
-    const char *present = file->host->run_option(file->host, "precision")->text;
-    setting half, brain;
-    LEVIN_TRY(config_take(file, "fp16.enabled", CONFIG_BOOLEAN, &half, error));
-    LEVIN_TRY(config_take(file, key, CONFIG_BOOLEAN, &brain, error));
-    if (half.number != 0)
+    const char *current = file->host->run_option(file->host, "precision")->text;
+    setting fp16, bf16;
+    LEVIN_TRY(config_consume(file, "fp16.enabled", CONFIG_BOOLEAN, &fp16, error));
+    LEVIN_TRY(config_consume(file, key, CONFIG_BOOLEAN, &bf16, error));
+    if (fp16.number != 0)
         return config_fail(file, error,
                            "Levin does not support fp16.enabled. Use bf16, which needs no loss "
                            "scaling, or neither.");
-    if (brain.number != 0) {
+    if (bf16.number != 0) {
         LEVIN_TRY(config_set_text(file, key, "precision", "bf16-mixed", error));
-        /* An accelerator that lacks it will name the option, which the user never wrote. */
+        /* An accelerator's refusal of bf16 names --precision, so the note links it to this key. */
         levin_say(file->host, LEVIN_NOTE, "%s: %s means --precision=bf16-mixed.", file->path, key);
         return LEVIN_OK;
     }
-    if (brain.state == SETTING_GIVEN && present && strcmp(present, "bf16-mixed") == 0)
+    if (bf16.state == SETTING_GIVEN && current && strcmp(current, "bf16-mixed") == 0)
         return config_set_text(file, key, "precision", "32", error);
     return LEVIN_OK;
 }
@@ -71,7 +71,7 @@ static levin_status apply(config *file, sharding *wanted, levin_error *error)
     LEVIN_TRY(apply_precision(file, error));
     LEVIN_TRY(config_apply_batch(file, error));
     LEVIN_TRY(config_apply_optimization(file, error));
-    return config_finish(file, error);
+    return config_check_unused(file, error);
 }
 
 static levin_status configure(void *opaque, levin_error *error)

@@ -1,0 +1,112 @@
+#include "tests/data/harness.h"
+
+#include "sdk/support/buffer.h"
+
+#include <stdlib.h>
+
+typedef struct shared_block {
+    struct shared_block *next;
+    max_align_t memory[];
+} shared_block;
+
+static const levin_value *run_option(const levin_host *host, const char *name)
+{
+    return options_get(((const data_harness *)host)->options, name);
+}
+
+static const levin_value *option(const levin_host *host, const char *name)
+{
+    char full[64];
+    (void)snprintf(full, sizeof full, "data.%s", name);
+    return run_option(host, full);
+}
+
+static void say(const levin_host *host, int32_t level, const char *text)
+{
+    if (((const data_harness *)host)->verbose)
+        (void)fprintf(stderr, "%s: %s\n", level == LEVIN_WARNING ? "warning" : "note", text);
+}
+
+static levin_status check(const levin_host *host, levin_error *error)
+{
+    (void)host, (void)error;
+    return LEVIN_OK;
+}
+
+static levin_status share(const levin_host *host, const char *key, uint64_t size, levin_fill fill,
+                          void *context, const void **memory, levin_error *error)
+{
+    (void)key;
+    data_harness *harness = host->user;
+    shared_block *block =
+        harness->share_limit && size > harness->share_limit ? NULL : malloc(sizeof *block + size);
+    if (!block)
+        return out_of_memory(error);
+    block->next = harness->blocks;
+    harness->blocks = block;
+    *memory = block->memory;
+    return fill(context, block->memory, size, error);
+}
+
+levin_status harness_create(data_harness *harness, int count, char *const *arguments,
+                            levin_error *error)
+{
+    static const levin_option others[] = {{"seed", LEVIN_OPTION_INTEGER, "0", ""},
+                                          {"model.context", LEVIN_OPTION_INTEGER, "0", ""},
+                                          {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
+    const levin_plugin *plugin = harness->plugin;
+    harness->host =
+        (levin_host){sizeof harness->host, .user = harness, .option = option,        .say = say,
+                     .check = check,       .share = share,  .run_option = run_option};
+    harness->data = plugin->table;
+    LEVIN_TRY(options_create(&harness->options, error));
+    LEVIN_TRY(options_parse(harness->options, count, arguments, error));
+    LEVIN_TRY(options_declare(harness->options, NULL, "Run", others, LEVIN_COUNT(others), error));
+    LEVIN_TRY(options_declare(harness->options, "data", "Data", plugin->options,
+                              plugin->option_count, error));
+    LEVIN_TRY(options_check_known(harness->options, (const char *[]){NULL}, error));
+    return plugin->create(&harness->host, &harness->self, error);
+}
+
+levin_status harness_restart(data_harness *harness, levin_error *error)
+{
+    const levin_plugin *plugin = harness->plugin;
+    buffer state = {0};
+    const levin_sink sink = buffer_sink(&state);
+    levin_status status =
+        plugin->save_state ? plugin->save_state(harness->self, &sink, error) : LEVIN_OK;
+    plugin->destroy(harness->self);
+    harness->self = NULL;
+    if (status == LEVIN_OK)
+        status = plugin->create(&harness->host, &harness->self, error);
+    if (status == LEVIN_OK && plugin->load_state)
+        status = plugin->load_state(harness->self, (levin_bytes){state.data, state.size}, error);
+    buffer_free(&state);
+    return status;
+}
+
+void harness_destroy(data_harness *harness)
+{
+    if (harness->self)
+        harness->plugin->destroy(harness->self);
+    while (harness->blocks) {
+        shared_block *first = harness->blocks;
+        harness->blocks = first->next;
+        free(first);
+    }
+    options_destroy(harness->options);
+}
+
+levin_status harness_sample(const data_harness *harness, const levin_dataset *dataset,
+                            int64_t index, void **input, void **target, levin_error *error)
+{
+    const levin_schema *schema = &dataset->schema;
+    *input = malloc((size_t)levin_tensor_count(&schema->input) * sizeof(float));
+    *target = schema->target.type
+                  ? malloc((size_t)levin_tensor_count(&schema->target) * sizeof(float))
+                  : NULL;
+    if (!*input || (schema->target.type && !*target))
+        return out_of_memory(error);
+    const levin_batch batch = {sizeof batch, 1, &index, .inputs = *input, .targets = *target};
+    return harness->data->fill(harness->self, dataset->handle, &batch, error);
+}
