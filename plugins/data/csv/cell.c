@@ -210,7 +210,8 @@ excerpt cell_excerpt(const char *cell)
 {
     excerpt shown = {""};
     size_t length = strnlen(cell, sizeof shown.text - sizeof "...");
-    while (length > 0 && ((uint8_t)cell[length] & 0xc0) == 0x80)
+    utf8proc_int32_t code;
+    while (length > 0 && utf8proc_iterate((const uint8_t *)cell + length, -1, &code) < 0)
         length--;
     for (size_t i = 0; i < length; i++)
         shown.text[i] = (char)((uint8_t)cell[i] < ' ' || cell[i] == 0x7f ? '?' : cell[i]);
