@@ -34,6 +34,9 @@ include core/registry/Makefile.inc
 include core/graph/Makefile.inc
 include core/launch/Makefile.inc
 include core/distributed/Makefile.inc
+include core/runtime/Makefile.inc
+include core/data/Makefile.inc
+include core/predict/Makefile.inc
 include core/trainer/Makefile.inc
 include core/checkpoint/Makefile.inc
 include core/cli/Makefile.inc

@@ -1,4 +1,12 @@
 CHECKPOINT_FILES = \
 	core/checkpoint/checkpoint.h \
-	core/checkpoint/load.c core/checkpoint/verify.c core/checkpoint/write.c \
-	core/checkpoint/runs.h core/checkpoint/runs_claim.c core/checkpoint/runs_find.c
+	core/checkpoint/export.c \
+	core/checkpoint/load.c \
+	core/checkpoint/metadata.c core/checkpoint/metadata.h \
+	core/checkpoint/policy.h \
+	core/checkpoint/resume.c core/checkpoint/resume.h \
+	core/checkpoint/run_folder.c core/checkpoint/run_folder.h \
+	core/checkpoint/run_search.c \
+	core/checkpoint/verify.c \
+	core/checkpoint/weight_cache.c core/checkpoint/weight_cache.h \
+	core/checkpoint/write.c

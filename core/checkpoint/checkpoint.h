@@ -1,5 +1,9 @@
-/* The checkpoint format: a safetensors file with a version and a checksum in its metadata.
- * docs/checkpoints.md describes it. */
+/* The checkpoint format, which docs/checkpoints.md specifies.
+ *
+ * A checkpoint is one safetensors file: the weights under PyTorch's names, the optimizer's state,
+ * and metadata (metadata.h) that starts with a checksum of the whole file. It is the same for every
+ * strategy and number of ranks, because tensors pass through the strategy's `read` and `write` one
+ * unit and one plane at a time. Plane 0 is the weights, and plane 1 + i the optimizer's state i. */
 #ifndef LEVIN_CORE_CHECKPOINT_H
 #define LEVIN_CORE_CHECKPOINT_H
 
@@ -12,7 +16,7 @@
 #define CHECKPOINT_BLANK_CHECKSUM "0000000000000000"
 #define CHECKPOINT_STATE_PREFIX "optimizer."
 
-/* Opens a checkpoint and reads it through. A damaged one is LEVIN_INVALID; a sound one of a newer
+/* Opens a checkpoint and reads it through. A damaged one is LEVIN_INVALID; an intact one of a newer
  * format is LEVIN_UNSUPPORTED. */
 levin_status checkpoint_open(safetensors *file, const char *path, levin_error *error);
 /* Where the checksum's digits are within the first bytes of a file, or NULL. */
@@ -51,5 +55,10 @@ void weight_source_free(weight_source *self);
  * Every rank calls it. */
 levin_status model_state_load(const model_state *state, const weight_source *source, uint64_t seed,
                               levin_error *error);
+
+/* `levin export`: copies the source's weights alone to `output`, a file or the model's own folder
+ * format. Every rank calls it, and rank 0 writes. */
+levin_status weights_export(const weight_source *source, const network *net, const instance *plugin,
+                            const char *output, levin_error *error);
 
 #endif

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-typedef struct piece {
+typedef struct tensor_source {
     const network_parameter *parameter;
     uint32_t plane;
-} piece;
+} tensor_source;
 
 typedef struct writer {
     const model_state *state;
@@ -20,14 +20,14 @@ typedef struct writer {
     uint64_t offset;
     XXH3_state_t *hash;
     size_t count;
-    piece *pieces;
+    tensor_source *sources;
     safetensors_entry *entries;
     buffer header;
     float *values;
 } writer;
 
-static levin_status add_piece(writer *self, const network_parameter *parameter, uint32_t plane,
-                              levin_error *error)
+static levin_status add_tensor(writer *self, const network_parameter *parameter, uint32_t plane,
+                               levin_error *error)
 {
     buffer name = {0};
     if (plane == 0)
@@ -39,18 +39,18 @@ static levin_status add_piece(writer *self, const network_parameter *parameter, 
     entry->name = name.data;
     entry->rank = parameter->spec.rank;
     memcpy(entry->shape, parameter->spec.shape, sizeof entry->shape);
-    self->pieces[self->count++] = (piece){parameter, plane};
+    self->sources[self->count++] = (tensor_source){parameter, plane};
     return LEVIN_OK;
 }
 
-static levin_status list_pieces(writer *self, levin_error *error)
+static levin_status list_tensors(writer *self, levin_error *error)
 {
     uint32_t count = 0;
     const network_parameter *parameters = network_parameters(self->state->network, &count);
     const uint32_t planes = 1 + self->state->state_count;
-    self->pieces = calloc((size_t)count * planes + 1, sizeof *self->pieces);
+    self->sources = calloc((size_t)count * planes + 1, sizeof *self->sources);
     self->entries = calloc((size_t)count * planes + 1, sizeof *self->entries);
-    if (!self->pieces || !self->entries)
+    if (!self->sources || !self->entries)
         return out_of_memory(error);
     for (uint32_t first = 0, end = 0; first < count; first = end) {
         while (end < count && parameters[end].unit == parameters[first].unit)
@@ -58,7 +58,7 @@ static levin_status list_pieces(writer *self, levin_error *error)
         for (uint32_t plane = 0; plane < planes; plane++)
             for (uint32_t i = first; i < end; i++)
                 if (plane == 0 || !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN))
-                    LEVIN_TRY(add_piece(self, &parameters[i], plane, error));
+                    LEVIN_TRY(add_tensor(self, &parameters[i], plane, error));
     }
     return LEVIN_OK;
 }
@@ -107,11 +107,12 @@ static levin_status emit_tensors(writer *self, levin_error *error)
     const instance *strategy = self->state->strategy;
     const levin_strategy *table = strategy->table;
     for (size_t i = 0; i < self->count; i++) {
-        const piece *now = &self->pieces[i];
-        const network_parameter *parameter = now->parameter;
-        if (i == 0 || now[-1].plane != now->plane || now[-1].parameter->unit != parameter->unit)
+        const tensor_source *source = &self->sources[i];
+        const network_parameter *parameter = source->parameter;
+        if (i == 0 || source[-1].plane != source->plane ||
+            source[-1].parameter->unit != parameter->unit)
             LEVIN_TRY(
-                table->read(strategy->self, parameter->unit, now->plane, self->values, error));
+                table->read(strategy->self, parameter->unit, source->plane, self->values, error));
         const float *values = self->values + parameter->offset;
         if (!all_finite(values, parameter->count))
             return levin_fail(error, LEVIN_FAILED,
@@ -124,7 +125,7 @@ static levin_status emit_tensors(writer *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status seal(writer *self, levin_error *error)
+static levin_status write_checksum(writer *self, levin_error *error)
 {
     if (self->descriptor < 0)
         return LEVIN_OK;
@@ -144,11 +145,11 @@ static levin_status write_all(writer *self, json_t *metadata, levin_error *error
     if (!self->hash || !self->values)
         return out_of_memory(error);
     XXH3_64bits_reset(self->hash);
-    LEVIN_TRY(list_pieces(self, error));
+    LEVIN_TRY(list_tensors(self, error));
     if (self->descriptor >= 0)
         LEVIN_TRY(emit_header(self, metadata, error));
     LEVIN_TRY(emit_tensors(self, error));
-    return seal(self, error);
+    return write_checksum(self, error);
 }
 
 levin_status checkpoint_write(const model_state *state, json_t *metadata, int descriptor,
@@ -159,7 +160,7 @@ levin_status checkpoint_write(const model_state *state, json_t *metadata, int de
     for (size_t i = 0; i < self.count; i++)
         free((char *)self.entries[i].name);
     free(self.entries);
-    free(self.pieces);
+    free(self.sources);
     free(self.values);
     buffer_free(&self.header);
     XXH3_freeState(self.hash);

@@ -1,6 +1,9 @@
 CONFIG_FILES = \
+	core/config/config.c core/config/config.h \
 	core/config/declared.h \
-	core/config/defaults.h core/config/help.c \
+	core/config/defaults.h \
+	core/config/help.c \
+	core/config/json.c core/config/json.h \
 	core/config/names.c core/config/names.h \
 	core/config/options.c core/config/options.h \
 	core/config/values.c core/config/values.h \

@@ -2,7 +2,6 @@
 
 #include "core/config/declared.h"
 #include "core/config/names.h"
-#include "core/config/values.h"
 #include "sdk/support/buffer.h"
 
 #include <pthread.h>
@@ -18,6 +17,8 @@ typedef struct option {
      * holds, until it is withdrawn. */
     const declaration *declared;
     levin_value value;
+    void *field; /* See `options_bind`. */
+    size_t field_offset, field_size;
     char name[NAME_SIZE];
 } option;
 
@@ -78,6 +79,12 @@ static levin_status find_or_add(options *self, const char *prefix, const char *n
     return LEVIN_OK;
 }
 
+static void update_field(const option *entry)
+{
+    if (entry->field)
+        memcpy(entry->field, (const char *)&entry->value + entry->field_offset, entry->field_size);
+}
+
 /* Gives an option a declaration and a text, either of which may be NULL; or changes nothing. */
 static levin_status assign(option *entry, const declaration *declared, const char *text,
                            int32_t source, levin_error *error)
@@ -92,7 +99,17 @@ static levin_status assign(option *entry, const declaration *declared, const cha
     value_free(&entry->value);
     entry->value = value;
     entry->declared = declared;
+    update_field(entry);
     return LEVIN_OK;
+}
+
+void options_bind(options *self, const char *name, void *field, size_t offset, size_t size)
+{
+    option *entry = find(self, NULL, name);
+    entry->field = field;
+    entry->field_offset = offset;
+    entry->field_size = size;
+    update_field(entry);
 }
 
 levin_status options_create(options **self, levin_error *error)

@@ -4,7 +4,7 @@
 #ifndef LEVIN_CORE_OPTIONS_H
 #define LEVIN_CORE_OPTIONS_H
 
-#include <levin/plugin.h>
+#include "core/config/values.h"
 
 typedef struct options options;
 
@@ -31,13 +31,14 @@ void options_withdraw(options *self, const char *prefix, const levin_option *sch
  * `later` is a NULL-ended list of prefixes, such as "store.", that are passed over. */
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error);
 
+/* Keeps `*field` equal to `size` bytes at `offset` of a declared option's value, from now on. A
+ * copy of the set has no bindings. */
+void options_bind(options *self, const char *name, void *field, size_t offset, size_t size);
+
 /* Never NULL. The pointer lasts as long as the set; the text, until that option is set again. */
 const levin_value *options_get(const options *self, const char *name);
 /* The names of all options that are set or declared, in a stable order; then NULL. */
 const char *options_name(const options *self, size_t index);
-
-/* Whether two texts mean the same: item by item, with numbers as numbers. */
-int options_same(const char *left, const char *right);
 
 levin_status options_write_help(const options *self, const levin_sink *sink, levin_error *error);
 /* Writes the options that have a value and that `wanted` accepts, for `options_load`. */

@@ -1,7 +1,6 @@
 #include "core/config/values.h"
 
 #include "core/config/names.h"
-#include "core/config/options.h"
 #include "sdk/support/buffer.h"
 
 #include <errno.h>

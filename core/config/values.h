@@ -9,6 +9,9 @@ levin_status value_parse(const levin_option *schema, const char *name, const cha
                          levin_value *value, levin_error *error);
 void value_free(levin_value *value);
 
+/* Whether two texts mean the same: item by item, with numbers as numbers. */
+int options_same(const char *left, const char *right);
+
 /* Whether the type, the allowed values and the default make sense together. */
 levin_status value_check_schema(const levin_option *schema, levin_error *error);
 

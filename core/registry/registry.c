@@ -1,13 +1,12 @@
 #include "core/registry/registry.h"
 
+#include "core/config/json.h"
 #include "core/config/names.h"
 #include "core/registry/note.h"
 #include "core/registry/search.h"
-#include "core/registry/tables.h"
 #include "sdk/support/buffer.h"
 
 #include <dlfcn.h>
-#include <jansson.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,8 +75,8 @@ levin_status registry_add(registry *self, const levin_identity *identity,
 }
 
 /* Takes back the entry of an unchanged file, so that scanning again and again does not grow. */
-static plugin_entry *revive(registry *self, const char *path, const levin_identity *identity,
-                            const char *refusal)
+static plugin_entry *reuse_entry(registry *self, const char *path, const levin_identity *identity,
+                                 const char *refusal)
 {
     for (plugin_entry **link = &self->retired; *link; link = &(*link)->next) {
         plugin_entry *entry = *link;
@@ -99,7 +98,7 @@ static levin_status add_file(void *context, const char *path, const levin_identi
     plugin_entry **end = &self->first;
     while (*end)
         end = &(*end)->next;
-    *end = revive(self, path, identity, refusal);
+    *end = reuse_entry(self, path, identity, refusal);
     if (*end)
         return LEVIN_OK;
     plugin_entry *entry = calloc(1, sizeof *entry);
@@ -136,7 +135,7 @@ static int is_usable(const plugin_entry *entry, int32_t kind)
     return !entry->refusal && entry->identity.kind == kind;
 }
 
-static plugin_entry *winner(const registry *self, int32_t kind, const char *name)
+static plugin_entry *first_named(const registry *self, int32_t kind, const char *name)
 {
     plugin_entry *entry = self->first;
     while (entry && !(is_usable(entry, kind) && names_equal(entry->identity.name, name)))
@@ -144,23 +143,23 @@ static plugin_entry *winner(const registry *self, int32_t kind, const char *name
     return entry;
 }
 
-static int wins(const registry *self, const plugin_entry *entry, int32_t kind)
+static int is_unshadowed(const registry *self, const plugin_entry *entry, int32_t kind)
 {
-    return is_usable(entry, kind) && winner(self, kind, entry->identity.name) == entry;
+    return is_usable(entry, kind) && first_named(self, kind, entry->identity.name) == entry;
 }
 
 plugin_entry *registry_lookup(registry *self, int32_t kind, const char *name)
 {
-    plugin_entry *found = winner(self, kind, name);
+    plugin_entry *found = first_named(self, kind, name);
     /* An alias follows its name, also to a plugin that shadows the one that gave it. */
     for (const plugin_entry *entry = self->first; entry && !found; entry = entry->next)
         if (is_usable(entry, kind) && names_include(entry->identity.aliases, ',', name))
-            found = winner(self, kind, entry->identity.name);
+            found = first_named(self, kind, entry->identity.name);
     return found;
 }
 
 /* A file whose note cannot be read is known only by its name: NAME.so or KIND_NAME.so. */
-static int was_meant(const plugin_entry *entry, int32_t kind, const char *name)
+static int matches_name(const plugin_entry *entry, int32_t kind, const char *name)
 {
     if (entry->identity.kind == kind && (names_equal(entry->identity.name, name) ||
                                          names_include(entry->identity.aliases, ',', name)))
@@ -181,7 +180,7 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
     const char *kind_name = plugin_kind_name(kind);
     name_guess guess = {.wanted = name};
     for (const plugin_entry *each = self->first; each; each = each->next) {
-        if (each->refusal && was_meant(each, kind, name))
+        if (each->refusal && matches_name(each, kind, name))
             return levin_fail(error, LEVIN_INVALID, "the %s plugin '%s' in %s was refused: %s.",
                               kind_name, name, each->path, each->refusal);
         if (is_usable(each, kind))
@@ -211,12 +210,13 @@ plugin_entry *registry_candidate(registry *self, int32_t kind, size_t index)
         int32_t highest = -1;
         for (const plugin_entry *entry = self->first; entry; entry = entry->next)
             if (entry->identity.priority < ceiling && entry->identity.priority > highest &&
-                wins(self, entry, kind))
+                is_unshadowed(self, entry, kind))
                 highest = entry->identity.priority;
         if (highest < 0)
             return NULL;
         for (plugin_entry *entry = self->first; entry; entry = entry->next)
-            if (entry->identity.priority == highest && wins(self, entry, kind) && index-- == 0)
+            if (entry->identity.priority == highest && is_unshadowed(self, entry, kind) &&
+                index-- == 0)
                 return entry;
         ceiling = highest;
     }
@@ -263,25 +263,16 @@ levin_status registry_load(registry *self, plugin_entry *entry, loaded_plugin *l
     return LEVIN_OK;
 }
 
-/* Null for no text. JSON cannot hold bytes that are not UTF-8. */
-static json_t *json_text(const char *text)
+static json_t *text_or_null(const char *text)
 {
-    if (!text || !*text)
-        return json_null();
-    json_t *value = json_string(text);
-    if (value)
-        return value;
-    char *ascii = name_to_ascii(text);
-    value = json_string(ascii);
-    free(ascii);
-    return value;
+    return json_text(text && *text ? text : NULL);
 }
 
 static json_t *describe(const registry *self, const plugin_entry *entry)
 {
     const levin_identity *identity = &entry->identity;
     const char *status = entry->refusal ? "refused" : "ok", *reason = entry->refusal;
-    const plugin_entry *first = winner(self, identity->kind, identity->name);
+    const plugin_entry *first = first_named(self, identity->kind, identity->name);
     levin_error shadow;
     if (!entry->refusal && first && first != entry) {
         levin_error_set(&shadow, "%s comes first", first->path ? first->path : "the program's own");
@@ -290,10 +281,10 @@ static json_t *describe(const registry *self, const plugin_entry *entry)
     }
     const char *kind = plugin_kind_name(identity->kind);
     return json_pack("{s:s?, s:o, s:o, s:o, s:s, s:o, s:o, s:o}", "kind",
-                     plugin_kind_named(kind) ? kind : NULL, "name", json_text(identity->name),
-                     "version", json_text(identity->version), "path", json_text(entry->path),
-                     "status", status, "reason", json_text(reason), "aliases",
-                     json_text(identity->aliases), "summary", json_text(identity->summary));
+                     plugin_kind_named(kind) ? kind : NULL, "name", text_or_null(identity->name),
+                     "version", text_or_null(identity->version), "path", text_or_null(entry->path),
+                     "status", status, "reason", text_or_null(reason), "aliases",
+                     text_or_null(identity->aliases), "summary", text_or_null(identity->summary));
 }
 
 levin_status registry_describe(registry *self, const levin_sink *sink, levin_error *error)

@@ -1,8 +1,11 @@
-/* Finds plugin files, vets them without running them, and loads the ones that a run needs. */
+/* The plugin registry. A scan walks the search path (search.h) and reads each file's identity from
+ * its ELF note (note.h), without running any of its code. Of two plugins with one kind and name,
+ * the first found wins. A file is loaded only when a run needs it, and its tables are then copied
+ * and checked (tables.h). instance.h creates plugins from the entries. */
 #ifndef LEVIN_CORE_REGISTRY_H
 #define LEVIN_CORE_REGISTRY_H
 
-#include <levin/plugin.h>
+#include "core/registry/tables.h"
 
 /* Safe to use from several threads once it is scanned. */
 typedef struct registry registry;
@@ -28,10 +31,6 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
 plugin_entry *registry_candidate(registry *self, int32_t kind, size_t index);
 
 const levin_identity *plugin_identity(const plugin_entry *entry);
-/* "environment", "strategy", ... */
-const char *plugin_kind_name(int32_t kind);
-/* The kind of that name, or 0. */
-int32_t plugin_kind_named(const char *name);
 
 /* A plugin's tables, copied at this core's size, with the required slots checked. */
 typedef struct loaded_plugin {

@@ -1,7 +1,6 @@
 #include "core/registry/tables.h"
 
 #include "core/config/values.h"
-#include "core/registry/registry.h"
 
 #include <string.h>
 

@@ -8,6 +8,11 @@
 #include <levin/store.h>
 #include <levin/strategy.h>
 
+/* "environment", "strategy", ... */
+const char *plugin_kind_name(int32_t kind);
+/* The kind of that name, or 0. */
+int32_t plugin_kind_named(const char *name);
+
 typedef struct plugin_tables {
     levin_plugin plugin; /* Its `table` points to `kind`. */
     union {

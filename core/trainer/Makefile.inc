@@ -1,47 +1,21 @@
 TRAINER_FILES = \
-	core/trainer/call.c \
-	core/trainer/continuation.c \
-	core/trainer/datasets.c \
-	core/trainer/device.c \
-	core/trainer/device.h \
+	core/trainer/batch.c \
 	core/trainer/evaluate.c \
-	core/trainer/export.c \
 	core/trainer/fit.c \
-	core/trainer/footprint.c \
-	core/trainer/json.c \
-	core/trainer/json.h \
-	core/trainer/kept.c \
-	core/trainer/kept.h \
-	core/trainer/lengths.c \
-	core/trainer/loader.c \
-	core/trainer/loader.h \
-	core/trainer/metrics.c \
-	core/trainer/metrics.h \
-	core/trainer/notices.c \
-	core/trainer/origin.c \
+	core/trainer/metric_log.c core/trainer/metric_log.h \
+	core/trainer/metrics.c core/trainer/metrics.h \
+	core/trainer/model.c core/trainer/model.h \
+	core/trainer/optimizer_step.c core/trainer/optimizer_step.h \
 	core/trainer/outputs.c \
-	core/trainer/plugins.c \
-	core/trainer/predict.c \
-	core/trainer/predict.h \
-	core/trainer/predictions.c \
-	core/trainer/predictions.h \
-	core/trainer/prepare.c \
-	core/trainer/rank.c \
-	core/trainer/result.c \
-	core/trainer/rounds.c \
-	core/trainer/sampler.c \
-	core/trainer/sampler.h \
-	core/trainer/schedule.c \
-	core/trainer/schedule.h \
-	core/trainer/scorer.c \
-	core/trainer/selection.c \
-	core/trainer/services.c \
-	core/trainer/session.c \
-	core/trainer/session.h \
-	core/trainer/settings.c \
-	core/trainer/settings.h \
-	core/trainer/snapshot.c \
-	core/trainer/tally.c \
-	core/trainer/tally.h \
+	core/trainer/plugin_set.c core/trainer/plugin_set.h \
+	core/trainer/rank_main.c \
+	core/trainer/rank_state.c core/trainer/rank_state.h \
+	core/trainer/report.c \
+	core/trainer/run.c core/trainer/run.h \
+	core/trainer/run_length.c core/trainer/run_length.h \
+	core/trainer/schedule.c core/trainer/schedule.h \
+	core/trainer/selection.c core/trainer/selection.h \
+	core/trainer/setup.c \
+	core/trainer/stages.h \
 	core/trainer/trainer.c \
-	core/trainer/update.c
+	core/trainer/warnings.c

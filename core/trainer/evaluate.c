@@ -1,64 +1,77 @@
 /* One pass over the validation or test data, in which each sample counts once. */
-#include "core/trainer/session.h"
-#include "core/trainer/settings.h"
+#include "core/trainer/stages.h"
 
-static levin_status run_batches(session *self, loader *from, levin_event event, levin_error *error)
+static levin_status add_results(step_stats *stats, bool drain, step_sums *sum, levin_error *error)
+{
+    for (step_sums batch; step_stats_is_due(stats, drain);) {
+        LEVIN_TRY(step_stats_take(stats, &batch, error));
+        sum->totals.loss += batch.totals.loss;
+        sum->totals.weight += batch.totals.weight;
+        sum->totals.correct += batch.totals.correct;
+        sum->totals.judged += batch.totals.judged;
+        sum->flags.samples += batch.flags.samples;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status run_batches(rank_state *self, loader *from, levin_event event, step_sums *sum,
+                                levin_error *error)
 {
     event.kind = LEVIN_EVENT_PASS_BATCH;
-    while (event.batch < event.batches && !self->signal) {
-        LEVIN_TRY(session_run_batch(self, from, LEVIN_PASS_EVALUATE, &event.samples, error));
-        LEVIN_TRY(tally_end(&self->tally, event.part, self->run.step, error));
-        LEVIN_TRY(session_settle(self, 0, error));
+    while (event.batch < event.batches && !self->stats.signal) {
+        LEVIN_TRY(rank_run_batch(self, from, LEVIN_PASS_EVALUATE, &event.samples, error));
+        LEVIN_TRY(step_stats_end(&self->stats, error));
+        LEVIN_TRY(add_results(&self->stats, false, sum, error));
         event.batch++;
-        LEVIN_TRY(session_announce(self, event, error));
+        LEVIN_TRY(rank_emit(rank_host(self), event, error));
     }
-    return session_settle(self, 1, error);
+    return add_results(&self->stats, true, sum, error);
 }
 
-static levin_status log_pass(session *self, int32_t part, levin_error *error)
+static levin_status log_results(rank_state *self, int32_t part, const step_sums *sum,
+                                levin_error *error)
 {
-    const levin_totals *totals = &self->pass.totals;
+    const levin_totals *totals = &sum->totals;
     const int is_test = part == LEVIN_PART_TEST;
-    self->position.samples[part] = (int64_t)self->pass.ballot.samples;
+    self->progress.samples[part] = (int64_t)sum->flags.samples;
     if (totals->weight > 0)
-        LEVIN_TRY(session_log(self, is_test ? "test_loss" : "val_loss",
-                              totals->loss / totals->weight, error));
+        LEVIN_TRY(rank_log(self, is_test ? "test_loss" : "val_loss", totals->loss / totals->weight,
+                           error));
     if (totals->judged > 0)
-        LEVIN_TRY(session_log(self, is_test ? "test_acc" : "val_acc",
-                              totals->correct / totals->judged, error));
-    return session_publish(self, error);
+        LEVIN_TRY(rank_log(self, is_test ? "test_acc" : "val_acc", totals->correct / totals->judged,
+                           error));
+    return rank_publish(self, error);
 }
 
-levin_status session_evaluate(session *self, int32_t part, levin_error *error)
+levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error)
 {
     const int is_test = part == LEVIN_PART_TEST;
-    const int64_t samples = self->parts[part].count;
-    const int64_t all = divide_up(samples, self->batching.global);
-    int64_t limit = settings_dev_batches(self->context.options);
-    if (limit == 0)
-        LEVIN_TRY(settings_portion(self->context.options,
-                                   is_test ? "limit-test-batches" : "limit-val-batches", all,
-                                   &limit, error));
+    const int64_t samples = self->data.parts[part].count;
+    const int64_t all = divide_up(samples, self->data.global_batch);
+    const run_config *config = &self->config;
+    const levin_value *option = is_test ? &config->limit_test_batches : &config->limit_val_batches;
+    const int64_t limit = config->dev_batches ? config->dev_batches : config_portion(option, all);
     levin_event event = {
         .kind = LEVIN_EVENT_PASS_BEGIN, .part = part, .batches = min_i64(all, limit)};
-    if (event.batches == 0 || self->signal)
+    if (event.batches == 0 || self->stats.signal)
         return LEVIN_OK;
 
-    const int64_t begin = session_phase_begin(self);
+    const int64_t begin = phase_begin(self);
     loader *from = NULL;
-    self->pass = (tally_sums){0};
-    LEVIN_TRY(session_announce(self, event, error));
-    LEVIN_TRY(session_start_loader(
-        self, part, 0, min_i64(samples, event.batches * self->batching.global), &from, error));
-    const levin_status status = run_batches(self, from, event, error);
-    session_stop_loader(self, from, status, error);
-    session_phase_end(self, is_test ? "test" : "validation", begin);
-    if (status != LEVIN_OK || self->signal)
+    step_sums sum = {0};
+    LEVIN_TRY(rank_emit(rank_host(self), event, error));
+    const int64_t end = min_i64(samples, event.batches * self->data.global_batch);
+    LEVIN_TRY(data_module_start_loader(&self->data, part, 0, end, &self->device, &from, error));
+    const levin_status status = run_batches(self, from, event, &sum, error);
+    device_abort_on_failure(&self->device, status, error);
+    loader_stop(from);
+    phase_end(self, is_test ? "test" : "validation", begin);
+    if (status != LEVIN_OK || self->stats.signal)
         return status;
 
-    LEVIN_TRY(log_pass(self, part, error));
+    LEVIN_TRY(log_results(self, part, &sum, error));
     event.kind = LEVIN_EVENT_PASS_END;
     event.batch = event.batches;
-    LEVIN_TRY(session_announce(self, event, error));
-    return session_publish(self, error);
+    LEVIN_TRY(rank_emit(rank_host(self), event, error));
+    return rank_publish(self, error);
 }

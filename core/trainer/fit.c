@@ -1,192 +1,214 @@
 /* The training loop.
  *
- * Every branch here depends only on the step, the options and what all ranks have voted for, so
- * all ranks take it together. Checkpoints are written last in a step's boundary, and whatever a run
- * does only because it is ending comes after them: that is what makes a resumed run the same as an
- * unbroken one. */
-#include "core/trainer/session.h"
-#include "core/trainer/settings.h"
-#include "sdk/support/clock.h"
+ * Every branch depends only on the step, the configuration and the all-reduced flags, so all ranks
+ * take it together. After a step comes its boundary: logging, validation, the end of the epoch, and
+ * last the checkpoints, each if it is due. Whatever a run does only because it is ending comes
+ * after its final checkpoint. That order makes a resumed run identical to an unbroken one. */
+#include "core/trainer/stages.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum { UNTIMED_STEPS = 5 };
 
-typedef struct loop {
-    session *session;
+typedef struct fit_loop {
+    rank_state *rank;
     loader *loader;
-    int64_t log_interval, validation_interval, validation_epochs;
-    int64_t steps_taken;
-} loop;
+    int64_t validation_interval, steps_taken;
+} fit_loop;
 
-static levin_status announce(session *self, int32_t kind, int64_t samples, levin_error *error)
+static levin_status emit(rank_state *self, int32_t kind, int64_t samples, levin_error *error)
 {
-    return session_announce(self, (levin_event){.kind = kind, .samples = samples}, error);
+    return rank_emit(rank_host(self), (levin_event){.kind = kind, .samples = samples}, error);
 }
 
-static int epoch_is_over(const session *self)
+static int epoch_is_over(const rank_state *self)
 {
-    return self->position.cursor >= self->epoch_samples;
+    return self->progress.cursor >= self->length.epoch_samples;
 }
 
-static int run_is_over(const session *self)
+static int run_is_over(const rank_state *self)
 {
-    return self->stop || self->signal || self->run.step >= self->last_step;
+    return self->stats.stop || self->stats.signal || self->run.step >= self->length.last_step;
 }
 
 /* An interval longer than an epoch counts steps across epochs. */
-static int validation_is_due(const loop *self)
+static int validation_is_due(const fit_loop *self)
 {
-    const session *rank = self->session;
-    if (rank->parts[LEVIN_PART_VALIDATION].count == 0)
+    const rank_state *rank = self->rank;
+    if (rank->data.parts[LEVIN_PART_VALIDATION].count == 0)
         return 0;
     if (self->validation_interval > rank->run.steps_per_epoch)
         return rank->run.step % self->validation_interval == 0;
-    if ((rank->run.epoch + 1) % self->validation_epochs != 0)
+    if ((rank->run.epoch + 1) % rank->config.check_val_every_n_epoch != 0)
         return 0;
     if (self->validation_interval == rank->run.steps_per_epoch)
         return epoch_is_over(rank);
-    return rank->position.batch % self->validation_interval == 0;
+    return rank->progress.batch % self->validation_interval == 0;
 }
 
-static levin_status log_step(session *self, levin_error *error)
+/* Takes the statistics of finished steps, which on a GPU arrive a few steps late. */
+static levin_status take_results(rank_state *self, bool drain, levin_error *error)
 {
-    const int64_t begin = session_phase_begin(self);
-    self->position.logged_step = self->run.step;
-    LEVIN_TRY(session_log(self, "train_loss", self->position.loss, error));
-    LEVIN_TRY(announce(self, LEVIN_EVENT_LOG, 0, error));
-    LEVIN_TRY(session_publish(self, error));
-    session_phase_end(self, "log", begin);
+    progress *at = &self->progress;
+    const char *last = self->checkpoints.last_path;
+    for (step_sums sums; step_stats_is_due(&self->stats, drain);) {
+        LEVIN_TRY(step_stats_take(&self->stats, &sums, error));
+        const levin_totals *totals = &sums.totals;
+        if (!isfinite(totals->loss))
+            return levin_fail(
+                error, LEVIN_FAILED,
+                "the loss is not finite (%s) at step %" PRId64 ". %s%s. Lower "
+                "--optimizer.lr, or set --gradient-clip-val.",
+                isnan(totals->loss) ? "NaN" : "infinite",
+                self->run.step - (self->stats.ended - self->stats.taken),
+                last[0] ? "The last good checkpoint is " : "No checkpoint was written", last);
+        at->loss = totals->weight > 0 ? totals->loss / totals->weight : NAN;
+        at->epoch_loss += totals->loss;
+        at->epoch_weight += totals->weight;
+        at->samples[LEVIN_PART_TRAIN] += (int64_t)sums.flags.samples;
+    }
     return LEVIN_OK;
 }
 
-static levin_status validate(session *self, levin_error *error)
+static levin_status log_step(rank_state *self, levin_error *error)
 {
-    LEVIN_TRY(session_evaluate(self, LEVIN_PART_VALIDATION, error));
-    if (!self->signal)
-        self->position.validated_step = self->run.step;
+    const int64_t begin = phase_begin(self);
+    self->progress.logged_step = self->run.step;
+    LEVIN_TRY(rank_log(self, "train_loss", self->progress.loss, error));
+    LEVIN_TRY(emit(self, LEVIN_EVENT_LOG, 0, error));
+    LEVIN_TRY(rank_publish(self, error));
+    phase_end(self, "log", begin);
     return LEVIN_OK;
 }
 
-static levin_status end_epoch(loop *self, levin_error *error)
+static levin_status validate(rank_state *self, levin_error *error)
 {
-    session *rank = self->session;
-    progress *at = &rank->position;
+    LEVIN_TRY(rank_evaluate(self, LEVIN_PART_VALIDATION, error));
+    if (!self->stats.signal)
+        self->progress.validated_step = self->run.step;
+    return LEVIN_OK;
+}
+
+static levin_status end_epoch(fit_loop *self, levin_error *error)
+{
+    rank_state *rank = self->rank;
+    progress *at = &rank->progress;
     loader_stop(self->loader);
     self->loader = NULL;
     if (at->epoch_weight > 0)
-        LEVIN_TRY(session_log(rank, "train_loss_epoch", at->epoch_loss / at->epoch_weight, error));
-    LEVIN_TRY(session_publish(rank, error));
-    LEVIN_TRY(announce(rank, LEVIN_EVENT_EPOCH_END, 0, error));
-    LEVIN_TRY(session_publish(rank, error));
+        LEVIN_TRY(rank_log(rank, "train_loss_epoch", at->epoch_loss / at->epoch_weight, error));
+    LEVIN_TRY(rank_publish(rank, error));
+    LEVIN_TRY(emit(rank, LEVIN_EVENT_EPOCH_END, 0, error));
+    LEVIN_TRY(rank_publish(rank, error));
     rank->run.epoch++;
     at->cursor = at->batch = 0;
     at->epoch_loss = at->epoch_weight = 0;
-    rank->save_last = 1;
+    rank->checkpoints.save_last = true;
     return LEVIN_OK;
 }
 
 /* A signal does not wait for validation, which the resumed run then starts with. */
-static levin_status finish_boundary(loop *self, levin_error *error)
+static levin_status finish_boundary(fit_loop *self, levin_error *error)
 {
-    session *rank = self->session;
-    rank->position.unfinished = 0;
+    rank_state *rank = self->rank;
+    rank->progress.unfinished = 0;
     if (validation_is_due(self)) {
         LEVIN_TRY(validate(rank, error));
-        rank->position.unfinished = rank->signal != 0;
+        rank->progress.unfinished = rank->stats.signal != 0;
     }
-    if (epoch_is_over(rank) && !rank->position.unfinished)
+    if (epoch_is_over(rank) && !rank->progress.unfinished)
         LEVIN_TRY(end_epoch(self, error));
-    LEVIN_TRY(session_vote(rank, error));
-    rank->save_last |= run_is_over(rank);
-    return session_save(rank, error);
+    LEVIN_TRY(step_stats_sync_flags(&rank->stats, error));
+    rank->checkpoints.save_last |= run_is_over(rank);
+    return rank_save(rank, true, error);
 }
 
-static levin_status train_step(loop *self, levin_error *error)
+static levin_status train_step(fit_loop *self, levin_error *error)
 {
-    session *rank = self->session;
-    progress *at = &rank->position;
+    rank_state *rank = self->rank;
+    progress *at = &rank->progress;
     if (!self->loader)
-        LEVIN_TRY(session_start_loader(rank, LEVIN_PART_TRAIN, at->cursor, rank->epoch_samples,
-                                       &self->loader, error));
+        LEVIN_TRY(data_module_start_loader(&rank->data, LEVIN_PART_TRAIN, at->cursor,
+                                           rank->length.epoch_samples, &rank->device, &self->loader,
+                                           error));
     if (at->cursor == 0)
         at->samples[LEVIN_PART_TRAIN] = 0;
-    rank->run.learning_rate = rank->rate_scale * schedule_rate(&rank->schedule, rank->run.step);
-    rank_client_set_step(rank->me, rank->run.step + 1);
-    LEVIN_TRY(announce(rank, LEVIN_EVENT_STEP_BEGIN, 0, error));
+    rank->run.learning_rate =
+        rank->config.lr_scale * schedule_rate(&rank->length.schedule, rank->run.step);
+    rank_client_set_step(rank->device.client, rank->run.step + 1);
+    LEVIN_TRY(emit(rank, LEVIN_EVENT_STEP_BEGIN, 0, error));
 
     int64_t samples = 0;
-    LEVIN_TRY(session_run_batch(rank, self->loader, LEVIN_PASS_TRAIN, &samples, error));
-    const int64_t begin = session_phase_begin(rank);
-    const levin_strategy *strategy = rank->strategy->table;
-    LEVIN_TRY(strategy->step(rank->strategy->self, error));
-    LEVIN_TRY(tally_end(&rank->tally, LEVIN_PART_TRAIN, rank->run.step + 1, error));
-    session_phase_end(rank, "update", begin);
+    LEVIN_TRY(rank_run_batch(rank, self->loader, LEVIN_PASS_TRAIN, &samples, error));
+    const int64_t begin = phase_begin(rank);
+    const levin_strategy *strategy = rank->plugins.strategy->table;
+    LEVIN_TRY(strategy->step(rank->plugins.strategy->self, error));
+    LEVIN_TRY(step_stats_end(&rank->stats, error));
+    phase_end(rank, "update", begin);
 
     rank->run.step++;
     at->cursor += samples;
     at->batch++;
-    LEVIN_TRY(session_settle(rank, 0, error));
-    return announce(rank, LEVIN_EVENT_STEP_END, samples, error);
+    LEVIN_TRY(take_results(rank, false, error));
+    return emit(rank, LEVIN_EVENT_STEP_END, samples, error);
 }
 
-/* Most steps have nothing to do at their boundary, and there a device runs on undisturbed. */
-static levin_status step(loop *self, levin_error *error)
+/* Most boundaries have no work, and at those the host does not wait for the device. */
+static levin_status step(fit_loop *self, levin_error *error)
 {
-    session *rank = self->session;
+    rank_state *rank = self->rank;
     const int64_t begin = clock_nanoseconds();
     LEVIN_TRY(train_step(self, error));
-    const int logs = rank->run.step % self->log_interval == 0;
-    const int pauses = logs || epoch_is_over(rank) || validation_is_due(self) ||
-                       run_is_over(rank) || rank->save_last || rank->save_names.size > 0;
-    if (pauses)
-        LEVIN_TRY(session_settle(rank, 1, error));
+    const int logs = rank->run.step % rank->config.log_every_n_steps == 0;
+    const int has_work = logs || epoch_is_over(rank) || validation_is_due(self) ||
+                         run_is_over(rank) || rank->checkpoints.save_last || rank->stats.save ||
+                         rank->checkpoints.names.size > 0;
+    if (has_work)
+        LEVIN_TRY(take_results(rank, true, error));
     if (logs)
         LEVIN_TRY(log_step(rank, error));
     if (++self->steps_taken > UNTIMED_STEPS) {
         rank->timed_steps++;
         rank->timed_nanoseconds += clock_nanoseconds() - begin;
     }
-    return pauses ? finish_boundary(self, error) : LEVIN_OK;
+    return has_work ? finish_boundary(self, error) : LEVIN_OK;
 }
 
-static levin_status train(loop *self, levin_error *error)
+static levin_status train(fit_loop *self, levin_error *error)
 {
-    session *rank = self->session;
-    LEVIN_TRY(session_vote(rank, error));
+    rank_state *rank = self->rank;
+    LEVIN_TRY(step_stats_sync_flags(&rank->stats, error));
     /* A smaller --limit-train-batches can leave a resumed run past its epoch's end. */
-    if (!rank->signal && (rank->position.unfinished || epoch_is_over(rank)))
+    if (!rank->stats.signal && (rank->progress.unfinished || epoch_is_over(rank)))
         LEVIN_TRY(finish_boundary(self, error));
     while (!run_is_over(rank))
         LEVIN_TRY(step(self, error));
-    rank->save_last |= rank->saved_step != rank->run.step;
-    return session_save(rank, error);
+    rank->checkpoints.save_last |= rank->checkpoints.last_step != rank->run.step;
+    return rank_save(rank, true, error);
 }
 
-static levin_status conclude(session *self, levin_error *error)
+static levin_status finish_run(rank_state *self, levin_error *error)
 {
-    if (self->position.logged_step != self->run.step)
+    if (self->progress.logged_step != self->run.step)
         LEVIN_TRY(log_step(self, error));
-    if (self->position.validated_step != self->run.step)
+    if (self->progress.validated_step != self->run.step)
         LEVIN_TRY(validate(self, error));
     /* A best checkpoint may come of that validation. */
-    LEVIN_TRY(session_save_named(self, error));
-    return session_evaluate(self, LEVIN_PART_TEST, error);
+    LEVIN_TRY(rank_save(self, false, error));
+    return rank_evaluate(self, LEVIN_PART_TEST, error);
 }
 
-levin_status session_fit(session *self, levin_error *error)
+levin_status rank_fit(rank_state *self, levin_error *error)
 {
-    loop running = {
-        .session = self,
-        .log_interval = session_option(self, "log-every-n-steps")->integer,
-        .validation_epochs = session_option(self, "check-val-every-n-epoch")->integer,
-    };
-    LEVIN_TRY(settings_portion(self->context.options, "val-check-interval",
-                               self->run.steps_per_epoch, &running.validation_interval, error));
-    const levin_status status = train(&running, error);
-    session_stop_loader(self, running.loader, status, error);
+    fit_loop loop = {.rank = self,
+                     .validation_interval = config_portion(&self->config.val_check_interval,
+                                                           self->run.steps_per_epoch)};
+    const levin_status status = train(&loop, error);
+    device_abort_on_failure(&self->device, status, error);
+    loader_stop(loop.loader);
     LEVIN_TRY(status);
-    if (!isnan(self->position.loss))
-        LEVIN_TRY(metrics_set(&self->latest, "train_loss", self->position.loss, error));
-    return self->signal ? LEVIN_OK : conclude(self, error);
+    if (!isnan(self->progress.loss))
+        LEVIN_TRY(metrics_set(&self->log.latest, "train_loss", self->progress.loss, error));
+    return self->stats.signal ? LEVIN_OK : finish_run(self, error);
 }

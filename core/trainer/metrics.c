@@ -1,5 +1,5 @@
 #include "core/trainer/metrics.h"
-#include "core/trainer/json.h"
+#include "core/config/json.h"
 
 #include <math.h>
 #include <string.h>
@@ -76,18 +76,18 @@ static levin_status add_all(metrics *self, levin_bytes items, levin_error *error
     return LEVIN_OK;
 }
 
-levin_status metrics_merge(const metrics *mine, process_group *ranks, metrics *all,
+levin_status metrics_merge(const metrics *mine, process_group *group, metrics *all,
                            levin_error *error)
 {
     const levin_bytes own = {mine->items.data, mine->items.size};
     metrics_clear(all);
-    if (!ranks)
+    if (!group)
         return add_all(all, own, error);
     const levin_bytes *gathered = NULL;
-    LEVIN_TRY(process_group_gather(ranks, own, &gathered, error));
-    for (int32_t rank = 0; gathered && rank < process_group_table(ranks)->size; rank++)
+    LEVIN_TRY(process_group_gather(group, own, &gathered, error));
+    for (int32_t rank = 0; gathered && rank < process_group_table(group)->size; rank++)
         LEVIN_TRY(add_all(all, gathered[rank], error));
-    return process_group_broadcast(ranks, &all->items, error);
+    return process_group_broadcast(group, &all->items, error);
 }
 
 json_t *metrics_to_json(const metrics *self)
@@ -95,8 +95,8 @@ json_t *metrics_to_json(const metrics *self)
     json_t *json = json_object();
     for (size_t i = 0; i < metrics_count(self); i++) {
         const metric *item = metrics_at(self, i);
-        json_object_set_new(json, item->name,
-                            json_pack("[oo]", json_measure(item->sum), json_measure(item->weight)));
+        json_put(&json, item->name,
+                 json_pack("[oo]", json_measure(item->sum), json_measure(item->weight)));
     }
     return json;
 }

@@ -39,9 +39,9 @@ levin_status metrics_set(metrics *self, const char *name, double value, levin_er
 /* Returns 0 if there is no such metric, or it has no weight. */
 int metrics_value(const metrics *self, const char *name, double *value);
 
-/* Makes `all` the sum of every rank's `mine`, by name. Every rank calls it; `ranks` is NULL for a
+/* Makes `all` the sum of every rank's `mine`, by name. Every rank calls it; `group` is NULL for a
  * rank on its own. */
-levin_status metrics_merge(const metrics *mine, process_group *ranks, metrics *all,
+levin_status metrics_merge(const metrics *mine, process_group *group, metrics *all,
                            levin_error *error);
 
 /* As {name: [sum, weight]}, where null stands for a sum that is not finite. */

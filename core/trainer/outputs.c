@@ -1,42 +1,40 @@
 /* What a run writes: its folder, its options, its logs and its checkpoints. Rank 0 does the
  * writing, and a failure there ends the job on all ranks. */
-#include "core/trainer/session.h"
-#include "core/trainer/settings.h"
+#include "core/trainer/stages.h"
 #include "sdk/support/files.h"
 
-#include <levin/logger.h>
 #include <string.h>
 
-static int saves(const session *self)
+static bool saves(const run_config *config)
 {
-    return session_trains(self) && session_option(self, "enable-checkpointing")->integer &&
-           !settings_dev_batches(self->context.options);
+    return config->trains && config->enable_checkpointing && !config->dev_batches;
 }
 
-/* An evaluation leaves a folder only for loggers or callbacks that were asked for. */
-static int leaves_folder(const session *self)
+/* An evaluation gets a folder only for loggers or callbacks that the user asked for. */
+static bool needs_folder(const run_config *config, bool has_loggers)
 {
-    if (settings_dev_batches(self->context.options))
-        return 0;
-    const int has_callbacks = session_option(self, "callbacks")->count > 0;
-    if (session_trains(self))
-        return saves(self) || self->run.has_loggers || has_callbacks;
-    return has_callbacks ||
-           (self->run.has_loggers && session_option(self, "logger")->source == LEVIN_FROM_USER);
+    const bool logs = has_loggers && (config->trains || config->logger.source == LEVIN_FROM_USER);
+    return !config->dev_batches && (saves(config) || logs || config->callbacks.count > 0);
 }
 
-static levin_status write_options(const session *self, levin_error *error)
+static const char *first_init_weights(const rank_state *self)
+{
+    const resume_source *source = &self->shared->source;
+    return source->resumes ? source->saved.init_weights : self->config.init_weights;
+}
+
+static levin_status write_options(const rank_state *self, levin_error *error)
 {
     char path[PATH_MAX];
-    LEVIN_TRY(path_join(path, self->directory, RUN_OPTIONS, error));
+    LEVIN_TRY(path_join(path, self->folder.path, RUN_OPTIONS, error));
     buffer text = {0};
     const levin_sink sink = buffer_sink(&text);
     options *whole = NULL;
-    LEVIN_TRY(options_copy(self->context.options, &whole, error));
+    LEVIN_TRY(options_copy(self->config.options, &whole, error));
     levin_status status =
-        options_set(whole, "init-weights", snapshot_initial_weights(self), LEVIN_FROM_USER, error);
+        options_set(whole, "init-weights", first_init_weights(self), LEVIN_FROM_USER, error);
     if (status == LEVIN_OK)
-        status = settings_write(whole, &sink, error);
+        status = config_write(whole, &sink, error);
     options_destroy(whole);
     if (status == LEVIN_OK)
         status = file_replace(path, text.data, text.size, error);
@@ -44,112 +42,134 @@ static levin_status write_options(const session *self, levin_error *error)
     return status;
 }
 
-static levin_status make_folder(session *self, levin_error *error)
+static levin_status make_folder(rank_state *self, levin_error *error)
 {
-    const call *parent = self->call;
-    if (parent->continued[0])
-        memcpy(self->directory, parent->continued, PATH_MAX);
+    const resume_source *source = &self->shared->source;
+    if (source->folder[0])
+        memcpy(self->folder.path, source->folder, PATH_MAX);
     else
-        LEVIN_TRY(
-            run_create(session_option(self, "default-root-dir")->text, self->directory, error));
-    LEVIN_TRY(run_claim(self->directory, parent->task.job, &self->lock, error));
-    if (parent->resumes && parent->continued[0])
-        run_set_aside_damaged(self->directory, parent->checkpoint->path);
-    else if (parent->resumes)
-        LEVIN_TRY(run_inherit_logs(self->directory, parent->checkpoint->path, error));
+        LEVIN_TRY(run_create(self->config.default_root_dir, self->folder.path, error));
+    LEVIN_TRY(
+        run_claim(self->folder.path, self->shared->selection.task.job, &self->folder.lock, error));
+    if (source->resumes && source->folder[0])
+        run_set_aside_damaged(self->folder.path, source->checkpoint->path);
+    else if (source->resumes)
+        LEVIN_TRY(run_inherit_logs(self->folder.path, source->checkpoint->path, error));
     LEVIN_TRY(write_options(self, error));
-    if (!saves(self))
+    if (!saves(&self->config))
         return LEVIN_OK;
     char checkpoints[PATH_MAX];
-    LEVIN_TRY(path_join(checkpoints, self->directory, RUN_CHECKPOINTS, error));
+    LEVIN_TRY(path_join(checkpoints, self->folder.path, RUN_CHECKPOINTS, error));
     return folder_make(checkpoints, error);
 }
 
-static levin_status share_folder(session *self, levin_error *error)
+static levin_status share_folder(rank_state *self, levin_error *error)
 {
-    if (!self->device.ranks)
+    if (!self->device.group)
         return LEVIN_OK;
     buffer name = {0};
-    levin_status status = buffer_printf(&name, error, "%s", self->directory);
+    levin_status status = buffer_printf(&name, error, "%s", self->folder.path);
     if (status == LEVIN_OK)
-        status = process_group_broadcast(self->device.ranks, &name, error);
+        status = process_group_broadcast(self->device.group, &name, error);
     if (status == LEVIN_OK)
-        (void)snprintf(self->directory, PATH_MAX, "%.*s", (int)name.size, name.data);
+        (void)snprintf(self->folder.path, PATH_MAX, "%.*s", (int)name.size, name.data);
     buffer_free(&name);
     return status;
 }
 
-static levin_status checkpoint_path(const session *self, const char *name, char path[PATH_MAX],
+static levin_status checkpoint_path(const rank_state *self, const char *name, char path[PATH_MAX],
                                     levin_error *error)
 {
     char folder[PATH_MAX];
-    LEVIN_TRY(path_join(folder, self->directory, RUN_CHECKPOINTS, error));
+    LEVIN_TRY(path_join(folder, self->folder.path, RUN_CHECKPOINTS, error));
     return path_join(path, folder, name, error);
 }
 
-levin_status session_open_outputs(session *self, levin_error *error)
+levin_status rank_open_outputs(rank_state *self, levin_error *error)
 {
-    if (!leaves_folder(self))
+    if (!needs_folder(&self->config, self->run.has_loggers))
         return LEVIN_OK;
     if (self->run.rank == 0)
         LEVIN_TRY(make_folder(self, error));
     LEVIN_TRY(share_folder(self, error));
-    self->run.directory = self->directory;
+    self->run.directory = self->folder.path;
 
     char last[PATH_MAX];
     LEVIN_TRY(checkpoint_path(self, RUN_LAST, last, error));
-    const char *resumed = self->call->resumes && self->call->continued[0]
-                              ? strrchr(self->call->checkpoint->path, '/')
+    const char *resumed = self->shared->source.resumes && self->shared->source.folder[0]
+                              ? strrchr(self->shared->source.checkpoint->path, '/')
                               : NULL;
     if (resumed && strcmp(resumed + 1, RUN_LAST) == 0) {
-        memcpy(self->checkpoint, last, PATH_MAX);
-        self->saved_step = self->run.step;
+        memcpy(self->checkpoints.last_path, last, PATH_MAX);
+        self->checkpoints.last_step = self->run.step;
     }
-    for (size_t i = 0; self->run.rank == 0 && i < self->observer_count; i++) {
-        const instance *observer = self->observers[i];
-        if (observer->identity->kind == LEVIN_KIND_LOGGER)
-            LEVIN_TRY(((const levin_logger *)observer->table)->open(observer->self, error));
-    }
-    self->loggers_open = self->run.rank == 0;
-    return LEVIN_OK;
+    const size_t loggers = self->run.rank == 0 ? self->plugins.logger_count : 0;
+    return metric_log_open(&self->log, self->plugins.observers, loggers, error);
 }
 
-levin_status session_flush_loggers(session *self, levin_error *error)
+/* `resumable` adds what only a resumed run needs, and then every rank must call. */
+static levin_status fill_metadata(rank_state *self, bool resumable, json_t *metadata,
+                                  levin_error *error)
 {
-    for (size_t i = 0; self->loggers_open && i < self->observer_count; i++) {
-        const instance *observer = self->observers[i];
-        const levin_logger *logger = observer->table;
-        if (observer->identity->kind == LEVIN_KIND_LOGGER && logger->flush)
-            LEVIN_TRY(logger->flush(observer->self, error));
+    /* Evaluating changes nothing, and may not have opened the data that the checkpoint describes.
+     */
+    const safetensors *source = self->shared->source.checkpoint;
+    if (source && !self->config.trains)
+        return json_object_update(metadata, json_object_get(source->header, "__metadata__")) == 0
+                   ? LEVIN_OK
+                   : out_of_memory(error);
+    const plugin_set *plugins = &self->plugins;
+    if (resumable) {
+        LEVIN_TRY(metric_log_save(&self->log, self->device.group, metadata, error));
+        if (self->run.rank != 0)
+            return LEVIN_OK;
+        LEVIN_TRY(metadata_put_plugin(metadata, plugins->optimizer, error));
+        LEVIN_TRY(metadata_put_plugin(metadata, plugins->strategy, error));
+        for (size_t i = 0; i < plugins->observer_count; i++)
+            LEVIN_TRY(metadata_put_plugin(metadata, plugins->observers[i], error));
     }
-    return LEVIN_OK;
+    const levin_dataset *train = &self->data.parts[LEVIN_PART_TRAIN].set;
+    const training_state state = {.schema = self->model.schema,
+                                  .samples = train->count,
+                                  .fingerprint = train->fingerprint,
+                                  .global_batch = self->data.global_batch,
+                                  .micro_batch = self->data.requested_micro_batch,
+                                  .epoch_samples = self->length.epoch_samples,
+                                  .step = self->run.step,
+                                  .epoch = self->run.epoch,
+                                  .learning_rate = self->run.learning_rate,
+                                  .progress = self->progress,
+                                  .init_weights = first_init_weights(self)};
+    LEVIN_TRY(metadata_put_state(metadata, &state, &plugins->context, error));
+    LEVIN_TRY(metadata_put_plugin(metadata, plugins->model, error));
+    return metadata_put_plugin(metadata, self->data.plugins[0], error);
 }
 
-static levin_status write_state(session *self, int whole, int descriptor, const char *path,
+static levin_status write_state(rank_state *self, bool resumable, int descriptor, const char *path,
                                 levin_error *error)
 {
-    model_state state = self->state;
-    if (!whole)
+    model_state state = self->model.state;
+    if (!resumable)
         state.state_count = 0;
     json_t *metadata = json_object();
     levin_status status =
-        metadata ? snapshot_take(self, whole, metadata, error) : out_of_memory(error);
+        metadata ? fill_metadata(self, resumable, metadata, error) : out_of_memory(error);
     if (status == LEVIN_OK)
         status = checkpoint_write(&state, metadata, descriptor, path, error);
     json_decref(metadata);
     return status;
 }
 
-static levin_status write_checkpoint(session *self, const char *path, const char *backup,
+static levin_status write_checkpoint(rank_state *self, const char *path, const char *backup,
                                      levin_error *error)
 {
     const int writes = self->run.rank == 0;
     staged_file file = {0};
-    levin_status status = session_flush_loggers(self, error);
+    levin_status status = metric_log_flush(&self->log, error);
     if (status == LEVIN_OK && writes)
         status = staged_file_open(&file, path, error);
     if (status == LEVIN_OK)
-        status = write_state(self, 1, writes ? file.descriptor : -1, path, error);
+        status = write_state(self, true, writes ? file.descriptor : -1, path, error);
     /* Only the rename replaces the old checkpoint, so a failure above loses nothing. */
     if (status == LEVIN_OK && writes)
         status = staged_file_commit(&file, backup, error);
@@ -157,51 +177,48 @@ static levin_status write_checkpoint(session *self, const char *path, const char
     return status;
 }
 
-static levin_status save_one(session *self, const char *name, levin_error *error)
+static levin_status save_one(rank_state *self, const char *name, levin_error *error)
 {
     const int is_last = strcmp(name, RUN_LAST) == 0;
-    const int64_t begin = session_phase_begin(self);
+    const int64_t begin = phase_begin(self);
     char path[PATH_MAX];
     char previous[PATH_MAX];
     LEVIN_TRY(checkpoint_path(self, name, path, error));
     LEVIN_TRY(checkpoint_path(self, RUN_PREVIOUS, previous, error));
     LEVIN_TRY(write_checkpoint(self, path, is_last ? previous : NULL, error));
-    session_phase_end(self, "checkpoint", begin);
+    phase_end(self, "checkpoint", begin);
     if (is_last) {
-        memcpy(self->checkpoint, path, PATH_MAX);
-        self->saved_step = self->run.step;
+        memcpy(self->checkpoints.last_path, path, PATH_MAX);
+        self->checkpoints.last_step = self->run.step;
     }
-    return session_announce(self, (levin_event){.kind = LEVIN_EVENT_SAVED, .path = path}, error);
+    return rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_SAVED, .path = path},
+                     error);
 }
 
-levin_status session_save_named(session *self, levin_error *error)
+/* The named files come first: if the run dies between, a resume from the older `last` writes them
+ * again. */
+levin_status rank_save(rank_state *self, bool with_last, levin_error *error)
 {
-    buffer names = self->save_names;
-    self->save_names = (buffer){0};
-    levin_status status = LEVIN_OK;
-    for (size_t at = 0; saves(self) && status == LEVIN_OK && at < names.size;
+    checkpoint_policy *policy = &self->checkpoints;
+    const bool last = with_last && (policy->save_last || self->stats.save);
+    buffer names = policy->names;
+    policy->names = (buffer){0};
+    policy->save_last = self->stats.save = false;
+    levin_status status = last ? buffer_append(&names, RUN_LAST, sizeof RUN_LAST, error) : LEVIN_OK;
+    for (size_t at = 0; saves(&self->config) && status == LEVIN_OK && at < names.size;
          at += strlen(names.data + at) + 1)
         status = save_one(self, names.data + at, error);
     buffer_free(&names);
     return status;
 }
 
-/* The named ones come first: if the run dies between, resuming from the older `last` writes them
- * again. */
-levin_status session_save(session *self, levin_error *error)
+levin_status rank_cache_weights(rank_state *self, levin_error *error)
 {
-    const int last = self->save_last;
-    self->save_last = 0;
-    LEVIN_TRY(session_save_named(self, error));
-    return saves(self) && last ? save_one(self, RUN_LAST, error) : LEVIN_OK;
-}
-
-levin_status session_keep_weights(session *self, levin_error *error)
-{
-    const call *parent = self->call;
-    if (parent->weights_file < 0 ||
-        (!session_trains(self) && parent->checkpoint && parent->checkpoint == parent->kept))
+    const run_shared *shared = self->shared;
+    const bool unchanged = !self->config.trains && shared->cached_weights &&
+                           shared->source.checkpoint == shared->cached_weights;
+    if (shared->weights_file < 0 || unchanged)
         return LEVIN_OK;
-    return write_state(self, 0, session_answers_caller(self) ? parent->weights_file : -1,
+    return write_state(self, false, rank_has_caller(self) ? shared->weights_file : -1,
                        "the temporary file of weights", error);
 }

@@ -1,10 +1,9 @@
-/* The public library: trainer.h over calls. */
+/* The public API, <levin/trainer.h>. Each running call is one `trainer_run`. */
 #include "config.h"
+#include "core/checkpoint/weight_cache.h"
 #include "core/launch/signals.h"
-#include "core/trainer/kept.h"
-#include "core/trainer/session.h"
-#include "core/trainer/settings.h"
-#include "sdk/support/clock.h"
+#include "core/trainer/run.h"
+#include "core/trainer/stages.h"
 #include "sdk/support/files.h"
 
 #include <levin/trainer.h>
@@ -17,8 +16,8 @@ struct levin_trainer {
     uint32_t flags;
     registry *plugins;
     options *options;
-    kept_weights kept;
-    buffer kept_origin; /* The options that named weights when those were kept. */
+    weight_cache cache;
+    buffer cache_key; /* The options that named weights when the cache was filled. */
 
     levin_outcome outcome;
     json_t *report;
@@ -73,8 +72,8 @@ void levin_trainer_destroy(levin_trainer *trainer)
     if (!trainer)
         return;
     forget_outcome(trainer);
-    kept_drop(&trainer->kept);
-    buffer_free(&trainer->kept_origin);
+    weight_cache_drop(&trainer->cache);
+    buffer_free(&trainer->cache_key);
     if (trainer->options)
         options_destroy(trainer->options);
     if (trainer->plugins)
@@ -105,55 +104,50 @@ static levin_status drop_outdated_weights(levin_trainer *self, levin_error *erro
 {
     const char *checkpoint = options_get(self->options, "ckpt-path")->text;
     const char *initial = options_get(self->options, "init-weights")->text;
-    buffer origin = {0};
-    LEVIN_TRY(buffer_printf(&origin, error, "%s\n%s", checkpoint ? checkpoint : "",
-                            initial ? initial : ""));
-    if ((checkpoint || initial) && self->kept_origin.data &&
-        strcmp(origin.data, self->kept_origin.data) != 0)
-        kept_drop(&self->kept);
-    buffer_free(&self->kept_origin);
-    self->kept_origin = origin;
+    buffer key = {0};
+    LEVIN_TRY(
+        buffer_printf(&key, error, "%s\n%s", checkpoint ? checkpoint : "", initial ? initial : ""));
+    if ((checkpoint || initial) && self->cache_key.data &&
+        strcmp(key.data, self->cache_key.data) != 0)
+        weight_cache_drop(&self->cache);
+    buffer_free(&self->cache_key);
+    self->cache_key = key;
     return LEVIN_OK;
 }
 
-static levin_status create_call(levin_trainer *self, int32_t command, call **created,
-                                levin_error *error)
+static levin_status create_run(levin_trainer *self, int32_t command, trainer_run **created,
+                               levin_error *error)
 {
-    call *made = *created = calloc(1, sizeof *made);
-    if (!made)
+    trainer_run *run = *created = calloc(1, sizeof *run);
+    if (!run)
         return out_of_memory(error);
-    made->command = command;
-    made->verbose = (self->flags & LEVIN_TRAINER_VERBOSE) != 0;
-    made->owns_process = (self->flags & LEVIN_TRAINER_OWNS_PROCESS) != 0;
-    made->plugins = self->plugins;
-    made->given = self->options;
-    made->kept = self->kept.file.path ? &self->kept.file : NULL;
-    made->result_file = made->weights_file = -1;
-    made->started = clock_seconds();
-    return LEVIN_OK;
-}
-
-static levin_status open_result_files(const levin_trainer *self, call *running, levin_error *error)
-{
-    if (running->command == LEVIN_COMMAND_PLAN)
+    run_shared *shared = &run->shared;
+    shared->verbose = self->flags & LEVIN_TRAINER_VERBOSE;
+    shared->started = clock_seconds();
+    shared->registry = self->plugins;
+    shared->cached_weights = self->cache.file.path ? &self->cache.file : NULL;
+    shared->report_file = shared->weights_file = -1;
+    LEVIN_TRY(run_configure(run, self->options, command, error));
+    if (command == LEVIN_COMMAND_PLAN)
         return LEVIN_OK;
-    running->result_file = memfd_create("levin-result", MFD_CLOEXEC);
-    const int keeps = !(self->flags & LEVIN_TRAINER_FORGET_WEIGHTS);
-    if (running->result_file < 0 || (keeps && (running->weights_file = kept_make_file()) < 0))
+    shared->report_file = memfd_create("levin-result", MFD_CLOEXEC);
+    const bool caches = !(self->flags & LEVIN_TRAINER_FORGET_WEIGHTS);
+    if (shared->report_file < 0 ||
+        (caches && (shared->weights_file = weight_cache_make_file()) < 0))
         return file_fail(error, LEVIN_FAILED, "make", "a temporary file");
     return LEVIN_OK;
 }
 
-static void destroy_call(call *finished)
+static void destroy_run(trainer_run *run)
 {
-    if (!finished)
+    if (!run)
         return;
-    call_destroy(finished);
-    if (finished->result_file >= 0)
-        close(finished->result_file);
-    if (finished->weights_file >= 0)
-        close(finished->weights_file);
-    free(finished);
+    run_destroy(run);
+    if (run->shared.report_file >= 0)
+        close(run->shared.report_file);
+    if (run->shared.weights_file >= 0)
+        close(run->shared.weights_file);
+    free(run);
 }
 
 static const char *report_text(const levin_trainer *self, const char *key)
@@ -161,17 +155,19 @@ static const char *report_text(const levin_trainer *self, const char *key)
     return json_string_value(json_object_get(self->report, key));
 }
 
-static levin_status take_results(levin_trainer *self, call *finished, levin_error *error)
+static levin_status take_results(levin_trainer *self, trainer_run *finished, levin_error *error)
 {
-    LEVIN_TRY(report_collect(finished, &self->report, &self->answer, error));
+    const selection *chosen = &finished->shared.selection;
+    LEVIN_TRY(
+        report_read(&finished->primary, finished->delegated, &self->report, &self->answer, error));
     if (!self->report)
         return LEVIN_OK;
     self->json = json_dumps(self->report, JSON_INDENT(2));
     if (!self->json)
         return out_of_memory(error);
-    (void)snprintf(self->device, sizeof self->device, "%s", finished->accelerator);
-    if (finished->has_devices)
-        (void)snprintf(self->device, sizeof self->device, "%s:%d", finished->accelerator,
+    (void)snprintf(self->device, sizeof self->device, "%s", chosen->accelerator);
+    if (chosen->has_devices)
+        (void)snprintf(self->device, sizeof self->device, "%s:%d", chosen->accelerator,
                        finished->primary.run.device);
     levin_outcome *outcome = &self->outcome;
     outcome->strategy = report_text(self, "strategy");
@@ -182,9 +178,10 @@ static levin_status take_results(levin_trainer *self, call *finished, levin_erro
     outcome->global_step = json_integer_value(json_object_get(self->report, "global_step"));
     outcome->run_dir = report_text(self, "run_dir");
     outcome->checkpoint = report_text(self, "checkpoint");
-    outcome->text = finished->command == LEVIN_COMMAND_PREDICT ? self->answer.data : NULL;
+    outcome->text =
+        finished->primary.run.command == LEVIN_COMMAND_PREDICT ? self->answer.data : NULL;
     outcome->json = self->json;
-    return kept_adopt(&self->kept, finished->weights_file, error);
+    return weight_cache_adopt(&self->cache, finished->shared.weights_file, error);
 }
 
 static int32_t exit_status(const levin_trainer *self, levin_status status)
@@ -197,7 +194,7 @@ static int32_t exit_status(const levin_trainer *self, levin_status status)
     return status == LEVIN_OK ? 0 : failure_exit_status(status);
 }
 
-static void describe_end(levin_trainer *self, const call *finished, levin_status status)
+static void describe_end(levin_trainer *self, const trainer_run *finished, levin_status status)
 {
     levin_outcome *outcome = &self->outcome;
     outcome->exit_status = exit_status(self, status);
@@ -209,25 +206,24 @@ static void describe_end(levin_trainer *self, const call *finished, levin_status
     outcome->world_size = run->world_size;
     outcome->local_rank = run->local_rank;
     outcome->node_rank = run->node_rank;
-    outcome->silent = finished->delegated || (finished->job && job_is_worker(finished->job)) ||
-                      (ended_well && run->rank != 0 && finished->command != LEVIN_COMMAND_PLAN);
+    outcome->silent = finished->delegated ||
+                      (finished->shared.job && job_is_worker(finished->shared.job)) ||
+                      (ended_well && run->rank != 0 && run->command != LEVIN_COMMAND_PLAN);
     if (finished->delegated)
         outcome->exit_status = finished->delegated_status;
 }
 
-static levin_status run_call(levin_trainer *self, int32_t command, levin_bytes to_gather,
-                             levin_error *error)
+static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to_gather,
+                            levin_error *error)
 {
-    call *running = NULL;
+    trainer_run *running = NULL;
     signals_install((self->flags & LEVIN_TRAINER_OWNS_PROCESS) != 0);
     levin_status status = drop_outdated_weights(self, error);
     if (status == LEVIN_OK)
-        status = create_call(self, command, &running, error);
-    if (status == LEVIN_OK)
-        status = open_result_files(self, running, error);
+        status = create_run(self, command, &running, error);
     if (status == LEVIN_OK) {
-        running->to_gather = to_gather;
-        status = call_run(running, error);
+        running->shared.to_gather = to_gather;
+        status = run_execute(running, self->flags & LEVIN_TRAINER_OWNS_PROCESS, error);
     }
     /* Only now, since what a program gathers may point into the last outcome. */
     forget_outcome(self);
@@ -236,46 +232,46 @@ static levin_status run_call(levin_trainer *self, int32_t command, levin_bytes t
         status = taken == LEVIN_OK ? status : taken;
     }
     describe_end(self, running, status);
-    destroy_call(running);
+    destroy_run(running);
     signals_restore();
     return status;
 }
 
 levin_status levin_trainer_fit(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_FIT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_FIT, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_validate(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_VALIDATE, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_VALIDATE, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_test(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_TEST, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_TEST, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_predict(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_PREDICT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_PREDICT, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_export(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_EXPORT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_EXPORT, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_plan(levin_trainer *trainer, levin_error *error)
 {
-    return run_call(trainer, LEVIN_COMMAND_PLAN, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_PLAN, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_gather(levin_trainer *trainer, levin_bytes mine, const levin_bytes **all,
                                   levin_error *error)
 {
     *all = NULL;
-    LEVIN_TRY(run_call(trainer, LEVIN_COMMAND_GATHER, mine, error));
+    LEVIN_TRY(execute(trainer, LEVIN_COMMAND_GATHER, mine, error));
     if (!trainer->answer.data)
         return LEVIN_OK;
     const size_t ranks = (size_t)trainer->outcome.world_size;
@@ -308,34 +304,35 @@ int32_t levin_trainer_metric(const levin_trainer *trainer, const char *name, dou
 
 const char *levin_trainer_parameter(const levin_trainer *trainer, uint32_t index)
 {
-    return index < trainer->kept.file.count ? trainer->kept.file.entries[index].name : NULL;
+    return index < trainer->cache.file.count ? trainer->cache.file.entries[index].name : NULL;
 }
 
 levin_status levin_trainer_weights(levin_trainer *trainer, const char *name, levin_tensor *weights,
                                    levin_error *error)
 {
-    return kept_view(&trainer->kept, name, weights, error);
+    return weight_cache_view(&trainer->cache, name, weights, error);
 }
 
-static levin_status describe(call *asking, int32_t what, const levin_sink *sink, levin_error *error)
+static levin_status describe(rank_state *rank, int32_t what, const levin_sink *sink,
+                             levin_error *error)
 {
-    LEVIN_TRY(call_read_options(asking, error));
     if (what == LEVIN_DESCRIBE_PLUGINS)
-        return registry_describe(asking->plugins, sink, error);
-    LEVIN_TRY(session_declare_plugins(&asking->primary, error));
+        return registry_describe(rank->shared->registry, sink, error);
+    LEVIN_TRY(plugin_set_declare(&rank->plugins, &rank->config, &rank->data, error));
     if (what == LEVIN_DESCRIBE_OPTIONS)
-        return options_write_help(asking->primary.context.options, sink, error);
+        return options_write_help(rank->config.options, sink, error);
     if (what == LEVIN_DESCRIBE_CONFIG)
-        return settings_write(asking->primary.context.options, sink, error);
+        return config_write(rank->config.options, sink, error);
     return levin_fail(error, LEVIN_UNSUPPORTED, "there is no description number %d.", what);
 }
 
 levin_status levin_trainer_describe(levin_trainer *trainer, int32_t what, const levin_sink *sink,
                                     levin_error *error)
 {
-    call *asking = NULL;
-    LEVIN_TRY(create_call(trainer, LEVIN_COMMAND_PLAN, &asking, error));
-    const levin_status status = describe(asking, what, sink, error);
-    destroy_call(asking);
+    trainer_run *run = NULL;
+    levin_status status = create_run(trainer, LEVIN_COMMAND_PLAN, &run, error);
+    if (status == LEVIN_OK)
+        status = describe(&run->primary, what, sink, error);
+    destroy_run(run);
     return status;
 }

@@ -9,7 +9,7 @@
 #define LEVIN_CLI_CHECK_H
 
 #include "core/registry/instance.h"
-#include "core/trainer/device.h"
+#include "core/runtime/device.h"
 
 #include <levin/data.h>
 #include <limits.h>

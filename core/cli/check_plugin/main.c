@@ -1,9 +1,9 @@
 /* `levin check-plugin`: runs the checks of a plugin's kind, and reports on each. */
 #include "core/cli/check_plugin/check.h"
 #include "core/cli/cli.h"
+#include "core/config/config.h"
 #include "core/launch/signals.h"
 #include "core/registry/search.h"
-#include "core/trainer/settings.h"
 #include "sdk/support/files.h"
 
 #include <ftw.h>
@@ -34,6 +34,8 @@ typedef struct check_suite {
     json_t *results;        /* NULL unless the report is JSON. */
     int passed, skipped, failed;
     levin_error last_reason;
+    options *given;
+    run_config config;
 } check_suite;
 
 static void record(check_suite *self, const char *title, levin_status status, const char *reason)
@@ -83,9 +85,10 @@ static levin_status parse_arguments(check_suite *self, const invocation *given, 
         return file_fail(error, LEVIN_INVALID, "read", given->words[0]);
     plugin->word_count = given->count - 1;
     plugin->words = given->words + 1;
-    LEVIN_TRY(options_create(&plugin->context.options, error));
-    LEVIN_TRY(options_parse(plugin->context.options, plugin->word_count, plugin->words, error));
-    LEVIN_TRY(settings_declare(plugin->context.options, 0, error));
+    LEVIN_TRY(options_create(&self->given, error));
+    LEVIN_TRY(options_parse(self->given, plugin->word_count, plugin->words, error));
+    LEVIN_TRY(config_create(&self->config, self->given, LEVIN_COMMAND_FIT, false, error));
+    plugin->context.options = self->config.options;
     const levin_value *limit = options_get(plugin->context.options, "timeout");
     plugin->time_limit = limit->source == LEVIN_FROM_USER ? limit->real : DEFAULT_TIME_LIMIT;
     return LEVIN_OK;
@@ -162,7 +165,8 @@ int check_plugin(const invocation *given)
         (void)nftw(self.scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     json_decref(self.results);
     registry_destroy(self.plugin.context.plugins);
-    options_destroy(self.plugin.context.options);
+    options_destroy(self.config.options);
+    options_destroy(self.given);
     signals_restore();
     const int exit_status = report_status(status, &error);
     if (status == LEVIN_STOPPED)

@@ -1,4 +1,4 @@
-#include "core/trainer/sampler.h"
+#include "core/data/sampler.h"
 
 #include <criterion/criterion.h>
 #include <levin/random.h>
@@ -53,22 +53,22 @@ Test(sampler, every_sample_is_as_likely_in_every_place)
     cr_assert_lt(chi_square, 79.3);
 }
 
-/* Rank after rank, the parcels of a step must be exactly that step's positions, in order. */
-static void check_step(itinerary *walks, int32_t ranks, int64_t first, int64_t samples)
+/* Rank after rank, the micro-batches of a step must be exactly that step's positions, in order. */
+static void check_step(batch_sampler *walks, int32_t ranks, int64_t first, int64_t samples)
 {
     int64_t next = first;
     uint32_t passes = 0;
     for (int32_t rank = 0; rank < ranks; rank++) {
         const int64_t start = next;
-        parcel got = {0};
+        micro_batch got = {0};
         do {
-            cr_assert(itinerary_next(&walks[rank], &got));
+            cr_assert(batch_sampler_next(&walks[rank], &got));
             cr_assert(got.position == next && got.first == next - first);
-            cr_assert(got.count <= walks[rank].batching.pass && got.step_samples == samples);
+            cr_assert(got.count <= walks[rank].batching.micro && got.step_samples == samples);
             next += got.count;
-        } while (got.pass + 1 < got.passes);
-        passes = rank == 0 ? got.passes : passes;
-        cr_assert_eq(got.passes, passes);
+        } while (got.index + 1 < got.per_step);
+        passes = rank == 0 ? got.per_step : passes;
+        cr_assert_eq(got.per_step, passes);
         cr_assert(llabs((next - start) * ranks - samples) < ranks);
     }
     cr_assert_eq(next, first + samples);
@@ -77,17 +77,17 @@ static void check_step(itinerary *walks, int32_t ranks, int64_t first, int64_t s
 Test(sampler, ranks_share_each_step_without_padding_or_dropping)
 {
     for (uint64_t trial = 0; trial < 200; trial++) {
-        itinerary walks[9];
+        batch_sampler walks[9];
         const int32_t ranks = (int32_t)draw(trial, 0, 9);
         const int64_t global = draw(trial, 1, 40);
         const int64_t end = draw(trial, 2, 100);
         const int64_t start = draw(trial, 3, end) - 1;
         for (int32_t rank = 0; rank < ranks; rank++)
-            walks[rank] = (itinerary){{global, draw(trial, 4, 12), rank, ranks}, start, end};
+            walks[rank] = (batch_sampler){{global, draw(trial, 4, 12), rank, ranks}, start, end};
         for (int64_t first = start; first < end; first += global)
             check_step(walks, ranks, first, min_i64(global, end - first));
-        parcel none;
+        micro_batch none;
         for (int32_t rank = 0; rank < ranks; rank++)
-            cr_assert_not(itinerary_next(&walks[rank], &none));
+            cr_assert_not(batch_sampler_next(&walks[rank], &none));
     }
 }

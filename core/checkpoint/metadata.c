@@ -1,0 +1,274 @@
+#include "core/checkpoint/metadata.h"
+#include "core/config/config.h"
+#include "core/config/json.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct key {
+    char text[96];
+} key;
+
+static key key_of(const char *name)
+{
+    key made;
+    (void)snprintf(made.text, sizeof made.text, "levin.%s", name);
+    return made;
+}
+
+static key state_key(const instance *plugin)
+{
+    key made;
+    (void)snprintf(made.text, sizeof made.text, "levin.state.%s.%s",
+                   plugin_kind_name(plugin->identity->kind), plugin->identity->name);
+    return made;
+}
+
+static levin_status malformed(const safetensors *file, const char *name, levin_error *error)
+{
+    return levin_fail(error, LEVIN_INVALID, "%s has no sound %s in its metadata.", file->path,
+                      name);
+}
+
+levin_status metadata_put(json_t *metadata, const char *name, json_t *value, levin_error *error)
+{
+    char *text = json_dumps(value, JSON_COMPACT);
+    const int failed = !text || json_object_set_new(metadata, key_of(name).text, json_string(text));
+    free(text);
+    json_decref(value);
+    return failed ? out_of_memory(error) : LEVIN_OK;
+}
+
+levin_status metadata_get(const safetensors *file, const char *name, json_t **value,
+                          levin_error *error)
+{
+    const char *text = safetensors_metadata(file, key_of(name).text);
+    *value = text ? json_loads(text, 0, NULL) : NULL;
+    return *value ? LEVIN_OK : malformed(file, key_of(name).text, error);
+}
+
+static json_t *options_to_json(const plugin_context *context)
+{
+    json_t *json = json_object();
+    const char *name = NULL;
+    for (size_t i = 0; (name = options_name(context->options, i)); i++) {
+        const uint32_t role = option_role(name);
+        const char *text = options_get(context->options, name)->text;
+        if (!text || !(role & (OPTION_OF_MODEL | OPTION_OF_TRAINING)))
+            continue;
+        /* A run may be resumed from another folder. */
+        char absolute[PATH_MAX];
+        if ((role & OPTION_IS_PATH) && !registry_lookup(context->plugins, LEVIN_KIND_DATA, text) &&
+            realpath(text, absolute))
+            text = absolute;
+        json_put(&json, name, json_text(text));
+    }
+    return json;
+}
+
+const char *metadata_data_plugin(const safetensors *file)
+{
+    static const char prefix[] = "levin.state.data.";
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(json_object_get(file->header, "__metadata__"), name, value)
+    {
+        if (strncmp(name, prefix, strlen(prefix)) == 0)
+            return name + strlen(prefix);
+    }
+    return NULL;
+}
+
+static const char *const TYPE_NAMES[] = {"none", "F32", "F64", "I32", "U8"};
+
+static json_t *shape_to_json(const levin_tensor *tensor)
+{
+    json_t *shape = json_array();
+    for (int32_t axis = 0; axis < tensor->rank; axis++)
+        json_array_append_new(shape, json_integer(tensor->shape[axis]));
+    return json_pack("{ssso}", "type", TYPE_NAMES[tensor->type], "shape", shape);
+}
+
+static int shape_from_json(json_t *json, levin_tensor *tensor)
+{
+    const char *name = NULL;
+    json_t *axes = NULL;
+    if (json_unpack(json, "{ssso}", "type", &name, "shape", &axes) != 0 ||
+        json_array_size(axes) >= LEVIN_MAX_RANK)
+        return 0;
+    int64_t shape[LEVIN_MAX_RANK];
+    int64_t count = 1;
+    const int32_t rank = (int32_t)json_array_size(axes);
+    for (int32_t axis = 0; axis < rank; axis++) {
+        shape[axis] = json_integer_value(json_array_get(axes, (size_t)axis));
+        if (shape[axis] < 1 || __builtin_mul_overflow(count, shape[axis], &count))
+            return 0;
+    }
+    for (int32_t type = 0; type < (int32_t)LEVIN_COUNT(TYPE_NAMES); type++) {
+        if (strcmp(name, TYPE_NAMES[type]) == 0) {
+            *tensor = levin_tensor_of(NULL, type, rank, shape);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static json_t *schema_to_json(const levin_schema *schema)
+{
+    return json_pack("{sososIsI}", "input", shape_to_json(&schema->input), "target",
+                     shape_to_json(&schema->target), "vocabulary", (json_int_t)schema->vocabulary,
+                     "classes", (json_int_t)schema->classes);
+}
+
+static levin_status get_schema(const safetensors *file, levin_schema *schema, levin_error *error)
+{
+    json_t *json = NULL;
+    LEVIN_TRY(metadata_get(file, "schema", &json, error));
+    const int valid = shape_from_json(json_object_get(json, "input"), &schema->input) &&
+                      shape_from_json(json_object_get(json, "target"), &schema->target);
+    schema->vocabulary = json_integer_value(json_object_get(json, "vocabulary"));
+    schema->classes = json_integer_value(json_object_get(json, "classes"));
+    json_decref(json);
+    return valid ? LEVIN_OK : malformed(file, "levin.schema", error);
+}
+
+/* A number in `training_state`. One table serves both directions, so whatever is saved is restored.
+ */
+typedef struct field {
+    const char *name;
+    size_t offset;
+    enum { INTEGER, REAL, HEX } type;
+    int64_t least; /* For an integer. */
+} field;
+
+#define AT(member) offsetof(training_state, member)
+
+static const field DATA_FIELDS[] = {
+    {"samples", AT(samples)},
+    {"fingerprint", AT(fingerprint), HEX},
+    {"global_batch", AT(global_batch), INTEGER, 1},
+    {"pass", AT(micro_batch), INTEGER, 1},
+    {"epoch_samples", AT(epoch_samples)},
+    {NULL},
+};
+
+static const field POSITION_FIELDS[] = {
+    {"step", AT(step)},
+    {"epoch", AT(epoch)},
+    {"cursor", AT(progress.cursor)},
+    {"batch", AT(progress.batch)},
+    {"logged_step", AT(progress.logged_step), INTEGER, -1},
+    {"validated_step", AT(progress.validated_step), INTEGER, -1},
+    {"unfinished", AT(progress.unfinished)},
+    {"train_samples", AT(progress.samples[LEVIN_PART_TRAIN])},
+    {"val_samples", AT(progress.samples[LEVIN_PART_VALIDATION])},
+    {"loss", AT(progress.loss), REAL},
+    {"epoch_loss", AT(progress.epoch_loss), REAL},
+    {"epoch_weight", AT(progress.epoch_weight), REAL},
+    {"learning_rate", AT(learning_rate), REAL},
+    {NULL},
+};
+
+static json_t *fields_to_json(const field *fields, const training_state *state)
+{
+    json_t *json = json_object();
+    for (const field *item = fields; item->name; item++) {
+        const void *at = (const char *)state + item->offset;
+        json_put(&json, item->name,
+                 item->type == INTEGER ? json_integer(*(const int64_t *)at)
+                 : item->type == REAL  ? json_measure(*(const double *)at)
+                                       : json_sprintf("%016" PRIx64, *(const uint64_t *)at));
+    }
+    return json;
+}
+
+static levin_status get_fields(const safetensors *file, const char *name, const field *fields,
+                               training_state *state, levin_error *error)
+{
+    json_t *json = NULL;
+    LEVIN_TRY(metadata_get(file, name, &json, error));
+    int valid = 1;
+    for (const field *item = fields; item->name; item++) {
+        const json_t *value = json_object_get(json, item->name);
+        const json_int_t integer = json_integer_value(value);
+        void *at = (char *)state + item->offset;
+        if (item->type == REAL)
+            *(double *)at = json_measure_value(value);
+        else if (item->type == HEX)
+            *(uint64_t *)at =
+                json_is_string(value) ? strtoull(json_string_value(value), NULL, 16) : 0;
+        else
+            *(int64_t *)at = integer;
+        valid &= integer >= item->least && integer < INT64_MAX / 4;
+    }
+    json_decref(json);
+    return valid ? LEVIN_OK : malformed(file, key_of(name).text, error);
+}
+
+levin_status metadata_put_state(json_t *metadata, const training_state *state,
+                                const plugin_context *context, levin_error *error)
+{
+    LEVIN_TRY(metadata_put(metadata, "options", options_to_json(context), error));
+    LEVIN_TRY(metadata_put(metadata, "schema", schema_to_json(&state->schema), error));
+    LEVIN_TRY(metadata_put(metadata, "data", fields_to_json(DATA_FIELDS, state), error));
+    LEVIN_TRY(metadata_put(metadata, "position", fields_to_json(POSITION_FIELDS, state), error));
+    if (state->init_weights &&
+        json_object_set_new(metadata, key_of("init_weights").text, json_text(state->init_weights)))
+        return out_of_memory(error);
+    return LEVIN_OK;
+}
+
+levin_status metadata_get_state(const safetensors *file, training_state *state, levin_error *error)
+{
+    state->init_weights = safetensors_metadata(file, key_of("init_weights").text);
+    LEVIN_TRY(get_schema(file, &state->schema, error));
+    LEVIN_TRY(get_fields(file, "data", DATA_FIELDS, state, error));
+    return get_fields(file, "position", POSITION_FIELDS, state, error);
+}
+
+static const char DIGITS[] = "0123456789abcdef";
+
+static levin_status write_hex(void *text, const void *data, uint64_t size, levin_error *error)
+{
+    const unsigned char *bytes = data;
+    for (uint64_t i = 0; i < size; i++)
+        LEVIN_TRY(
+            buffer_append(text, (char[]){DIGITS[bytes[i] >> 4], DIGITS[bytes[i] & 15]}, 2, error));
+    return LEVIN_OK;
+}
+
+levin_status metadata_put_plugin(json_t *metadata, const instance *plugin, levin_error *error)
+{
+    if (!plugin || !plugin->plugin->save_state)
+        return LEVIN_OK;
+    buffer text = {0};
+    levin_status status =
+        plugin->plugin->save_state(plugin->self, &(levin_sink){&text, write_hex}, error);
+    if (status == LEVIN_OK && text.size > 0 &&
+        json_object_set_new(metadata, state_key(plugin).text, json_string(text.data)) != 0)
+        status = out_of_memory(error);
+    buffer_free(&text);
+    return status;
+}
+
+levin_status metadata_load_plugin(const safetensors *file, const instance *plugin,
+                                  levin_error *error)
+{
+    const char *text = safetensors_metadata(file, state_key(plugin).text);
+    if (!text || !plugin->plugin->load_state)
+        return LEVIN_OK;
+    const size_t size = strspn(text, DIGITS) / 2;
+    if (text[2 * size])
+        return malformed(file, state_key(plugin).text, error);
+    unsigned char *bytes = calloc(size + 1, 1);
+    if (!bytes)
+        return out_of_memory(error);
+    for (size_t i = 0; i < 2 * size; i++)
+        bytes[i / 2] = (unsigned char)(bytes[i / 2] << 4 | (strchr(DIGITS, text[i]) - DIGITS));
+    const levin_status status =
+        plugin->plugin->load_state(plugin->self, (levin_bytes){bytes, size}, error);
+    free(bytes);
+    return status;
+}

@@ -1,0 +1,52 @@
+/* What a checkpoint holds beside its tensors: the training state, options, metrics and each
+ * plugin's own bytes. Safetensors metadata holds only strings, so each is JSON or hexadecimal in a
+ * string, under the key levin.NAME. docs/checkpoints.md lists the keys. */
+#ifndef LEVIN_CORE_METADATA_H
+#define LEVIN_CORE_METADATA_H
+
+#include "core/checkpoint/checkpoint.h"
+
+enum { PART_COUNT = LEVIN_PART_PREDICT + 1 };
+
+/* Where training stands, beside the step and the epoch. */
+typedef struct progress {
+    int64_t cursor, batch;           /* Samples and steps done in this epoch. */
+    double epoch_loss, epoch_weight; /* Sums over those. */
+    double loss;                     /* Of the last step, or NaN. */
+    int64_t logged_step, validated_step;
+    int64_t samples[PART_COUNT]; /* Counted in the latest pass over each part of the data. */
+    int64_t unfinished;          /* 1 if this step's validation and end of epoch are still to do. */
+} progress;
+
+typedef struct training_state {
+    levin_schema schema; /* What the model was built for. */
+    int64_t samples;     /* Of the training set. */
+    uint64_t fingerprint;
+    int64_t global_batch;
+    int64_t micro_batch;   /* As requested, before clamping to the data set. */
+    int64_t epoch_samples; /* 0 if the checkpoint does not say. */
+    int64_t step, epoch;
+    double learning_rate;
+    progress progress;
+    const char *init_weights; /* What the run began with, however often it was resumed; or NULL. */
+} training_state;
+
+/* `metadata` is the object for `checkpoint_write`. Takes `value`, which may be NULL for want of
+ * memory. */
+levin_status metadata_put(json_t *metadata, const char *name, json_t *value, levin_error *error);
+levin_status metadata_get(const safetensors *file, const char *name, json_t **value,
+                          levin_error *error);
+
+/* Also stores the options that a checkpoint supplies. */
+levin_status metadata_put_state(json_t *metadata, const training_state *state,
+                                const plugin_context *context, levin_error *error);
+levin_status metadata_get_state(const safetensors *file, training_state *state, levin_error *error);
+
+/* Call the plugin's `save_state` and `load_state`, if it has them. The first ignores NULL. */
+levin_status metadata_put_plugin(json_t *metadata, const instance *plugin, levin_error *error);
+levin_status metadata_load_plugin(const safetensors *file, const instance *plugin,
+                                  levin_error *error);
+/* The name of the data plugin whose state the checkpoint holds, or NULL. */
+const char *metadata_data_plugin(const safetensors *file);
+
+#endif

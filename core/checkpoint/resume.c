@@ -1,0 +1,172 @@
+#include "core/checkpoint/resume.h"
+#include "sdk/support/files.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static levin_status open_checkpoint(resume_source *self, const run_config *config,
+                                    const levin_host *host, const levin_task *task, bool has_cached,
+                                    levin_error *error)
+{
+    const char *path = config->ckpt_path;
+    run_search search = {config->default_root_dir, task->job, !config->trains, host};
+    if (config->trains && task->restarted && task->job) {
+        LEVIN_TRY(run_find(&search, self->folder, &self->opened, error));
+        /* Without a checkpoint of its own, the job starts as it did the first time. */
+        if (self->opened.path || (self->folder[0] && (!path || strcmp(path, "last") == 0)))
+            return LEVIN_OK;
+        self->folder[0] = '\0';
+    }
+    if (!path || (has_cached && !config->trains))
+        return LEVIN_OK;
+    if (strcmp(path, "best") == 0 && access(path, F_OK) != 0)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "--ckpt-path takes `last` or a file. With --model-checkpoint.monitor, the "
+            "best is the first in the run's kept_checkpoints.json.");
+    if (strcmp(path, "last") != 0)
+        return checkpoint_open(&self->opened, path, error);
+    search.job = NULL;
+    LEVIN_TRY(run_find(&search, self->folder, &self->opened, error));
+    if (config->trains)
+        return LEVIN_OK;
+    self->folder[0] = '\0';
+    if (self->opened.path)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "--ckpt-path=last, but no run under %s/levin_logs has a checkpoint.",
+                      config->default_root_dir);
+}
+
+/* An option that the user changed gets a warning. Another model or optimizer is refused. */
+static levin_status compare_option(resume_source *self, const plugin_context *context,
+                                   const char *name, const char *saved, levin_error *error)
+{
+    const levin_value *given = options_get(context->options, name);
+    if (given->source != LEVIN_FROM_USER || options_same(given->text, saved))
+        return LEVIN_OK;
+    const int32_t kind = plugin_kind_named(name);
+    if (kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_OPTIMIZER) {
+        const plugin_entry *entry = registry_lookup(context->plugins, kind, given->text);
+        if (!entry || entry == registry_lookup(context->plugins, kind, saved))
+            return LEVIN_OK;
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s is a checkpoint of --%s=%s, not of --%s=%s. Drop the option%s.",
+            self->checkpoint->path, name, saved, name, given->text,
+            kind == LEVIN_KIND_MODEL ? "" : ", or start anew from its weights with --init-weights");
+    }
+    if (self->resumes && !(option_role(name) & OPTION_IS_PATH))
+        levin_say(&context->services, LEVIN_WARNING,
+                  "--%s=%s replaces the checkpoint's %s, so this is no exact resume.", name,
+                  given->text, saved);
+    else if (strncmp(name, "model.", strlen("model.")) == 0 || strcmp(name, "val-split") == 0)
+        levin_say(&context->services, LEVIN_WARNING,
+                  "--%s=%s replaces the %s that the checkpoint was trained with.", name,
+                  given->text, saved);
+    if (strcmp(name, "seed") == 0 || strcmp(name, "shuffle") == 0)
+        self->split_option = strcmp(name, "seed") == 0 ? "seed" : "shuffle";
+    return LEVIN_OK;
+}
+
+static levin_status restore_options(resume_source *self, const run_config *config,
+                                    const plugin_context *context, json_t *saved,
+                                    levin_error *error)
+{
+    /* When evaluating new --data, the checkpoint's --val-data and --test-data must not hide it. */
+    const bool new_data = !self->resumes && config->data.source == LEVIN_FROM_USER;
+    const bool new_split =
+        config->val_split.source == LEVIN_FROM_USER && config->val_split.real > 0;
+    const uint32_t wanted = OPTION_OF_MODEL | (self->resumes ? OPTION_OF_TRAINING : 0);
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(saved, name, value)
+    {
+        const uint32_t role = option_role(name);
+        const char *text = json_string_value(value);
+        if (!(role & wanted) || !text || (new_data && (role & OPTION_IS_PATH)) ||
+            (new_split && strcmp(name, "val-data") == 0))
+            continue;
+        LEVIN_TRY(compare_option(self, context, name, text, error));
+        LEVIN_TRY(options_set(context->options, name, text, LEVIN_FROM_CHECKPOINT, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status open_init_weights(resume_source *self, const run_config *config,
+                                      levin_error *error)
+{
+    const char *path = config->init_weights;
+    if (!path && config->trains)
+        return LEVIN_OK;
+    if (!path)
+        return levin_fail(error, LEVIN_INVALID,
+                          "there are no weights to work with. Give --ckpt-path=FILE, "
+                          "--ckpt-path=last or --init-weights=FILE.");
+    char inside[PATH_MAX];
+    struct stat about;
+    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
+        LEVIN_TRY(path_join(inside, path, "model.safetensors", error));
+        path = inside;
+    }
+    LEVIN_TRY(safetensors_open(&self->init_weights, path, error));
+    /* An intact checkpoint is evaluated with its own model sizes and data encoding. An edited one
+     * is only weights. */
+    levin_error ignored;
+    if (!config->trains && checkpoint_open(&self->opened, path, &ignored) == LEVIN_OK)
+        self->checkpoint = &self->opened;
+    return LEVIN_OK;
+}
+
+levin_status resume_source_find(resume_source *self, const run_config *config,
+                                const plugin_context *context, const levin_task *task,
+                                const safetensors *cached, levin_error *error)
+{
+    LEVIN_TRY(open_checkpoint(self, config, &context->services, task, cached, error));
+    self->resumes = self->opened.path && config->trains;
+    self->checkpoint = self->opened.path ? &self->opened : cached;
+    if (!self->checkpoint)
+        LEVIN_TRY(open_init_weights(self, config, error));
+    if (!self->checkpoint)
+        return LEVIN_OK;
+    json_t *saved = NULL;
+    LEVIN_TRY(metadata_get(self->checkpoint, "options", &saved, error));
+    const levin_status status = restore_options(self, config, context, saved, error);
+    json_decref(saved);
+    LEVIN_TRY(status);
+    return metadata_get_state(self->checkpoint, &self->saved, error);
+}
+
+void resume_source_close(resume_source *self)
+{
+    safetensors_close(&self->opened);
+    safetensors_close(&self->init_weights);
+}
+
+levin_status resume_restore_plugin(const resume_source *self, const instance *plugin,
+                                   levin_error *error)
+{
+    const int32_t kind = plugin->identity->kind;
+    if (self->checkpoint && (self->resumes || kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_DATA))
+        return metadata_load_plugin(self->checkpoint, plugin, error);
+    return LEVIN_OK;
+}
+
+levin_status resume_check_data(const resume_source *self, const levin_dataset *train,
+                               const levin_host *host, levin_error *error)
+{
+    if (self->saved.samples == train->count && self->saved.fingerprint == train->fingerprint)
+        return LEVIN_OK;
+    if (self->saved.progress.cursor > 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s stands in the middle of an epoch of other data (%" PRId64
+                          " samples then, %" PRId64 " now). Give the same data, or start anew from "
+                          "its weights with --init-weights.",
+                          self->checkpoint->path, self->saved.samples, train->count);
+    levin_say(host, LEVIN_WARNING,
+              "the training data is not what %s was trained on, so this is no exact resume.",
+              self->checkpoint->path);
+    return LEVIN_OK;
+}

@@ -1,0 +1,59 @@
+/* A run's data sets and batch sizes, as in Lightning's DataModule.
+ *
+ * The main part is the one that the command is about. Unless a checkpoint has fixed the schema, the
+ * main part is opened first and decides it; the model is built; and the other parts are then opened
+ * and checked against the model. Every rank opens the same parts in the same order. */
+#ifndef LEVIN_CORE_DATA_MODULE_H
+#define LEVIN_CORE_DATA_MODULE_H
+
+#include "core/checkpoint/resume.h"
+#include "core/data/loader.h"
+
+/* Starts zeroed, but for the first three members. */
+typedef struct data_module {
+    const run_config *config;
+    const plugin_context *context;
+    const resume_source *source;
+    instance
+        *plugins[PART_COUNT]; /* The first is --data's; the others exist only if they differ. */
+    subset parts[PART_COUNT];
+    int64_t global_batch, micro_batch;
+    int64_t requested_micro_batch; /* Before clamping to the data set. */
+} data_module;
+
+/* The LEVIN_PART_* that the command is about. One that needs only a model takes its shapes from
+ * training. */
+static inline int32_t data_main_part(const run_config *config)
+{
+    return config->command == LEVIN_COMMAND_VALIDATE                     ? LEVIN_PART_VALIDATION
+           : config->command == LEVIN_COMMAND_TEST                       ? LEVIN_PART_TEST
+           : config->command == LEVIN_COMMAND_PREDICT && !config->prompt ? LEVIN_PART_PREDICT
+                                                                         : LEVIN_PART_TRAIN;
+}
+
+/* The option that names a part's data. */
+static inline const levin_value *data_option(const run_config *config, int32_t part)
+{
+    return part == LEVIN_PART_VALIDATION ? &config->val_data
+           : part == LEVIN_PART_TEST     ? &config->test_data
+                                         : &config->data;
+}
+
+/* Creates the plugin for one part's option: the one that it names, or that recognises its path. */
+levin_status data_module_find_plugin(data_module *self, int32_t part, levin_error *error);
+/* Creates the plugins for all parts; or none, if the command needs only what a checkpoint holds. */
+levin_status data_module_create_plugins(data_module *self, levin_error *error);
+
+/* `expected` is the built model's schema, or NULL if the main part is to decide it. */
+levin_status data_module_open_main(data_module *self, const instance *model,
+                                   const levin_schema *expected, levin_error *error);
+/* Opens the other parts, for a fit, and decides the batch sizes. */
+levin_status data_module_open_rest(data_module *self, const instance *model,
+                                   const levin_schema *expected, levin_error *error);
+
+/* Loads positions `first` to `end` of a part, in the present epoch's order. */
+levin_status data_module_start_loader(const data_module *self, int32_t part, int64_t first,
+                                      int64_t end, device *target, loader **started,
+                                      levin_error *error);
+
+#endif

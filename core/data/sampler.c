@@ -1,0 +1,51 @@
+#include "core/data/sampler.h"
+
+#include <levin/random.h>
+
+enum { ROUNDS = 8, LEAST_HALF_BITS = 3 };
+
+/* A Feistel network permutes the numbers of 2h bits. Applying it again until the value falls below
+ * `count` permutes those, in fewer than four tries on average once h is past its least. */
+int64_t sampler_permute(uint64_t key, int64_t count, int64_t position)
+{
+    int half = LEAST_HALF_BITS;
+    while ((uint64_t)(count - 1) >> half >> half)
+        half++;
+    const uint64_t mask = (UINT64_C(1) << half) - 1;
+    uint64_t value = (uint64_t)position;
+    do {
+        uint64_t left = value >> half;
+        uint64_t right = value & mask;
+        for (uint64_t round = 0; round < ROUNDS; round++) {
+            const uint64_t mixed = left ^ (levin_random(key, right * ROUNDS + round) & mask);
+            left = right;
+            right = mixed;
+        }
+        value = left << half | right;
+    } while (value >= (uint64_t)count);
+    return (int64_t)value;
+}
+
+int batch_sampler_next(batch_sampler *self, micro_batch *next)
+{
+    if (self->next >= self->end)
+        return 0;
+    const batching *batch = &self->batching;
+    const int64_t samples = min_i64(batch->global, self->end - self->next);
+    const int64_t each = samples / batch->world_size;
+    const int64_t extra = samples % batch->world_size;
+    const int64_t share = each + (batch->rank < extra);
+    const int64_t done = min_i64(share, self->index * batch->micro);
+
+    next->first = batch->rank * each + min_i64(batch->rank, extra) + done;
+    next->position = self->next + next->first;
+    next->count = min_i64(batch->micro, share - done);
+    next->step_samples = samples;
+    next->index = self->index;
+    next->per_step = (uint32_t)divide_up(each + (extra > 0), batch->micro);
+    if (++self->index == next->per_step) {
+        self->index = 0;
+        self->next += samples;
+    }
+    return 1;
+}

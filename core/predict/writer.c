@@ -1,0 +1,158 @@
+#include "core/predict/writer.h"
+
+#include "sdk/support/cells.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { FLUSH_BYTES = 1 << 20, FLOAT_DIGITS = 9 };
+
+int prediction_format(const char *path)
+{
+    const char *ending = strrchr(path, '.');
+    if (ending && strcasecmp(ending, ".csv") == 0)
+        return PREDICTIONS_CSV;
+    return ending && strcasecmp(ending, ".npy") == 0 ? PREDICTIONS_NPY : 0;
+}
+
+static const char *class_name(const prediction_writer *self, int64_t label)
+{
+    const levin_data *data = self->data->table;
+    return data->class_name ? data->class_name(self->data->self, label) : NULL;
+}
+
+static int is_integer(const char *name)
+{
+    const char *digits = name + (*name == '-');
+    const size_t length = strspn(digits, "0123456789");
+    return length > 0 && length < 19 && digits[length] == '\0';
+}
+
+static levin_status append_class(prediction_writer *self, const char *prefix, int64_t label,
+                                 levin_error *error)
+{
+    const char *name = class_name(self, label);
+    if (!name)
+        return buffer_printf(&self->pending, error, "%s%" PRId64, prefix, label);
+    buffer cell = {0};
+    levin_status status = buffer_printf(&cell, error, "%s%s", prefix, name);
+    if (status == LEVIN_OK)
+        status = cell_append_text(&self->pending, cell.data, error);
+    buffer_free(&cell);
+    return status;
+}
+
+static levin_status begin_csv(prediction_writer *self, levin_error *error)
+{
+    buffer *text = &self->pending;
+    const int64_t targets = levin_tensor_count(&self->schema->target);
+    for (int64_t target = 0; target < targets; target++) {
+        char number[24] = "", prefix[40];
+        if (targets > 1)
+            (void)snprintf(number, sizeof number, "_%" PRId64, target);
+        (void)snprintf(prefix, sizeof prefix, "probability%s_", number);
+        LEVIN_TRY(buffer_printf(text, error, "%sprediction%s", target ? "," : "", number));
+        for (int64_t label = 0; label < self->probabilities; label++) {
+            LEVIN_TRY(buffer_append(text, ",", 1, error));
+            LEVIN_TRY(append_class(self, prefix, label, error));
+        }
+    }
+    return buffer_append(text, "\n", 1, error);
+}
+
+static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_error *error)
+{
+    /* NumPy pads its header to a multiple of 64 bytes. This one has room for any shape. */
+    enum { PREFIX = 10, HEADER = 256 };
+    const levin_tensor *target = &self->schema->target;
+    const int64_t classes = self->schema->classes;
+    buffer *text = &self->pending;
+    self->integer_names = 1;
+    for (int64_t i = 0; i < classes && self->integer_names; i++)
+        self->integer_names = class_name(self, i) && is_integer(class_name(self, i));
+    if (classes && class_name(self, 0) && (self->probabilities || !self->integer_names))
+        levin_say(&self->data->host, LEVIN_NOTE,
+                  "an .npy file numbers the classes from 0; a .csv file would name them");
+
+    const uint8_t version_and_size[] = {1, 0, HEADER - PREFIX, 0};
+    LEVIN_TRY(buffer_printf(text, error, "\x93NUMPY"));
+    LEVIN_TRY(buffer_append(text, version_and_size, sizeof version_and_size, error));
+    LEVIN_TRY(buffer_printf(text, error,
+                            "{'descr': '%c%s', 'fortran_order': False, 'shape': (%" PRId64 ",",
+                            __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<',
+                            classes && !self->probabilities ? "i8" : "f4", samples));
+    for (int32_t axis = 0; levin_tensor_count(target) > 1 && axis < target->rank; axis++)
+        LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", target->shape[axis]));
+    if (self->probabilities)
+        LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", classes));
+    return buffer_printf(text, error, "%-*s\n", HEADER - 1 - (int)text->size, ")}");
+}
+
+levin_status prediction_writer_open(prediction_writer *self, const char *path, int64_t samples,
+                                    levin_error *error)
+{
+    self->format = prediction_format(path);
+    if (staged_file_open(&self->file, path, error) != LEVIN_OK)
+        return LEVIN_INVALID;
+    return self->format == PREDICTIONS_CSV ? begin_csv(self, error)
+                                           : begin_npy(self, samples, error);
+}
+
+static levin_status add_cell(prediction_writer *self, predicted item, int is_class, char after,
+                             levin_error *error)
+{
+    LEVIN_TRY(is_class ? append_class(self, "", item.label, error)
+                       : cell_append_number(&self->pending, item.value, FLOAT_DIGITS, error));
+    return buffer_append(&self->pending, &after, 1, error);
+}
+
+static levin_status add_element(prediction_writer *self, predicted item, int is_class,
+                                levin_error *error)
+{
+    if (!is_class)
+        return buffer_append(&self->pending, &item.value, sizeof item.value, error);
+    /* An array holds one type, so the probabilities stand alone. */
+    if (self->probabilities)
+        return LEVIN_OK;
+    const int64_t number =
+        self->integer_names ? strtoll(class_name(self, item.label), NULL, 10) : item.label;
+    return buffer_append(&self->pending, &number, sizeof number, error);
+}
+
+static levin_status flush(prediction_writer *self, levin_error *error)
+{
+    const size_t size = self->pending.size;
+    self->pending.size = 0;
+    return staged_file_write(&self->file, self->pending.data, size, error);
+}
+
+levin_status prediction_writer_add(prediction_writer *self, levin_bytes samples, levin_error *error)
+{
+    const uint64_t per_target = 1 + (uint64_t)self->probabilities;
+    const uint64_t per_sample = per_target * (uint64_t)levin_tensor_count(&self->schema->target);
+    for (uint64_t i = 0; i < samples.size / sizeof(predicted); i++) {
+        predicted item;
+        memcpy(&item, (const char *)samples.data + i * sizeof item, sizeof item);
+        const int is_class = self->schema->classes && i % per_target == 0;
+        LEVIN_TRY(self->format == PREDICTIONS_CSV
+                      ? add_cell(self, item, is_class, (i + 1) % per_sample ? ',' : '\n', error)
+                      : add_element(self, item, is_class, error));
+        if (self->pending.size >= FLUSH_BYTES)
+            LEVIN_TRY(flush(self, error));
+    }
+    return LEVIN_OK;
+}
+
+levin_status prediction_writer_commit(prediction_writer *self, levin_error *error)
+{
+    LEVIN_TRY(flush(self, error));
+    return staged_file_commit(&self->file, NULL, error);
+}
+
+void prediction_writer_close(prediction_writer *self)
+{
+    staged_file_close(&self->file);
+    buffer_free(&self->pending);
+}

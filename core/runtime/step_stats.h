@@ -1,0 +1,68 @@
+/* Step statistics: the few numbers that the ranks all-reduce once per step or batch. They are the
+ * loss, its weight, and each rank's flags to stop or to save.
+ *
+ * A round is: `begin`; the model adds to `on_device->sums.totals`; `reduce`; `wait`, if the device
+ * is to use the sums; `end`. Every rank takes part in every round. The sums stay in device memory
+ * and are copied back behind the step's kernels. The host takes each result a fixed number of
+ * rounds later, so it never drains the device, and all ranks act on a flag at the same step. */
+#ifndef LEVIN_CORE_STEP_STATS_H
+#define LEVIN_CORE_STEP_STATS_H
+
+#include "core/runtime/device.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum { STEP_STATS_SIGNALS = 4, STEP_STATS_ROUNDS = 4 };
+
+/* What the host contributes. After the all-reduce, a flag is the number of ranks that set it. */
+typedef struct step_flags {
+    double samples;
+    double stop, save;
+    double signals[STEP_STATS_SIGNALS];
+} step_flags;
+
+typedef struct step_sums {
+    levin_totals totals;
+    step_flags flags;
+} step_sums;
+
+typedef struct device_stats {
+    step_sums sums;
+    double own_weight;       /* This rank's part of the loss's weight. */
+    double gradient_squares; /* The squared norm. */
+    float gradient_scale;
+} device_stats;
+
+/* Starts zeroed. */
+typedef struct step_stats {
+    atomic_int requests; /* This rank's LEVIN_REQUEST_* flags, not yet reduced. */
+    double deadline;     /* When --max-time asks to stop. */
+    bool stop, save;     /* Agreed by all ranks. The reader clears `save`. */
+    int signal;          /* Likewise: a signal that some rank received, or 0. */
+
+    device *device;
+    device_stats *on_device;
+    struct step_staging *staging;
+    uint64_t marks[STEP_STATS_ROUNDS];
+    int64_t ended, taken; /* Rounds. */
+    uint64_t ticket;
+} step_stats;
+
+levin_status step_stats_open(step_stats *self, device *target, double deadline, levin_error *error);
+void step_stats_close(step_stats *self);
+
+levin_status step_stats_begin(step_stats *self, levin_error *error);
+/* Starts the all-reduce, with this rank's sample count and flags. */
+levin_status step_stats_reduce(step_stats *self, int64_t samples, levin_error *error);
+levin_status step_stats_wait(step_stats *self, levin_error *error);
+levin_status step_stats_end(step_stats *self, levin_error *error);
+
+/* Whether a result must be taken now: to keep up, or with `drain` to leave none behind. */
+bool step_stats_is_due(const step_stats *self, bool drain);
+/* Waits for the oldest result, and updates `stop`, `save` and `signal` from it. */
+levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *error);
+/* A whole round for the flags alone. No earlier result may be outstanding. */
+levin_status step_stats_sync_flags(step_stats *self, levin_error *error);
+
+#endif

@@ -1,0 +1,79 @@
+#include "core/trainer/metric_log.h"
+
+#include <levin/logger.h>
+#include <math.h>
+
+static const levin_logger *logger_at(const metric_log *self, size_t index)
+{
+    return self->loggers[index]->table;
+}
+
+levin_status metric_log_open(metric_log *self, instance *const *loggers, size_t count,
+                             levin_error *error)
+{
+    self->loggers = loggers;
+    for (; self->logger_count < count; self->logger_count++)
+        LEVIN_TRY(
+            logger_at(self, self->logger_count)->open(loggers[self->logger_count]->self, error));
+    return LEVIN_OK;
+}
+
+levin_status metric_log_flush(const metric_log *self, levin_error *error)
+{
+    for (size_t i = 0; i < self->logger_count; i++)
+        if (logger_at(self, i)->flush)
+            LEVIN_TRY(logger_at(self, i)->flush(self->loggers[i]->self, error));
+    return LEVIN_OK;
+}
+
+levin_status metric_log_publish(metric_log *self, process_group *group, int64_t step, int64_t epoch,
+                                levin_error *error)
+{
+    metrics merged = {0};
+    buffer values = {0};
+    levin_status status = metrics_merge(&self->pending, group, &merged, error);
+    metrics_clear(&self->pending);
+    const uint32_t count = (uint32_t)metrics_count(&merged);
+    for (size_t i = 0; status == LEVIN_OK && i < count; i++) {
+        const metric *item = metrics_at(&merged, i);
+        const int measured = item->weight != 0;
+        const levin_metric value = {item->name, measured ? item->sum / item->weight : NAN,
+                                    item->weight};
+        if (measured)
+            status = metrics_set(&self->latest, value.name, value.value, error);
+        if (status == LEVIN_OK)
+            status = buffer_append(&values, &value, sizeof value, error);
+    }
+    const levin_record record = {sizeof record, count, (const levin_metric *)values.data, step,
+                                 epoch};
+    for (size_t i = 0; status == LEVIN_OK && count > 0 && i < self->logger_count; i++)
+        status = logger_at(self, i)->write(self->loggers[i]->self, &record, error);
+    buffer_free(&values);
+    metrics_free(&merged);
+    return status;
+}
+
+levin_status metric_log_save(const metric_log *self, process_group *group, json_t *metadata,
+                             levin_error *error)
+{
+    metrics pending = {0};
+    levin_status status = metrics_merge(&self->pending, group, &pending, error);
+    if (status == LEVIN_OK)
+        status = metadata_put(metadata, "metrics",
+                              json_pack("{soso}", "latest", metrics_to_json(&self->latest),
+                                        "pending", metrics_to_json(&pending)),
+                              error);
+    metrics_free(&pending);
+    return status;
+}
+
+levin_status metric_log_restore(metric_log *self, const safetensors *checkpoint, levin_error *error)
+{
+    json_t *json = NULL;
+    LEVIN_TRY(metadata_get(checkpoint, "metrics", &json, error));
+    levin_status status = metrics_from_json(&self->latest, json_object_get(json, "latest"), error);
+    if (status == LEVIN_OK)
+        status = metrics_from_json(&self->pending, json_object_get(json, "pending"), error);
+    json_decref(json);
+    return status;
+}

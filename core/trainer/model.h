@@ -1,0 +1,29 @@
+/* A rank's model: the built network, where its weights come from, and the memory that it will need.
+ */
+#ifndef LEVIN_CORE_MODEL_H
+#define LEVIN_CORE_MODEL_H
+
+#include "core/trainer/plugin_set.h"
+
+/* Starts zeroed. */
+typedef struct rank_model {
+    levin_schema schema; /* What it is built for. */
+    network *network;
+    const levin_parameter **parameters; /* For callbacks. */
+    uint32_t parameter_count;
+    model_state state;
+    weight_source weights;
+    uint64_t state_bytes, activation_bytes, total_bytes;
+} rank_model;
+
+/* Builds the network, and applies --freeze and --no-decay. Allocates no weights. */
+levin_status rank_model_build(rank_model *self, const levin_schema *schema,
+                              const plugin_set *plugins, const run_config *config,
+                              levin_error *error);
+/* Plans the network for micro-batches of `samples`, and fails if the accelerator lacks the memory.
+ * `workload` arrives with the job's size and the collective's flags, and is filled in for the
+ * strategy. */
+levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const run_config *config,
+                             int64_t samples, levin_workload *workload, levin_error *error);
+
+#endif

@@ -1,0 +1,108 @@
+#include "core/trainer/optimizer_step.h"
+#include "sdk/support/integers.h"
+
+/* The part of a slice that lies in one trainable parameter. */
+typedef struct weight_segment {
+    const levin_slice *slice;
+    int64_t skip, count;
+    uint32_t flags;
+} weight_segment;
+
+typedef levin_status (*segment_action)(const optimizer_step *self, const weight_segment *segment,
+                                       levin_error *error);
+
+static uint32_t first_of_unit(const network_parameter *parameters, uint32_t count, uint32_t unit)
+{
+    uint32_t low = 0;
+    while (low < count) {
+        const uint32_t middle = low + (count - low) / 2;
+        if (parameters[middle].unit < unit)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+static levin_status each_segment(const optimizer_step *self, const levin_slice *slices,
+                                 uint32_t slice_count, segment_action action, levin_error *error)
+{
+    uint32_t count = 0;
+    const network_parameter *parameters = network_parameters(self->network, &count);
+    for (uint32_t s = 0; s < slice_count; s++) {
+        const levin_slice *slice = &slices[s];
+        for (uint32_t i = first_of_unit(parameters, count, slice->unit);
+             i < count && parameters[i].unit == slice->unit; i++) {
+            const network_parameter *parameter = &parameters[i];
+            const int64_t begin =
+                parameter->offset > slice->offset ? parameter->offset : slice->offset;
+            const int64_t end =
+                min_i64(parameter->offset + parameter->count, slice->offset + slice->count);
+            const weight_segment segment = {slice, begin - slice->offset, end - begin,
+                                            parameter->spec.flags};
+            if (segment.count > 0 && !(segment.flags & LEVIN_PARAMETER_FROZEN))
+                LEVIN_TRY(action(self, &segment, error));
+        }
+    }
+    return LEVIN_OK;
+}
+
+static levin_status add_squares(const optimizer_step *self, const weight_segment *segment,
+                                levin_error *error)
+{
+    const levin_device *table = self->workload.device;
+    const levin_op op = {
+        .struct_size = sizeof op,
+        .code = LEVIN_OP_SUM_SQUARES,
+        .inputs = {levin_device_vector(table, segment->slice->gradients + segment->skip, LEVIN_F32,
+                                       segment->count)},
+        .output =
+            levin_device_vector(table, &self->stats->on_device->gradient_squares, LEVIN_F64, 1),
+    };
+    return device_apply(self->stats->device, &op, error);
+}
+
+static levin_status apply_optimizer(const optimizer_step *self, const weight_segment *segment,
+                                    levin_error *error)
+{
+    levin_update update = {.struct_size = sizeof update,
+                           .decays = !(segment->flags & LEVIN_PARAMETER_NO_DECAY),
+                           .count = segment->count,
+                           .weights = segment->slice->weights + segment->skip,
+                           .gradients = segment->slice->gradients + segment->skip,
+                           .gradient_scale = &self->stats->on_device->gradient_scale,
+                           .step = self->optimizer->host.run->step + 1,
+                           .learning_rate = self->optimizer->host.run->learning_rate,
+                           .device = self->workload.device};
+    for (uint32_t i = 0; i < self->workload.state_count; i++)
+        update.states[i] = segment->slice->states[i] + segment->skip;
+    const levin_optimizer *optimizer = self->optimizer->table;
+    return optimizer->update(self->optimizer->self, &update, error);
+}
+
+levin_status optimizer_step_update(const levin_workload *workload, int32_t holding,
+                                   const levin_slice *slices, uint32_t count, levin_error *error)
+{
+    const optimizer_step *self = (const optimizer_step *)workload;
+    device_stats *stats = self->stats->on_device;
+    const levin_device *table = self->workload.device;
+    LEVIN_TRY(step_stats_wait(self->stats, error));
+    if (self->clip > 0) {
+        LEVIN_TRY(each_segment(self, slices, count, add_squares, error));
+        if (holding == LEVIN_SLICES_SHARD && workload->group)
+            LEVIN_TRY(levin_group_exchange(workload->group, LEVIN_ALL_REDUCE, LEVIN_F64,
+                                           &stats->gradient_squares, 1, error));
+    }
+    const double *weight =
+        holding == LEVIN_SLICES_LOCAL ? &stats->own_weight : &stats->sums.totals.weight;
+    const levin_op scale = {
+        .struct_size = sizeof scale,
+        .code = LEVIN_OP_GRADIENT_SCALE,
+        .reals = {self->clip},
+        .inputs = {levin_device_vector(table, weight, LEVIN_F64, 1),
+                   levin_device_vector(table, &stats->gradient_squares, LEVIN_F64, 1)},
+        .output = levin_device_vector(table, &stats->gradient_scale, LEVIN_F32, 1),
+    };
+    LEVIN_TRY(device_apply(self->stats->device, &scale, error));
+    return each_segment(self, slices, count, apply_optimizer, error);
+}

@@ -1,0 +1,143 @@
+#include "core/trainer/plugin_set.h"
+#include "core/config/defaults.h"
+
+#include <levin/callback.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct entry_list {
+    plugin_entry *entries[MAX_OBSERVERS];
+    size_t count;
+} entry_list;
+
+static levin_status add_entry(entry_list *list, plugin_entry *entry, levin_error *error)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->entries[i] == entry)
+            return LEVIN_OK;
+    if (list->count == MAX_OBSERVERS)
+        return levin_fail(error, LEVIN_INVALID, "a run takes at most %d loggers and callbacks.",
+                          MAX_OBSERVERS);
+    list->entries[list->count++] = entry;
+    return LEVIN_OK;
+}
+
+static int means_none(const levin_value *list)
+{
+    return list->count == 1 && (strcasecmp(list->items[0].text, "false") == 0 ||
+                                strcasecmp(list->items[0].text, "none") == 0);
+}
+
+static levin_status add_named(const plugin_context *context, int32_t kind, const levin_value *names,
+                              entry_list *list, levin_error *error)
+{
+    for (uint32_t i = 0; i < names->count && !means_none(names); i++) {
+        plugin_entry *entry = NULL;
+        LEVIN_TRY(registry_find(context->plugins, kind, names->items[i].text, &entry, error));
+        LEVIN_TRY(add_entry(list, entry, error));
+    }
+    return LEVIN_OK;
+}
+
+/* Adds each plugin of which the user gave an option. */
+static levin_status add_implied(const plugin_context *context, int32_t kind, entry_list *list,
+                                levin_error *error)
+{
+    const char *name = NULL;
+    for (size_t i = 0; (name = options_name(context->options, i)); i++) {
+        const char *dot = strchr(name, '.');
+        if (!dot || options_get(context->options, name)->source != LEVIN_FROM_USER)
+            continue;
+        char prefix[64];
+        (void)snprintf(prefix, sizeof prefix, "%.*s", (int)(dot - name), name);
+        plugin_entry *entry = registry_lookup(context->plugins, kind, prefix);
+        if (entry)
+            LEVIN_TRY(add_entry(list, entry, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status list_observers(const plugin_context *context, const run_config *config,
+                                   entry_list *list, levin_error *error)
+{
+    LEVIN_TRY(add_named(context, LEVIN_KIND_LOGGER, &config->logger, list, error));
+    if (!means_none(&config->logger))
+        LEVIN_TRY(add_implied(context, LEVIN_KIND_LOGGER, list, error));
+    LEVIN_TRY(add_named(context, LEVIN_KIND_CALLBACK, &config->callbacks, list, error));
+    LEVIN_TRY(add_implied(context, LEVIN_KIND_CALLBACK, list, error));
+    plugin_entry *bar =
+        registry_lookup(context->plugins, LEVIN_KIND_CALLBACK, DEFAULT_PROGRESS_CALLBACK);
+    return bar && config->enable_progress_bar ? add_entry(list, bar, error) : LEVIN_OK;
+}
+
+static levin_status create_observers(plugin_set *self, const run_config *config,
+                                     const resume_source *source, levin_run *run,
+                                     levin_error *error)
+{
+    entry_list list = {0};
+    LEVIN_TRY(list_observers(&self->context, config, &list, error));
+    run->has_loggers =
+        list.count > 0 && plugin_identity(list.entries[0])->kind == LEVIN_KIND_LOGGER;
+    for (size_t i = 0; i < list.count; i++) {
+        LEVIN_TRY(instance_create(&self->context, list.entries[i], &self->observers[i], error));
+        const instance *observer = self->observers[self->observer_count++];
+        self->logger_count += observer->identity->kind == LEVIN_KIND_LOGGER;
+        LEVIN_TRY(resume_restore_plugin(source, observer, error));
+        if (i < self->logger_count)
+            continue;
+        const levin_callback *callback = observer->table;
+        run->tracing |= callback->span != NULL;
+        if (callback->check && config->command != LEVIN_COMMAND_PLAN)
+            LEVIN_TRY(callback->check(observer->self, error));
+    }
+    return LEVIN_OK;
+}
+
+levin_status plugin_set_create(plugin_set *self, const run_config *config, data_module *data,
+                               levin_run *run, levin_error *error)
+{
+    const plugin_context *context = &self->context;
+    LEVIN_TRY(resume_restore_plugin(data->source, self->strategy, error));
+    LEVIN_TRY(instance_open(context, LEVIN_KIND_MODEL, config->model, &self->model, error));
+    LEVIN_TRY(resume_restore_plugin(data->source, self->model, error));
+    LEVIN_TRY(
+        instance_open(context, LEVIN_KIND_OPTIMIZER, config->optimizer, &self->optimizer, error));
+    LEVIN_TRY(resume_restore_plugin(data->source, self->optimizer, error));
+    LEVIN_TRY(data_module_create_plugins(data, error));
+    LEVIN_TRY(create_observers(self, config, data->source, run, error));
+    /* These plugins are only chosen once the ranks meet, or not at all. */
+    const char *later[] = {"store.", "collective.", data->plugins[0] ? NULL : "data.", NULL};
+    return options_check_known(context->options, later, error);
+}
+
+levin_status plugin_set_declare(plugin_set *self, const run_config *config, data_module *data,
+                                levin_error *error)
+{
+    const plugin_context *context = &self->context;
+    const char *const names[] = {[LEVIN_KIND_ENVIRONMENT] = config->environment,
+                                 [LEVIN_KIND_STRATEGY] = config->strategy,
+                                 [LEVIN_KIND_COLLECTIVE] = config->collective,
+                                 [LEVIN_KIND_ACCELERATOR] = config->accelerator,
+                                 [LEVIN_KIND_MODEL] = config->model,
+                                 [LEVIN_KIND_OPTIMIZER] = config->optimizer};
+    entry_list list = {0};
+    plugin_entry *entry = NULL;
+    for (int32_t kind = 0; kind < (int32_t)LEVIN_COUNT(names); kind++) {
+        if (!names[kind] || strcmp(names[kind], "auto") == 0)
+            continue;
+        LEVIN_TRY(registry_find(context->plugins, kind, names[kind], &entry, error));
+        LEVIN_TRY(add_entry(&list, entry, error));
+    }
+    LEVIN_TRY(list_observers(context, config, &list, error));
+    if ((entry =
+             registry_lookup(context->plugins, LEVIN_KIND_CALLBACK, DEFAULT_CHECKPOINT_CALLBACK)))
+        LEVIN_TRY(add_entry(&list, entry, error));
+    for (size_t i = 0; i < list.count; i++)
+        LEVIN_TRY(instance_declare(context, list.entries[i], error));
+    /* A configuration may be written on a machine that lacks the data. */
+    levin_error ignored;
+    const bool has_data = data_module_find_plugin(data, LEVIN_PART_TRAIN, &ignored) == LEVIN_OK;
+    const char *later[] = {"data.",        "store.",       "collective.", "strategy.",
+                           "accelerator.", "environment.", NULL};
+    return options_check_known(context->options, has_data ? later + 1 : later, error);
+}

@@ -1,0 +1,26 @@
+/* The plugin instances of one rank, apart from the data plugins, which belong to the data module.
+ */
+#ifndef LEVIN_CORE_PLUGIN_SET_H
+#define LEVIN_CORE_PLUGIN_SET_H
+
+#include "core/data/data_module.h"
+
+enum { MAX_OBSERVERS = 64 };
+
+/* Starts zeroed. */
+typedef struct plugin_set {
+    plugin_context context;
+    instance *accelerator, *strategy, *model, *optimizer;
+    instance *observers[MAX_OBSERVERS]; /* The loggers, and then the callbacks. */
+    size_t logger_count, observer_count;
+} plugin_set;
+
+/* With the accelerator and the strategy chosen, creates the rest and restores their saved state.
+ * Then fails on any option that no plugin has declared. */
+levin_status plugin_set_create(plugin_set *self, const run_config *config, data_module *data,
+                               levin_run *run, levin_error *error);
+/* Only declares the options of the plugins that the configuration names, for --help. */
+levin_status plugin_set_declare(plugin_set *self, const run_config *config, data_module *data,
+                                levin_error *error);
+
+#endif

@@ -1,0 +1,201 @@
+/* One rank's life, from the rendezvous to its report. */
+#include "core/predict/predict.h"
+#include "core/trainer/stages.h"
+
+#include <inttypes.h>
+#include <levin/trainer.h>
+#include <math.h>
+#include <string.h>
+
+static levin_status add_line(buffer *lines, const char *prefix, const char *name, const char *value,
+                             levin_error *error)
+{
+    const size_t start = lines->size;
+    LEVIN_TRY(buffer_printf(lines, error, "%s%s=%s\n", prefix, name, value));
+    for (size_t i = start; i + 1 < lines->size; i++)
+        if (lines->data[i] == '\n')
+            lines->data[i] = ' ';
+    return LEVIN_OK;
+}
+
+static levin_status add_plugin(buffer *lines, const instance *plugin, levin_error *error)
+{
+    if (!plugin)
+        return LEVIN_OK;
+    const levin_identity *identity = plugin->identity;
+    return buffer_printf(lines, error, "the version of the %s %s=%s\n",
+                         plugin_kind_name(identity->kind), identity->name, identity->version);
+}
+
+static levin_status describe_rank(const rank_state *self, buffer *lines, levin_error *error)
+{
+    static const char *const parts[] = {"training", "validation", "test", "input"};
+    const safetensors *checkpoint =
+        self->shared->source.opened.path ? &self->shared->source.opened : NULL;
+    LEVIN_TRY(buffer_printf(lines, error, "Levin's version=%s\nthe command's number=%d\n",
+                            levin_version(), self->run.command));
+    const char *name = NULL;
+    for (size_t i = 0; (name = options_name(self->config.options, i)); i++) {
+        const char *text = options_get(self->config.options, name)->text;
+        if (text && !(option_role(name) & OPTION_MAY_DIFFER))
+            LEVIN_TRY(add_line(lines, "--", name, text, error));
+    }
+    const instance *plugins[] = {self->plugins.accelerator, self->plugins.strategy,
+                                 self->plugins.model, self->plugins.optimizer,
+                                 self->data.plugins[0]};
+    for (size_t i = 0; i < LEVIN_COUNT(plugins); i++)
+        LEVIN_TRY(add_plugin(lines, plugins[i], error));
+    for (size_t i = 0; i < self->plugins.observer_count; i++)
+        LEVIN_TRY(add_plugin(lines, self->plugins.observers[i], error));
+    for (int part = 0; part < PART_COUNT; part++)
+        LEVIN_TRY(buffer_printf(lines, error, "the %s data=%" PRId64 " samples (%016" PRIx64 ")\n",
+                                parts[part], self->data.parts[part].count,
+                                self->data.parts[part].set.fingerprint));
+    LEVIN_TRY(buffer_printf(lines, error, "the size of --init-weights=%" PRIu64 "\n",
+                            self->shared->source.init_weights.file_size));
+    return add_line(lines, "", "the checksum of the checkpoint, which all ranks must see",
+                    checkpoint ? safetensors_metadata(checkpoint, CHECKPOINT_CHECKSUM_KEY) : "none",
+                    error);
+}
+
+static levin_status check_ranks_agree(rank_state *self, levin_error *error)
+{
+    buffer lines = {0};
+    levin_status status = describe_rank(self, &lines, error);
+    if (status == LEVIN_OK)
+        status = rank_client_require_equal(self->device.client, lines.data, error);
+    buffer_free(&lines);
+    return status;
+}
+
+static levin_status connect_ranks(rank_state *self, levin_error *error)
+{
+    LEVIN_TRY(device_open(&self->device, self->plugins.accelerator, error));
+    if (self->shared->selection.placement.request.launch == LEVIN_LAUNCH_NONE)
+        return LEVIN_OK;
+    return process_group_open(&self->plugins.context, self->device.client, &self->device.table,
+                              &self->device.group, error);
+}
+
+static levin_status place_model(rank_state *self, levin_error *error)
+{
+    const instance *strategy = self->plugins.strategy;
+    const levin_value *limit = &self->config.max_time;
+    levin_workload *workload = &self->update.workload;
+    workload->device = &self->device.table;
+    workload->group = self->device.group ? process_group_table(self->device.group) : NULL;
+    workload->collective_flags = workload->group ? workload->group->flags : 0;
+    LEVIN_TRY(step_stats_open(&self->stats, &self->device,
+                              limit->text ? self->shared->started + limit->real : INFINITY, error));
+    LEVIN_TRY(((const levin_strategy *)strategy->table)->setup(strategy->self, workload, error));
+    LEVIN_TRY(network_open(self->model.network, &self->device.table, error));
+    return model_state_load(&self->model.state, &self->model.weights, (uint64_t)self->config.seed,
+                            error);
+}
+
+static levin_status predict(rank_state *self, levin_error *error)
+{
+    const predict_context context = {
+        &self->config,          rank_host(self), &self->data,  self->model.network,
+        self->plugins.strategy, &self->device,   &self->stats, rank_emit};
+    if (self->config.prompt)
+        return predict_generate(&context, &self->answer, error);
+    LEVIN_TRY(predict_dataset(&context, error));
+    if (!self->stats.signal)
+        self->progress.samples[LEVIN_PART_PREDICT] = self->data.parts[LEVIN_PART_PREDICT].count;
+    return LEVIN_OK;
+}
+
+static levin_status start_run(rank_state *self, levin_error *error)
+{
+    if (!self->model.network)
+        LEVIN_TRY(rank_set_up(self, error));
+    LEVIN_TRY(check_ranks_agree(self, error));
+    LEVIN_TRY(connect_ranks(self, error));
+    const levin_status status = place_model(self, error);
+    /* Before training, too little memory means that the options ask for too much. */
+    LEVIN_TRY(status == LEVIN_NO_MEMORY ? LEVIN_INVALID : status);
+    rank_introduce(self);
+    LEVIN_TRY(rank_open_outputs(self, error));
+    return rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_START}, error);
+}
+
+static levin_status dispatch(rank_state *self, levin_error *error)
+{
+    switch (self->run.command) {
+    case LEVIN_COMMAND_FIT:
+        return rank_fit(self, error);
+    case LEVIN_COMMAND_VALIDATE:
+        return rank_evaluate(self, LEVIN_PART_VALIDATION, error);
+    case LEVIN_COMMAND_TEST:
+        return rank_evaluate(self, LEVIN_PART_TEST, error);
+    case LEVIN_COMMAND_PREDICT:
+        return predict(self, error);
+    case LEVIN_COMMAND_EXPORT:
+        return weights_export(&self->model.weights, self->model.network, self->plugins.model,
+                              self->config.output, error);
+    default:
+        return levin_fail(error, LEVIN_UNSUPPORTED, "there is no such command.");
+    }
+}
+
+static levin_status report_stop(rank_state *self, levin_error *error)
+{
+    const instance *chosen = self->shared->selection.environment;
+    const levin_environment *environment = chosen->table;
+    const int saved = self->checkpoints.last_path[0] != '\0';
+    if (saved && self->run.rank == 0 && environment->stopped)
+        LEVIN_TRY(environment->stopped(chosen->self, self->stats.signal, error));
+    return levin_fail(error, LEVIN_STOPPED, "stopped by SIG%s at step %" PRId64 ".%s%.800s%s",
+                      sigabbrev_np(self->stats.signal), self->run.step, saved ? " Saved " : "",
+                      self->checkpoints.last_path,
+                      saved ? "; to resume, run the same command with --ckpt-path=last." : "");
+}
+
+static levin_status run_command(rank_state *self, levin_error *error)
+{
+    LEVIN_TRY(start_run(self, error));
+    LEVIN_TRY(dispatch(self, error));
+    LEVIN_TRY(rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_END}, error));
+    LEVIN_TRY(rank_save(self, false, error));
+    /* A stopped run's pending metrics are in its checkpoint. */
+    if (!self->stats.signal)
+        LEVIN_TRY(rank_publish(self, error));
+    LEVIN_TRY(metric_log_flush(&self->log, error));
+    LEVIN_TRY(rank_cache_weights(self, error));
+    LEVIN_TRY(report_write(self, error));
+    return self->stats.signal ? report_stop(self, error) : LEVIN_OK;
+}
+
+/* The answer is each rank's size, and then each rank's bytes. */
+static levin_status run_gather(rank_state *self, levin_error *error)
+{
+    const levin_host *host = rank_host(self);
+    const levin_bytes *all = NULL;
+    LEVIN_TRY(
+        rank_client_require_equal(self->device.client, "the command's number=gather\n", error));
+    LEVIN_TRY(connect_ranks(self, error));
+    LEVIN_TRY(host->gather(host, self->shared->to_gather, &all, error));
+    for (int32_t rank = 0; all && rank < self->run.world_size; rank++)
+        LEVIN_TRY(buffer_append(&self->answer, &all[rank].size, sizeof all->size, error));
+    for (int32_t rank = 0; all && rank < self->run.world_size; rank++)
+        LEVIN_TRY(buffer_append(&self->answer, all[rank].data, all[rank].size, error));
+    return report_write(self, error);
+}
+
+levin_status rank_main(rank_state *self, rank_client *client, levin_error *error)
+{
+    self->device.client = client;
+    rank_client_fill_run(client, &self->run);
+    /* A forked rank has inherited what rank 0 restored. */
+    if (self->run.rank != 0)
+        metrics_clear(&self->log.pending);
+    const levin_status status = self->run.command == LEVIN_COMMAND_GATHER
+                                    ? run_gather(self, error)
+                                    : run_command(self, error);
+    const int failed = status != LEVIN_OK && status != LEVIN_STOPPED;
+    if (failed)
+        rank_client_report_failure(client, status, error);
+    rank_state_release(self, failed);
+    return status;
+}

@@ -1,0 +1,43 @@
+#include "core/trainer/run_length.h"
+#include "core/data/sampler.h"
+#include "sdk/support/integers.h"
+
+/* The step at which `epochs` are complete, or INT64_MAX. `left` samples remain of the present one.
+ */
+static int64_t step_after_epochs(const levin_run *run, int64_t left, int64_t epochs)
+{
+    if (epochs < 0)
+        return INT64_MAX;
+    if (epochs <= run->epoch)
+        return run->step;
+    int64_t later = 0;
+    if (__builtin_mul_overflow(epochs - run->epoch - 1, run->steps_per_epoch, &later) ||
+        later > INT64_MAX / 2)
+        return INT64_MAX;
+    return run->step + divide_up(left, run->global_batch) + later;
+}
+
+static int64_t last_step(const run_config *config, const levin_run *run, int64_t left)
+{
+    const levin_value *epochs = &config->max_epochs, *steps = &config->max_steps;
+    if (config->dev_batches)
+        return step_after_epochs(run, left, run->epoch + 1);
+    if (!epochs->text && !steps->text && !config->max_time.text)
+        return step_after_epochs(run, left, 1);
+    return min_i64(steps->text && steps->integer >= 0 ? steps->integer : INT64_MAX,
+                   step_after_epochs(run, left, epochs->text ? epochs->integer : -1));
+}
+
+levin_status run_length_measure(run_length *self, const run_config *config, int64_t samples,
+                                int64_t cursor, levin_run *run, levin_error *error)
+{
+    const int64_t batches = divide_up(samples, run->global_batch);
+    const int64_t limit = config_portion(&config->limit_train_batches, batches);
+    run->steps_per_epoch = min_i64(batches, config->dev_batches ? config->dev_batches : limit);
+    self->epoch_samples = min_i64(samples, run->steps_per_epoch * run->global_batch);
+    self->last_step = last_step(config, run, max_i64(0, self->epoch_samples - cursor));
+    run->last_step = self->last_step == INT64_MAX ? 0 : self->last_step;
+    /* To the schedule, a length of 0 means a run without end. */
+    return schedule_create(&self->schedule, config, self->last_step == 0 ? 1 : run->last_step,
+                           error);
+}

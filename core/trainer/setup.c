@@ -1,0 +1,82 @@
+/* Everything that can be found wrong before a device is opened: data, model, sizes and memory. */
+#include "core/predict/predict.h"
+#include "core/trainer/stages.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static levin_status open_data_and_model(rank_state *self, levin_error *error)
+{
+    const resume_source *source = &self->shared->source;
+    const instance *plugin = self->plugins.model;
+    rank_model *model = &self->model;
+    /* A checkpoint's model keeps its shapes, whatever data it meets now. */
+    if (source->checkpoint) {
+        LEVIN_TRY(
+            rank_model_build(model, &source->saved.schema, &self->plugins, &self->config, error));
+        LEVIN_TRY(
+            data_module_open_main(&self->data, plugin, network_schema(model->network), error));
+        LEVIN_TRY(
+            weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
+    } else {
+        const levin_schema *schema = &self->data.parts[data_main_part(&self->config)].set.schema;
+        LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
+        LEVIN_TRY(rank_model_build(model, schema, &self->plugins, &self->config, error));
+        if (source->init_weights.path)
+            LEVIN_TRY(weight_source_match(&model->weights, &source->init_weights, model->network,
+                                          plugin, error));
+    }
+    return data_module_open_rest(&self->data, plugin, network_schema(model->network), error);
+}
+
+/* An evaluation takes only the position, for its logs. A fit that does not resume starts at step 0.
+ */
+static levin_status restore_progress(rank_state *self, levin_error *error)
+{
+    const resume_source *source = &self->shared->source;
+    if (!source->checkpoint || (self->config.trains && !source->resumes))
+        return LEVIN_OK;
+    self->run.step = source->saved.step;
+    self->run.epoch = source->saved.epoch;
+    self->run.learning_rate = source->saved.learning_rate;
+    self->progress = (progress){.loss = NAN, .cursor = source->saved.progress.cursor};
+    if (!source->resumes)
+        return LEVIN_OK;
+    self->progress = source->saved.progress;
+    LEVIN_TRY(
+        resume_check_data(source, &self->data.parts[LEVIN_PART_TRAIN].set, rank_host(self), error));
+    LEVIN_TRY(metric_log_restore(&self->log, source->checkpoint, error));
+    if (self->run.rank != 0)
+        metrics_clear(&self->log.pending);
+    return LEVIN_OK;
+}
+
+levin_status rank_set_up(rank_state *self, levin_error *error)
+{
+    const run_config *config = &self->config;
+    if (config->command == LEVIN_COMMAND_PREDICT)
+        LEVIN_TRY(predict_check_options(config, &self->shared->source, error));
+    LEVIN_TRY(config_check_portions(config, error));
+    LEVIN_TRY(open_data_and_model(self, error));
+    self->run.global_batch = self->data.global_batch;
+    LEVIN_TRY(restore_progress(self, error));
+    if (config->trains)
+        LEVIN_TRY(run_length_measure(&self->length, config,
+                                     self->data.parts[LEVIN_PART_TRAIN].count,
+                                     self->progress.cursor, &self->run, error));
+    const resume_source *source = &self->shared->source;
+    const int64_t then = source->saved.epoch_samples, now = self->length.epoch_samples;
+    if (source->resumes && !config->dev_batches && then > 0 && then != now)
+        levin_say(rank_host(self), LEVIN_WARNING,
+                  "an epoch had %" PRId64 " samples and now has %" PRId64 ", so this is no exact "
+                  "resume. A checkpoint does not supply --limit-train-batches.",
+                  then, now);
+    const levin_workload workload = {.struct_size = sizeof workload,
+                                     .world_size = self->run.world_size,
+                                     .collective_flags = self->shared->selection.collective_flags,
+                                     .update = optimizer_step_update};
+    self->update = (optimizer_step){workload, self->model.network, self->plugins.optimizer,
+                                    &self->stats, config->gradient_clip_val};
+    return rank_model_plan(&self->model, &self->plugins, config, self->data.micro_batch,
+                           &self->update.workload, error);
+}

@@ -1,0 +1,39 @@
+/* The stages of a rank's work. Each has a file of its own, and calls only those listed after it. */
+#ifndef LEVIN_CORE_STAGES_H
+#define LEVIN_CORE_STAGES_H
+
+#include "core/trainer/rank_state.h"
+
+/* rank_main.c: a rank's life, from the rendezvous to its report. */
+levin_status rank_main(rank_state *self, rank_client *client, levin_error *error);
+
+/* setup.c: all that needs no device or other rank. Opens the data, builds the model, restores the
+ * progress and plans the memory. */
+levin_status rank_set_up(rank_state *self, levin_error *error);
+
+/* warnings.c: describes the run before it begins. */
+void rank_introduce(const rank_state *self);
+
+/* fit.c and evaluate.c. A signal ends them early, with LEVIN_OK and `stats.signal` set. */
+levin_status rank_fit(rank_state *self, levin_error *error);
+levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error);
+
+/* batch.c: runs the micro-batches of one step or evaluation batch, and starts the all-reduce of its
+ * statistics. `*samples` is its size over all ranks. */
+levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
+                            levin_error *error);
+
+/* outputs.c. Every rank calls these. */
+levin_status rank_open_outputs(rank_state *self, levin_error *error);
+/* Writes the checkpoints that are due; last.safetensors only `with_last`, because it must hold
+ * nothing that a run did only because it was ending. */
+levin_status rank_save(rank_state *self, bool with_last, levin_error *error);
+levin_status rank_cache_weights(rank_state *self, levin_error *error);
+
+/* report.c. A rank writes its report to a file, which the caller then reads. The caller describes a
+ * plan, or a run that was `delegated` to another program, itself. */
+levin_status report_write(rank_state *self, levin_error *error);
+levin_status report_read(const rank_state *self, bool delegated, json_t **report, buffer *answer,
+                         levin_error *error);
+
+#endif
