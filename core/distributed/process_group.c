@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Host bytes are staged in chunks: about this much for all ranks together, and no less for each. */
+/* Gather and broadcast use a buffer of about STAGING_SIZE, with a chunk per rank. */
 #define STAGING_SIZE (1 << 20)
 #define MIN_CHUNK_SIZE 4096
 
@@ -312,24 +312,24 @@ static levin_status gather_sizes(process_group *self, uint64_t mine, uint64_t *l
 levin_status process_group_gather(process_group *self, levin_bytes mine, const levin_bytes **all,
                                   levin_error *error)
 {
-    const size_t ranks = (size_t)self->table.size, client = (size_t)self->table.rank;
+    const size_t ranks = (size_t)self->table.size, own_rank = (size_t)self->table.rank;
     uint64_t longest = 0;
     *all = NULL;
     LEVIN_TRY(gather_sizes(self, mine.size, &longest, error));
     for (uint64_t offset = 0; offset < longest; offset += self->chunk) {
         const size_t chunk = overlap(longest, offset, self->chunk);
         if (offset < mine.size)
-            memcpy(self->staging + client * chunk, (const char *)mine.data + offset,
+            memcpy(self->staging + own_rank * chunk, (const char *)mine.data + offset,
                    overlap(mine.size, offset, chunk));
         LEVIN_TRY(exchange_staging(self, LEVIN_GATHER, ranks * chunk, error));
-        for (size_t rank = 0; client == 0 && rank < ranks; rank++) {
+        for (size_t rank = 0; own_rank == 0 && rank < ranks; rank++) {
             const levin_bytes theirs = self->gathered[rank];
             if (offset < theirs.size)
                 memcpy((char *)theirs.data + offset, self->staging + rank * chunk,
                        overlap(theirs.size, offset, chunk));
         }
     }
-    if (client == 0)
+    if (own_rank == 0)
         *all = self->gathered;
     return LEVIN_OK;
 }

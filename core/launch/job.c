@@ -172,8 +172,8 @@ typedef struct rank_thread {
 static void *run_on_thread(void *context)
 {
     const rank_thread *self = context;
-    levin_error same_as_first;
-    (void)run_rank(self->job, self->index, &same_as_first);
+    levin_error ignored; /* The task's first rank returns the same result. */
+    (void)run_rank(self->job, self->index, &ignored);
     return NULL;
 }
 

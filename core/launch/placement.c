@@ -167,7 +167,7 @@ static levin_status count_ranks(placement *self, int32_t devices, levin_error *e
     return LEVIN_OK;
 }
 
-/* Forgets the other tasks, for a run that has nothing to do with them. */
+/* Makes the task a job of its own, for a strategy that runs on a single device. */
 static void isolate(levin_task *task)
 {
     task->size = task->local_size = task->node_count = 1;

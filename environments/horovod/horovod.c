@@ -38,8 +38,8 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
                                        &task->local_rank, &task->local_size, error));
     LEVIN_TRY(variable_at_most("HOROVOD_LOCAL_SIZE", "HOROVOD_SIZE", error));
     LEVIN_TRY(describe_node(task, error));
-    /* The store is horovodrun's own, and says where it is. The host that runs horovodrun need not
-     * be rank 0's, so it is not the main address. */
+    /* The horovod store reads its own address. That is horovodrun's host, which need not be rank
+     * 0's, so it is not the main address. */
     return task_read_master(task, error);
 }
 

@@ -33,8 +33,8 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     LEVIN_TRY(variable_at_most(names->local_size, names->size, error));
     task->launched = task->has_mpi = 1;
     task->reason = names->reason;
-    /* `horovodrun --mpi` becomes mpirun, and leaves behind only the settings that it was given.
-     * This is the one of them that means something here. */
+    /* `horovodrun --mpi` executes mpirun, and shows only in the HOROVOD_ variables of its own
+     * options. Levin uses this one. */
     if (variable_text("HOROVOD_FUSION_THRESHOLD"))
         task->strategy = "horovod";
     LEVIN_TRY(task_read_master(task, error));

@@ -136,7 +136,7 @@ static levin_status start_workers(command *self, levin_error *error)
     return LEVIN_OK;
 }
 
-/* Children die with the thread that started them, so this one stays until the process ends. */
+/* The spawner thread never returns, since PR_SET_PDEATHSIG kills its children when it does. */
 static void *spawner_thread(void *context)
 {
     command *self = context;

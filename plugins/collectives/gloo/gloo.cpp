@@ -42,7 +42,7 @@ bool has_address(const std::string &interface)
     return found;
 }
 
-/* Gloo's connections among the ranks, made in steps so that `interrupt` can interrupt the waits. */
+/* Connections to all other ranks. `connect` is a separate call, so that it can be interrupted. */
 class full_mesh : public gloo::Context
 {
   public:

@@ -18,11 +18,11 @@
 #define YIELD_TIME 2000000
 #define SLEEP_TIME 20000000
 
-/* Two lines apart, since processors fetch lines in pairs. */
+/* Fields are two cache lines apart, since processors prefetch lines in pairs. */
 #define NO_FALSE_SHARING _Alignas(2 * CACHE_LINE)
 
 typedef struct rank_slot {
-    NO_FALSE_SHARING atomic_uint barriers; /* Only read to say who is late. */
+    NO_FALSE_SHARING atomic_uint barriers; /* Read only to name a straggler. */
     NO_FALSE_SHARING operation_header headers[2];
     NO_FALSE_SHARING char staging[2][STAGING_SIZE];
 } rank_slot;

@@ -86,7 +86,7 @@ static levin_status exchange_in_place(communicator *self, const transfer *work, 
         sum_buffers(work->type, self->buffers, self->size, &work->data, 1, mine.begin, mine.end);
     else
         gather_from_buffers(self, work);
-    /* No rank may have its buffer back while another is still at work on it. */
+    /* The barrier keeps a rank from reusing its buffer while another still reads or writes it. */
     return comm_barrier(self, error);
 }
 

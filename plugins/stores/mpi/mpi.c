@@ -77,10 +77,10 @@ static levin_status send_to_all(mpi_store *self, const buffer *message, MPI_Requ
         }
         if (done)
             continue;
-        /* This gives up at once, and keeps MPI from being entered with the sends unfinished. */
-        const _Atomic int give_up = 1;
+        /* An aborted wait marks MPI as abandoned, since the sends are still pending. */
+        const _Atomic int aborted = 1;
         levin_error ignored;
-        if (mpi_wait(self->host, &requests[rank], &give_up, &ignored) == LEVIN_OK)
+        if (mpi_wait(self->host, &requests[rank], &aborted, &ignored) == LEVIN_OK)
             continue;
         return status != LEVIN_OK
                    ? status
