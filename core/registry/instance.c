@@ -146,7 +146,7 @@ typedef struct candidate_search {
     levin_error wrong_option; /* Empty unless one ruled a candidate out. */
 } candidate_search;
 
-/* LEVIN_UNSUPPORTED passes the candidate over. */
+/* LEVIN_UNSUPPORTED passes the candidate over. A lack of memory must not change the choice. */
 static levin_status try_candidate(candidate_search *self, plugin_entry *entry, instance **chosen,
                                   levin_error *error)
 {
@@ -154,15 +154,17 @@ static levin_status try_candidate(candidate_search *self, plugin_entry *entry, i
     loaded_plugin loaded;
     if (registry_load(self->context->plugins, entry, &loaded, error) != LEVIN_OK)
         return LEVIN_UNSUPPORTED;
-    if (declare(self->context, identity, loaded.plugin, error) != LEVIN_OK) {
+    levin_status status = declare(self->context, identity, loaded.plugin, error);
+    if (status != LEVIN_OK) {
         self->wrong_option = *error;
-        return LEVIN_UNSUPPORTED;
+        return status == LEVIN_NO_MEMORY ? status : LEVIN_UNSUPPORTED;
     }
-    levin_status status = LEVIN_UNSUPPORTED;
-    if (start(self->context, identity, &loaded, 1, chosen, error) == LEVIN_OK) {
+    status = start(self->context, identity, &loaded, 1, chosen, error);
+    if (status == LEVIN_OK) {
         error->message[0] = '\0';
         status = self->accepts ? self->accepts(*chosen, self->user, error) : LEVIN_OK;
-    }
+    } else if (status != LEVIN_NO_MEMORY)
+        status = LEVIN_UNSUPPORTED;
     if (status != LEVIN_OK) {
         instance_destroy(*chosen);
         *chosen = NULL;

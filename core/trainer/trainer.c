@@ -1,6 +1,7 @@
 /* The public API, <levin/trainer.h>. Each running call is one `trainer_run`. */
 #include "config.h"
 #include "core/checkpoint/weight_cache.h"
+#include "core/config/json.h"
 #include "core/launch/signals.h"
 #include "core/trainer/run.h"
 #include "core/trainer/stages.h"
@@ -218,6 +219,7 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
 {
     trainer_run *running = NULL;
     signals_install((self->flags & LEVIN_TRAINER_OWNS_PROCESS) != 0);
+    json_guard_begin();
     levin_status status = drop_outdated_weights(self, error);
     if (status == LEVIN_OK)
         status = create_run(self, command, &running, error);
@@ -231,6 +233,8 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
         const levin_status taken = take_results(self, running, error);
         status = taken == LEVIN_OK ? status : taken;
     }
+    if (json_guard_end())
+        status = out_of_memory(error);
     describe_end(self, running, status);
     destroy_run(running);
     signals_restore();

@@ -75,8 +75,12 @@ static levin_status read_list(const monitor *metric, buffer *ranking, levin_erro
 {
     char path[PATH_MAX];
     LEVIN_TRY(path_join(path, metric->host->run->directory, LIST_NAME, error));
-    json_t *list = json_load_file(path, 0, NULL), *order = describe_order(metric);
-    levin_status status = LEVIN_OK;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return errno == ENOENT ? LEVIN_OK : file_fail(error, LEVIN_FAILED, "read", path);
+    json_t *list = json_loadf(file, 0, NULL), *order = describe_order(metric);
+    (void)fclose(file);
+    levin_status status = order ? LEVIN_OK : out_of_memory(error);
     if (json_equal(json_object_get(list, "order"), order))
         status = read_entries(metric, json_object_get(list, "checkpoints"), ranking, error);
     json_decref(list);

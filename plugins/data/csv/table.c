@@ -118,9 +118,9 @@ int64_t table_find(const table *self, const char *name)
 {
     buffer key = {0};
     levin_error ignored;
-    const json_t *position = cell_key(name, 0, &key, &ignored) == LEVIN_OK
-                                 ? json_object_get(self->positions, key.data)
-                                 : NULL;
+    const json_t *position = json_object_get(self->positions, name);
+    if (!position && cell_key(name, 0, &key, &ignored) == LEVIN_OK)
+        position = json_object_get(self->positions, key.data);
     buffer_free(&key);
     return position ? json_integer_value(position) : -1;
 }
