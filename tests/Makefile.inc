@@ -23,11 +23,11 @@ check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
 	@for unit in $(UNIT_TESTS); do \
 	  echo "$$unit"; LEVIN_BUILD='$(abs_builddir)' ./$$unit || exit 1; \
 	done
-	$(PYTEST) -m 'not (peers or cluster or release)'
+	$(PYTEST) -m 'not (peers or cluster or exhaustive or release)'
 
 # Against live PyTorch and real launchers. PYTHON must have the peers; see docs/development.md.
 check-live: check-programs
-	$(PYTEST) -m '(peers or cluster) and not release'
+	$(PYTEST) -m '(peers or cluster or exhaustive) and not release'
 
 check-release: check-programs
 	$(PYTEST) -m release

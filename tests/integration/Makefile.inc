@@ -1,3 +1,4 @@
 EXTRA_DIST += tests/integration/registry/canary.c tests/integration/sdk/programs
 
+include tests/integration/memory/Makefile.inc
 include tests/integration/trainer/Makefile.inc
