@@ -1,9 +1,9 @@
 /* One rank's life, from the rendezvous to its report. */
+#include "config.h"
 #include "core/predict/predict.h"
 #include "core/trainer/stages.h"
 
 #include <inttypes.h>
-#include <levin/trainer.h>
 #include <math.h>
 #include <string.h>
 
@@ -33,7 +33,7 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
     const safetensors *checkpoint =
         self->shared->source.opened.path ? &self->shared->source.opened : NULL;
     LEVIN_TRY(buffer_printf(lines, error, "Levin's version=%s\nthe command's number=%d\n",
-                            levin_version(), self->run.command));
+                            PACKAGE_VERSION, self->run.command));
     const char *name = NULL;
     for (size_t i = 0; (name = options_name(self->config.options, i)); i++) {
         const char *text = options_get(self->config.options, name)->text;
