@@ -29,7 +29,7 @@ levin_status weight_cache_adopt(weight_cache *self, int descriptor, levin_error 
         weight_cache_drop(self);
         return status;
     }
-    /* Messages name a file by its path, and this one's would tell the user nothing. */
+    /* Messages name a file by its path, so this nameless file gets a description instead. */
     char *name = strdup(DISPLAY_NAME);
     if (name) {
         free(self->file.path);

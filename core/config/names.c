@@ -69,7 +69,7 @@ static size_t edit_distance(const char *left, const char *right)
 
 void name_guess_offer(name_guess *guess, const char *candidate)
 {
-    /* Leaving a part out is one slip, however long: --lr for --optimizer.lr, --epochs for
+    /* Omitting a part of a name counts as one edit: --lr for --optimizer.lr, --epochs for
      * --max-epochs. Distances are tripled so that it ranks between one wrong letter and two, and a
      * plugin's whole option ahead of a piece of a name. */
     size_t distance = 3 * edit_distance(guess->wanted, candidate);

@@ -20,7 +20,8 @@ typedef struct name_guess {
 } name_guess;
 
 void name_guess_offer(name_guess *guess, const char *candidate);
-/* Whether a slip could explain it: about half of the letters, or more, are right. */
+/* Whether a typing error could explain the difference: about half of the letters, or more, are
+ * right. */
 int name_guess_is_close(const name_guess *guess);
 
 #endif

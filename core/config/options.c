@@ -176,8 +176,8 @@ static int is_option(const char *word)
     return word[0] == '-' && word[1] == '-';
 }
 
-/* A later value replaces an earlier one. With these, other programs add to it instead, so one who
- * repeats them would lose a value without knowing. */
+/* These options may not be repeated. Other programs accumulate their values, so keeping only the
+ * last would drop one without the user's knowing. */
 static const char *const ONCE[] = {"config", "callbacks", "freeze", "no-decay", "plugin-dir"};
 
 static levin_status refuse_repeat(const char *name, const char *text, const char **seen,

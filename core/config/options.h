@@ -1,6 +1,9 @@
 /* A set of options: text by name, which gains types and defaults as schemas are declared.
- * Names are kept with `-` for `_`, and without a `trainer.` prefix.
- * Several threads may set, declare and get at once. */
+ *
+ * Values arrive before the plugins that define them are loaded. So a value is first kept as text
+ * with its source, is parsed when its option is declared, and is an error if it never is. Names are
+ * kept with `-` for `_`, and without a `trainer.` prefix. Several threads may set, declare and get
+ * at once. */
 #ifndef LEVIN_CORE_OPTIONS_H
 #define LEVIN_CORE_OPTIONS_H
 

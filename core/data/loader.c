@@ -1,5 +1,5 @@
 /* Micro-batch k goes through slot k modulo the number of slots, so the order in which workers
- * finish never changes the order of delivery. */
+ * finish never changes the order of the batches. */
 #include "core/data/loader.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* A device reads a slot some time after its delivery, so a few stay out at once. */
+/* A slot stays in use until the device has copied it, which on a GPU takes a few batches. */
 enum { SLOTS_PER_WORKER = 2, SLOTS_IN_FLIGHT = 4 };
 
 typedef struct slot {

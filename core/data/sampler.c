@@ -5,7 +5,7 @@
 enum { ROUNDS = 8, LEAST_HALF_BITS = 3 };
 
 /* A Feistel network permutes the numbers of 2h bits. Applying it again until the value falls below
- * `count` permutes those, in fewer than four tries on average once h is past its least. */
+ * `count` permutes those, in fewer than four tries on average for all but tiny counts. */
 int64_t sampler_permute(uint64_t key, int64_t count, int64_t position)
 {
     int half = LEAST_HALF_BITS;

@@ -32,7 +32,7 @@ levin_status instance_declare(const plugin_context *context, plugin_entry *entry
 /* Loads, declares, probes and creates. */
 levin_status instance_create(const plugin_context *context, plugin_entry *entry, instance **created,
                              levin_error *error);
-/* The same without the probe, for a plan that takes the machine on trust. */
+/* Like `instance_create` without the probe, for a plan of a run on another machine. */
 levin_status instance_create_unprobed(const plugin_context *context, plugin_entry *entry,
                                       instance **created, levin_error *error);
 /* Like `instance_create`, by name. */

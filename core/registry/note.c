@@ -114,7 +114,7 @@ static levin_status vet(const elf_file *file, levin_identity *identity, levin_er
     int found = 0;
     for (int i = 0; i < header.e_phnum; i++)
         LEVIN_TRY(read_segment(file, &segments[i], identity, &found, error));
-    /* The loader ignores the section table, but it comes last, so it shows a copy cut short. */
+    /* The section table is last in the file, so its absence reveals a truncated copy. */
     LEVIN_TRY(
         check_range(file, header.e_shoff, (uint64_t)header.e_shnum * header.e_shentsize, error));
     if (found == 0)
@@ -125,7 +125,7 @@ static levin_status vet(const elf_file *file, levin_identity *identity, levin_er
     return identity_check(identity, error);
 }
 
-/* The text reaches terminals, so it may not hold control characters. */
+/* An identity's text is printed to terminals, so it may not hold control characters. */
 static void tidy(char *text, size_t size)
 {
     text[size - 1] = '\0';

@@ -24,7 +24,7 @@ struct plugin_entry {
 struct registry {
     pthread_mutex_t loading;
     plugin_entry *first;   /* In the order in which they win. */
-    plugin_entry *retired; /* From earlier scans: someone may still hold one. */
+    plugin_entry *retired; /* Entries of earlier scans, to which callers may still point. */
 };
 
 levin_status registry_create(registry **self, levin_error *error)
@@ -229,12 +229,12 @@ const levin_identity *plugin_identity(const plugin_entry *entry)
 
 static levin_status load_file(plugin_entry *entry, levin_error *error)
 {
-    /* The scan may have been long ago, and the loader crashes on a file that is half copied. */
+    /* The file is vetted again: it may have changed, and dlopen crashes on a truncated one. */
     levin_identity now;
     LEVIN_TRY(search_vet(entry->path, &now, error));
     if (now.kind != entry->identity.kind || strcmp(now.name, entry->identity.name) != 0)
         return levin_fail(error, LEVIN_INVALID, "it has been replaced by another plugin");
-    /* Past any link, so that $ORIGIN in its library path is the folder that it was built for. */
+    /* Symbolic links are resolved, so that $ORIGIN in the library path is the real folder. */
     char target[PATH_MAX];
     void *library =
         dlopen(realpath(entry->path, target) ? target : entry->path, RTLD_NOW | RTLD_LOCAL);

@@ -58,7 +58,7 @@ levin_status search_vet(const char *path, levin_identity *identity, levin_error 
 {
     struct stat facts;
     memset(identity, 0, sizeof *identity);
-    /* Looking first avoids opening a device; O_NONBLOCK covers a pipe that appears meanwhile. */
+    /* The stat avoids opening a device file; O_NONBLOCK covers a pipe that appears after it. */
     if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return levin_fail(error, LEVIN_INVALID, "it is not a regular file");
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -83,7 +83,7 @@ static int may_be_plugin(const struct dirent *file)
            strcmp(file->d_name, "Makefile") != 0;
 }
 
-/* Unlike alphasort, the same in every locale. */
+/* Sorts by bytes, because alphasort's order depends on the locale. */
 static int by_name(const struct dirent **left, const struct dirent **right)
 {
     return strcmp((*left)->d_name, (*right)->d_name);
@@ -166,7 +166,7 @@ static int belongs_with(const char *folder, const struct stat *object)
            (facts.st_uid == object->st_uid || facts.st_uid == geteuid() || facts.st_uid == 0);
 }
 
-/* Looks from the object that holds this code, so that a prefix can be moved. */
+/* The folder is found relative to this binary, so that an installation can be moved. */
 const char *search_installed_folder(char folder[PATH_MAX])
 {
     /* The second of each pair is where a build tree has them. */

@@ -126,7 +126,7 @@ static levin_status refuse_setup(void *self, const levin_workload *workload, lev
                       "the strategy accepted the run, but has no `setup` slot to train with.");
 }
 
-/* What the plugin's build did not know stays zero; what this core does not know is left out. */
+/* Slots that are newer than the plugin stay zero, and slots newer than this core are dropped. */
 static levin_status copy_sized(void *to, uint32_t size, const void *from, const char *type,
                                levin_error *error)
 {

@@ -1,5 +1,8 @@
-/* A rank's model: the built network, where its weights come from, and the memory that it will need.
- */
+/* A rank's model: the built network, where its weights come from, and its memory estimate.
+ *
+ * Building needs only the data's schema, and planning only the micro-batch size. Neither touches a
+ * device, so `levin plan` runs both, and a model that is too large is refused before any rank
+ * starts. The strategy allocates the weights later. */
 #ifndef LEVIN_CORE_MODEL_H
 #define LEVIN_CORE_MODEL_H
 

@@ -1,5 +1,7 @@
 /* The plugin instances of one rank, apart from the data plugins, which belong to the data module.
- */
+ *
+ * They are created in the order accelerator, strategy, model, optimizer, data, loggers, callbacks,
+ * so a plugin can set the options of those after it. Each gets its saved state as it is created. */
 #ifndef LEVIN_CORE_PLUGIN_SET_H
 #define LEVIN_CORE_PLUGIN_SET_H
 

@@ -115,7 +115,7 @@ static levin_status start_run(rank_state *self, levin_error *error)
     const levin_status status = place_model(self, error);
     /* Before training, too little memory means that the options ask for too much. */
     LEVIN_TRY(status == LEVIN_NO_MEMORY ? LEVIN_INVALID : status);
-    rank_introduce(self);
+    rank_print_summary(self);
     LEVIN_TRY(rank_open_outputs(self, error));
     return rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_START}, error);
 }

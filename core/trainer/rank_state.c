@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* This goes by `run`, because the core's own modules get a host table that is no instance's. */
+/* The rank is found through `host->run`, since the core's own host table has no instance. */
 static rank_state *rank_of(const levin_host *host)
 {
     return (rank_state *)((const char *)host->run - offsetof(rank_state, run));

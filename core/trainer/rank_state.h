@@ -66,7 +66,7 @@ static inline const levin_host *rank_host(const rank_state *self)
     return &self->plugins.context.services;
 }
 
-/* Forked ranks and threads have one caller between them; other ranks have one each. */
+/* Whether this rank returns results to a library call. Forked ranks and threads share rank 0's. */
 static inline bool rank_has_caller(const rank_state *self)
 {
     return self->run.rank == 0 ||

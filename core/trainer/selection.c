@@ -93,8 +93,8 @@ static levin_situation describe_situation(selection *self, const plugin_set *plu
 {
     const instance *chosen = plugins->accelerator;
     const levin_accelerator *accelerator = chosen->table;
-    /* A layout that fails is one of several ranks. The strategy may have no use for them, and if it
-     * has, the same error comes again. */
+    /* Placement fails only for several ranks. Its error is ignored here, since the strategy may use
+     * one rank; otherwise the final placement repeats it. */
     levin_error ignored;
     const int32_t ranks = place_ranks(self, plugins, LEVIN_LAUNCH_EXEC, 1, &ignored) == LEVIN_OK
                               ? self->placement.world_size

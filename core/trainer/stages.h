@@ -12,7 +12,7 @@ levin_status rank_main(rank_state *self, rank_client *client, levin_error *error
 levin_status rank_set_up(rank_state *self, levin_error *error);
 
 /* warnings.c: describes the run before it begins. */
-void rank_introduce(const rank_state *self);
+void rank_print_summary(const rank_state *self);
 
 /* fit.c and evaluate.c. A signal ends them early, with LEVIN_OK and `stats.signal` set. */
 levin_status rank_fit(rank_state *self, levin_error *error);

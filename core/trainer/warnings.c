@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-static void tell_layout(const rank_state *self)
+static void print_layout(const rank_state *self)
 {
     const levin_host *host = rank_host(self);
     const json_t *reasons = self->shared->selection.reasons;
@@ -17,7 +17,7 @@ static void tell_layout(const rank_state *self)
               run->global_batch);
 }
 
-static void tell_source(const rank_state *self)
+static void print_source(const rank_state *self)
 {
     const levin_host *host = rank_host(self);
     const resume_source *source = &self->shared->source;
@@ -36,7 +36,7 @@ static void tell_source(const rank_state *self)
                   "there is no checkpoint to resume from yet, so this starts anew");
 }
 
-static void tell_length(const rank_state *self)
+static void print_length(const rank_state *self)
 {
     const levin_host *host = rank_host(self);
     const int64_t spent = schedule_zero_from(&self->length.schedule);
@@ -51,7 +51,7 @@ static void tell_length(const rank_state *self)
                   "the run has reached its limit. Raise --max-epochs or --max-steps to train on.");
 }
 
-static void tell_if_one_class(const rank_state *self)
+static void warn_if_one_class(const rank_state *self)
 {
     if (self->data.parts[LEVIN_PART_TRAIN].set.schema.classes == 1)
         levin_say(rank_host(self), LEVIN_WARNING,
@@ -61,7 +61,7 @@ static void tell_if_one_class(const rank_state *self)
 
 /* An unused option is no error, since one configuration, or one trainer, serves several commands.
  */
-static void tell_unused(const rank_state *self)
+static void warn_if_unused(const rank_state *self)
 {
     const run_config *config = &self->config;
     const int32_t command = config->command;
@@ -85,7 +85,7 @@ static void tell_unused(const rank_state *self)
                       uses[i].name, uses[i].commands);
 }
 
-static void tell_if_seen(const rank_state *self, int32_t part)
+static void warn_if_seen(const rank_state *self, int32_t part)
 {
     const subset *evaluated = &self->data.parts[part];
     const resume_source *source = &self->shared->source;
@@ -96,19 +96,19 @@ static void tell_if_seen(const rank_state *self, int32_t part)
                   "see how it generalises.");
 }
 
-void rank_introduce(const rank_state *self)
+void rank_print_summary(const rank_state *self)
 {
     if (self->run.rank != 0)
         return;
-    tell_layout(self);
-    tell_unused(self);
+    print_layout(self);
+    warn_if_unused(self);
     if (self->config.trains) {
-        tell_source(self);
-        tell_length(self);
-        tell_if_one_class(self);
+        print_source(self);
+        print_length(self);
+        warn_if_one_class(self);
     }
     if (self->run.command == LEVIN_COMMAND_VALIDATE)
-        tell_if_seen(self, LEVIN_PART_VALIDATION);
+        warn_if_seen(self, LEVIN_PART_VALIDATION);
     if (self->run.command == LEVIN_COMMAND_TEST)
-        tell_if_seen(self, LEVIN_PART_TEST);
+        warn_if_seen(self, LEVIN_PART_TEST);
 }
