@@ -1,22 +1,33 @@
 CPU_KERNELS = \
+	plugins/accelerators/cpu/kernels/activations.h \
 	plugins/accelerators/cpu/kernels/attention.c \
+	plugins/accelerators/cpu/kernels/batch_norm.c \
 	plugins/accelerators/cpu/kernels/convolution.c \
 	plugins/accelerators/cpu/kernels/convolution.h \
 	plugins/accelerators/cpu/kernels/convolution_backward.c \
 	plugins/accelerators/cpu/kernels/elementwise.c \
-	plugins/accelerators/cpu/kernels/activations.h \
+	plugins/accelerators/cpu/kernels/functions.h \
+	plugins/accelerators/cpu/kernels/gemm.c \
+	plugins/accelerators/cpu/kernels/gemm.h \
+	plugins/accelerators/cpu/kernels/indexing.c \
 	plugins/accelerators/cpu/kernels/kernels.h \
 	plugins/accelerators/cpu/kernels/layout.c \
 	plugins/accelerators/cpu/kernels/linear.c \
 	plugins/accelerators/cpu/kernels/loss.c \
-	plugins/accelerators/cpu/kernels/gemm.c \
-	plugins/accelerators/cpu/kernels/gemm.h \
+	plugins/accelerators/cpu/kernels/map.c \
+	plugins/accelerators/cpu/kernels/map.h \
+	plugins/accelerators/cpu/kernels/map_functions.c \
+	plugins/accelerators/cpu/kernels/map_tiles.c \
+	plugins/accelerators/cpu/kernels/matmul.c \
 	plugins/accelerators/cpu/kernels/norm.c \
+	plugins/accelerators/cpu/kernels/optimizer.c \
 	plugins/accelerators/cpu/kernels/pool.c \
+	plugins/accelerators/cpu/kernels/reduce.c \
+	plugins/accelerators/cpu/kernels/scan.c \
 	plugins/accelerators/cpu/kernels/simd.h \
-	plugins/accelerators/cpu/kernels/table.c \
-	plugins/accelerators/cpu/kernels/optimizer.c
-CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -ffp-contract=off
+	plugins/accelerators/cpu/kernels/softmax.c \
+	plugins/accelerators/cpu/kernels/table.c
+CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -ffp-contract=off -fopenmp-simd
 
 # Only these libraries go beyond the baseline instruction set, and cpu.c checks the CPU first.
 CPU_ISAS = plugins/accelerators/cpu/libportable.la
@@ -37,6 +48,8 @@ plugins_accelerator_cpu_la_SOURCES = \
 	plugins/accelerators/cpu/kernel.h \
 	plugins/accelerators/cpu/memory.c \
 	plugins/accelerators/cpu/memory.h \
+	plugins/accelerators/cpu/nest.c \
+	plugins/accelerators/cpu/nest.h \
 	plugins/accelerators/cpu/onednn.c \
 	plugins/accelerators/cpu/onednn.h \
 	plugins/accelerators/cpu/threads.c \

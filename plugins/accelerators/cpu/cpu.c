@@ -1,4 +1,4 @@
-/* The cpu accelerator: selects an instruction set, and dispatches operations to its kernels. */
+/* The cpu accelerator: selects an instruction set, and dispatches work to its kernels. */
 #include "plugins/accelerators/cpu/kernel.h"
 #include "plugins/accelerators/cpu/memory.h"
 #include "plugins/accelerators/cpu/onednn.h"
@@ -10,13 +10,14 @@
 
 typedef struct cpu_device {
     const levin_host *host;
-    cpu_kernels find_kernel;
+    const kernel_set *kernels;
+    int composites;
     thread_pool threads;
     memory_pool memory;
     onednn *onednn;
 } cpu_device;
 
-static cpu_kernels choose_kernels(const char *name)
+static const kernel_set *choose_kernels(const char *name)
 {
     const int best = strcmp(name, "auto") == 0;
 #ifdef __x86_64__
@@ -24,11 +25,11 @@ static cpu_kernels choose_kernels(const char *name)
     const int avx512 =
         avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
     if (avx512 && (best || strcmp(name, "avx512") == 0))
-        return kernel_find_avx512;
+        return &kernels_avx512;
     if (avx2 && (best || strcmp(name, "avx2") == 0))
-        return kernel_find_avx2;
+        return &kernels_avx2;
 #endif
-    return best || strcmp(name, "portable") == 0 ? kernel_find_portable : NULL;
+    return best || strcmp(name, "portable") == 0 ? &kernels_portable : NULL;
 }
 
 static levin_status check_precision(const levin_host *host, levin_error *error)
@@ -46,15 +47,18 @@ static levin_status cpu_create(const levin_host *host, void **self, levin_error 
 {
     LEVIN_TRY(check_precision(host, error));
     const char *instructions = host->option(host, "instructions")->text;
-    const cpu_kernels find_kernel = choose_kernels(instructions ? instructions : "auto");
-    if (!find_kernel)
+    const kernel_set *kernels = choose_kernels(instructions ? instructions : "auto");
+    if (!kernels)
         return levin_fail(error, LEVIN_INVALID,
                           "--accelerator.instructions=%s, but this processor lacks them. Use auto.",
                           instructions);
     cpu_device *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the cpu accelerator");
-    *cpu = (cpu_device){.host = host, .find_kernel = find_kernel, .threads.count = 1};
+    *cpu = (cpu_device){.host = host,
+                        .kernels = kernels,
+                        .composites = (int)host->option(host, "composites")->integer,
+                        .threads.count = 1};
     *self = cpu;
     return LEVIN_OK;
 }
@@ -127,7 +131,7 @@ static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs 
                                  levin_error *error)
 {
     const cpu_device *cpu = self;
-    const cpu_kernel *kernel = cpu->find_kernel(op->code);
+    const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     needs->tensors = 0;
     needs->saved_bytes = 0;
     if (onednn_handles(op)) {
@@ -168,7 +172,7 @@ static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared,
     LEVIN_TRY(cpu_describe(self, op, &needs, error));
     *prepared = NULL;
     cpu_scratch scratch = {0};
-    const cpu_kernel *kernel = cpu->find_kernel(op->code);
+    const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     if (onednn_handles(op))
         LEVIN_TRY(onednn_prepare(&cpu->onednn, &cpu->threads, op, prepared, &scratch, error));
     else if (kernel->scratch)
@@ -194,9 +198,9 @@ static levin_status dispatch(cpu_device *cpu, void *prepared, const levin_op *op
                              levin_error *error)
 {
     if (onednn_handles(op))
-        return onednn_run(prepared, &cpu->threads, cpu->find_kernel(LEVIN_OP_RELU), op, backward,
-                          error);
-    const cpu_kernel *kernel = cpu->find_kernel(op->code);
+        return onednn_run(prepared, &cpu->threads, cpu->kernels->operation(LEVIN_OP_RELU), op,
+                          backward, error);
+    const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     if (!kernel || (backward && !kernel->backward))
         return decline(op, error);
     if (kernel->index_limit)
@@ -224,6 +228,52 @@ static levin_status cpu_backward(void *self, void *prepared, const levin_op *op,
     return run(self, prepared, op, 1, error);
 }
 
+static levin_status cpu_accepts(void *self, const levin_instruction *instruction,
+                                levin_error *error)
+{
+    const cpu_device *cpu = self;
+    if (onednn_handles_instruction(instruction))
+        return LEVIN_OK;
+    if (instruction->code >= LEVIN_INSTRUCTION_SOFTMAX && !cpu->composites)
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "instruction %d is a composite, and --accelerator.composites is false",
+                          instruction->code);
+    const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+    if (!kernel || (kernel->accepts && !kernel->accepts(instruction)))
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the cpu accelerator has no kernel for instruction %d with these types",
+                          instruction->code);
+    return LEVIN_OK;
+}
+
+static levin_status cpu_compile(void *self, const levin_instruction *instruction, void **plan,
+                                levin_error *error)
+{
+    cpu_device *cpu = self;
+    LEVIN_TRY(cpu_accepts(self, instruction, error));
+    cpu_scratch scratch = {0};
+    if (onednn_handles_instruction(instruction)) {
+        LEVIN_TRY(onednn_compile(&cpu->onednn, &cpu->threads, instruction, plan, &scratch, error));
+    } else {
+        const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+        LEVIN_TRY(memory_allocate(&cpu->memory, kernel->plan_bytes, plan, error));
+        scratch = kernel->compile(instruction, *plan);
+    }
+    return reserve(cpu, scratch, error);
+}
+
+static levin_status cpu_execute(void *self, void *plan, const levin_instruction *instruction,
+                                levin_error *error)
+{
+    const cpu_device *cpu = self;
+    const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+    const uint64_t mode = denormals_flush();
+    const levin_status status = kernel ? kernel->execute(&cpu->threads, instruction, plan, error)
+                                       : onednn_execute(plan, &cpu->threads, instruction, error);
+    denormals_restore(mode);
+    return status;
+}
+
 static const levin_accelerator table = {
     .struct_size = sizeof table,
     .capacity = cpu_capacity,
@@ -236,12 +286,17 @@ static const levin_accelerator table = {
     .prepare = cpu_prepare,
     .forward = cpu_forward,
     .backward = cpu_backward,
+    .accepts = cpu_accepts,
+    .compile = cpu_compile,
+    .execute = cpu_execute,
 };
 
 static const levin_option options[] = {
     {"instructions", LEVIN_OPTION_TEXT, "auto",
      "Vector instructions for Levin's own kernels; auto takes the widest",
      "auto|avx512|avx2|portable"},
+    {"composites", LEVIN_OPTION_BOOLEAN, "true",
+     "Use the fused kernels for softmax, batch norm and attention; false runs their primitives"},
 };
 
 static const levin_plugin plugin = {

@@ -8,7 +8,7 @@
 #ifndef LEVIN_CPU_KERNEL_H
 #define LEVIN_CPU_KERNEL_H
 
-#include "plugins/accelerators/cpu/threads.h"
+#include "plugins/accelerators/cpu/nest.h"
 
 /* The scratch memory that a kernel needs: one shared buffer, and one for each task. */
 typedef struct cpu_scratch {
@@ -26,12 +26,24 @@ typedef struct cpu_kernel {
     void (*backward)(const thread_pool *threads, const levin_op *op);
 } cpu_kernel;
 
-/* The kernel for an operation's code, or NULL. */
-typedef const cpu_kernel *(*cpu_kernels)(int32_t code);
+/* An instruction's kernel. Its results do not depend on the thread count either. */
+typedef struct instruction_kernel {
+    size_t plan_bytes;
+    /* Optional. Returns 0 to decline. */
+    int (*accepts)(const levin_instruction *instruction);
+    /* Fills `plan`, which starts zeroed, with what depends on shapes and strides alone. */
+    cpu_scratch (*compile)(const levin_instruction *instruction, void *plan);
+    levin_status (*execute)(const thread_pool *threads, const levin_instruction *instruction,
+                            const void *plan, levin_error *error);
+} instruction_kernel;
 
-const cpu_kernel *kernel_find_portable(int32_t code);
-const cpu_kernel *kernel_find_avx2(int32_t code);
-const cpu_kernel *kernel_find_avx512(int32_t code);
+/* The kernels of one instruction set. Each function gives the kernel for a code, or NULL. */
+typedef struct kernel_set {
+    const cpu_kernel *(*operation)(int32_t code);
+    const instruction_kernel *(*instruction)(int32_t code);
+} kernel_set;
+
+extern const kernel_set kernels_portable, kernels_avx2, kernels_avx512;
 
 static inline int64_t float_bytes(int64_t count)
 {

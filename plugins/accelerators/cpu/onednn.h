@@ -17,6 +17,19 @@ levin_status onednn_prepare(onednn **library, const thread_pool *threads, const 
 /* A fused ReLU is left to `relu`, since oneDNN's turns NaN into zero. */
 levin_status onednn_run(void *prepared, const thread_pool *threads, const cpu_kernel *relu,
                         const levin_op *op, int backward, levin_error *error);
+
+static inline int onednn_handles_instruction(const levin_instruction *instruction)
+{
+    return instruction->code >= LEVIN_INSTRUCTION_CONVOLUTION &&
+           instruction->code <= LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT;
+}
+
+levin_status onednn_compile(onednn **library, const thread_pool *threads,
+                            const levin_instruction *instruction, void **compiled,
+                            cpu_scratch *scratch, levin_error *error);
+levin_status onednn_execute(void *compiled, const thread_pool *threads,
+                            const levin_instruction *instruction, levin_error *error);
+
 /* Frees what was prepared too. Ignores NULL. */
 void onednn_destroy(onednn *library);
 

@@ -109,10 +109,29 @@ INLINE float row_max(const float *row, int64_t count)
     return vec_reduce_max(largest);
 }
 
+/* The sum of exp(row - largest), whose terms also go to `terms` unless that is NULL. */
+INLINE double sum_exponentials(const float *row, int64_t count, float largest, float *terms)
+{
+    /* Chunks are added in double, since a float sum over a large vocabulary drops small terms. */
+    enum { CHUNK = 64 * LANES };
+    double total = 0;
+    for (int64_t start = 0; start < count; start += CHUNK) {
+        vec sum = {0};
+        for (int64_t i = start; i < min_i64(start + CHUNK, count); i += LANES) {
+            const vec term = vec_exp(vec_load_n(row + i, count - i) - largest);
+            if (terms)
+                vec_store_n(terms + i, term, count - i);
+            sum += vec_fill(term, count - i, 0);
+        }
+        total += vec_sum(sum);
+    }
+    return total;
+}
+
 /* PyTorch's rule for a max pool: the first of equal values stays, and a NaN always wins. */
 INLINE ivec beats_max(vec value, vec best)
 {
-    return (value > best) | (value != value); // NOLINT(misc-redundant-expression): tests for NaN
+    return (value > best) | vec_is_nan(value);
 }
 
 #endif

@@ -229,7 +229,7 @@ static int grid_height(const gemm_args *gemm, int tasks)
     return best;
 }
 
-static void multiply_task(const void *context, cpu_task task)
+void gemm_task(const void *context, cpu_task task)
 {
     const gemm_args *gemm = context;
     const int height = grid_height(gemm, task.count), width = task.count / height;
@@ -260,8 +260,7 @@ void gemm_run(const thread_pool *threads, const gemm_args *gemm)
 {
     const int64_t count = gemm->rows * gemm->columns;
     if (gemm->depth > 0)
-        parallel_run(threads, task_count(threads, count * gemm->depth / PANEL), multiply_task,
-                     gemm);
+        parallel_run(threads, task_count(threads, count * gemm->depth / PANEL), gemm_task, gemm);
     else if (!gemm->add)
         floats_clear(gemm->c, count);
 }

@@ -10,6 +10,7 @@
 
 #define gemm_pack PER_ISA(gemm_pack)
 #define gemm_tile PER_ISA(gemm_tile)
+#define gemm_task PER_ISA(gemm_task)
 #define gemm_run PER_ISA(gemm_run)
 
 /* A tile is two vectors wide, and as tall as 32 or 16 registers allow. */
@@ -60,6 +61,8 @@ typedef struct gemm_args {
     const void *context;
 } gemm_args;
 
+/* One task's share of the GEMM that `context` points to, whose depth is not 0. */
+void gemm_task(const void *context, cpu_task task);
 /* The result does not depend on the number of threads. */
 void gemm_run(const thread_pool *threads, const gemm_args *gemm);
 

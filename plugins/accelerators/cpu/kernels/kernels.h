@@ -16,6 +16,36 @@ extern const cpu_kernel PER_ISA(linear), PER_ISA(pooled_convolution), PER_ISA(po
     PER_ISA(embedding), PER_ISA(norm), PER_ISA(attention), PER_ISA(activation), PER_ISA(dropout),
     PER_ISA(arithmetic), PER_ISA(copy), PER_ISA(cross_entropy), PER_ISA(squared_error),
     PER_ISA(scale_add), PER_ISA(sum_squares), PER_ISA(gradient_scale), PER_ISA(adam), PER_ISA(sgd);
+extern const instruction_kernel PER_ISA(map), PER_ISA(reduce), PER_ISA(scan), PER_ISA(gather),
+    PER_ISA(scatter_add), PER_ISA(matmul), PER_ISA(softmax), PER_ISA(batch_norm),
+    PER_ISA(masked_attention);
+
+/* The context of an instruction's tasks. */
+typedef struct instruction_args {
+    const levin_instruction *instruction;
+    const void *plan;
+    void *shared; /* Scratch memory. */
+    int *failed;  /* Set by `task_fail`. */
+} instruction_args;
+
+static inline void task_fail(const instruction_args *args)
+{
+    __atomic_store_n(args->failed, 1, __ATOMIC_RELAXED);
+}
+
+/* Runs as many tasks as `cycles` of work deserve, and at most `most`. Returns 0 if one failed. */
+static inline int instruction_run(const thread_pool *threads, const levin_instruction *instruction,
+                                  const void *plan, task_function function, int64_t cycles,
+                                  int64_t most)
+{
+    int failed = 0;
+    parallel_run(threads, (int)max_i64(1, min_i64(task_count(threads, cycles), most)), function,
+                 &(instruction_args){instruction, plan, threads->shared, &failed});
+    return !failed;
+}
+
+/* For a plain loop whose iterations are independent. */
+#define VECTORISE _Pragma("omp simd")
 
 /* Floats in a cache line. Threads divide arrays there, so that no two write to the same one. */
 #define LINE_FLOATS 16

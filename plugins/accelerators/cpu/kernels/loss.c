@@ -49,20 +49,6 @@ static int is_argmax(const float *row, int32_t label, float largest)
     return 1;
 }
 
-static double sum_exponentials(const float *row, int64_t count, float largest)
-{
-    /* Chunks are added in double, since a float sum over a large vocabulary drops small terms. */
-    enum { CHUNK = 64 * LANES };
-    double total = 0;
-    for (int64_t start = 0; start < count; start += CHUNK) {
-        vec sum = {0};
-        for (int64_t i = start; i < min_i64(start + CHUNK, count); i += LANES)
-            sum += vec_fill(vec_exp(vec_load_n(row + i, count - i) - largest), count - i, 0);
-        total += vec_sum(sum);
-    }
-    return total;
-}
-
 static void cross_entropy_task(const void *context, cpu_task task)
 {
     const loss_args *args = context;
@@ -75,7 +61,7 @@ static void cross_entropy_task(const void *context, cpu_task task)
     for (int64_t i = rows.begin; i < rows.end; i++) {
         const float *row = (const float *)op->inputs[0].data + i * classes;
         const float largest = row_max(row, classes);
-        const double sum = sum_exponentials(row, classes, largest);
+        const double sum = sum_exponentials(row, classes, largest, NULL);
         totals.loss += log(sum) + ((double)largest - row[labels[i]]);
         totals.correct += is_argmax(row, labels[i], largest);
         if (op->training)

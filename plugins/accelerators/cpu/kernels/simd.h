@@ -96,6 +96,17 @@ INLINE void vec_store_n(float *to, vec values, int64_t left)
 #endif
 }
 
+/* Like `vec_load_n`, of floats that are `stride` apart. */
+INLINE vec vec_load_strided(const float *from, int64_t stride, int64_t left)
+{
+    if (stride == 1)
+        return vec_load_n(from, left);
+    float lanes[LANES] = {0};
+    for (int64_t lane = 0; lane < LANES && lane < left; lane++)
+        lanes[lane] = from[lane * stride];
+    return vec_load(lanes);
+}
+
 /* to = values, or to += values. */
 INLINE void vec_update(float *to, vec values, int64_t left, int add)
 {
@@ -143,6 +154,33 @@ INLINE vec vec_min(vec a, vec b)
 #else
     return vec_select(a < b, a, b);
 #endif
+}
+
+INLINE ivec vec_is_nan(vec values)
+{
+    return values != values; // NOLINT(misc-redundant-expression): only NaN differs from itself
+}
+
+/* Both give NaN where either argument is. */
+INLINE vec vec_max_or_nan(vec a, vec b)
+{
+    return vec_select(vec_is_nan(a), a, vec_max(a, b));
+}
+
+INLINE vec vec_min_or_nan(vec a, vec b)
+{
+    return vec_select(vec_is_nan(a), a, vec_min(a, b));
+}
+
+INLINE vec vec_abs(vec values)
+{
+    return (vec)((uvec)values & 0x7fffffffU);
+}
+
+/* `magnitude`, which is not negative, with the sign of `sign`. */
+INLINE vec vec_with_sign(vec magnitude, vec sign)
+{
+    return (vec)((uvec)magnitude | ((uvec)sign & 0x80000000U));
 }
 
 INLINE vec vec_sqrt(vec values)

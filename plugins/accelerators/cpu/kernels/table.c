@@ -1,6 +1,6 @@
 #include "plugins/accelerators/cpu/kernels/kernels.h"
 
-static const cpu_kernel *const by_code[] = {
+static const cpu_kernel *const operations[] = {
     [LEVIN_OP_LINEAR] = &PER_ISA(linear),
     [LEVIN_OP_CONVOLUTION] = &PER_ISA(pooled_convolution),
     [LEVIN_OP_MAX_POOL] = &PER_ISA(pool),
@@ -28,7 +28,29 @@ static const cpu_kernel *const by_code[] = {
     [LEVIN_OP_SGD] = &PER_ISA(sgd),
 };
 
-const cpu_kernel *PER_ISA(kernel_find)(int32_t code)
+static const instruction_kernel *const instructions[] = {
+    [LEVIN_INSTRUCTION_MAP] = &PER_ISA(map),
+    [LEVIN_INSTRUCTION_REDUCE] = &PER_ISA(reduce),
+    [LEVIN_INSTRUCTION_CUMSUM] = &PER_ISA(scan),
+    [LEVIN_INSTRUCTION_ARGSORT] = &PER_ISA(scan),
+    [LEVIN_INSTRUCTION_GATHER] = &PER_ISA(gather),
+    [LEVIN_INSTRUCTION_SCATTER_ADD] = &PER_ISA(scatter_add),
+    [LEVIN_INSTRUCTION_MATMUL] = &PER_ISA(matmul),
+    [LEVIN_INSTRUCTION_SOFTMAX] = &PER_ISA(softmax),
+    [LEVIN_INSTRUCTION_BATCH_NORM] = &PER_ISA(batch_norm),
+    [LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT] = &PER_ISA(batch_norm),
+    [LEVIN_INSTRUCTION_ATTENTION] = &PER_ISA(masked_attention),
+    [LEVIN_INSTRUCTION_ATTENTION_GRADIENT] = &PER_ISA(masked_attention),
+};
+
+static const cpu_kernel *find_operation(int32_t code)
 {
-    return code > 0 && code < (int32_t)LEVIN_COUNT(by_code) ? by_code[code] : NULL;
+    return code > 0 && code < (int32_t)LEVIN_COUNT(operations) ? operations[code] : NULL;
 }
+
+static const instruction_kernel *find_instruction(int32_t code)
+{
+    return code > 0 && code < (int32_t)LEVIN_COUNT(instructions) ? instructions[code] : NULL;
+}
+
+const kernel_set PER_ISA(kernels) = {find_operation, find_instruction};
