@@ -73,41 +73,21 @@ static levin_status scales_and_adds(check_env *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status matches_cpu(check_env *self, const char *model, levin_error *error)
+static levin_status unless_stub(check_env *self, levin_error *error)
 {
     instance *accelerator = NULL;
-    LEVIN_TRY(create(self, &accelerator, error));
-    return check_same_weights(self, model, "--devices=1", "", error);
-}
-
-static levin_status trains_mlp(check_env *self, levin_error *error)
-{
-    return matches_cpu(self, SMALL_MLP " --gradient-clip-val=0.5", error);
-}
-
-static levin_status trains_cnn(check_env *self, levin_error *error)
-{
-    return matches_cpu(self, SMALL_CNN " --model.dropout=0.25", error);
-}
-
-static levin_status trains_gpt(check_env *self, levin_error *error)
-{
-    return matches_cpu(self, SMALL_GPT, error);
-}
-
-static levin_status repeats(check_env *self, levin_error *error)
-{
-    instance *accelerator = NULL;
-    LEVIN_TRY(create(self, &accelerator, error));
-    return check_resumes(self, "--devices=1 " SMALL_MLP, error);
+    return create(self, &accelerator, error);
 }
 
 const check accelerator_checks[] = {
     {"gives zeroed, aligned memory, and copies to and from it", keeps_memory},
     {"scales and adds vectors", scales_and_adds},
-    {"trains mlp to the cpu accelerator's weights", trains_mlp},
-    {"trains cnn to them", trains_cnn},
-    {"trains gpt to them", trains_gpt},
-    {"gives the same bits in every run", repeats},
+    {"trains mlp to the cpu accelerator's weights", check_same_weights,
+     SMALL_MLP " --gradient-clip-val=0.5", "--devices=1", unless_stub},
+    {"trains cnn to them", check_same_weights, SMALL_CNN " --model.dropout=0.25", "--devices=1",
+     unless_stub},
+    {"trains gpt to them", check_same_weights, SMALL_GPT, "--devices=1", unless_stub},
+    {"gives the same bits in every run", check_resumes, "--devices=1 " SMALL_MLP,
+     .prepare = unless_stub},
     {0},
 };

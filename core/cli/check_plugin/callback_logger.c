@@ -34,27 +34,19 @@ static levin_status ignores_later_events(check_env *self, levin_error *error)
     return ((const levin_callback *)callback->table)->event(callback->self, &unknown, error);
 }
 
-static levin_status runs_on_two_ranks(check_env *self, levin_error *error)
-{
-    return check_finishes(self, "--strategy=ddp --devices=2 --log-every-n-steps=1 " SMALL_MLP,
-                          error);
-}
-
-static levin_status runs_across_a_resume(check_env *self, levin_error *error)
-{
-    return check_resumes(self, "--log-every-n-steps=2 " SMALL_MLP, error);
-}
+#define TWO_RANKS "--strategy=ddp --devices=2 --log-every-n-steps=1 " SMALL_MLP
+#define RESUMED "--log-every-n-steps=2 " SMALL_MLP
 
 const check logger_checks[] = {
     {"takes new metrics at any time, odd names, and values that are not finite", takes_any_record},
-    {"logs a run of two ranks", runs_on_two_ranks},
-    {"logs a run that is stopped and resumed", runs_across_a_resume},
+    {"logs a run of two ranks", check_finishes, TWO_RANKS},
+    {"logs a run that is stopped and resumed", check_resumes, RESUMED},
     {0},
 };
 
 const check callback_checks[] = {
     {"ignores an event that it does not know", ignores_later_events},
-    {"watches a run of two ranks", runs_on_two_ranks},
-    {"watches a run that is stopped and resumed", runs_across_a_resume},
+    {"watches a run of two ranks", check_finishes, TWO_RANKS},
+    {"watches a run that is stopped and resumed", check_resumes, RESUMED},
     {0},
 };

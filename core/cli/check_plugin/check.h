@@ -26,6 +26,7 @@ typedef struct check_env {
     int word_count; /* The user's options, which the plugin's runs get too. */
     char **words;
     double time_limit;
+    const struct check *check;
     char folder[PATH_MAX];         /* The current check's scratch folder. */
     struct rank_state *rank_state; /* Set inside `check_ranks`. */
 } check_env;
@@ -35,6 +36,10 @@ typedef levin_status (*check_body)(check_env *self, levin_error *error);
 typedef struct check {
     const char *title; /* NULL ends a list. */
     check_body body;
+    const char *options; /* Of the check's runs of `levin fit`, with spaces between. */
+    const char *layout;  /* Further options, which a reference run does not get. */
+    check_body prepare;  /* Optional. It runs first, and may skip the check. */
+    int32_t ranks;       /* Above 0, `body` runs as that many ranks. */
 } check;
 
 extern const check common_checks[], environment_checks[], strategy_checks[], store_checks[],
@@ -50,8 +55,8 @@ extern const check common_checks[], environment_checks[], strategy_checks[], sto
 
 /* process.c: child processes. */
 
-/* Runs a check in a child, for at most the time limit. */
-levin_status check_in_child(check_env *self, check_body body, levin_error *error);
+/* Runs `self->check` in a child, for at most the time limit. */
+levin_status check_in_child(check_env *self, levin_error *error);
 /* Runs `body` as that many ranks, each a process with its own `run`. */
 levin_status check_ranks(check_env *self, int32_t ranks, check_body body, levin_error *error);
 /* Waits until all ranks have called it. If one fails instead, the others are killed. */
@@ -74,21 +79,19 @@ levin_status check_open_data(check_env *self, int64_t context, instance **data, 
                              levin_error *error);
 uint64_t check_sample_size(const levin_tensor *tensor);
 
-/* runs.c: real runs of `levin fit`, whose options are given as words with spaces between. */
+/* runs.c: bodies of checks that run `levin fit` with the check's options. */
 
 #define SMALL_MLP "--model.hidden=17,9"
 #define SMALL_CNN "--model=cnn --model.channels=3,5 --model.hidden=7"
 #define SMALL_GPT "--model=gpt --model.layers=2 --model.heads=2 --model.width=16 --model.context=8"
 #define PLAIN_SGD "--optimizer=sgd --optimizer.lr=0.02 --optimizer.momentum=0.9"
 
-/* Trains `model` with the plugin and the options `with`, and without the plugin and with the
- * options `without`, and compares the weights. */
-levin_status check_same_weights(check_env *self, const char *model, const char *with,
-                                const char *without, levin_error *error);
+/* Training with the plugin must give the weights of one process without it. */
+levin_status check_same_weights(check_env *self, levin_error *error);
 /* A stopped and resumed run must end with the bits of an unbroken one. */
-levin_status check_resumes(check_env *self, const char *words, levin_error *error);
+levin_status check_resumes(check_env *self, levin_error *error);
 /* The test loss must be lower after some steps than after one. */
-levin_status check_learns(check_env *self, const char *words, levin_error *error);
-levin_status check_finishes(check_env *self, const char *words, levin_error *error);
+levin_status check_learns(check_env *self, levin_error *error);
+levin_status check_finishes(check_env *self, levin_error *error);
 
 #endif

@@ -52,10 +52,11 @@ static levin_status store_get(const levin_peers *peers, const char *key, void *v
         }
 }
 
-static levin_status run_ranks(check_env *self, int32_t ranks, check_body body, levin_error *error)
+static levin_status make_store(check_env *self, levin_error *error)
 {
+    (void)self, (void)error;
     store = check_alloc(sizeof *store);
-    return check_ranks(self, ranks, body, error);
+    return LEVIN_OK;
 }
 
 static levin_status join(check_env *self, instance **collective, levin_error *error)
@@ -245,31 +246,18 @@ static levin_status abort_job(check_env *self, levin_error *error)
 
 static levin_status exchanges(check_env *self, levin_error *error)
 {
-    for (int32_t ranks = MAX_RANKS; ranks > 0; ranks--)
-        LEVIN_TRY(run_ranks(self, ranks, exchange_all, error));
+    for (int32_t ranks = MAX_RANKS; ranks > 0; ranks--) {
+        LEVIN_TRY(make_store(self, error));
+        LEVIN_TRY(check_ranks(self, ranks, exchange_all, error));
+    }
     return LEVIN_OK;
-}
-
-static levin_status times_out(check_env *self, levin_error *error)
-{
-    return run_ranks(self, 2, miss_deadline, error);
-}
-
-static levin_status gives_up(check_env *self, levin_error *error)
-{
-    return run_ranks(self, 2, abort_job, error);
-}
-
-static levin_status trains(check_env *self, levin_error *error)
-{
-    return check_same_weights(self, SMALL_MLP, "--strategy=ddp_fully_sharded --devices=2", "",
-                              error);
 }
 
 const check collective_checks[] = {
     {"gets every kind of exchange right, on one to three ranks", exchanges},
-    {"stops waiting after `run->timeout`", times_out},
-    {"stops waiting when the host's `check` fails", gives_up},
-    {"trains to one process's weights", trains},
+    {"stops waiting after `run->timeout`", miss_deadline, .prepare = make_store, .ranks = 2},
+    {"stops waiting when the host's `check` fails", abort_job, .prepare = make_store, .ranks = 2},
+    {"trains to one process's weights", check_same_weights, SMALL_MLP,
+     "--strategy=ddp_fully_sharded --devices=2"},
     {0},
 };

@@ -61,12 +61,13 @@ static int run_checks(check_suite *self, const check *checks, int stop_on_failur
     for (; checks->title && (all || !stop_on_failure); checks++) {
         char number[16];
         levin_error error;
+        self->plugin.check = checks;
         (void)snprintf(number, sizeof number, "%d", self->passed + self->skipped + self->failed);
         levin_status status = path_join(self->plugin.folder, self->scratch, number, &error);
         if (status == LEVIN_OK)
             status = folder_make(self->plugin.folder, &error);
         if (status == LEVIN_OK)
-            status = check_in_child(&self->plugin, checks->body, &error);
+            status = check_in_child(&self->plugin, &error);
         if (signals_pending())
             return 0;
         record(self, checks->title, status, error.message);

@@ -290,16 +290,11 @@ static levin_status keeps_no_weight_pointer(check_env *plugin, levin_error *erro
                         error);
 }
 
-static levin_status shards(check_env *plugin, levin_error *error)
-{
-    return check_same_weights(plugin, "--max-steps=2", "--strategy=ddp_fully_sharded --devices=2",
-                              "", error);
-}
-
 const check model_checks[] = {
     {"has the gradients that finite differences give", matches_differences},
     {"gives the same sums however a batch is split", accumulates},
     {"keeps no pointer to weights from one call to the next", keeps_no_weight_pointer},
-    {"trains fully sharded to one process's weights", shards},
+    {"trains fully sharded to one process's weights", check_same_weights, "--max-steps=2",
+     "--strategy=ddp_fully_sharded --devices=2"},
     {0},
 };

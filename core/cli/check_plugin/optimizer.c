@@ -106,20 +106,11 @@ static levin_status applies_scale(check_env *plugin, levin_error *error)
                         error);
 }
 
-static levin_status learns(check_env *plugin, levin_error *error)
-{
-    return check_learns(plugin, SMALL_MLP, error);
-}
-
-static levin_status resumes(check_env *plugin, levin_error *error)
-{
-    return check_resumes(plugin, "--strategy=ddp_sharded --devices=2 " SMALL_MLP, error);
-}
-
 const check optimizer_checks[] = {
     {"gives the same weights however they are cut into runs", ignores_sharding},
     {"applies the gradients' scale", applies_scale},
-    {"lowers the loss", learns},
-    {"resumes bit for bit when sharded", resumes},
+    {"lowers the loss", check_learns, SMALL_MLP},
+    {"resumes bit for bit when sharded", check_resumes,
+     "--strategy=ddp_sharded --devices=2 " SMALL_MLP},
     {0},
 };

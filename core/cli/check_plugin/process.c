@@ -142,9 +142,18 @@ levin_status check_ranks(check_env *self, int32_t ranks, check_body body, levin_
     return status;
 }
 
-levin_status check_in_child(check_env *self, check_body body, levin_error *error)
+static levin_status run_check(check_env *self, levin_error *error)
 {
-    return check_ranks(self, 1, body, error);
+    const check *current = self->check;
+    if (current->prepare)
+        LEVIN_TRY(current->prepare(self, error));
+    return current->ranks ? check_ranks(self, current->ranks, current->body, error)
+                          : current->body(self, error);
+}
+
+levin_status check_in_child(check_env *self, levin_error *error)
+{
+    return check_ranks(self, 1, run_check, error);
 }
 
 void check_barrier(const check_env *self)

@@ -184,21 +184,22 @@ static levin_status compare_runs(json_t *const *reports, double tolerance, const
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-levin_status check_same_weights(check_env *self, const char *model, const char *with,
-                                const char *without, levin_error *error)
+levin_status check_same_weights(check_env *self, levin_error *error)
 {
+    const char *model = self->check->options;
     json_t *reports[2];
     /* A model's reference is the same model in one process. */
     const int both = self->identity.kind == LEVIN_KIND_MODEL;
-    LEVIN_TRY(train(self, WITH_PLUGIN, "with", WORDS(with, model, PLAIN_SGD), &reports[0], error));
+    LEVIN_TRY(train(self, WITH_PLUGIN, "with", WORDS(self->check->layout, model, PLAIN_SGD),
+                    &reports[0], error));
     LEVIN_TRY(train(self, both ? WITH_PLUGIN : WITHOUT_PLUGIN, "without",
-                    WORDS("--strategy=single_device", without, model, PLAIN_SGD), &reports[1],
-                    error));
+                    WORDS("--strategy=single_device", model, PLAIN_SGD), &reports[1], error));
     return compare_runs(reports, ROUNDING, "one process on the CPU", error);
 }
 
-levin_status check_resumes(check_env *self, const char *words, levin_error *error)
+levin_status check_resumes(check_env *self, levin_error *error)
 {
+    const char *words = self->check->options;
     json_t *reports[2];
     LEVIN_TRY(train(self, WITH_PLUGIN, "whole", WORDS(words), &reports[1], error));
     LEVIN_TRY(train(self, WITH_PLUGIN, "parts", WORDS(words, "--max-steps=3"), &reports[0], error));
@@ -210,13 +211,14 @@ levin_status check_resumes(check_env *self, const char *words, levin_error *erro
                         error);
 }
 
-levin_status check_learns(check_env *self, const char *words, levin_error *error)
+levin_status check_learns(check_env *self, levin_error *error)
 {
     static const char *const lengths[] = {"--max-steps=1", "--max-steps=40"};
     double losses[2];
     for (int i = 0; i < 2; i++) {
         json_t *report = NULL;
-        LEVIN_TRY(train(self, WITH_PLUGIN, "learns", WORDS(words, lengths[i]), &report, error));
+        LEVIN_TRY(train(self, WITH_PLUGIN, "learns", WORDS(self->check->options, lengths[i]),
+                        &report, error));
         const json_t *loss = json_object_get(json_object_get(report, "metrics"), "test_loss");
         EXPECT(json_is_number(loss), "the run ends without a finite test loss.");
         losses[i] = json_number_value(loss);
@@ -226,8 +228,8 @@ levin_status check_learns(check_env *self, const char *words, levin_error *error
     return LEVIN_OK;
 }
 
-levin_status check_finishes(check_env *self, const char *words, levin_error *error)
+levin_status check_finishes(check_env *self, levin_error *error)
 {
     json_t *report = NULL;
-    return train(self, WITH_PLUGIN, "finishes", WORDS(words), &report, error);
+    return train(self, WITH_PLUGIN, "finishes", WORDS(self->check->options), &report, error);
 }

@@ -11,7 +11,7 @@ enum { RANKS = 3, VALUE_SIZE = 3000 };
 
 static int32_t port; /* Chosen before the ranks start. */
 
-static levin_status run_ranks(check_env *self, check_body body, levin_error *error)
+static levin_status choose_port(check_env *self, levin_error *error)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
@@ -22,9 +22,8 @@ static levin_status run_ranks(check_env *self, check_body body, levin_error *err
     close(probe);
     port = ntohs(address.sin_port);
     /* A store that keeps files must write them into the scratch folder. */
-    if (chdir(self->folder) != 0)
-        return file_fail(error, LEVIN_FAILED, "enter", self->folder);
-    return check_ranks(self, RANKS, body, error);
+    return chdir(self->folder) == 0 ? LEVIN_OK
+                                    : file_fail(error, LEVIN_FAILED, "enter", self->folder);
 }
 
 static levin_status open_store(check_env *self, instance **store, levin_error *error)
@@ -113,18 +112,10 @@ static levin_status wait_for_values(check_env *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status exchanges_values(check_env *self, levin_error *error)
-{
-    return run_ranks(self, exchange_values, error);
-}
-
-static levin_status waits(check_env *self, levin_error *error)
-{
-    return run_ranks(self, wait_for_values, error);
-}
-
 const check store_checks[] = {
-    {"gives every rank the bytes that were set last", exchanges_values},
-    {"waits for a key until it is set, time is up or the host's `check` fails", waits},
+    {"gives every rank the bytes that were set last", exchange_values, .prepare = choose_port,
+     .ranks = RANKS},
+    {"waits for a key until it is set, time is up or the host's `check` fails", wait_for_values,
+     .prepare = choose_port, .ranks = RANKS},
     {0},
 };

@@ -65,43 +65,26 @@ static levin_status require(check_env *self, int32_t fidelity, levin_error *erro
     return LEVIN_OK;
 }
 
-static levin_status learns(check_env *self, levin_error *error)
+static levin_status if_it_trains(check_env *self, levin_error *error)
 {
-    LEVIN_TRY(require(self, LEVIN_STRATEGY_APPROXIMATE, error));
-    return check_learns(self, "--devices=2 " SMALL_MLP, error);
+    return require(self, LEVIN_STRATEGY_APPROXIMATE, error);
 }
 
-static levin_status exact_alone(check_env *self, levin_error *error)
+static levin_status if_exact(check_env *self, levin_error *error)
 {
-    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
-    return check_same_weights(self, SMALL_MLP, "--devices=1", "", error);
-}
-
-static levin_status exact_when_uneven(check_env *self, levin_error *error)
-{
-    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
-    return check_same_weights(self, SMALL_MLP " --gradient-clip-val=0.5",
-                              "--devices=3 --accumulate-grad-batches=2", "", error);
-}
-
-static levin_status exact_when_tied(check_env *self, levin_error *error)
-{
-    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
-    return check_same_weights(self, SMALL_GPT " --freeze=h.0.*", "--devices=2", "", error);
-}
-
-static levin_status resumes(check_env *self, levin_error *error)
-{
-    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, error));
-    return check_resumes(self, "--devices=2 " SMALL_MLP, error);
+    return require(self, LEVIN_STRATEGY_EXACT, error);
 }
 
 const check strategy_checks[] = {
     {"accepts, hands over or refuses, always alike", resolves},
-    {"lowers the loss on two ranks", learns},
-    {"gives one process's weights on one rank", exact_alone},
-    {"gives them on three, with accumulation, clipping and idle ranks", exact_when_uneven},
-    {"gives them on two, with tied and frozen weights", exact_when_tied},
-    {"resumes bit for bit", resumes},
+    {"lowers the loss on two ranks", check_learns, "--devices=2 " SMALL_MLP,
+     .prepare = if_it_trains},
+    {"gives one process's weights on one rank", check_same_weights, SMALL_MLP, "--devices=1",
+     if_exact},
+    {"gives them on three, with accumulation, clipping and idle ranks", check_same_weights,
+     SMALL_MLP " --gradient-clip-val=0.5", "--devices=3 --accumulate-grad-batches=2", if_exact},
+    {"gives them on two, with tied and frozen weights", check_same_weights,
+     SMALL_GPT " --freeze=h.0.*", "--devices=2", if_exact},
+    {"resumes bit for bit", check_resumes, "--devices=2 " SMALL_MLP, .prepare = if_exact},
     {0},
 };
