@@ -2,7 +2,6 @@
 #include "core/checkpoint/checkpoint.h"
 #include "sdk/support/shape.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -2,7 +2,6 @@
 #include "sdk/support/integers.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { COMPARED_LENGTH = 64 };

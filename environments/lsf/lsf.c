@@ -1,4 +1,5 @@
 /* IBM LSF, with tasks started by jsrun. */
+#include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
 
 #include <inttypes.h>
@@ -93,7 +94,6 @@ static void destroy(void *opaque)
 }
 
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &environment, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(environment, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", "1.0.0", 30, "IBM LSF with jsrun");

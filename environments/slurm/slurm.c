@@ -1,6 +1,7 @@
 /* Slurm: the tasks of an srun step, or the lone task of a batch script or of salloc. */
 #include "environments/slurm/lists.h"
 #include "environments/slurm/requeue.h"
+#include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
 #include "sdk/support/files.h"
 
@@ -215,14 +216,7 @@ static levin_status stopped(void *opaque, int32_t signal, levin_error *error)
     return requeue(name, self->host->run->timeout / 2, error);
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    slurm *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(slurm, .host = host)
 
 static const levin_option options[] = {
     {"requeue-signal", LEVIN_OPTION_TEXT, "USR1",
@@ -230,12 +224,7 @@ static const levin_option options[] = {
 };
 
 static const levin_environment environment = {sizeof environment, detect, describe, stopped};
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &environment,
-                                    .create = create,
-                                    .destroy = free};
+DEFINE_PLUGIN(environment, WITH_OPTIONS(options), .create = create, .destroy = free);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "slurm", "", "1.0.0", 40,
              "Slurm's srun, sbatch and salloc, with automatic requeue");

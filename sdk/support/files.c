@@ -117,17 +117,6 @@ levin_status staged_file_write(staged_file *file, const void *data, size_t size,
     return LEVIN_OK;
 }
 
-static levin_status write_to_file(void *context, const void *data, uint64_t size,
-                                  levin_error *error)
-{
-    return staged_file_write(context, data, size, error);
-}
-
-levin_sink staged_file_sink(staged_file *file)
-{
-    return (levin_sink){file, write_to_file};
-}
-
 /* Makes a rename durable. Some network file systems refuse this, and need none. */
 static void sync_folder_of(const char *path)
 {

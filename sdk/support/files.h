@@ -37,7 +37,6 @@ typedef struct staged_file {
 levin_status staged_file_open(staged_file *file, const char *path, levin_error *error);
 levin_status staged_file_write(staged_file *file, const void *data, size_t size,
                                levin_error *error);
-levin_sink staged_file_sink(staged_file *file);
 /* Syncs and renames. If `backup` is not NULL, the old file takes that name. */
 levin_status staged_file_commit(staged_file *file, const char *backup, levin_error *error);
 /* Drops the temporary file unless it was committed. Safe on a zeroed struct. */

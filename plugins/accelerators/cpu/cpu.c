@@ -2,6 +2,7 @@
 #include "plugins/accelerators/cpu/kernel.h"
 #include "plugins/accelerators/cpu/memory.h"
 #include "plugins/accelerators/cpu/onednn.h"
+#include "plugins/common/plugin.h"
 
 #include <inttypes.h>
 #include <levin/accelerator.h>
@@ -299,14 +300,7 @@ static const levin_option options[] = {
      "Use the fused kernels for softmax, batch norm and attention; false runs their primitives"},
 };
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .option_count = LEVIN_COUNT(options),
-    .options = options,
-    .table = &table,
-    .create = cpu_create,
-    .destroy = cpu_destroy,
-};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = cpu_create, .destroy = cpu_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cpu", "", "1.0", 0,
              "The processor: vectorised kernels, oneDNN and OpenMP threads");

@@ -1,8 +1,8 @@
 /* The cuda accelerator: finding, opening and closing a GPU. */
 #include "config.h"
+#include "plugins/common/plugin.h"
 
 #include "gemm.h"
-#include "sdk/support/buffer.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -117,14 +117,7 @@ static void *native_stream(void *self)
     return ((gpu *)self)->work.stream;
 }
 
-static levin_status create(const levin_host *host, void **made, levin_error *error)
-{
-    gpu *self = *made = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(gpu, .host = host)
 
 static void destroy(void *opaque)
 {
@@ -164,13 +157,7 @@ static const levin_accelerator accelerator = {
     .native_stream = native_stream,
 };
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .table = &accelerator,
-    .probe = probe,
-    .create = create,
-    .destroy = destroy,
-};
+DEFINE_PLUGIN(accelerator, .probe = probe, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cuda", "gpu", PACKAGE_VERSION, 10,
              "NVIDIA GPUs, with cuBLAS, cuDNN and kernels of its own");

@@ -1,6 +1,6 @@
 /* Stops training once a metric has ceased to improve. */
 #include "plugins/callbacks/common/monitor.h"
-#include "sdk/support/buffer.h"
+#include "plugins/common/plugin.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -75,18 +75,9 @@ static levin_status load_state(void *opaque, levin_bytes state, levin_error *err
     return LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    early_stopping *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    *self = (early_stopping){.host = host,
-                             .metric = monitor_create(host, "early-stopping"),
-                             .patience = host->option(host, "patience")->integer,
-                             .min_delta = host->option(host, "min-delta")->real,
-                             .state = {INFINITY, 0}};
-    return LEVIN_OK;
-}
+DEFINE_CREATE(early_stopping, .host = host, .metric = monitor_create(host, "early-stopping"),
+              .patience = host->option(host, "patience")->integer,
+              .min_delta = host->option(host, "min-delta")->real, .state = {INFINITY, 0})
 
 static const levin_option options[] = {
     {"monitor", LEVIN_OPTION_TEXT, "val_loss", "The metric to watch", NULL},
@@ -98,14 +89,8 @@ static const levin_option options[] = {
 
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
 
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &table,
-                                    .create = create,
-                                    .destroy = free,
-                                    .save_state = save_state,
-                                    .load_state = load_state};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free,
+              .save_state = save_state, .load_state = load_state);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "early_stopping", "", "1.0", 0,
              "Stops when a metric no longer improves");

@@ -1,6 +1,7 @@
 /* Logs what NVML reports of each rank's GPU. A reading can take milliseconds, so a thread takes
  * them, and a logged step gets the latest. */
 #include "config.h"
+#include "plugins/common/plugin.h"
 
 #include "columns.h"
 #include "plugins/common/nvidia/driver.h"
@@ -215,14 +216,7 @@ static void destroy(void *opaque)
 static const levin_callback callback = {
     .struct_size = sizeof callback, .check = check, .event = on_event};
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .option_count = LEVIN_COUNT(options),
-    .options = options,
-    .table = &callback,
-    .create = create,
-    .destroy = destroy,
-};
+DEFINE_PLUGIN(callback, WITH_OPTIONS(options), .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "gpu_stats_monitor", "", PACKAGE_VERSION, 0,
              "Logs the load, memory and temperature of each GPU");

@@ -1,6 +1,7 @@
 /* Saves more often than the trainer does, and keeps the best or the newest checkpoints under names
  * of their own. Every rank keeps the same ranking, so that all of them ask for the same files. */
 #include "plugins/callbacks/model_checkpoint/top_k.h"
+#include "plugins/common/plugin.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -139,14 +140,8 @@ static const levin_option options[] = {
 static const levin_callback table = {
     .struct_size = sizeof table, .check = check, .event = on_event};
 
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &table,
-                                    .create = create,
-                                    .destroy = destroy,
-                                    .save_state = save_state,
-                                    .load_state = load_state};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = destroy,
+              .save_state = save_state, .load_state = load_state);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "model_checkpoint", "", "1.0", 0,
              "Saves every N steps, and keeps the best checkpoints by a metric");

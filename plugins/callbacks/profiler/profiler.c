@@ -1,9 +1,9 @@
 /* Reports where rank 0's time went, and writes all ranks' spans as one Chrome trace. */
 #include "plugins/callbacks/profiler/timeline.h"
+#include "plugins/common/plugin.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
 
-#include <inttypes.h>
 #include <levin/callback.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -108,16 +108,8 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     return event->kind == LEVIN_EVENT_END ? finish(self, error) : LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    profiler *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    *self = (profiler){.host = host,
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .spans.max_spans = (size_t)host->option(host, "max-spans")->integer};
-    return LEVIN_OK;
-}
+DEFINE_CREATE(profiler, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER,
+              .spans.max_spans = (size_t)host->option(host, "max-spans")->integer)
 
 static void destroy(void *opaque)
 {
@@ -137,12 +129,7 @@ static const levin_option options[] = {
 static const levin_callback table = {
     .struct_size = sizeof table, .event = on_event, .span = on_span};
 
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &table,
-                                    .create = create,
-                                    .destroy = destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "profiler", "", "1.0", 0,
              "Time by phase, operation and exchange, and a Chrome trace");

@@ -1,6 +1,6 @@
 /* Shows progress on rank 0's standard error: a bar that is redrawn on a terminal, and otherwise a
  * plain line now and then, which suits a batch job's log. */
-#include "sdk/support/buffer.h"
+#include "plugins/common/plugin.h"
 #include "sdk/support/clock.h"
 
 #include <inttypes.h>
@@ -221,14 +221,7 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     return LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    progress *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(progress, .host = host)
 
 static const levin_option options[] = {
     {"interval", LEVIN_OPTION_DURATION, NULL,
@@ -237,12 +230,7 @@ static const levin_option options[] = {
 
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
 
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &table,
-                                    .create = create,
-                                    .destroy = free};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "progress_bar", "", "1.0", 0,
              "Progress, rate, loss and time left, on standard error");

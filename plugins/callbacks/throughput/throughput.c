@@ -1,6 +1,6 @@
 /* Logs the speed of training since the last logged step, by rank 0's clock. Loading data counts;
  * evaluating and saving do not. */
-#include "sdk/support/buffer.h"
+#include "plugins/common/plugin.h"
 #include "sdk/support/clock.h"
 
 #include <levin/callback.h>
@@ -39,18 +39,10 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     return LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    meter *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(meter, .host = host)
 
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &table, .create = create, .destroy = free};
+DEFINE_PLUGIN(table, .create = create, .destroy = free);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "throughput", "", "1.0", 0,
              "Logs samples per second and the time of a step");

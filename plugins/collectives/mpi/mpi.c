@@ -2,7 +2,7 @@
  * every wait can end. */
 #include "plugins/collectives/common/receive_buffer.h"
 #include "plugins/common/mpi_runtime.h"
-#include "sdk/support/buffer.h"
+#include "plugins/common/plugin.h"
 
 #include <inttypes.h>
 #include <levin/collective.h>
@@ -19,14 +19,7 @@ typedef struct mpi_backend {
     atomic_int aborted;
 } mpi_backend;
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    mpi_backend *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(mpi_backend, .host = host)
 
 static void destroy(void *context)
 {
@@ -137,8 +130,7 @@ static const levin_collective collective = {
     .abort = abort_exchanges,
 };
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &collective, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(collective, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "mpi", "", "1.0", 50,
              "Through MPI, for ranks that its launcher started");

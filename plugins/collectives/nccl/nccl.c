@@ -5,11 +5,11 @@
  * be blocked behind it in the driver. So a watchdog thread aborts the communicator. That is safe
  * only while no other NCCL call is under way, hence the lock and NCCL's non-blocking mode. */
 #include "config.h"
+#include "plugins/common/plugin.h"
 
 #include "plugins/common/nvidia/driver.h"
 #include "plugins/common/nvidia/functions.h"
 #include "plugins/common/nvidia/periodic.h"
-#include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 
 #include <levin/collective.h>
@@ -244,15 +244,7 @@ static void abort_group(void *opaque)
     pthread_mutex_unlock(&self->lock);
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    nccl_group *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    pthread_mutex_init(&self->lock, NULL);
-    return LEVIN_OK;
-}
+DEFINE_CREATE(nccl_group, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER)
 
 /* Aborting instead could drop what this rank has yet to send over a network. */
 static void finalize(nccl_group *self)
@@ -296,8 +288,7 @@ static const levin_collective collective = {
     .abort = abort_group,
 };
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &collective, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(collective, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "nccl", "", PACKAGE_VERSION, -1,
              "Between NVIDIA GPUs, on a stream of its own");

@@ -1,17 +1,10 @@
 /* The collective for ranks on one machine, which read and write each other's memory. */
 #include "plugins/collectives/shm/communicator.h"
-#include "sdk/support/buffer.h"
+#include "plugins/common/plugin.h"
 
 #include <stdlib.h>
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    communicator *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(communicator, .host = host)
 
 static levin_status suits(void *self, const levin_peers *peers, levin_error *error)
 {
@@ -45,8 +38,7 @@ static const levin_collective collective = {
     .abort = abort_exchanges,
 };
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &collective, .create = create, .destroy = comm_destroy};
+DEFINE_PLUGIN(collective, .create = create, .destroy = comm_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "shm", "", "1.0", 100,
              "Ranks on one machine sum in each other's memory");

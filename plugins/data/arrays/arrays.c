@@ -1,5 +1,6 @@
 /* The `arrays` plugin. An array's name gives its role and split: x and y, or x_train, y_test,
  * ... */
+#include "plugins/common/plugin.h"
 #include "plugins/data/arrays/archive.h"
 #include "plugins/data/common/tensor_dataset.h"
 
@@ -138,9 +139,7 @@ static int32_t arrays_recognise(void *self, const char *path)
 
 static const levin_option options[] = {SOURCE_PATH_OPTION, CLASSES_OPTION};
 static const levin_data table = {sizeof table, arrays_recognise, arrays_open, tensor_dataset_fill};
-static const levin_plugin plugin = {
-    sizeof plugin, LEVIN_COUNT(options),    options,
-    &table,        .create = source_create, .destroy = source_destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "arrays", "", "1.0", 10,
              "Arrays x and y in a .safetensors or .npz file");

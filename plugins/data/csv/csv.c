@@ -1,7 +1,7 @@
 /* The `csv` plugin: a table with a row per sample. table.h describes the reader. */
+#include "plugins/common/plugin.h"
 #include "plugins/data/csv/transform.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct csv {
@@ -9,15 +9,7 @@ typedef struct csv {
     encoding encoder; /* Empty until it is fitted or loaded from a checkpoint. */
 } csv;
 
-static levin_status csv_create(const levin_host *host, void **self, levin_error *error)
-{
-    csv *created = calloc(1, sizeof *created);
-    if (!created)
-        return out_of_memory(error);
-    created->source.host = host;
-    *self = created;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(csv, .source.host = host)
 
 static void csv_destroy(void *self)
 {
@@ -218,13 +210,7 @@ static const levin_option options[] = {
 
 static const levin_data data_table = {sizeof data_table, csv_recognise,  csv_open,
                                       csv_fill,          csv_class_name, csv_restore_targets};
-static const levin_plugin plugin = {sizeof plugin,
-                                    LEVIN_COUNT(options),
-                                    options,
-                                    &data_table,
-                                    .create = csv_create,
-                                    .destroy = csv_destroy,
-                                    .save_state = csv_save_state,
-                                    .load_state = csv_load_state};
+DEFINE_PLUGIN(data_table, WITH_OPTIONS(options), .create = create, .destroy = csv_destroy,
+              .save_state = csv_save_state, .load_state = csv_load_state);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "csv", "tsv", "1.0", 40, "A table with a row per sample");

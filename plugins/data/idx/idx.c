@@ -1,4 +1,5 @@
 /* MNIST-style data: a folder with a file of images and one of labels for each part. */
+#include "plugins/common/plugin.h"
 #include "plugins/data/common/tensor_dataset.h"
 #include "plugins/data/idx/format.h"
 #include "sdk/support/files.h"
@@ -172,9 +173,7 @@ static levin_status idx_open(void *self, const levin_data_request *request, levi
 
 static const levin_option options[] = {SOURCE_PATH_OPTION, CLASSES_OPTION};
 static const levin_data table = {sizeof table, idx_recognise, idx_open, tensor_dataset_fill};
-static const levin_plugin plugin = {
-    sizeof plugin, LEVIN_COUNT(options),    options,
-    &table,        .create = source_create, .destroy = source_destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "idx", "mnist", "1.0", 50,
              "A folder of MNIST-style files, plain or gzipped");

@@ -3,6 +3,7 @@
  * A float sample is its class's pattern plus two noise vectors. All three are slices of small
  * tables, so a batch costs little more than a copy. A token sample is a Markov chain: each token
  * has a fixed successor, replaced now and then by a random token. */
+#include "plugins/common/plugin.h"
 #include "plugins/data/common/array.h"
 #include "sdk/support/buffer.h"
 
@@ -180,9 +181,7 @@ static const levin_option options[] = {
 };
 
 static const levin_data table = {sizeof table, .open = synthetic_open, .fill = synthetic_fill};
-static const levin_plugin plugin = {
-    sizeof plugin, LEVIN_COUNT(options),    options,
-    &table,        .create = source_create, .destroy = source_destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "synthetic", "", "1.0", -1,
              "Learnable samples made from the seed; needs no files");

@@ -1,4 +1,5 @@
 /* A text file as a stream of bytes. */
+#include "plugins/common/plugin.h"
 #include "plugins/data/common/token_stream.h"
 #include "plugins/data/common/unicode.h"
 
@@ -29,8 +30,6 @@ static int32_t text_recognise(void *self, const char *path)
 
 static const levin_option options[] = {SOURCE_PATH_OPTION};
 static const levin_data table = {sizeof table, text_recognise, text_open, token_stream_fill};
-static const levin_plugin plugin = {
-    sizeof plugin, LEVIN_COUNT(options),    options,
-    &table,        .create = source_create, .destroy = source_destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "text", "", "1.0", 20, "A text file as a stream of bytes");

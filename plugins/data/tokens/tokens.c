@@ -1,4 +1,5 @@
 /* A file of uint16 tokens: bare, as nanoGPT writes it, or behind llm.c's header. */
+#include "plugins/common/plugin.h"
 #include "plugins/data/common/token_stream.h"
 #include "sdk/support/elements.h"
 
@@ -81,9 +82,7 @@ static int32_t tokens_recognise(void *self, const char *path)
 
 static const levin_option options[] = {SOURCE_PATH_OPTION};
 static const levin_data table = {sizeof table, tokens_recognise, tokens_open, token_stream_fill};
-static const levin_plugin plugin = {
-    sizeof plugin, LEVIN_COUNT(options),    options,
-    &table,        .create = source_create, .destroy = source_destroy};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "tokens", "", "1.0", 30,
              "A .bin file of uint16 tokens, bare or with llm.c's header");

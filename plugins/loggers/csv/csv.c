@@ -2,6 +2,7 @@
  *
  * Rows are appended. Anything else, which is widening the header or dropping the rows that a
  * resumed run will write again, replaces the whole file at once. */
+#include "plugins/common/plugin.h"
 #include "sdk/support/cells.h"
 #include "sdk/support/files.h"
 
@@ -265,11 +266,7 @@ static void destroy(void *opaque)
 static const levin_logger table = {
     .struct_size = sizeof table, .open = open_log, .write = write_record, .flush = flush};
 
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .table = &table,
-                                    .create = create,
-                                    .destroy = destroy,
-                                    .save_state = save_state,
-                                    .load_state = load_state};
+DEFINE_PLUGIN(table, .create = create, .destroy = destroy, .save_state = save_state,
+              .load_state = load_state);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "csv", "", "1.0", 0, "A table of metrics, in metrics.csv");

@@ -2,6 +2,7 @@
  * format. The few fields needed are encoded here, which spares every user that library.
  *
  * Each run of the command starts a file of its own, as TensorBoard expects. */
+#include "plugins/common/plugin.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 
@@ -157,15 +158,7 @@ static levin_status flush(void *opaque, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    event_writer *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    self->descriptor = -1;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(event_writer, .host = host, .descriptor = -1)
 
 static void destroy(void *opaque)
 {
@@ -182,8 +175,7 @@ static void destroy(void *opaque)
 static const levin_logger table = {
     .struct_size = sizeof table, .open = open_log, .write = write_record, .flush = flush};
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &table, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(table, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "tensorboard", "", "1.0", 0,
              "Scalars in TensorBoard's event files");

@@ -1,4 +1,6 @@
 /* 3x3 convolutions, each with ReLU and a 2x2 max pool, and then two linear layers. */
+#include "plugins/common/plugin.h"
+
 #include <inttypes.h>
 #include <levin/graph.h>
 #include <math.h>
@@ -82,6 +84,6 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
 }
 
 static const levin_model model = {.struct_size = sizeof model, .build = build};
-static const levin_plugin plugin = {sizeof plugin, LEVIN_COUNT(options), options, &model};
+DEFINE_PLUGIN(model, WITH_OPTIONS(options));
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "cnn", "", "1.0", 0, "A convolutional network for images");

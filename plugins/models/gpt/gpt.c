@@ -1,4 +1,5 @@
 /* GPT-2, with the names and layouts of its published weights. */
+#include "plugins/common/plugin.h"
 #include "plugins/models/gpt/pretrained.h"
 
 #include <inttypes.h>
@@ -104,11 +105,6 @@ static const levin_model model = {.struct_size = sizeof model,
                                   .build = build,
                                   .import_name = gpt_import_name,
                                   .export_folder = gpt_export_folder};
-static const levin_plugin plugin = {.struct_size = sizeof plugin,
-                                    .option_count = LEVIN_COUNT(options),
-                                    .options = options,
-                                    .table = &model,
-                                    .create = gpt_create,
-                                    .destroy = gpt_destroy};
+DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = gpt_create, .destroy = gpt_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "gpt", "gpt2", "1.0", 0, "The GPT-2 language model");

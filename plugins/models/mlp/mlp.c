@@ -1,4 +1,6 @@
 /* Linear layers with ReLU between them. The data decides the inputs, the outputs and the loss. */
+#include "plugins/common/plugin.h"
+
 #include <levin/graph.h>
 
 static const levin_option options[] = {
@@ -28,6 +30,6 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
 }
 
 static const levin_model model = {.struct_size = sizeof model, .build = build};
-static const levin_plugin plugin = {sizeof plugin, LEVIN_COUNT(options), options, &model};
+DEFINE_PLUGIN(model, WITH_OPTIONS(options));
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "mlp", "", "1.0", 0, "A multilayer perceptron");

@@ -1,3 +1,4 @@
+#include "plugins/common/plugin.h"
 #include "plugins/optimizers/common/optimizer.h"
 
 static const levin_option options[] =
@@ -8,7 +9,7 @@ static levin_status create(const levin_host *host, void **self, levin_error *err
     return adam_create(host, 1, self, error);
 }
 
-static const levin_plugin plugin = OPTIMIZER_PLUGIN(options, create);
+DEFINE_PLUGIN(optimizer_table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "adamw", "", "1.0", 0,
              "Adam with decoupled weight decay");

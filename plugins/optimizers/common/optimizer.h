@@ -27,10 +27,4 @@ levin_status adam_create(const levin_host *host, int decoupled, void **self, lev
 
 extern const levin_optimizer optimizer_table;
 
-#define OPTIMIZER_PLUGIN(schema, constructor)                                                      \
-    {                                                                                              \
-        .struct_size = sizeof(levin_plugin), .option_count = LEVIN_COUNT(schema),                  \
-        .options = (schema), .table = &optimizer_table, .create = (constructor), .destroy = free,  \
-    }
-
 #endif

@@ -1,3 +1,4 @@
+#include "plugins/common/plugin.h"
 #include "plugins/optimizers/common/optimizer.h"
 
 static const levin_option options[] = {
@@ -10,17 +11,17 @@ static const levin_option options[] = {
 
 static levin_status create(const levin_host *host, void **self, levin_error *error)
 {
-    static const char *const buffer[] = {"momentum_buffer", NULL}, *const none[] = {NULL};
+    static const char *const with_momentum[] = {"momentum_buffer", NULL}, *const none[] = {NULL};
     const double momentum = host->option(host, "momentum")->real;
     const int64_t nesterov = host->option(host, "nesterov")->integer;
     if (nesterov && momentum == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "--optimizer.nesterov needs momentum. Add --optimizer.momentum=0.9.");
     const levin_op update_op = {.code = LEVIN_OP_SGD, .ints[0] = nesterov, .reals[2] = momentum};
-    return optimizer_create(host, update_op, momentum != 0 ? buffer : none, self, error);
+    return optimizer_create(host, update_op, momentum != 0 ? with_momentum : none, self, error);
 }
 
-static const levin_plugin plugin = OPTIMIZER_PLUGIN(options, create);
+DEFINE_PLUGIN(optimizer_table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "sgd", "", "1.0", 0,
              "Stochastic gradient descent, with optional momentum");

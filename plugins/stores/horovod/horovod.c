@@ -1,5 +1,6 @@
 /* A client of the store that horovodrun serves: PUT and GET of /SCOPE/KEY, 404 until a key is set,
  * and one HTTP/1.0 request to a connection. */
+#include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -26,14 +27,7 @@ typedef struct client {
     size_t value_size;
 } client;
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    client *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(client, .host = host)
 
 static void destroy(void *context)
 {
@@ -164,8 +158,7 @@ static const char *local_address(void *context)
 
 static const levin_store store = {sizeof store, open_store, set, get, local_address};
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &store, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "horovod", "", "1.0.0", 0,
              "The HTTP store that horovodrun serves");

@@ -1,6 +1,7 @@
 /* A store for tasks that have MPI and no address to meet at. A value is sent to every task when it
  * is set, and each keeps its own table. */
 #include "plugins/common/mpi_runtime.h"
+#include "plugins/common/plugin.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/table.h"
@@ -125,15 +126,7 @@ static levin_status get(void *opaque, const char *key, double seconds, const lev
     }
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    mpi_store *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    self->tasks = MPI_COMM_NULL;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(mpi_store, .host = host, .tasks = MPI_COMM_NULL)
 
 static void destroy(void *opaque)
 {
@@ -145,7 +138,6 @@ static void destroy(void *opaque)
 }
 
 static const levin_store store = {sizeof store, open_store, set, get, NULL};
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &store, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "mpi", "", "1.0.0", 0, "Tasks meet through MPI itself");

@@ -1,4 +1,5 @@
 /* A client of PyTorch's TCPStore, which rank 0 serves unless the launcher already does. */
+#include "plugins/common/plugin.h"
 #include "plugins/stores/tcp/frames.h"
 #include "plugins/stores/tcp/server.h"
 #include "sdk/support/buffer.h"
@@ -183,15 +184,7 @@ static const char *local_address(void *opaque)
     return self->own_address[0] ? self->own_address : NULL;
 }
 
-static levin_status create(const levin_host *host, void **created, levin_error *error)
-{
-    tcp_store *self = *created = calloc(1, sizeof *self);
-    if (!self)
-        return out_of_memory(error);
-    self->host = host;
-    self->socket = -1;
-    return LEVIN_OK;
-}
+DEFINE_CREATE(tcp_store, .host = host, .socket = -1)
 
 static void destroy(void *opaque)
 {
@@ -203,8 +196,7 @@ static void destroy(void *opaque)
 }
 
 static const levin_store store = {sizeof store, open_store, set, get, local_address};
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin, .table = &store, .create = create, .destroy = destroy};
+DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "tcp", "", "1.0.0", 0,
              "Client and server of PyTorch's TCPStore protocol");

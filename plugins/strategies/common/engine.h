@@ -10,6 +10,7 @@
 #ifndef LEVIN_STRATEGIES_ENGINE_H
 #define LEVIN_STRATEGIES_ENGINE_H
 
+#include "plugins/common/plugin.h"
 #include "plugins/strategies/common/buckets.h"
 
 /* A plugin's `self`, or the first member of it. */
@@ -61,18 +62,13 @@ levin_status engine_step(void *self, levin_error *error);
     }
 
 /* Defines `plugin` for a strategy that adds nothing to the engine but its stage and `resolve`. */
-#define ENGINE_PLUGIN(plugin, stage, resolver)                                                     \
-    static levin_status plugin##_create(const levin_host *host, void **self, levin_error *error)   \
+#define ENGINE_PLUGIN(stage, resolver)                                                             \
+    static levin_status create(const levin_host *host, void **self, levin_error *error)            \
     {                                                                                              \
         return engine_create(host, sizeof(engine), stage, self, error);                            \
     }                                                                                              \
-    static const levin_option plugin##_options[] = {ENGINE_BUCKET_OPTION};                         \
-    static const levin_strategy plugin##_table = {ENGINE_SLOTS, .resolve = (resolver)};            \
-    static const levin_plugin plugin = {.struct_size = sizeof(levin_plugin),                       \
-                                        .option_count = LEVIN_COUNT(plugin##_options),             \
-                                        .options = plugin##_options,                               \
-                                        .table = &plugin##_table,                                  \
-                                        .create = plugin##_create,                                 \
-                                        .destroy = engine_destroy}
+    static const levin_option options[] = {ENGINE_BUCKET_OPTION};                                  \
+    static const levin_strategy table = {ENGINE_SLOTS, .resolve = (resolver)};                     \
+    DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = engine_destroy)
 
 #endif

@@ -1,5 +1,5 @@
 /* Distributed data parallel: a replica of the model in each rank's process. */
 #include "plugins/strategies/common/engine.h"
 
-ENGINE_PLUGIN(plugin, SHARD_NOTHING, engine_resolve_exec);
+ENGINE_PLUGIN(SHARD_NOTHING, engine_resolve_exec);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp", "", "1.0", 0, "A replica per process");

@@ -1,5 +1,6 @@
 /* ddp whose ranks are placed on a Ray cluster. Only Python can talk to Ray, so this runs the driver
  * levin_ray.py, whose workers each run the same command again as one rank. */
+#include "plugins/common/plugin.h"
 #include "plugins/strategies/common/engine.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
@@ -181,14 +182,7 @@ static levin_status launch(void *self, const char *const *arguments, int32_t ran
 
 static const levin_strategy table = {ENGINE_SLOTS, .resolve = resolve, .launch = launch};
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .option_count = LEVIN_COUNT(options),
-    .options = options,
-    .table = &table,
-    .create = create,
-    .destroy = engine_destroy,
-};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = engine_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_ray", "", "1.0", 0,
              "A replica per process, placed on a Ray cluster");

@@ -9,6 +9,6 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
     return LEVIN_OK;
 }
 
-ENGINE_PLUGIN(plugin, SHARD_GRADIENTS, resolve);
+ENGINE_PLUGIN(SHARD_GRADIENTS, resolve);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_sharded_spawn", "", "1.0", 0,
              "Optimizer state and gradients sharded, in children that the call forks");

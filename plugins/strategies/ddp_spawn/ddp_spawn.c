@@ -9,6 +9,6 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
     return LEVIN_OK;
 }
 
-ENGINE_PLUGIN(plugin, SHARD_NOTHING, resolve);
+ENGINE_PLUGIN(SHARD_NOTHING, resolve);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_spawn", "", "1.0", 0,
              "A replica per process, in children that the call forks");

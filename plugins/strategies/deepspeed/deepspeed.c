@@ -1,6 +1,6 @@
 /* Any ZeRO stage (2 by default), set up from DeepSpeed's configuration file. */
 #include "plugins/strategies/deepspeed/strategy.h"
 
-DEEPSPEED_PLUGIN(plugin, DEEPSPEED_ANY_STAGE);
+DEEPSPEED_PLUGIN(DEEPSPEED_ANY_STAGE);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "deepspeed", "", "1.0", 0,
              "Any ZeRO stage (2 by default), on Levin's engine, from a ds_config.json");

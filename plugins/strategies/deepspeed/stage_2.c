@@ -1,6 +1,6 @@
 /* ZeRO stage 2, set up from DeepSpeed's configuration file. */
 #include "plugins/strategies/deepspeed/strategy.h"
 
-DEEPSPEED_PLUGIN(plugin, SHARD_GRADIENTS);
+DEEPSPEED_PLUGIN(SHARD_GRADIENTS);
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "deepspeed_stage_2", "", "1.0", 0,
              "ZeRO stage 2, on Levin's engine, from a ds_config.json");

@@ -11,16 +11,12 @@ extern const levin_option deepspeed_options[DEEPSPEED_OPTION_COUNT];
 extern const levin_strategy deepspeed_table;
 
 /* Defines `plugin` for one stage, or for DEEPSPEED_ANY_STAGE: whichever the file names. */
-#define DEEPSPEED_PLUGIN(plugin, stage)                                                            \
-    static levin_status plugin##_create(const levin_host *host, void **self, levin_error *error)   \
+#define DEEPSPEED_PLUGIN(stage)                                                                    \
+    static levin_status create(const levin_host *host, void **self, levin_error *error)            \
     {                                                                                              \
         return engine_create(host, sizeof(engine), stage, self, error);                            \
     }                                                                                              \
-    static const levin_plugin plugin = {.struct_size = sizeof(levin_plugin),                       \
-                                        .option_count = DEEPSPEED_OPTION_COUNT,                    \
-                                        .options = deepspeed_options,                              \
-                                        .table = &deepspeed_table,                                 \
-                                        .create = plugin##_create,                                 \
-                                        .destroy = engine_destroy}
+    DEFINE_PLUGIN(deepspeed_table, WITH_OPTIONS(deepspeed_options), .create = create,              \
+                  .destroy = engine_destroy)
 
 #endif

@@ -1,4 +1,5 @@
 /* ddp with Horovod's conventions: its fusion threshold and, on request, its scaling of the rate. */
+#include "plugins/common/plugin.h"
 #include "plugins/strategies/common/engine.h"
 
 #include <errno.h>
@@ -47,14 +48,7 @@ static const levin_option options[] = {
 static const levin_strategy table = {ENGINE_SLOTS, .resolve = engine_resolve_exec,
                                      .configure = configure};
 
-static const levin_plugin plugin = {
-    .struct_size = sizeof plugin,
-    .option_count = LEVIN_COUNT(options),
-    .options = options,
-    .table = &table,
-    .create = create,
-    .destroy = engine_destroy,
-};
+DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = engine_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "horovod", "", "1.0", 0,
              "A replica per process, with Horovod's conventions");
