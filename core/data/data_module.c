@@ -107,7 +107,8 @@ static levin_data_request request_for(const instance *model, const levin_schema 
     const levin_model *table = model->table;
     return (levin_data_request){.struct_size = sizeof(levin_data_request),
                                 .context = table->context ? table->context(model->self) : 0,
-                                .expected = expected};
+                                .expected = expected,
+                                .takes_fields = (table->flags & LEVIN_MODEL_TAKES_FIELDS) != 0};
 }
 
 levin_status data_module_open_main(data_module *self, const instance *model,

@@ -5,6 +5,7 @@ DATA_LIBS = plugins/data/libdata.la
 noinst_LTLIBRARIES += plugins/data/libdata.la
 plugins_data_libdata_la_SOURCES = \
 	plugins/data/common/array.c plugins/data/common/array.h \
+	plugins/data/common/field_dataset.c plugins/data/common/field_dataset.h \
 	plugins/data/common/source.c plugins/data/common/source.h \
 	plugins/data/common/tensor_dataset.c plugins/data/common/tensor_dataset.h \
 	plugins/data/common/token_stream.c plugins/data/common/token_stream.h \
@@ -29,6 +30,8 @@ plugin_LTLIBRARIES += plugins/data_arrays.la
 plugins_data_arrays_la_SOURCES = \
 	plugins/data/arrays/archive.c plugins/data/arrays/archive.h \
 	plugins/data/arrays/arrays.c \
+	plugins/data/arrays/fields.c plugins/data/arrays/fields.h \
+	plugins/data/arrays/names.c plugins/data/arrays/names.h \
 	plugins/data/arrays/npy.c plugins/data/arrays/npy.h
 plugins_data_arrays_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_arrays_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -lzip

@@ -34,6 +34,15 @@ static inline uint64_t element_bits(const void *data, int size, int big_endian)
     return bits;
 }
 
+/* Loads an integer or a boolean exactly. A uint64 past INT64_MAX comes out negative. */
+static inline int64_t element_integer(element_type type, const void *data)
+{
+    const uint64_t bits = element_bits(data, type.size, type.big_endian);
+    const uint64_t sign =
+        type.kind == ELEMENT_SIGNED ? UINT64_C(1) << ((8U * type.size - 1) % 64) : 0;
+    return type.kind == ELEMENT_BOOLEAN ? bits != 0 : (int64_t)((bits ^ sign) - sign);
+}
+
 double element_value(element_type type, const void *data);
 /* A double that is too large for a float becomes an infinity. */
 void elements_to_floats(element_type type, const void *data, int64_t count, float *values);

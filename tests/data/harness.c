@@ -1,8 +1,10 @@
 #include "tests/data/harness.h"
 
 #include "sdk/support/buffer.h"
+#include "sdk/support/integers.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct shared_block {
     struct shared_block *next;
@@ -53,6 +55,7 @@ levin_status harness_create(data_harness *harness, int count, char *const *argum
 {
     static const levin_option others[] = {{"seed", LEVIN_OPTION_INTEGER, "0", ""},
                                           {"model.context", LEVIN_OPTION_INTEGER, "0", ""},
+                                          {"model.fields", LEVIN_OPTION_BOOLEAN, "false", ""},
                                           {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
     const levin_plugin *plugin = harness->plugin;
     harness->host =
@@ -109,4 +112,29 @@ levin_status harness_sample(const data_harness *harness, const levin_dataset *da
         return out_of_memory(error);
     const levin_batch batch = {sizeof batch, 1, &index, .inputs = *input, .targets = *target};
     return harness->data->fill(harness->self, dataset->handle, &batch, error);
+}
+
+levin_status harness_field(const data_harness *harness, const levin_dataset *dataset,
+                           uint32_t field, const int64_t *indices, int64_t count, void **batch,
+                           int64_t *values, levin_error *error)
+{
+    const levin_field *described = &dataset->fields[field];
+    int64_t length = 0;
+    for (int64_t i = 0; i < count; i++)
+        length = max_i64(length, harness->data->length(harness->self, dataset->handle, indices[i]));
+    *values = 1;
+    for (int32_t axis = 0; axis < described->rank; axis++)
+        *values *= described->variable_axes >> axis & 1 ? length : described->shape[axis];
+    const size_t size = (size_t)(count * *values * levin_type_size(described->type));
+    void **fields = calloc(dataset->field_count, sizeof *fields);
+    *batch = harness->share_limit && size > harness->share_limit ? NULL : malloc(size + 1);
+    levin_status status = fields && *batch ? LEVIN_OK : out_of_memory(error);
+    if (status == LEVIN_OK) {
+        fields[field] = memset(*batch, 0x55, size); /* So that a value left unwritten shows. */
+        const levin_batch request = {sizeof request, count, indices, .fields = fields,
+                                     .length = length};
+        status = harness->data->fill(harness->self, dataset->handle, &request, error);
+    }
+    free(fields);
+    return status;
 }

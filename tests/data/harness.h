@@ -27,5 +27,10 @@ void harness_destroy(data_harness *harness);
 /* One sample, in memory that the caller frees. `*target` is NULL if the set has no targets. */
 levin_status harness_sample(const data_harness *harness, const levin_dataset *dataset,
                             int64_t index, void **input, void **target, levin_error *error);
+/* Fills one field for `count` samples, padded to the longest of them, into memory that the caller
+ * frees. `*values` receives the number of values per sample. */
+levin_status harness_field(const data_harness *harness, const levin_dataset *dataset,
+                           uint32_t field, const int64_t *indices, int64_t count, void **batch,
+                           int64_t *values, levin_error *error);
 
 #endif

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import struct
 import zipfile
 
@@ -200,6 +201,24 @@ def test_integers_are_tokens_for_a_model_with_a_context(arrays, tmp_path):
     assert (found.vocabulary, found.classes, found.target_shape) == (13, 13, [4])
 
 
+def test_a_label_of_minus_100_is_kept_and_is_no_class(arrays, tmp_path):
+    labels = np.array([0, -100, 2, -100, 1, 0, 1])
+    np.savez(tmp_path / "a.npz", x=X, y=labels)
+    np.savez(tmp_path / "b.npz", x=X, y=labels.clip(0))
+    found, plain = arrays.sets("train", "a.npz", "val+", "b.npz")
+    assert (found.classes, found.ignores_labels, plain.ignores_labels) == (3, True, False)
+    np.testing.assert_array_equal(found.y[:, 0], labels)
+
+
+def test_arrays_that_the_model_cannot_take_bring_one_warning(arrays, tmp_path):
+    extra = {f"extra{i}": np.array([np.nan]) for i in range(300)}
+    np.savez(tmp_path / "a.npz", x=X, y=LABELS, x_dev=X, x_lengths=np.full(7, 9), **extra)
+    np.savez(tmp_path / "b.npz", x=X, y=LABELS)
+    found, plain = arrays.sets("train", "a.npz", "val", "a.npz")[0], arrays.train("b.npz")
+    assert (found.fingerprint, found.checksum, plain.notes) == (plain.fingerprint, plain.checksum, "")
+    assert re.fullmatch(r"warning: .* not used: x_dev, x_lengths, .* and \d+ more\. .* x_val .*\n", found.notes)
+
+
 def test_a_lone_array_serves_for_prediction_only(arrays, tmp_path):
     np.savez(tmp_path / "a.npz", x=X, y=LABELS)
     np.save(tmp_path / "new.npy", np.asfortranarray(X[:3]))
@@ -218,6 +237,7 @@ ARRAY_FAULTS = {
     "sample 5 of y holds a value that is infinite": {"x": X, "y": with_value(X, 1e39)},
     "sample 5 of y has the label -1, which is out of range": {"x": X, "y": with_value(LABELS, -1)},
     "the label 1000000000, which is out of range": {"x": X, "y": with_value(LABELS, 10**9)},
+    "every label in y is -100": {"x": X, "y": np.full(7, -100)},
     "has 7 samples in x, but it has 6 in y": {"x": X, "y": LABELS[:6]},
     "no array named y or y_train. It holds x, z.": {"x": X, "z": LABELS},
     "no array named x or x_train. It holds arr_0.": {"arr_0": X},

@@ -3,6 +3,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    reader_try(fuzz_file("a.npz", data, size), NULL);
+    const char *path = fuzz_file("a.npz", data, size);
+    reader_try(path, NULL);
+    reader_try(path, "--model.fields=true");
     return 0;
 }

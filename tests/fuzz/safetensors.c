@@ -23,6 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             read_tensor(&file, &file.entries[i]);
         reader_try(path, NULL);
         reader_try(path, "--model.context=2");
+        reader_try(path, "--model.fields=true");
     }
     safetensors_close(&file);
     return 0;

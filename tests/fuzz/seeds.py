@@ -22,6 +22,7 @@ ARRAYS = [
         "x_test": IMAGES[:1, 0],
         "y_test": IMAGES[:1, 1],
     },
+    {"ids": IMAGES.ravel(), "ids_offsets": np.array([0, 5, 5, 12]), "labels": IMAGES, "labels_lengths": LABELS},
 ]
 TABLE = 'a,b,c\n1.5,red,x\n-2e3,"dark, ""blue""",y\n,Grün,X\n'
 STATE = {

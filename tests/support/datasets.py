@@ -49,5 +49,15 @@ class Reader:
     def train(self, path, *options):
         return self.sets(*options, "train", path)[0]
 
+    def fields(self, *arguments):
+        """The sets as a model that takes fields sees them. `batch` has each field's samples, collated."""
+        found = self.sets("--model.fields=true", *arguments)
+        for each in found:
+            each.batch = {}
+            for name, field in each.fields.items():
+                shape = [-1, *field["shape"][1:]] if field["variable_axes"] else field["shape"]
+                each.batch[name] = np.array(field["values"], field["type"]).reshape(each.count, *shape)
+        return found
+
     def refusal(self, *arguments):
         return self.run(*arguments, status=2).stderr

@@ -8,6 +8,7 @@ import numpy as np
 
 TYPES = {
     "F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1",
+    "U16": "<u2", "BOOL": "?",
 }  # fmt: skip
 
 

@@ -1,8 +1,11 @@
 #include "plugins/data/common/array.h"
 
 #include "sdk/support/buffer.h"
+#include "sdk/support/integers.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -119,5 +122,91 @@ levin_status array_load(array *self, data_source *source, const byte_reader *rea
         source_share(source, self->path, self->name, self->size, fill_array, &load, &memory, error);
     free(load.staging);
     self->data = memory;
+    self->is_decoded = 1;
     return status;
+}
+
+levin_status array_check_counts(const array *self, const array *other, levin_error *error)
+{
+    if (self->shape[0] == other->shape[0])
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "%s has %" PRId64 " samples in %s, but %s has %" PRId64 " in %s. The counts "
+                      "must match.",
+                      self->path, self->shape[0], self->name,
+                      strcmp(self->path, other->path) ? other->path : "it", other->shape[0],
+                      other->name);
+}
+
+levin_status array_check_floats(const levin_host *host, const array *self, int64_t first,
+                                int64_t count, int infinity, levin_error *error)
+{
+    enum { BLOCK = 4096 };
+    const float largest = infinity == ALLOW_INFINITY ? INFINITY : FLT_MAX;
+    const int64_t end = element_is_real(self->type) ? first + count : first;
+    for (; first < end; first += BLOCK) {
+        float block[BLOCK];
+        const int64_t length = min_i64(end - first, BLOCK);
+        LEVIN_TRY(host->check(host, error));
+        array_copy(self, first, length, LEVIN_F32, block);
+        int valid = 1;
+        for (int64_t i = 0; i < length; i++)
+            valid &= fabsf(block[i]) <= largest;
+        for (int64_t i = 0; !valid && i < length; i++)
+            if (!(fabsf(block[i]) <= largest))
+                return levin_fail(error, LEVIN_INVALID,
+                                  "%s: sample %" PRId64 " of %s holds %s (at position %" PRId64
+                                  "). Replace the value, or drop the sample.",
+                                  self->path, (first + i) / self->width, self->name,
+                                  isnan(block[i]) ? "NaN" : "a value that is infinite as a float",
+                                  (first + i) % self->width);
+    }
+    return LEVIN_OK;
+}
+
+levin_status array_check_indices(const array *self, int kind, int64_t limit, const char *advice,
+                                 array_indices *found, levin_error *error)
+{
+    for (int64_t i = 0; i < self->shape[0] * self->width; i++) {
+        const double value = element_value(self->type, self->data + i * self->type.size);
+        if (kind == INDEX_LABELS && value == IGNORED_LABEL)
+            found->has_ignored = 1;
+        else if (value >= 0 && value < (double)limit && value == floor(value))
+            found->bound = max_i64(found->bound, (int64_t)value + 1);
+        else
+            return levin_fail(error, LEVIN_INVALID,
+                              "%s: sample %" PRId64 " of %s has the %s %.15g, which is out of "
+                              "range: it must be a whole number from 0 to %" PRId64 "%s.%s",
+                              self->path, i / self->width, self->name,
+                              kind == INDEX_LABELS ? "label" : "token", value, limit - 1,
+                              kind == INDEX_LABELS ? ", or -100 to be ignored" : "",
+                              value >= (double)limit ? advice : "");
+    }
+    return LEVIN_OK;
+}
+
+void array_copy(const array *self, int64_t first, int64_t count, int32_t type, void *to)
+{
+    const element_type stored = self->type;
+    const char *from = self->data + first * stored.size;
+    const int is_native = stored.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+    if (type == LEVIN_F32) {
+        elements_to_floats(stored, from, count, to);
+        return;
+    }
+    if (type == LEVIN_U8 ||
+        (stored.kind == ELEMENT_SIGNED && stored.size == levin_type_size(type) && is_native)) {
+        memcpy(to, from, (size_t)count * stored.size);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++, from += stored.size) {
+        const int64_t value = element_is_real(stored) ? (int64_t)element_value(stored, from)
+                                                      : element_integer(stored, from);
+        if (type == LEVIN_I64)
+            ((int64_t *)to)[i] = value;
+        else if (type == LEVIN_I32)
+            ((int32_t *)to)[i] = (int32_t)value;
+        else
+            ((uint8_t *)to)[i] = (uint8_t)value;
+    }
 }

@@ -127,7 +127,7 @@ int request_split(const levin_data_request *request, const int exists[LEVIN_PART
     return -1;
 }
 
-uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
+static uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
 {
     enum { WHOLE = 4 << 20, CHUNKS = 64, CHUNK = 4096 };
     if (size <= WHOLE)
@@ -137,6 +137,35 @@ uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size)
     for (uint64_t i = 0; i < CHUNKS; i++)
         fingerprint = XXH3_64bits_withSeed((const char *)data + i * stride, CHUNK, fingerprint);
     return fingerprint;
+}
+
+void dataset_hash(levin_dataset *dataset, const void *data, uint64_t size, int whole)
+{
+    dataset->fingerprint = fingerprint_add(dataset->fingerprint, data, size);
+    if (whole)
+        dataset->checksum = XXH3_64bits_withSeed(data, size, dataset->checksum) | 1;
+}
+
+void dataset_note_sampling(const levin_host *host, const levin_data_request *request,
+                           const levin_dataset *dataset, const char *path)
+{
+    if (!dataset->checksum && request->part == LEVIN_PART_TRAIN)
+        levin_say(host, LEVIN_NOTE,
+                  "%s is too large to read before training. The ranks, and a later resume, compare "
+                  "only its size and 64 evenly spaced blocks of 4 KiB, so they can miss an edit.",
+                  path);
+}
+
+void name_list_add(name_list *self, const char *name)
+{
+    enum { ROOM = 280 };
+    char *end = self->text + self->length;
+    const size_t left = sizeof self->text - self->length;
+    self->count++;
+    if (self->length >= ROOM)
+        (void)snprintf(end, left, " and %zu more", self->count - self->shown);
+    else
+        self->length += (size_t)snprintf(end, left, "%s%.70s", self->shown++ ? ", " : "", name);
 }
 
 static int32_t squeeze(const levin_tensor *tensor, int64_t *shape)

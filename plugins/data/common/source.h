@@ -58,9 +58,23 @@ static inline int request_ignores_targets(const levin_data_request *request)
     return request->part == LEVIN_PART_PREDICT && request->expected;
 }
 
-/* Hashes bytes into a fingerprint: all of them up to 4 MiB, and evenly spaced chunks beyond
- * that. */
-uint64_t fingerprint_add(uint64_t fingerprint, const void *data, uint64_t size);
+/* The most of a mapped file that is read only to hash it or to check its integers. */
+#define SOURCE_MAX_SCAN (256 << 20)
+
+/* Adds bytes to a data set's fingerprint, which samples what is over 4 MiB, and if `whole` to its
+ * checksum, which takes every byte. `whole` must be the same in all calls for one set. */
+void dataset_hash(levin_dataset *dataset, const void *data, uint64_t size, int whole);
+/* Tells the user if a training set has no checksum. */
+void dataset_note_sampling(const levin_host *host, const levin_data_request *request,
+                           const levin_dataset *dataset, const char *path);
+
+/* Names for a message: "a, b, c", or "a, b and 7 more" once there is no room. Starts zeroed. */
+typedef struct name_list {
+    char text[400];
+    size_t count, shown, length;
+} name_list;
+
+void name_list_add(name_list *self, const char *name);
 
 static inline shape_text shape_list(int32_t rank, const int64_t *shape)
 {

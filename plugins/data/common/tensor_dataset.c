@@ -13,6 +13,7 @@ enum { MAX_INFERRED_CLASSES = 1 << 16, MAX_VOCABULARY = 1 << 24 };
 typedef struct tensor_dataset {
     array inputs, targets;
     levin_schema schema;
+    int ignores_labels;
 } tensor_dataset;
 
 static int is_byte(element_type type)
@@ -22,48 +23,8 @@ static int is_byte(element_type type)
 
 static levin_status check_finite(const levin_host *host, const array *values, levin_error *error)
 {
-    enum { CHUNK = 4096 };
-    if (!element_is_real(values->type))
-        return LEVIN_OK;
-    const int64_t count = values->shape[0] * values->width;
-    for (int64_t done = 0; done < count; done += CHUNK) {
-        float chunk[CHUNK];
-        const int64_t length = count - done < CHUNK ? count - done : CHUNK;
-        const char *start = values->data + done * values->type.size;
-        LEVIN_TRY(host->check(host, error));
-        elements_to_floats(values->type, start, length, chunk);
-        int valid = 1;
-        for (int64_t i = 0; i < length; i++)
-            valid &= fabsf(chunk[i]) < INFINITY;
-        for (int64_t i = 0; !valid && i < length; i++)
-            if (!isfinite(chunk[i]))
-                return levin_fail(error, LEVIN_INVALID,
-                                  "%s: sample %" PRId64 " of %s holds %s (at position %" PRId64
-                                  "). Replace the value, or drop the sample.",
-                                  values->path, (done + i) / values->width, values->name,
-                                  isnan(chunk[i]) ? "NaN" : "a value that is infinite as a float",
-                                  (done + i) % values->width);
-    }
-    return LEVIN_OK;
-}
-
-/* Checks that all values are integers in [0, limit), and raises `*bound` above the largest. */
-static levin_status check_indices(const array *values, const char *noun, int64_t limit,
-                                  const char *advice, int64_t *bound, levin_error *error)
-{
-    const int64_t count = values->shape[0] * values->width;
-    for (int64_t i = 0; i < count; i++) {
-        const double value = element_value(values->type, values->data + i * values->type.size);
-        if (!(value >= 0 && value < (double)limit) || value != floor(value))
-            return levin_fail(error, LEVIN_INVALID,
-                              "%s: sample %" PRId64 " of %s has the %s %.15g, which is out of "
-                              "range: it must be a whole number from 0 to %" PRId64 ".%s",
-                              values->path, i / values->width, values->name, noun, value, limit - 1,
-                              value >= (double)limit ? advice : "");
-        if ((int64_t)value >= *bound)
-            *bound = (int64_t)value + 1;
-    }
-    return LEVIN_OK;
+    return array_check_floats(host, values, 0, values->shape[0] * values->width, FINITE_ONLY,
+                              error);
 }
 
 static levin_status check_shape(const array *values, levin_tensor *found,
@@ -92,10 +53,12 @@ static levin_status describe_inputs(const levin_host *host, const levin_data_req
         LEVIN_TRY(check_shape(inputs, &set->schema.input, &expected->input, error));
     if (!tokens)
         return check_finite(host, inputs, error);
-    set->schema.vocabulary = expected ? expected->vocabulary : 0;
-    return check_indices(inputs, "token", expected ? expected->vocabulary : MAX_VOCABULARY,
-                         expected ? " Train with a larger --model.vocab." : "",
-                         &set->schema.vocabulary, error);
+    array_indices found = {expected ? expected->vocabulary : 0};
+    LEVIN_TRY(
+        array_check_indices(inputs, INDEX_TOKENS, expected ? expected->vocabulary : MAX_VOCABULARY,
+                            expected ? " Train with a larger --model.vocab." : "", &found, error));
+    set->schema.vocabulary = found.bound;
+    return LEVIN_OK;
 }
 
 static levin_status describe_labels(const levin_host *host, const levin_schema *expected,
@@ -110,11 +73,16 @@ static levin_status describe_labels(const levin_host *host, const levin_schema *
         limit = MAX_VOCABULARY;
     else if (limit == 0)
         limit = targets->shape[0] > MAX_INFERRED_CLASSES ? targets->shape[0] : MAX_INFERRED_CLASSES;
-    LEVIN_TRY(
-        check_indices(targets, "label", limit < INT32_MAX ? limit : INT32_MAX,
-                      " If there are more classes, train with --data.classes; for regression, "
-                      "save the targets as floats.",
-                      &schema->classes, error));
+    array_indices found = {schema->classes};
+    LEVIN_TRY(array_check_indices(targets, INDEX_LABELS, limit < INT32_MAX ? limit : INT32_MAX,
+                                  " If there are more classes, train with --data.classes; for "
+                                  "regression, save the targets as floats.",
+                                  &found, error));
+    if (found.bound == 0)
+        return levin_fail(error, LEVIN_INVALID, "%s: every label in %s is -100, and so ignored.",
+                          targets->path, targets->name);
+    schema->classes = found.bound;
+    set->ignores_labels = found.has_ignored;
     if (next_tokens && !expected)
         schema->vocabulary = schema->classes =
             schema->vocabulary > schema->classes ? schema->vocabulary : schema->classes;
@@ -146,13 +114,7 @@ static levin_status describe_targets(const levin_host *host, const levin_schema 
                                      tensor_dataset *set, levin_error *error)
 {
     const array *inputs = &set->inputs, *targets = &set->targets;
-    if (targets->shape[0] != inputs->shape[0])
-        return levin_fail(error, LEVIN_INVALID,
-                          "%s has %" PRId64 " samples in %s, but %s has %" PRId64 " in %s. The "
-                          "counts must match.",
-                          inputs->path, inputs->shape[0], inputs->name,
-                          strcmp(inputs->path, targets->path) ? targets->path : "it",
-                          targets->shape[0], targets->name);
+    LEVIN_TRY(array_check_counts(inputs, targets, error));
     const int real = expected ? expected->target.type == LEVIN_F32 : element_is_real(targets->type);
     /* Labels of shape [N,1] become scalars, and regression targets of shape [N] become [1]. */
     const int64_t one = 1;
@@ -180,12 +142,16 @@ levin_status tensor_dataset_open(data_source *source, const levin_data_request *
         return out_of_memory(error);
     set->inputs = *inputs;
     LEVIN_TRY(describe_inputs(source->host, request, set, error));
-    dataset->fingerprint = fingerprint_add(0, inputs->data, inputs->size);
+    /* Tokens and labels are range-checked, and so read, whatever their size. */
+    const int whole = array_is_read(inputs) || set->schema.vocabulary > 0;
+    dataset_hash(dataset, inputs->data, inputs->size, whole);
     if (targets) {
         set->targets = *targets;
         LEVIN_TRY(describe_targets(source->host, request->expected, set, error));
-        dataset->fingerprint = fingerprint_add(dataset->fingerprint, targets->data, targets->size);
+        dataset_hash(dataset, targets->data, targets->size, whole);
     }
+    dataset_note_sampling(source->host, request, dataset, inputs->path);
+    dataset->ignores_labels = set->ignores_labels;
     dataset->count = inputs->shape[0];
     dataset->schema = set->schema;
     dataset->handle = set;
@@ -202,15 +168,11 @@ static void gather(const array *from, int32_t type, int scaled, const levin_batc
 {
     const int64_t width = from->width;
     for (int64_t i = 0; i < batch->count; i++) {
-        const char *sample = from->data + batch->indices[i] * width * from->type.size;
-        if (type == LEVIN_I32)
-            for (int64_t j = 0; j < width; j++)
-                ((int32_t *)to)[i * width + j] =
-                    (int32_t)element_value(from->type, sample + j * from->type.size);
-        else if (scaled)
-            scale_bytes((const uint8_t *)sample, width, (float *)to + i * width);
+        const int64_t first = batch->indices[i] * width;
+        if (scaled)
+            scale_bytes((const uint8_t *)from->data + first, width, (float *)to + i * width);
         else
-            elements_to_floats(from->type, sample, width, (float *)to + i * width);
+            array_copy(from, first, width, type, (char *)to + i * width * levin_type_size(type));
     }
 }
 
@@ -219,7 +181,9 @@ levin_status tensor_dataset_fill(void *self, void *handle, const levin_batch *ba
 {
     (void)self, (void)error;
     const tensor_dataset *set = handle;
-    gather(&set->inputs, set->schema.input.type, is_byte(set->inputs.type), batch, batch->inputs);
+    const int32_t type = set->schema.input.type;
+    gather(&set->inputs, type, type == LEVIN_F32 && is_byte(set->inputs.type), batch,
+           batch->inputs);
     if (batch->targets && set->targets.data)
         gather(&set->targets, set->schema.target.type, 0, batch, batch->targets);
     return LEVIN_OK;

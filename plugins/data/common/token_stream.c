@@ -68,7 +68,7 @@ static levin_status choose_vocabulary(const levin_host *host, const levin_schema
     set->vocabulary = given > 0 ? given : stream->vocabulary;
     if (!stream->infer_vocabulary && set->vocabulary >= stream->vocabulary)
         return LEVIN_OK;
-    const int full_scan = stream->count * stream->token_size <= STREAM_MAX_SCAN;
+    const int full_scan = stream->count * stream->token_size <= SOURCE_MAX_SCAN;
     int64_t bound = 0;
     LEVIN_TRY(scan(set, full_scan, &bound, error));
     if (given <= 0 && full_scan)
@@ -108,8 +108,9 @@ levin_status token_stream_open(data_source *source, const levin_data_request *re
     const levin_tensor tokens = levin_tensor_of(NULL, LEVIN_I32, 1, &context);
     dataset->count = (stream->count - 1) / context;
     dataset->schema = (levin_schema){tokens, tokens, set->vocabulary, set->vocabulary};
-    dataset->fingerprint =
-        fingerprint_add(0, stream->data, (uint64_t)(stream->count * stream->token_size));
+    const uint64_t size = (uint64_t)(stream->count * stream->token_size);
+    dataset_hash(dataset, stream->data, size, stream->is_decoded || size <= SOURCE_MAX_SCAN);
+    dataset_note_sampling(source->host, request, dataset, stream->path);
     dataset->handle = set;
     return LEVIN_OK;
 }

@@ -1,12 +1,10 @@
 /* A language-modelling data set over one long sequence of tokens. With a context of T, sample i is
- * tokens i*T to i*T+T, and its target is the same window shifted by one. */
+ * tokens i*T to i*T+T, and its target is the same window shifted by one. A stream of more
+ * than SOURCE_MAX_SCAN bytes is not scanned when it is opened: each batch is checked instead. */
 #ifndef LEVIN_DATA_TOKEN_STREAM_H
 #define LEVIN_DATA_TOKEN_STREAM_H
 
 #include "plugins/data/common/source.h"
-
-/* Longer streams are not scanned when opened; `token_stream_fill` checks each batch instead. */
-#define STREAM_MAX_SCAN (256 << 20)
 
 typedef struct token_stream {
     const char *path;
@@ -14,6 +12,7 @@ typedef struct token_stream {
     int64_t count;
     int token_size;       /* 1, 2 or 4 bytes. */
     int64_t vocabulary;   /* The largest that the format allows. */
+    int is_decoded;       /* `data` was converted from the file, which is therefore read. */
     int infer_vocabulary; /* Use the largest token plus one, if it is scanned. */
 } token_stream;
 

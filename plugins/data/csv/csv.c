@@ -107,8 +107,7 @@ static levin_status open_table(csv *self, const levin_data_request *request, con
         return out_of_memory(error);
     LEVIN_TRY(transform_table(&self->encoder, rows, with_target, &self->source, set, error));
     dataset->count = set->rows;
-    dataset->fingerprint =
-        fingerprint_add(0, set->values, (uint64_t)set->rows * set->features * sizeof(float));
+    dataset_hash(dataset, set->values, (uint64_t)set->rows * set->features * sizeof(float), 1);
     return LEVIN_OK;
 }
 

@@ -17,7 +17,8 @@ static levin_status text_open(void *self, const levin_data_request *request, lev
     const char *encoding = unicode_strip_bom(&text);
     if (encoding)
         LEVIN_TRY(unicode_convert(self, path, encoding, &text, error));
-    const token_stream stream = {path, text.data, (int64_t)text.size, 1, UINT8_MAX + 1};
+    const token_stream stream = {path, text.data,     (int64_t)text.size,
+                                 1,    UINT8_MAX + 1, encoding != NULL};
     return token_stream_open(self, request, &stream, dataset, error);
 }
 

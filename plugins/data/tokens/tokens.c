@@ -40,7 +40,7 @@ static levin_status read_header(size_t kind, uint64_t size, token_stream *stream
     stream->data += HEADER_SIZE;
     stream->count = (int64_t)count;
     stream->token_size = headers[kind].token_size;
-    if (stream->token_size > 2 || size > STREAM_MAX_SCAN)
+    if (stream->token_size > 2 || size > SOURCE_MAX_SCAN)
         stream->vocabulary = headers[kind].vocabulary;
     return LEVIN_OK;
 }

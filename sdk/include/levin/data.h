@@ -40,6 +40,10 @@ typedef struct levin_data_request {
     /* What the model was built for, or NULL if this set will decide that. A class or token outside
      * it is an error that says where. */
     const levin_schema *expected;
+
+    /* Since 1.1. The model has LEVIN_MODEL_TAKES_FIELDS, so a set may give fields and no schema. */
+    int32_t takes_fields;
+    int32_t reserved;
 } levin_data_request;
 
 /* Arrives zeroed but for its size. */

@@ -66,7 +66,9 @@ typedef struct levin_pass {
 
 enum {
     /* `forward` and `backward` can be given memory that is not the host's. */
-    LEVIN_MODEL_ON_DEVICE = 1
+    LEVIN_MODEL_ON_DEVICE = 1,
+    /* Since 1.1. `build` reads the graph's named fields, and needs no input and target. */
+    LEVIN_MODEL_TAKES_FIELDS = 2
 };
 
 typedef struct levin_model {
