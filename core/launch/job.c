@@ -148,7 +148,7 @@ static levin_status run_as_parent(job *self, levin_error *error)
         workers_send_connection(index, self->generation, take_socket(self, index));
     const levin_status status = run_rank(self, 0, error);
     if (has_workers(self) && is_failure(status))
-        workers_reap_stuck(self->generation, clock_seconds() + teardown_seconds(status));
+        workers_reap_stuck(self->generation, teardown_seconds(status));
     return status;
 }
 
@@ -252,10 +252,10 @@ static levin_status run_forked(job *self, levin_error *error)
         status = fork_rank(self, index, &children[index], error);
     if (status == LEVIN_OK)
         status = supervise(self, children, error);
-    const double deadline =
-        clock_seconds() + (is_failure(status) ? teardown_seconds(status) : self->timeout);
+    const double seconds = is_failure(status) ? teardown_seconds(status) : self->timeout;
+    stopwatch waited = {0};
     for (int32_t index = 0; index < count && children[index] > 0; index++)
-        process_reap(children[index], deadline);
+        process_reap(children[index], &waited, seconds);
     return status;
 }
 

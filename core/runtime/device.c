@@ -77,7 +77,7 @@ levin_status device_wait(device *self, uint64_t mark, levin_error *error)
     if (!device_is_remote(self))
         return LEVIN_OK;
     const levin_run *run = self->host->run;
-    for (const double start = clock_seconds();;) {
+    for (stopwatch watch = {0};;) {
         int32_t done = 0;
         LEVIN_TRY(self->table.accelerator->reached(self->table.self, mark, &done, error));
         /* Also when it is done: an aborted exchange lets the stream finish, with garbage. */
@@ -86,7 +86,7 @@ levin_status device_wait(device *self, uint64_t mark, levin_error *error)
         if (done)
             return LEVIN_OK;
         LEVIN_TRY(self->host->check(self->host, error));
-        const double waited = clock_seconds() - start;
+        const double waited = stopwatch_read(&watch);
         if (waited > run->timeout)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "%s device %d did not finish its work within --timeout=%g seconds.",

@@ -79,10 +79,10 @@ static int is_done(blocking_call *pending)
 static levin_status wait_for_call(const levin_host *host, blocking_call *pending, const char *call,
                                   levin_error *error)
 {
-    const double deadline = clock_seconds() + host->run->timeout;
+    stopwatch waited = {0};
     while (!is_done(pending)) {
         LEVIN_TRY(host->check(host, error));
-        if (clock_seconds() > deadline)
+        if (stopwatch_read(&waited) > host->run->timeout)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "not every rank reached %s within %g s. Check that all tasks run "
                               "levin, or raise --timeout.",
@@ -110,8 +110,8 @@ static void finalise(int status, void *unused)
     if (status != 0 || getpid() != main_thread.process || mpi_is_abandoned())
         return;
     sem_post(&main_thread.exiting);
-    const double deadline = clock_seconds() + main_thread.timeout;
-    while (!is_done(&main_thread.blocking_call) && clock_seconds() < deadline)
+    stopwatch waited = {0};
+    while (!is_done(&main_thread.blocking_call) && stopwatch_read(&waited) < main_thread.timeout)
         continue;
 }
 
@@ -167,7 +167,8 @@ static levin_status poll_request(const levin_host *host, MPI_Request *request,
                                  const _Atomic int *aborted, levin_error *error)
 {
     /* MPI moves data only while it is being called, so sleep only once the wait is plainly long. */
-    const double began = clock_seconds(), eager = host->run->crowded ? 0.001 : 0.05;
+    const double eager = host->run->crowded ? 0.001 : 0.05;
+    stopwatch watch = {0};
     for (;;) {
         int done = 0;
         MPI_TRY(MPI_Test, request, &done, MPI_STATUS_IGNORE);
@@ -176,7 +177,7 @@ static levin_status poll_request(const levin_host *host, MPI_Request *request,
         LEVIN_TRY(host->check(host, error));
         if (aborted && atomic_load(aborted))
             return levin_fail(error, LEVIN_ABORTED, "the exchange was abandoned.");
-        const double waited = clock_seconds() - began;
+        const double waited = stopwatch_read(&watch);
         if (waited > host->run->timeout)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "an exchange through MPI did not end within %g s. If a rank is only "

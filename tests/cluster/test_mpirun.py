@@ -1,12 +1,27 @@
 """Open MPI's mpirun, on one host and across two network namespaces."""
 
+import os
 import shlex
 import shutil
+import signal
+import time
 
 import pytest
 from support.jobs import JobFiles
 from support.parity import assert_parity
-from support.ranks import CALLER, CALLER_ENV, ENDLESS, TINY, TROUBLE, calls, has_plugin, places, trouble, two_hosts
+from support.ranks import (
+    CALLER,
+    CALLER_ENV,
+    ENDLESS,
+    TINY,
+    TROUBLE,
+    calls,
+    has_plugin,
+    pids,
+    places,
+    trouble,
+    two_hosts,
+)
 
 pytestmark = pytest.mark.cluster
 PERMISSIONS = ["OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_rmaps_base_oversubscribe=1"]
@@ -66,6 +81,19 @@ def test_a_program_makes_several_calls(levin, mpirun):
     words = [*TINY, "--collective=mpi", "fit", "test", "gather"]
     made = calls(levin.run(*words, program=CALLER, env=CALLER_ENV, prefix=[*mpirun, "-n", 2]).stdout)
     assert [(call.status, call.world_size) for call in made] == [(0, 2)] * 6
+
+
+def test_tasks_that_are_suspended_for_longer_than_the_timeout_continue(levin, mpirun):
+    """The first to be stopped is the last to continue, so that the others are in an exchange."""
+    process = levin.start("fit", *ENDLESS, "--collective=mpi", "--timeout=4", prefix=[*mpirun, "-n", 3])
+    ranks = pids(levin, 3)
+    for order, number, pause in ((ranks, signal.SIGSTOP, 4.2), (ranks[::-1], signal.SIGCONT, 0)):
+        for rank in order:
+            os.kill(rank, number)
+            time.sleep(0.2)
+        time.sleep(pause)
+    process.send_signal(signal.SIGUSR1)
+    assert "stopped by SIGUSR1 at step" in levin.finish(process, status=128 + signal.SIGUSR1).stderr
 
 
 def test_a_stalled_rank_is_named(levin, mpirun):

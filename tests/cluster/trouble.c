@@ -23,8 +23,22 @@ static levin_status record_placement(const levin_run *run, levin_error *error)
     return LEVIN_OK;
 }
 
+/* Stops the process group as Ctrl-Z does, while the other ranks wait for this one. */
+static levin_status suspend_job(levin_error *error)
+{
+    const struct timespec moment = {0, 300000000};
+    nanosleep(&moment, NULL);
+    kill(0, SIGSTOP);
+    nanosleep(&moment, NULL);
+    if (close(creat("continued", 0644)) != 0)
+        return levin_fail(error, LEVIN_FAILED, "cannot write a marker.");
+    return LEVIN_OK;
+}
+
 static levin_status inject_fault(const char *fault, levin_error *error)
 {
+    if (strcmp(fault, "suspend") == 0)
+        return suspend_job(error);
     if (strcmp(fault, "fail") == 0)
         return levin_fail(error, LEVIN_FAILED, "the disk is on fire.");
     if (strcmp(fault, "refuse") == 0)
@@ -61,7 +75,8 @@ static levin_status event(void *self, const levin_event *what, levin_error *erro
 static const levin_option options[] = {
     {"rank", LEVIN_OPTION_INTEGER, "-1", "The rank that misbehaves", NULL},
     {"step", LEVIN_OPTION_INTEGER, "3", "After this many steps", NULL},
-    {"deed", LEVIN_OPTION_TEXT, "hang", "What it does", "hang|await-signal|fail|refuse|die|exit"},
+    {"deed", LEVIN_OPTION_TEXT, "hang", "What it does",
+     "hang|await-signal|fail|refuse|die|exit|suspend"},
     {"pace", LEVIN_OPTION_REAL, "0", "Seconds that every rank sleeps in each step", "[0,1)"},
 };
 

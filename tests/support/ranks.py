@@ -44,11 +44,16 @@ def pids(levin, count):
     return [place["pid"] for place in places(levin, count)]
 
 
-def is_alive(pid):
+def state(pid):
+    """The letter that ps shows, or X if the process is gone."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "X"
+
+
+def is_alive(pid):
+    return state(pid) not in "ZX"
 
 
 def await_end(processes, seconds):

@@ -68,17 +68,12 @@ static void wait_briefly(rank_client *self)
     pthread_cond_timedwait(&self->changed, &self->lock, &moment);
 }
 
-/* Returns 0 if the time runs out before `*flag` is set or the job has its result. Time in which
- * this process was stopped does not count. */
+/* Returns 0 if the time runs out before `*flag` is set or the job has its result. */
 static int await(rank_client *self, const atomic_int *flag, double seconds)
 {
-    while (!*flag && !self->has_result) {
-        if (seconds <= 0)
+    for (stopwatch waited = {0}; !*flag && !self->has_result; wait_briefly(self))
+        if (stopwatch_read(&waited) >= seconds)
             return 0;
-        const double before = clock_seconds();
-        wait_briefly(self);
-        seconds -= fmin(clock_seconds() - before, 0.5);
-    }
     return 1;
 }
 

@@ -1,7 +1,6 @@
 #include "core/launch/spawn/process.h"
 
 #include "core/launch/signals.h"
-#include "sdk/support/clock.h"
 
 #include <dlfcn.h>
 #include <signal.h>
@@ -18,26 +17,24 @@ pid_t process_fork(void)
     return child;
 }
 
-/* Returns 0 if the child is still there at the deadline. */
-static int reap_by(pid_t child, double deadline)
+/* Returns 0 if the child is still there when the time is up. */
+static int reap_within(pid_t child, stopwatch *waited, double seconds)
 {
-    const double start = clock_seconds();
     while (waitpid(child, NULL, WNOHANG) == 0) {
-        const double now = clock_seconds();
-        if (now >= deadline)
+        if (stopwatch_read(waited) >= seconds)
             return 0;
-        clock_sleep(now - start < 0.1 ? 0.0005 : 0.01);
+        clock_sleep(waited->seconds < 0.1 ? 0.0005 : 0.01);
     }
     return 1;
 }
 
-void process_reap(pid_t child, double deadline)
+void process_reap(pid_t child, stopwatch *waited, double seconds)
 {
-    if (reap_by(child, deadline))
+    if (reap_within(child, waited, seconds))
         return;
     kill(child, SIGKILL);
     /* A process that is blocked in a driver may survive SIGKILL. */
-    (void)reap_by(child, clock_seconds() + 10);
+    (void)reap_within(child, &(stopwatch){0}, 10);
 }
 
 void process_wake_parent(void)

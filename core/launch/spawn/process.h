@@ -2,6 +2,8 @@
 #ifndef LEVIN_CORE_PROCESS_H
 #define LEVIN_CORE_PROCESS_H
 
+#include "sdk/support/clock.h"
+
 #include <levin/types.h>
 #include <sys/types.h>
 
@@ -9,8 +11,8 @@
 void process_prepare_fork(void);
 /* As fork(2), but the child is killed when the calling thread ends. */
 pid_t process_fork(void);
-/* Reaps the child, and kills it first if it has not ended by `deadline` on `clock_seconds`. */
-void process_reap(pid_t child, double deadline);
+/* Reaps the child, and kills it first if it has not ended when `waited` reaches `seconds`. */
+void process_reap(pid_t child, stopwatch *waited, double seconds);
 /* Writes "was killed by SIGKILL" or "exited with status 3". Waits briefly for the child to end, and
  * does not reap it. Returns 0 if it has not ended. */
 int process_describe_exit(pid_t child, char text[48]);

@@ -161,9 +161,9 @@ static levin_status start_from_persistent_thread(command *self, levin_error *err
     return self->status;
 }
 
-static void reap(worker *each, double deadline)
+static void reap(worker *each, stopwatch *waited, double seconds)
 {
-    process_reap(each->process, deadline);
+    process_reap(each->process, waited, seconds);
     close(each->socket);
     each->process = 0;
 }
@@ -177,10 +177,10 @@ static void wait_for_workers_at_exit(void)
     for (int32_t index = 1; index < workers.size; index++)
         if (workers.list[index].process > 0)
             shutdown(workers.list[index].socket, SHUT_WR);
-    const double deadline = clock_seconds() + workers.timeout;
+    stopwatch waited = {0};
     for (int32_t index = 1; index < workers.size; index++)
         if (workers.list[index].process > 0)
-            reap(&workers.list[index], deadline);
+            reap(&workers.list[index], &waited, workers.timeout);
     workers.size = 0;
     pthread_mutex_unlock(&workers.lock);
 }
@@ -257,9 +257,10 @@ void workers_send_connection(int32_t index, uint64_t generation, int connection)
     close(connection);
 }
 
-/* Waits for a message between parent and worker, and reads its generation. Returns 0 at the
- * deadline, and -1 if the other end has gone. */
-static int receive_generation(int socket, int flags, double deadline, uint64_t *generation)
+/* Waits for a message between parent and worker, and reads its generation. Returns 0 when `waited`
+ * reaches `seconds`, and -1 if the other end has gone. */
+static int receive_generation(int socket, int flags, stopwatch *waited, double seconds,
+                              uint64_t *generation)
 {
     for (;;) {
         const ssize_t count = recv(socket, generation, sizeof *generation, flags | MSG_DONTWAIT);
@@ -267,22 +268,23 @@ static int receive_generation(int socket, int flags, double deadline, uint64_t *
             return 1;
         if (count >= 0 || (errno != EAGAIN && errno != EINTR))
             return -1;
-        if (clock_seconds() >= deadline)
+        if (stopwatch_read(waited) >= seconds)
             return 0;
         struct pollfd line = {socket, POLLIN, 0};
         (void)poll(&line, 1, 50);
     }
 }
 
-void workers_reap_stuck(uint64_t generation, double deadline)
+void workers_reap_stuck(uint64_t generation, double seconds)
 {
+    stopwatch waited = {0};
     pthread_mutex_lock(&workers.lock);
     for (int32_t index = 1; workers.parent == getpid() && index < workers.size; index++) {
         worker *each = &workers.list[index];
         uint64_t left = 0;
         while (each->process > 0 && left < generation)
-            if (receive_generation(each->socket, 0, deadline, &left) <= 0)
-                reap(each, deadline);
+            if (receive_generation(each->socket, 0, &waited, seconds, &left) <= 0)
+                reap(each, &waited, seconds);
     }
     pthread_mutex_unlock(&workers.lock);
 }
@@ -302,10 +304,11 @@ levin_status worker_receive_connection(uint64_t generation, double timeout, int 
 {
     const int socket = parent_info_get()->socket;
     /* The parent may itself spend the timeout looking for rank 0, and its message is better. */
-    const double deadline = clock_seconds() + timeout + 5;
+    const double seconds = timeout + 5;
+    stopwatch waited = {0};
     for (;;) {
         uint64_t offered = 0;
-        const int found = receive_generation(socket, MSG_PEEK, deadline, &offered);
+        const int found = receive_generation(socket, MSG_PEEK, &waited, seconds, &offered);
         if (found == 0)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "the rank that started this one did not make the same call within "

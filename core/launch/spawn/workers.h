@@ -20,8 +20,8 @@ levin_status workers_start(const placement *layout, double timeout, levin_error 
 pid_t workers_pid(int32_t index);
 /* Passes a control connection to a worker, and closes it here. */
 void workers_send_connection(int32_t index, uint64_t generation, int connection);
-/* Kills the workers that have not left a failed call by `deadline`. Any thread. */
-void workers_reap_stuck(uint64_t generation, double deadline);
+/* Kills the workers that have not left a failed call within `seconds`. Any thread. */
+void workers_reap_stuck(uint64_t generation, double seconds);
 
 /* In a worker. */
 

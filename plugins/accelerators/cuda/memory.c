@@ -77,9 +77,9 @@ levin_status gpu_allocate(void *opaque, int32_t where, uint64_t size, void **mem
  * when the collective aborts. */
 static int wait_for_stream(const gpu *self)
 {
-    const double deadline = clock_seconds() + self->host->run->timeout + 5;
+    stopwatch waited = {0};
     while (self->cuda.cuStreamQuery(self->work.stream) == CUDA_ERROR_NOT_READY) {
-        if (clock_seconds() > deadline)
+        if (stopwatch_read(&waited) > self->host->run->timeout + 5)
             return 0;
         clock_sleep(50e-6);
     }

@@ -1,5 +1,6 @@
 /* The collective for ranks on several machines that no MPI launcher started: Gloo over TCP. */
 #include "plugins/collectives/common/receive_buffer.h"
+#include "sdk/support/clock.h"
 
 #include <levin/collective.h>
 
@@ -21,7 +22,10 @@ namespace
 {
 
 using namespace std::chrono_literals;
-using steady = std::chrono::steady_clock;
+
+/* Gloo's own timeout would count the time for which the job is suspended, so the watchdog keeps the
+ * deadline instead. This is about the most that Gloo can pass on as an int of milliseconds. */
+constexpr std::chrono::milliseconds no_timeout = 500h;
 
 /* Up to this many bytes, every rank sends its numbers to every other: one trip, not a ring's 2N. */
 constexpr size_t small_sum = 1024;
@@ -46,13 +50,13 @@ bool has_address(const std::string &interface)
 class full_mesh : public gloo::Context
 {
   public:
-    full_mesh(const levin_peers &peers, const gloo::transport::tcp::attr &where,
-              std::chrono::milliseconds timeout)
+    full_mesh(const levin_peers &peers, const gloo::transport::tcp::attr &where)
         : gloo::Context(peers.rank, peers.size)
     {
         device_ = gloo::transport::tcp::CreateDevice(where);
         transportContext_ = device_->createContext(rank, size);
-        transportContext_->setTimeout(timeout);
+        transportContext_->setTimeout(no_timeout);
+        setTimeout(no_timeout);
         for (int other = 0; other < size; other++)
             if (other != rank)
                 transportContext_->createPair(other);
@@ -131,7 +135,7 @@ class gloo_backend
                               "`ip address` lists those for --collective.interface.",
                               where.iface.c_str());
         try {
-            context = std::make_shared<full_mesh>(*peers, where, timeout());
+            context = std::make_shared<full_mesh>(*peers, where);
             watchdog = std::thread(&gloo_backend::watch, this);
         } catch (const std::exception &failure) {
             return levin_fail(error, LEVIN_INVALID,
@@ -146,7 +150,6 @@ class gloo_backend
     {
         if (!context || request.count == 0)
             return LEVIN_OK;
-        context->setTimeout(timeout());
         return guarded([&] { return perform(request, error); }, error);
     }
 
@@ -157,42 +160,42 @@ class gloo_backend
     }
 
   private:
-    /* Capped at some days, since Gloo passes it on as an int. */
-    std::chrono::milliseconds timeout() const
-    {
-        const std::chrono::duration<double> seconds(std::min(host->run->timeout, 4e5));
-        return std::chrono::ceil<std::chrono::milliseconds>(seconds);
-    }
-
     /* Interrupts repeatedly, since a new wait may begin after an interruption. */
     void watch()
     {
         std::unique_lock<std::mutex> held(lock);
-        while (!closing) {
+        stopwatch waited = {};
+        for (uint64_t watched = 0; !closing; woken.wait_for(held, 50ms)) {
+            const uint64_t current = operation;
+            if (current != watched)
+                waited = {};
+            watched = current;
+            if (current == 0)
+                continue;
+            if (stopwatch_read(&waited) > host->run->timeout)
+                timed_out = true;
             levin_error ignored;
-            if (busy && (aborted || host->check(host, &ignored) != LEVIN_OK))
+            if (timed_out || aborted || host->check(host, &ignored) != LEVIN_OK)
                 context->interrupt();
-            woken.wait_for(held, 50ms);
         }
     }
 
     template <typename Work> levin_status guarded(const Work &work, levin_error *error)
     {
-        const steady::time_point began = steady::now();
         levin_status status = LEVIN_OK;
-        busy = true;
+        operation = ++operations_begun;
         try {
             status = work();
         } catch (const std::exception &failure) {
-            status = explain(failure.what(), steady::now() - began, error);
+            status = explain(failure.what(), error);
         }
-        busy = false;
+        operation = 0;
         return status;
     }
 
-    levin_status explain(const char *what, std::chrono::duration<double> waited, levin_error *error)
+    levin_status explain(const char *what, levin_error *error)
     {
-        if (waited.count() >= host->run->timeout)
+        if (timed_out)
             return levin_fail(error, LEVIN_TIMEOUT,
                               "an exchange through Gloo did not end within %g s. If a rank is only "
                               "slow, raise --timeout.",
@@ -278,7 +281,9 @@ class gloo_backend
     const levin_host *host;
     std::shared_ptr<full_mesh> context;
     receive_buffer received = {};
-    std::atomic<bool> busy{false}, aborted{false};
+    uint64_t operations_begun = 0;
+    std::atomic<uint64_t> operation{0}; /* The number of the one under way, or 0. */
+    std::atomic<bool> timed_out{false}, aborted{false};
     std::thread watchdog;
     std::mutex lock;
     std::condition_variable woken;

@@ -32,7 +32,7 @@ typedef struct nccl_group {
     CUevent computed;
     timeline exchanges;
     periodic_thread watchdog;
-    double last_progress; /* Used only by the watchdog. */
+    stopwatch since_progress; /* Used only by the watchdog. */
 
     pthread_mutex_t lock; /* For the communicator, and for recording a failure. */
     ncclComm_t communicator;
@@ -79,11 +79,11 @@ static ncclResult_t state_of(const nccl_group *self)
     return asked == ncclSuccess ? state : asked;
 }
 
-static levin_status check_deadline(const nccl_group *self, double since, double seconds,
+static levin_status check_deadline(const nccl_group *self, stopwatch *waited, double seconds,
                                    levin_error *error)
 {
     LEVIN_TRY(self->host->check(self->host, error));
-    if (clock_seconds() - since <= seconds)
+    if (stopwatch_read(waited) <= seconds)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_TIMEOUT,
                       "NCCL waited %g seconds for the other ranks. If they are only slow, raise "
@@ -96,18 +96,18 @@ static levin_status check_deadline(const nccl_group *self, double since, double 
 static levin_status wait_for_call(nccl_group *self, ncclResult_t result, double seconds,
                                   levin_error *error)
 {
-    const double start = clock_seconds();
+    stopwatch waited = {0};
     levin_status status = LEVIN_OK;
     if (result == ncclSuccess)
         result = state_of(self);
     while (status == LEVIN_OK && result == ncclInProgress) {
-        if (clock_seconds() - start < 1e-3)
+        if (stopwatch_read(&waited) < 1e-3)
             sched_yield();
         else
             clock_sleep(200e-6);
         result = state_of(self);
         if (result == ncclInProgress)
-            status = check_deadline(self, start, seconds, error);
+            status = check_deadline(self, &waited, seconds, error);
     }
     if (status == LEVIN_OK)
         status = check_nccl(self, result, error);
@@ -123,10 +123,10 @@ static levin_status check_progress(nccl_group *self, levin_error *error)
     for (uint64_t next = before + 1; next <= latest && line->reached + 1 == next; next++)
         LEVIN_TRY(timeline_query(line, next, error));
     if (line->reached > before || line->reached == latest)
-        self->last_progress = clock_seconds();
+        self->since_progress = (stopwatch){0};
     if (line->reached == latest)
         return LEVIN_OK;
-    return check_deadline(self, self->last_progress, self->host->run->timeout, error);
+    return check_deadline(self, &self->since_progress, self->host->run->timeout, error);
 }
 
 static void watchdog_poll(void *opaque)
@@ -187,7 +187,6 @@ static levin_status open_group(void *opaque, const levin_peers *peers, levin_err
     const ncclResult_t result = self->nccl.ncclCommInitRankConfig(&self->communicator, peers->size,
                                                                   id, peers->rank, &config);
     LEVIN_TRY(wait_for_call(self, result, self->host->run->timeout, error));
-    self->last_progress = clock_seconds();
     return periodic_start(&self->watchdog, watchdog_poll, self, WATCH_SECONDS, error);
 }
 
@@ -250,9 +249,9 @@ DEFINE_CREATE(nccl_group, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER)
 static void finalize(nccl_group *self)
 {
     levin_error ignored;
-    const double start = clock_seconds();
+    stopwatch waited = {0};
     while (self->cuda.cuStreamQuery(self->exchanges.stream) == CUDA_ERROR_NOT_READY) {
-        if (check_deadline(self, start, CLOSING_SECONDS, &ignored) != LEVIN_OK)
+        if (check_deadline(self, &waited, CLOSING_SECONDS, &ignored) != LEVIN_OK)
             return;
         clock_sleep(200e-6);
     }

@@ -106,7 +106,7 @@ static levin_status time_out(const communicator *self, levin_error *error)
 static levin_status sleep_until(communicator *self, uint32_t goal, levin_error *error)
 {
     control_block *shared = control_block_of(self);
-    const double deadline = clock_seconds() + self->host->run->timeout;
+    stopwatch waited = {0};
     for (;;) {
         /* Either the last to arrive sees this sleeper, or the sleeper sees that arrival. */
         atomic_fetch_add(&shared->sleepers, 1);
@@ -120,7 +120,7 @@ static levin_status sleep_until(communicator *self, uint32_t goal, levin_error *
         LEVIN_TRY(self->host->check(self->host, error));
         if (atomic_load(&self->aborted))
             return levin_fail(error, LEVIN_ABORTED, "the exchange was abandoned.");
-        if (clock_seconds() > deadline)
+        if (stopwatch_read(&waited) > self->host->run->timeout)
             return time_out(self, error);
     }
 }

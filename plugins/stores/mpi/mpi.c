@@ -64,11 +64,11 @@ static levin_status send_to_all(mpi_store *self, const buffer *message, MPI_Requ
     for (int rank = 0; rank < self->size; rank++)
         MPI_TRY(MPI_Issend, message->data, (int)message->size, MPI_CHAR, rank, 0, self->tasks,
                 &requests[rank]);
-    const double deadline = clock_seconds() + self->host->run->timeout;
+    stopwatch waited = {0};
     levin_status status = LEVIN_OK;
     for (int rank = 0; rank < self->size; rank++) {
         int done = 0;
-        while (status == LEVIN_OK && !done && clock_seconds() < deadline) {
+        while (status == LEVIN_OK && !done && stopwatch_read(&waited) < self->host->run->timeout) {
             status = receive_pending(self, error);
             if (status == LEVIN_OK)
                 status = self->host->check(self->host, error);
@@ -113,14 +113,14 @@ static levin_status get(void *opaque, const char *key, double seconds, const lev
                         levin_error *error)
 {
     mpi_store *self = opaque;
-    const double deadline = clock_seconds() + seconds;
+    stopwatch waited = {0};
     for (;;) {
         LEVIN_TRY(receive_pending(self, error));
         const levin_bytes *value = table_get(&self->values, bytes_of_text(key));
         if (value)
             return sink->write(sink->context, value->data, value->size, error);
         LEVIN_TRY(self->host->check(self->host, error));
-        if (clock_seconds() >= deadline)
+        if (stopwatch_read(&waited) >= seconds)
             return levin_fail(error, LEVIN_TIMEOUT, "no task has set %s.", key);
         clock_sleep(0.0005);
     }

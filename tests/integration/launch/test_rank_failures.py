@@ -8,7 +8,19 @@ from pathlib import Path
 
 import pytest
 from support.command import wait_until
-from support.ranks import ENDLESS, TINY, TROUBLE, await_end, complaints, is_alive, pids, places, trouble
+from support.ranks import (
+    ENDLESS,
+    TINY,
+    TROUBLE,
+    await_end,
+    complaints,
+    has_plugin,
+    is_alive,
+    pids,
+    places,
+    state,
+    trouble,
+)
 
 PROCESSES = ["ddp", "ddp_spawn"]
 
@@ -147,3 +159,23 @@ def test_threads_follow_the_affinity_mask(levin):
     options = [word for word in TINY if not word.startswith("--threads")]
     levin.run("fit", *options, *TROUBLE, prefix=["taskset", "-c", min(os.sched_getaffinity(0))])
     assert places(levin, 1)[0]["threads"] == 1
+
+
+def test_a_job_that_is_suspended_for_longer_than_the_timeout_continues(levin, tmp_path):
+    """One rank is slow, so the others are suspended in a collective. The cases only wait, so they run side by side."""
+    cases = [("ddp", "shm"), ("ddp_spawn", "shm"), ("dp", "shm")] + [("ddp", "gloo")] * has_plugin("collective_gloo")
+    jobs = []
+    for strategy, collective in cases:
+        levin.folder = tmp_path / f"{strategy}-{collective}"
+        levin.folder.mkdir()
+        process, _ = start(levin, strategy, f"--collective={collective}", "--timeout=3", *trouble(1, "suspend"))
+        jobs.append((process, levin.folder))
+    for process, _ in jobs:
+        wait_until(lambda pid=process.pid: state(pid) == "T")
+    time.sleep(3.2)
+    for process, _ in jobs:
+        os.killpg(process.pid, signal.SIGCONT)
+    for process, folder in jobs:
+        wait_until(lambda process=process, folder=folder: (folder / "continued").exists() or process.poll())
+        process.terminate()
+        assert "Saved " in levin.finish(process, status=143).stderr
