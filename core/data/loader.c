@@ -2,7 +2,7 @@
  * finish never changes the order of the batches. */
 #include "core/data/loader.h"
 #include "sdk/support/buffer.h"
-#include "sdk/support/clock.h"
+#include "sdk/support/threads.h"
 
 #include <levin/random.h>
 #include <pthread.h>
@@ -154,7 +154,7 @@ levin_status loader_start(const loader_config *config, device *target, loader **
     self->config = *config;
     self->device = target;
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->changed, NULL);
+    condition_init(&self->changed);
     levin_status status = allocate_slots(self, error);
     if (status == LEVIN_OK)
         status = start_workers(self, error);
@@ -183,11 +183,8 @@ static levin_status await_worker(loader *self, const slot *wanted, levin_error *
     const levin_host *host = &self->config.subset->data->host;
     levin_status status = LEVIN_OK;
     pthread_mutex_lock(&self->lock);
-    while (!wanted->ready && (status = host->check(host, error)) == LEVIN_OK) {
-        const int64_t wake = clock_nanoseconds() + 50000000;
-        const struct timespec until = {wake / 1000000000, wake % 1000000000};
-        pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until);
-    }
+    while (!wanted->ready && (status = host->check(host, error)) == LEVIN_OK)
+        condition_wait(&self->changed, &self->lock, 0.05);
     pthread_mutex_unlock(&self->lock);
     return status;
 }

@@ -1,5 +1,6 @@
 /* One rank's life, from the rendezvous to its report. */
 #include "config.h"
+#include "core/launch/signals.h"
 #include "core/predict/predict.h"
 #include "core/trainer/stages.h"
 
@@ -146,9 +147,10 @@ static levin_status report_stop(rank_state *self, levin_error *error)
     const int saved = self->checkpoints.last_path[0] != '\0';
     if (saved && self->run.rank == 0 && environment->stopped)
         LEVIN_TRY(environment->stopped(chosen->self, self->stats.signal, error));
-    return levin_fail(error, LEVIN_STOPPED, "stopped by SIG%s at step %" PRId64 ".%s%.800s%s",
-                      sigabbrev_np(self->stats.signal), self->run.step, saved ? " Saved " : "",
-                      self->checkpoints.last_path,
+    char name[16];
+    signal_name(self->stats.signal, name);
+    return levin_fail(error, LEVIN_STOPPED, "stopped by %s at step %" PRId64 ".%s%.800s%s", name,
+                      self->run.step, saved ? " Saved " : "", self->checkpoints.last_path,
                       saved ? "; to resume, run the same command with --ckpt-path=last." : "");
 }
 

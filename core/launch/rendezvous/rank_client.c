@@ -63,9 +63,7 @@ static void set_result(rank_client *self, levin_status status, const char *text)
 
 static void wait_briefly(rank_client *self)
 {
-    const int64_t until = clock_nanoseconds() + 50000000;
-    const struct timespec moment = {until / 1000000000, until % 1000000000};
-    pthread_cond_timedwait(&self->changed, &self->lock, &moment);
+    condition_wait(&self->changed, &self->lock, 0.05);
 }
 
 /* Returns 0 if the time runs out before `*flag` is set or the job has its result. */
@@ -384,11 +382,7 @@ levin_status rank_client_run(const rank_client_config *config, levin_error *erro
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .connection = {.socket = config->socket},
                         .machines = calloc((size_t)config->layout->world_size, sizeof(int32_t))};
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self.changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&self.changed);
 
     error->message[0] = '\0';
     const levin_status status = !self.machines       ? out_of_memory(error)

@@ -4,20 +4,20 @@
 
 #include <levin/types.h>
 #include <pthread.h>
-#include <semaphore.h>
 
 typedef struct periodic_thread {
     void (*function)(void *context);
     void *context;
     double seconds;
     pthread_t thread;
-    sem_t stop;
+    pthread_mutex_t lock; /* Guards `running` while the thread exists. */
+    pthread_cond_t stopped;
     int running;
 } periodic_thread;
 
 levin_status periodic_start(periodic_thread *self, void (*function)(void *context), void *context,
                             double seconds, levin_error *error);
-/* Waits for the call under way. Does nothing to a ticker that is not running. */
+/* Waits for the call under way. Does nothing to a thread that is not running. */
 void periodic_stop(periodic_thread *self);
 
 #endif
