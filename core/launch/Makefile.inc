@@ -1,4 +1,5 @@
 LAUNCH_FILES = \
+	core/launch/crash.c core/launch/crash.h \
 	core/launch/job.c core/launch/job.h \
 	core/launch/machine.c core/launch/machine.h \
 	core/launch/placement.c core/launch/placement.h \

@@ -1,5 +1,6 @@
 #include "core/launch/job.h"
 
+#include "core/launch/crash.h"
 #include "core/launch/rank_zero.h"
 #include "core/launch/rendezvous/rendezvous.h"
 #include "core/launch/shared_memory.h"
@@ -41,6 +42,7 @@ levin_status job_create(const placement *layout, const plugin_context *context, 
     job *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
+    crash_set_rank(placement_rank(layout, layout->index));
     self->layout = *layout;
     self->plugins = context;
     self->shared_memory =
@@ -211,6 +213,7 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
             close(take_socket(self, other));
         self->sockets[index] = ends[1];
         rank_zero_set_process_rank(index);
+        crash_set_rank(index);
         const levin_status status = run_rank(self, index, error);
         (void)fflush(NULL);
         if (status == LEVIN_TIMEOUT)

@@ -20,6 +20,11 @@ void rank_zero_set_thread_rank(int32_t rank)
     thread_rank = rank;
 }
 
+int32_t rank_of_thread(int32_t otherwise)
+{
+    return thread_rank >= 0 ? thread_rank : otherwise;
+}
+
 /* 1 if the variable is zero, 0 if it is anything else, and -1 if it is unset or empty. */
 static int is_zero(const char *name)
 {

@@ -7,5 +7,7 @@
 
 void rank_zero_set_process_rank(int32_t rank);
 void rank_zero_set_thread_rank(int32_t rank);
+/* The rank that the calling thread runs, or `otherwise`. */
+int32_t rank_of_thread(int32_t otherwise);
 
 #endif

@@ -1,15 +1,14 @@
 #include "core/launch/signals.h"
 
+#include "core/launch/crash.h"
 #include "core/launch/spawn/parent.h"
 #include "sdk/support/clock.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
-enum { CAUGHT = 4 };
-static const int handled[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ};
+static const int handled[] = {STOP_SIGNALS, SIGPIPE, SIGXFSZ};
 
 /* Tools such as timeout(1) signal the process and then its group: one request, sent twice. */
 static const int64_t duplicate_window_nanoseconds = 20000000;
@@ -46,7 +45,7 @@ static void mask_caught(int how)
 {
     sigset_t caught;
     sigemptyset(&caught);
-    for (size_t i = 0; i < CAUGHT; i++)
+    for (size_t i = 0; i < STOP_SIGNAL_COUNT; i++)
         sigaddset(&caught, handled[i]);
     pthread_sigmask(how, &caught, NULL);
 }
@@ -66,8 +65,13 @@ void signals_install(int owns_process)
     first_interrupt = 0;
     const struct sigaction note = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     const struct sigaction ignore = {.sa_handler = SIG_IGN};
-    for (size_t i = 0; i < LEVIN_COUNT(handled); i++)
-        sigaction(handled[i], i < CAUGHT ? &note : &ignore, &previous[i]);
+    for (size_t i = 0; i < LEVIN_COUNT(handled); i++) {
+        sigaction(handled[i], NULL, &previous[i]);
+        /* nohup(1) ignores SIGHUP, so that the run outlives its terminal. */
+        if (handled[i] != SIGHUP || previous[i].sa_handler != SIG_IGN)
+            sigaction(handled[i], i < STOP_SIGNAL_COUNT ? &note : &ignore, NULL);
+    }
+    crash_install(owns_process);
     if (parent_info_get()->index > 0)
         mask_caught(SIG_UNBLOCK);
 }
@@ -76,6 +80,7 @@ void signals_restore(void)
 {
     for (size_t i = 0; installed && i < LEVIN_COUNT(handled); i++)
         sigaction(handled[i], &previous[i], NULL);
+    crash_restore();
     installed = 0;
 }
 
@@ -105,7 +110,7 @@ void signal_name(int number, char name[16])
 levin_status signals_check_startup(double *noticed, levin_error *error)
 {
     const int number = signals_pending();
-    if (number != SIGINT && number != SIGTERM)
+    if (number == 0 || number == SIGUSR1 || number == SIGUSR2)
         return LEVIN_OK;
     if (*noticed == 0)
         *noticed = clock_seconds();

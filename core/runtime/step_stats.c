@@ -1,13 +1,9 @@
 #include "core/runtime/step_stats.h"
-#include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-
-#include <signal.h>
 
 enum { DEVICE_LAG = STEP_STATS_ROUNDS - 2 };
 
-/* In order of precedence: a user's Ctrl-C outranks a scheduler's wish to requeue. */
-static const int SIGNALS[STEP_STATS_SIGNALS] = {SIGINT, SIGUSR1, SIGUSR2, SIGTERM};
+static const int SIGNALS[] = {STOP_SIGNALS};
 
 struct step_staging {
     device_stats zeros;
@@ -46,7 +42,7 @@ levin_status step_stats_reduce(step_stats *self, int64_t samples, levin_error *e
     mine->samples = (double)samples;
     mine->stop = (requests & LEVIN_REQUEST_STOP) || clock_seconds() >= self->deadline;
     mine->save = (requests & LEVIN_REQUEST_SAVE) != 0;
-    for (int i = 0; i < STEP_STATS_SIGNALS; i++)
+    for (int i = 0; i < STOP_SIGNAL_COUNT; i++)
         mine->signals[i] = SIGNALS[i] == signal;
     LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_DEVICE, &stats->sums.flags, mine,
                                 sizeof *mine, error));
@@ -94,7 +90,7 @@ levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *err
     *sums = self->staging->received[slot];
     self->stop |= sums->flags.stop > 0;
     self->save |= sums->flags.save > 0;
-    for (int i = 0; i < STEP_STATS_SIGNALS && !self->signal; i++)
+    for (int i = 0; i < STOP_SIGNAL_COUNT && !self->signal; i++)
         self->signal = sums->flags.signals[i] > 0 ? SIGNALS[i] : 0;
     return LEVIN_OK;
 }

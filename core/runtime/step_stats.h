@@ -8,18 +8,19 @@
 #ifndef LEVIN_CORE_STEP_STATS_H
 #define LEVIN_CORE_STEP_STATS_H
 
+#include "core/launch/signals.h"
 #include "core/runtime/device.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum { STEP_STATS_SIGNALS = 4, STEP_STATS_ROUNDS = 4 };
+enum { STEP_STATS_ROUNDS = 4 };
 
 /* What the host contributes. After the all-reduce, a flag is the number of ranks that set it. */
 typedef struct step_flags {
     double samples;
     double stop, save;
-    double signals[STEP_STATS_SIGNALS];
+    double signals[STOP_SIGNAL_COUNT];
 } step_flags;
 
 typedef struct step_sums {

@@ -3,6 +3,7 @@
 #include "core/checkpoint/weight_cache.h"
 #include "core/config/json.h"
 #include "core/launch/signals.h"
+#include "core/launch/spawn/process.h"
 #include "core/trainer/run.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/files.h"
@@ -218,6 +219,7 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
                             levin_error *error)
 {
     trainer_run *running = NULL;
+    process_open_standard_streams();
     signals_install((self->flags & LEVIN_TRAINER_OWNS_PROCESS) != 0);
     json_guard_begin();
     levin_status status = drop_outdated_weights(self, error);

@@ -8,13 +8,18 @@
 #include <signal.h>
 #include <string.h>
 
-/* Starts a thread with all signals blocked, so that they reach the program's own threads. */
+/* Starts a thread with signals blocked, so that they reach the program's own threads. Its own
+ * faults stay unblocked, or they would kill the process without running a handler. */
 static inline levin_status thread_start_masked(pthread_t *thread, void *(*work)(void *),
                                                void *context, levin_error *error)
 {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGFPE);
+    sigdelset(&all, SIGILL);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int problem = pthread_create(thread, NULL, work, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <levin/callback.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -35,8 +36,33 @@ static levin_status suspend_job(levin_error *error)
     return LEVIN_OK;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): it is meant to overflow the stack.
+static int overflow_stack(const volatile char *caller)
+{
+    volatile char frame[4096] = {*caller};
+    return frame[0] ? overflow_stack(frame) + frame[1] : 0;
+}
+
+/* Returns unless `fault` is a way to crash. */
+static void crash(const char *fault)
+{
+    const char *volatile unmapped = (const char *)8;
+    void (*volatile nowhere)(void) = NULL;
+    if (strcmp(fault, "segfault") == 0)
+        _exit((int)strlen(unmapped));
+    if (strcmp(fault, "jump") == 0)
+        nowhere(); // NOLINT(clang-analyzer-core.CallAndMessage)
+    if (strcmp(fault, "overflow") == 0)
+        _exit(overflow_stack(fault));
+    if (strcmp(fault, "abort") == 0)
+        abort();
+}
+
 static levin_status inject_fault(const char *fault, levin_error *error)
 {
+    crash(fault);
+    if (strcmp(fault, "nothing") == 0)
+        return LEVIN_OK;
     if (strcmp(fault, "suspend") == 0)
         return suspend_job(error);
     if (strcmp(fault, "fail") == 0)
@@ -76,7 +102,7 @@ static const levin_option options[] = {
     {"rank", LEVIN_OPTION_INTEGER, "-1", "The rank that misbehaves", NULL},
     {"step", LEVIN_OPTION_INTEGER, "3", "After this many steps", NULL},
     {"deed", LEVIN_OPTION_TEXT, "hang", "What it does",
-     "hang|await-signal|fail|refuse|die|exit|suspend"},
+     "nothing|hang|await-signal|fail|refuse|die|exit|suspend|segfault|jump|overflow|abort"},
     {"pace", LEVIN_OPTION_REAL, "0", "Seconds that every rank sleeps in each step", "[0,1)"},
 };
 

@@ -1,5 +1,6 @@
 #include "core/launch/rendezvous/rank_client.h"
 
+#include "core/launch/crash.h"
 #include "core/launch/machine.h"
 #include "core/launch/rank_zero.h"
 #include "core/launch/rendezvous/rank_table.h"
@@ -189,6 +190,7 @@ levin_status rank_client_check(rank_client *self, levin_error *error)
 void rank_client_set_step(rank_client *self, int64_t step)
 {
     atomic_store_explicit(&self->step, step, memory_order_relaxed);
+    crash_set_step(step);
 }
 
 void rank_client_count_collective(rank_client *self)

@@ -1,4 +1,4 @@
-/* Child processes that cannot outlive their parent. */
+/* This process's streams, and child processes that cannot outlive it. */
 #ifndef LEVIN_CORE_PROCESS_H
 #define LEVIN_CORE_PROCESS_H
 
@@ -7,6 +7,9 @@
 #include <levin/types.h>
 #include <sys/types.h>
 
+/* Opens /dev/null in place of each standard stream that is closed. Otherwise the next file to be
+ * opened would get its number, and the messages that are meant for it. */
+void process_open_standard_streams(void);
 /* Makes it safe to fork without exec: stops OpenMP's threads and flushes the streams. */
 void process_prepare_fork(void);
 /* As fork(2), but the child is killed when the calling thread ends. */

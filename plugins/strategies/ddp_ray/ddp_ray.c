@@ -154,7 +154,7 @@ static levin_status run_driver(const buffer *words, int32_t *exit_status, levin_
         return out_of_memory(error);
     for (size_t at = 0, count = 0; at < words->size; at += strlen(words->data + at) + 1)
         command[count++] = words->data + at;
-    static const int stopping[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+    static const int stopping[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGHUP};
     sigset_t signals, before;
     sigemptyset(&signals);
     for (size_t index = 0; index < LEVIN_COUNT(stopping); index++)

@@ -21,6 +21,8 @@ import time
 from typing import Any, NamedTuple
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# nohup ignores SIGHUP, so that the run outlives its terminal.
+HANGUP = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)
 # Ranks that have met end together. This is for those that one of them left waiting before they met.
 GRACE_SECONDS = 5.0
 PR_SET_PDEATHSIG = 1
@@ -124,7 +126,7 @@ class Job:
         self.settings = settings
         self.workers: list[Any] = []
         self.signals: list[int] = []
-        for number in STOPPING:
+        for number in STOPPING + HANGUP:
             signal.signal(number, lambda caught, _: self.signals.append(caught))
         bundle = {"CPU": settings.cpus, **({"GPU": settings.gpus} if settings.gpus else {})}
         self.group = ray.util.placement_group([bundle] * settings.workers, strategy=settings.placement.upper())
