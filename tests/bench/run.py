@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from runners import TIMEOUT, PEER, Bench, medians_of, ratio
+from runners import PEER, TIMEOUT, Bench, medians_of, ratio
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
 from workloads import MAIN, WORKLOADS
@@ -224,9 +224,9 @@ def link(bench):
 
     def levin(*more):
         words = [*bench.arguments("gpt", ranks=2, devices=1, num_nodes=2), "--collective.interface=wire", *more]
-        meeting = {"MASTER_ADDR": "192.0.2.1", "MASTER_PORT": 29400}
+        address = {"MASTER_ADDR": "192.0.2.1", "MASTER_PORT": 29400}
         ranks = [
-            bench.command.start(*words, "--json", prefix=prefix, env={"NODE_RANK": rank, **meeting})
+            bench.command.start(*words, "--json", prefix=prefix, env={"NODE_RANK": rank, **address})
             for rank, prefix in enumerate(prefixes)
         ]
         return [bench.command.finish(rank, timeout=TIMEOUT) for rank in ranks][0]

@@ -33,11 +33,11 @@ class Peers:
 
     def __init__(self, bench, prefixes, env):
         self.log = bench.folder / f"peers-{free_port()}.log"
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
+        rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
         self.ranks = []
         with open(self.log, "w") as log:
             for rank, prefix in enumerate(prefixes):
-                layout = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": len(prefixes), **meeting, **env}
+                layout = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": len(prefixes), **rendezvous, **env}
                 self.ranks.append(
                     subprocess.Popen(
                         [*prefix, sys.executable, PEER],

@@ -10,7 +10,7 @@ from support import tensors
 from support.command import PROGRAM
 from support.conda import conda_prefix
 from support.installed import call
-from support.isolation import Island
+from support.isolation import IsolatedHost
 from support.parity import Case
 from support.ranks import has_plugin
 
@@ -121,10 +121,10 @@ def test_the_real_horovodrun_matches_pytorch(levin, require, mode, environment):
     variables = {"HOME": levin.folder, "ASAN_OPTIONS": "detect_leaks=0"}
     variables |= {"OMPI_MCA_rmaps_base_oversubscribe": 1, "OMPI_MCA_oob_tcp_if_include": "lo"}
     # horovodrun listens on every interface.
-    with Island(require) as island:
-        launcher = [*island.prefix, prefix / "bin" / "horovodrun", f"--{mode}", "-np", 3, "--fusion-threshold-mb", 1]
+    with IsolatedHost(require) as isolated:
+        launcher = [*isolated.prefix, prefix / "bin" / "horovodrun", f"--{mode}", "-np", 3, "--fusion-threshold-mb", 1]
         result = levin.run("fit", *case.arguments, f"--collective={mode}", "--json", prefix=launcher, env=variables)
-        assert not [command for command in island.processes().values() if command[0] == str(PROGRAM)]
+        assert not [command for command in isolated.processes().values() if command[0] == str(PROGRAM)]
     report = json.loads("".join(re.findall(r"^\[(?:\d+,)?0\]<stdout>:(.*)", result.stdout, re.MULTILINE)))
     chosen = [report[key] for key in ("environment", "strategy", "collective", "world_size")]
     assert chosen == [environment, "horovod", mode, 3]

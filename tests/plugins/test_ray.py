@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from support.command import PROGRAM, Levin, wait_until
 from support.conda import conda_prefix
-from support.isolation import Island
+from support.isolation import IsolatedHost
 from support.parity import Case, assert_parity
 from support.ranks import has_plugin
 
@@ -69,9 +69,9 @@ def start_cluster(stack, python, require):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_ADDRESS": "",
     }
-    island = stack.enter_context(Island(require))
+    isolated = stack.enter_context(IsolatedHost(require))
     head = subprocess.Popen(
-        [*island.prefix, python, "-c", CLUSTER],
+        [*isolated.prefix, python, "-c", CLUSTER],
         env={name: value for name, value in Levin(home).env.items() if "proxy" not in name.lower()} | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -82,9 +82,9 @@ def start_cluster(stack, python, require):
     address = head.stdout.readline().strip()
     assert address.startswith("127.0.0.1:")
     return SimpleNamespace(
-        island=island,
+        isolated=isolated,
         options=["--strategy=ddp_ray", f"--strategy.python={python}", f"--strategy.address={address}"],
-        inside={"prefix": island.prefix, "env": variables},
+        inside={"prefix": isolated.prefix, "env": variables},
     )
 
 
@@ -92,7 +92,7 @@ def leftovers(ray):
     """The ranks, drivers and actors that are running."""
     return {
         process: words
-        for process, words in ray.island.processes().items()
+        for process, words in ray.isolated.processes().items()
         if words[0] == str(PROGRAM) or words[0].startswith("ray::Worker") or "levin_ray.py" in "".join(words[:2])
     }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-MEETING = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+RENDEZVOUS = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
 # Each makes this process the first of two tasks.
 LAUNCHERS = {
     "slurm": {
@@ -10,7 +10,7 @@ LAUNCHERS = {
         "SLURM_NODEID": 0, "SLURM_NNODES": 1, "SLURM_TASKS_PER_NODE": 2, "SLURM_NODELIST": "localhost",
     },
     "torchelastic": {
-        **MEETING, "TORCHELASTIC_RUN_ID": "run", "RANK": 0, "WORLD_SIZE": 2, "GROUP_RANK": 0, "LOCAL_RANK": 0,
+        **RENDEZVOUS, "TORCHELASTIC_RUN_ID": "run", "RANK": 0, "WORLD_SIZE": 2, "GROUP_RANK": 0, "LOCAL_RANK": 0,
         "LOCAL_WORLD_SIZE": 2,
     },
     "mpi": {
@@ -21,7 +21,7 @@ LAUNCHERS = {
         "HOROVOD_RANK": 0, "HOROVOD_SIZE": 2, "HOROVOD_LOCAL_RANK": 0, "HOROVOD_LOCAL_SIZE": 2, "HOROVOD_CROSS_RANK": 0,
         "HOROVOD_CROSS_SIZE": 1, "HOROVOD_GLOO_RENDEZVOUS_ADDR": "127.0.0.1", "HOROVOD_GLOO_RENDEZVOUS_PORT": 29500,
     },
-    "kubeflow": {**MEETING, "KUBERNETES_PORT": "tcp://127.0.0.1:443", "RANK": 0, "WORLD_SIZE": 2},
+    "kubeflow": {**RENDEZVOUS, "KUBERNETES_PORT": "tcp://127.0.0.1:443", "RANK": 0, "WORLD_SIZE": 2},
     "lsf": {
         "LSB_JOBID": 7, "LSB_DJOB_RANKFILE": "ranks.txt", "JSM_NAMESPACE_RANK": 0, "JSM_NAMESPACE_LOCAL_RANK": 0,
         "JSM_NAMESPACE_SIZE": 2,

@@ -10,7 +10,7 @@ from support.command import wait_until
 from support.ranks import Host
 
 
-class Island(Host):
+class IsolatedHost(Host):
     """`prefix` runs a command inside. Leaving the `with` block ends every process there."""
 
     def __init__(self, require):

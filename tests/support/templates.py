@@ -32,8 +32,8 @@ def use_environment(levin, problem, _):
 
 def use_store(levin, problem, install):
     install(levin, "environment", "my-launcher", ('"tcp"', '"mine"'))
-    problem.check(launch(levin, "MY_LAUNCHER", *problem.options, "--store.folder=meeting"))
-    assert list((levin.folder / "meeting").iterdir())
+    problem.check(launch(levin, "MY_LAUNCHER", *problem.options, "--store.folder=rendezvous"))
+    assert list((levin.folder / "rendezvous").iterdir())
 
 
 def use_strategy(levin, problem, _):

@@ -100,12 +100,12 @@ struct levin_host {
     /* The latest merged value of a metric, the same on all ranks. Returns 0 if there is none. */
     int32_t (*metric)(const levin_host *host, const char *name, double *value);
 
-    /* Asks to stop, or to write last.safetensors. One rank is enough. Ranks vote within each step,
+    /* Asks to stop, or to write last.safetensors. One rank is enough. Ranks agree in each step,
      * and after a log, validation or epoch, so a few more steps may pass. Any thread. */
     void (*request)(const levin_host *host, int32_t requests);
     /* Writes checkpoints/`name` once the current step boundary, or the run's end, is complete, if
-     * the run keeps checkpoints. It needs no vote, so every rank must make the same call at the
-     * same event. */
+     * the run keeps checkpoints. It is not all-reduced, so every rank must make the same call at
+     * the same event. */
     levin_status (*save_as)(const levin_host *host, const char *name, levin_error *error);
 
     /* Collects each rank's bytes, of any length. On rank 0, `*all` has `world_size` entries, valid

@@ -36,7 +36,7 @@ struct rank_slot {
 };
 
 struct segment {
-    rank_slot desks[MAX_RANKS];
+    rank_slot slots[MAX_RANKS];
 };
 
 struct member {
@@ -50,7 +50,7 @@ struct member {
 
     rank_slot &slot_of(int other) const
     {
-        return shared->desks[other];
+        return shared->slots[other];
     }
 
     template <typename T> void sum(T *to, uint64_t number, size_t offset, size_t bytes) const

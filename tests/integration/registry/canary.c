@@ -10,7 +10,7 @@ __attribute__((constructor)) static void leave_a_trace(void)
 }
 
 static const levin_option options[] = {
-    {"number", LEVIN_OPTION_REAL, "7.000", "What the canary sings", "[0,100)"},
+    {"number", LEVIN_OPTION_REAL, "7.000", "The value to log", "[0,100)"},
 };
 
 static levin_status on_event(void *self, const levin_event *event, levin_error *error)
@@ -22,7 +22,7 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
 #endif
     if (event->kind != LEVIN_EVENT_LOG)
         return LEVIN_OK;
-    return host->log(host, "song", host->option(host, "number")->real, 1, error);
+    return host->log(host, "number", host->option(host, "number")->real, 1, error);
 }
 
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
@@ -38,5 +38,5 @@ LEVIN_EXPORT const levin_plugin *some_function(void)
     return &plugin;
 }
 #else
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "canary", "yellow_bird", "0.3", 0, "Sings");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "canary", "yellow_bird", "0.3", 0, "Logs a number");
 #endif

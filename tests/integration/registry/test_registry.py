@@ -45,8 +45,8 @@ def listed(levin, *options, **run):
     return {entry["path"]: entry for entry in levin.json("plugins", *options, **run)}
 
 
-def song(levin, *options, **run):
-    return levin.json("fit", *RUN, *options, **run)["metrics"].get("song")
+def logged_number(levin, *options, **run):
+    return levin.json("fit", *RUN, *options, **run)["metrics"].get("number")
 
 
 # The folder, and the options and variables that make Levin search it.
@@ -65,15 +65,15 @@ def test_a_file_in_a_searched_folder_is_listed_unloaded_and_can_be_selected(levi
     path = drop(levin.folder / folder, built["sound"], "any name")
     entry = listed(levin, *options, env=env)[str(path)]
     assert [entry[key] for key in ("kind", "name", "version", "status")] == ["callback", "canary", "0.3", "ok"]
-    assert song(levin, *options, env=env) is None
+    assert logged_number(levin, *options, env=env) is None
     assert not (levin.folder / "loaded").exists()
-    assert song(levin, *options, "--callbacks=canary", env=env) == 7
+    assert logged_number(levin, *options, "--callbacks=canary", env=env) == 7
     assert (levin.folder / "loaded").exists()
 
 
 def test_an_alias_selects_it_with_either_dash(levin, built):
     drop(levin.folder / "given", built["sound"])
-    assert song(levin, "--plugin-dir=given", "--callbacks=yellow-bird", "--canary.number=3") == 3
+    assert logged_number(levin, "--plugin-dir=given", "--callbacks=yellow-bird", "--canary.number=3") == 3
 
 
 def test_the_current_folder_is_never_searched(levin, built):
@@ -99,15 +99,15 @@ def test_the_first_folder_wins_and_the_others_are_shadowed(levin, built):
     entries = listed(levin, "--plugin-dir=one,two", env=env)
     assert [entries[str(path)]["status"] for path in paths] == ["ok"] + ["shadowed"] * 4
     assert all(str(paths[0]) in entries[str(path)]["reason"] for path in paths[1:])
-    assert song(levin, "--callbacks=throughput", "--plugin-dir=two,one", env=env) == 2
-    assert song(levin, "--callbacks=throughput", env=env) == 3
-    assert song(levin, "--callbacks=throughput") == 4
+    assert logged_number(levin, "--callbacks=throughput", "--plugin-dir=two,one", env=env) == 2
+    assert logged_number(levin, "--callbacks=throughput", env=env) == 3
+    assert logged_number(levin, "--callbacks=throughput") == 4
 
 
 def test_a_refused_file_shadows_nothing(levin, built):
     drop(levin.folder / "one", with_identity(built["sound"], ABI_MINOR, b"\x63"))
     drop(levin.folder / "two", built["sound"])
-    assert song(levin, "--plugin-dir=one,two", "--callbacks=canary") == 7
+    assert logged_number(levin, "--plugin-dir=one,two", "--callbacks=canary") == 7
 
 
 # How to make the file from the sound one, and the reason that is due.
@@ -191,7 +191,7 @@ def test_a_moved_prefix_uses_its_own_plugins_also_through_a_link(levin, built, m
     (levin.folder / "link").symlink_to(program)
     entries = listed(levin, program=levin.folder / "link")
     assert {(Path(path).parent, entry["status"]) for path, entry in entries.items()} == {(plugins, "ok")}
-    assert song(levin, "--callbacks=canary", "--strategy=ddp", program=program) == 7
+    assert logged_number(levin, "--callbacks=canary", "--strategy=ddp", program=program) == 7
 
 
 def test_a_strangers_folder_beside_the_program_is_not_taken_for_the_installed_one(levin, moved, require):

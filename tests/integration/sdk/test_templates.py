@@ -24,8 +24,8 @@ def test_a_new_plugin_installs_passes_its_checks_and_works(levin, kind):
     assert (entry["kind"], entry["path"]) == (kind, str(levin.folder / f"xdg/levin/plugins/{kind}_mine.so"))
     assert "mine" not in levin.json("plan", "--strategy=ddp").values()
     launcher = {"MINE_RANK": 1, "MINE_SIZE": 2} if kind == "environment" else {}
-    verdicts = levin.run("-s", "-C", "mine", "check", program="make", env=launcher).stdout
-    assert verdicts.endswith(f" passed, {SKIPS.get(kind, 0)} skipped, 0 failed\n"), verdicts
+    report = levin.run("-s", "-C", "mine", "check", program="make", env=launcher).stdout
+    assert report.endswith(f" passed, {SKIPS.get(kind, 0)} skipped, 0 failed\n"), report
     USES[kind](levin, Problem(levin.folder), install)
 
 

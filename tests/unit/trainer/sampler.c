@@ -39,14 +39,14 @@ Test(sampler, an_order_of_more_than_32_bits_stays_in_range)
 Test(sampler, every_sample_is_as_likely_in_every_place)
 {
     enum { COUNT = 7, KEYS = 14000 };
-    int tally[COUNT * COUNT] = {0};
+    int counts[COUNT * COUNT] = {0};
     for (uint64_t key = 0; key < KEYS; key++)
         for (int64_t place = 0; place < COUNT; place++)
-            tally[place * COUNT + sampler_permute(key, COUNT, place)]++;
+            counts[place * COUNT + sampler_permute(key, COUNT, place)]++;
     double chi_square = 0;
     const double expected = (double)KEYS / COUNT;
     for (int cell = 0; cell < COUNT * COUNT; cell++) {
-        const double off = tally[cell] - expected;
+        const double off = counts[cell] - expected;
         chi_square += off * off / expected;
     }
     /* 7/6 of the 99.9th percentile of 36 degrees of freedom, as rows and columns are both fixed. */
