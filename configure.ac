@@ -26,7 +26,6 @@ LEVIN_NEED([yaml.h], [yaml], [yaml_parser_load], [libyaml-dev])
 LEVIN_NEED([zlib.h], [z], [inflate], [zlib1g-dev])
 LEVIN_NEED([xxhash.h], [xxhash], [XXH3_64bits], [libxxhash-dev])
 LEVIN_NEED([utf8proc.h], [utf8proc], [utf8proc_map], [libutf8proc-dev])
-LEVIN_NEED([csv.h], [csv], [csv_parse], [libcsv-dev])
 LEVIN_CPU
 LEVIN_DATA
 LEVIN_NEED_REPORT

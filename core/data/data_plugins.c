@@ -1,6 +1,8 @@
 /* Chooses the data plugin for each of --data, --val-data and --test-data. */
 #include "core/data/data_module.h"
 
+#include "sdk/support/formats.h"
+
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -37,6 +39,7 @@ levin_status data_module_find_plugin(data_module *self, int32_t part, levin_erro
         instance_choose(self->context, LEVIN_KIND_DATA, recognises, (void *)text, found, error);
     if (status != LEVIN_UNSUPPORTED)
         return status;
+    LEVIN_TRY(format_refuse_foreign(text, error));
     return levin_fail(error, LEVIN_INVALID,
                       "no data plugin recognises --%s=%s. `levin plugins` lists the formats.",
                       option, text);

@@ -50,7 +50,7 @@ plugin_LTLIBRARIES += plugins/data_csv.la
 plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/cell.c plugins/data/csv/cell.h \
 	plugins/data/csv/csv.c \
-	plugins/data/csv/transform.c plugins/data/csv/transform.h \
+	plugins/data/csv/transform.c \
 	plugins/data/csv/encoding.c plugins/data/csv/encoding.h \
 	plugins/data/csv/sniffer.c plugins/data/csv/sniffer.h \
 	plugins/data/csv/fit.c \
@@ -58,4 +58,4 @@ plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/rows.c \
 	plugins/data/csv/table.c plugins/data/csv/table.h
 plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
-plugins_data_csv_la_LIBADD = $(DATA_LIBS) -lcsv -ljansson -lutf8proc
+plugins_data_csv_la_LIBADD = $(DATA_LIBS) -ljansson -lutf8proc

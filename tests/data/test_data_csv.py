@@ -2,6 +2,7 @@
 
 import csv
 import io
+import lzma
 import re
 import unicodedata
 
@@ -50,6 +51,7 @@ def rewritten(text, **dialect):
 
 HEADER, BODY = CLEAN.split("\n", 1)
 SEMICOLONS = CLEAN.replace(",", ";")
+QUOTED = [[f'"{cell}"' if " " in cell or not cell else cell for cell in line.split(",")] for line in CLEAN.splitlines()]
 FORMS = {
     "clean": CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
@@ -85,6 +87,12 @@ FORMS = {
     "letter case": HEADER.upper() + "\n" + BODY.replace("red,virginica", "RED.,Virginica"),
     "index column": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "no header": BODY,
+    "runs of spaces": "".join(f"  {'   '.join(row)} \n" for row in QUOTED),
+    "spaces and a comment": "# by hand, in May\n"
+    + "".join(" ".join(row) + "\n" for row in QUOTED).replace('\n""', "\n?"),
+    "row names": "".join(f'"{i}",' * (i > 0) + f"{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "row names and spaces": "".join(f"r{i} " * (i > 0) + " ".join(row) + "\n" for i, row in enumerate(QUOTED)),
+    "missing targets": CLEAN + "".join(f"7,7,mauve,{marker}\n" for marker in ("", "NA", "n/a", "NaN", "null", "?")),
 }
 
 
@@ -242,6 +250,85 @@ def test_options_settle_what_a_file_leaves_open(table):
     assert table.train(cyrillic, "--data.encoding=CP1251").names == ["да", "нет"]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_cells_are_split_as_python_splits_them(table, seed):
+    random = np.random.default_rng(seed)
+    pieces = ["a", "b", '"', '""', ",", ";", "\t", "|", "\n", "\r\n", "é"]
+    cells = ["c" + "".join(random.choice(pieces, 5)) + str(i) + "c" for i in range(30)]
+    file = io.StringIO()
+    separator = random.choice(["comma", "semicolon", "tab", "pipe"])
+    writer = csv.writer(file, delimiter={"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}[separator])
+    writer.writerows([["x", "y"], *([0.5, cell] for cell in cells)])
+    found = table.train(table.save(file.getvalue()), f"--data.separator={separator}")
+    assert [found.names[y] for y in found.y[:, 0]] == [cell.replace("\r\n", "\n") for cell in cells]
+
+
+def test_rows_without_a_target_are_left_out_of_training_and_testing_only(table):
+    text = "x,y\n1,0.5\n9,-\n9,None\n3,1.5\n9,\n"
+    sets = table.sets("train", table.save(text), "test+", "a.csv", "predict", "a.csv")
+    assert [each.x[:, 0].tolist() for each in sets] == [[-1, 1], [-1, 1], [-1, 7, 7, 1, 7]]
+    assert sets[0].notes.count("rows with a missing target are left out: 3, first '-' on line 3") == 2
+
+
+def test_a_missing_value_marker_can_be_a_class(table):
+    name = table.save("x,y\n1,none\n2,mild\n3,-\n5,NA\n8,\n")
+    assert table.train(name).names == ["-", "mild", "none"]
+    train, test = table.sets("--data.categorical=y", "train", name, "test+", name)
+    assert (train.names, test.y[:, 0].tolist()) == (["-", "mild", "NA", "none"], [3, 1, 0, 2])
+
+
+def test_a_first_row_of_whole_numbers_is_a_sample_if_its_words_recur(table):
+    found = table.train(table.save("30, cook, ?, poor\n50, pilot, East, rich\n40, judge, West, poor\n"))
+    assert (found.count, found.names, found.y[:, 0].tolist()) == (3, ["poor", "rich"], [0, 1, 0])
+
+
+def test_numbers_between_spaces_are_columns_beside_a_tab(table):
+    found = table.train(table.save('1.5  4  307.\t"big car"\n2.5  8  350.\t"small car"\n'))
+    assert (found.x.tolist(), found.names) == ([[-1, -1, -1], [1, 1, 1]], ["big car", "small car"])
+    assert table.train(table.save("town\ty\nNew York 5\ta\nSan Jose 7\tb\n")).x.tolist() == [[1, 0], [0, 1]]
+
+
+def test_spaces_within_one_column_do_not_separate(table):
+    found = later(table, "who,y\nAnn Lee,0\nBo Kim,1\n", "who\nBo Kim\nAnn Lee\nBo Kim\n")
+    assert found.x.tolist() == [[0, 1], [1, 0], [0, 1]]
+
+
+DOUBTS = {
+    "has codes among numbers": ["3101 PC_17599 3734 A/5 3476 1138"],
+    "has dates or times": [
+        "2021-03-04 2021-03-05",
+        "2021-03-04T10:00:00Z 2021-03-05T10:00:00Z",
+        "2021-03 2021-04",
+        "31/12/21 1/1/22",
+        "12/31/2021 1/1/2022",
+        "31.12.2021 01.01.2022",
+        "4-Mar-2021 5-Mar-2021",
+        "Mar_4,_2021 Mar_5,_2021",
+        "09:30 10:45",
+    ],
+    "has IDs or consecutive numbers": ["0 1 2 3 4", "1004 1001 1003 1002"],
+    None: ["1 2 3 5 8", "0.5 1.5 2.5 3.5", "0-4 5-9 10-14", "1000-2000 2000-3000", "May June"],
+}
+
+
+@pytest.mark.parametrize(("doubt", "cells"), [(doubt, cells) for doubt in DOUBTS for cells in DOUBTS[doubt]])
+def test_a_doubtful_column_brings_a_warning_with_its_remedy(table, doubt, cells):
+    rows = (f"{cell.replace('_', ' ')};{'ab'[i % 2]}\n" for i, cell in enumerate(cells.split()))
+    found = table.train(table.save("c;y\n" + "".join(rows)))
+    warnings = re.findall("warning: .*", found.notes)
+    assert len(warnings) == bool(doubt)
+    assert not doubt or re.search(f"the column 'c' {doubt}.*--data.ignore", warnings[0])
+    assert found.shape == [1 if re.fullmatch(r"[\d ]+|(\d\.5 ?)+", cells) else found.count]
+
+
+def test_many_columns_with_one_fault_bring_one_warning(table):
+    empty = 5000
+    found = table.train(table.save("".join(f"c{i}," for i in range(empty)) + "x,y\n" + "," * empty + "0.5,a\n"))
+    warning, note = found.notes.splitlines()
+    assert re.search(r"the columns 'c0', 'c1', .* and 49\d\d more have no values", warning)
+    assert note.endswith("1 row; 1 input from 1 column; the target 'y' holds 1 class.")
+
+
 FAULTS = {
     "line 3: 'about 4' is not a number, but the column 'length'": CLEAN.replace("-4.25", "about 4"),
     "line 3: 'inf' is not a number": CLEAN.replace("-4.25", "inf"),
@@ -249,7 +336,15 @@ FAULTS = {
     "line 2: 'cm' is not a number": f"{HEADER}\ncm,,,\n{BODY}",
     "line 6: the table has 4 columns, as line 1 shows, but this row has 3": CLEAN.replace(",,", ","),
     "line 3: the table has 4 columns, as line 1 shows, but this row has 5": CLEAN.replace("-4.25", "-4,25"),
-    "line 6: the target, 'species', has no value": CLEAN.replace("Écume", "").replace("dark blue", '"a\r\nb"'),
+    "line 6: 'x' is not a number": CLEAN.replace("5.8", "x").replace("dark blue", '"a\r\nb"'),
+    "the target column, 'y', has no values": "x,y\n1,NA\n2,\n",
+    "if the rows start with names, start the header with a separator": "x,y\n1,5,a\n2,5,b\n",
+    "line 2: 'V45' is not a number": "x,y\nV45,a\n250.01,b\nE8,a\n7,b\n8,a\n",
+    "line 2: 'unknown' is not a number": "x,y\nunknown,a\n25,b\nunknown,a\n7,b\n8,a\n",
+    "a Parquet file. Save the table as plain CSV": b"PAR1\x15\x04\x15\x90\x81",
+    "is compressed with xz": lzma.compress(CLEAN.encode()),
+    "is a binary file": bytes(range(256)),
+    "limit of 16 MiB": 'x,y\n1,"' + "a" * (17 << 20),
     "line 3: a quote opens here and is never closed": CLEAN.replace("dark", '"dark'),
     "line 3: a quote opens here, and the next one, on line 4": CLEAN.replace("dark", '"dark').replace("grün", '"g"'),
     "line 3: '-4,25' in the column 'length' has a decimal comma, but '5.1' on line 2": SEMICOLONS.replace("4.", "4,"),
@@ -257,7 +352,7 @@ FAULTS = {
     "line 1: these whole numbers could be the header": "1,2,a\n3,4,b\n",
     "line 1: columns 1 and 2 are both named 'LENGTH'": CLEAN.replace("income", "LENGTH"),
     "no rows below this header": HEADER,
-    "no column to learn from": "a b\n1 2\n",
+    "no column to learn from": "a\n1\n",
     "too large": CLEAN.replace("800", "1e999"),
     "is empty": "\n,,\n",
     "workbook": b"PK\3\4....",

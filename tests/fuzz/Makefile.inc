@@ -11,7 +11,7 @@ EXTRA_DIST += $(FUZZ_TARGETS:%=tests/fuzz/%.c) tests/fuzz/fuzz.c tests/fuzz/fuzz
 	tests/fuzz/reader.c tests/fuzz/reader.h
 
 fuzz_objects = $(patsubst %.c,$(FUZZ_OUT)/%.o,$(filter %.c,$(1)))
-FUZZ_READER = $(plugins_data_libdata_la_SOURCES) sdk/support/elements.c \
+FUZZ_READER = $(plugins_data_libdata_la_SOURCES) sdk/support/elements.c sdk/support/formats.c \
 	core/config/names.c core/config/options.c core/config/values.c \
 	tests/fuzz/reader.c tests/data/harness.c
 FUZZ_ARRAYS = $(FUZZ_READER) $(plugins_data_arrays_la_SOURCES) sdk/support/safetensors.c
@@ -34,7 +34,7 @@ $(FUZZ_OUT)/%.o: %.c
 $(FUZZ_TARGETS:%=$(FUZZ_OUT)/fuzz_%): $(FUZZ_OUT)/fuzz_%: $(FUZZ_OUT)/tests/fuzz/%.o \
 	$(call fuzz_objects,tests/fuzz/fuzz.c sdk/support/buffer.c sdk/support/files.c)
 	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,$(FUZZ_SANITIZERS) -o $@ $^ \
-	  -Wl,--as-needed -lcsv -ljansson -lutf8proc -lxxhash -lzip -lz -lm
+	  -Wl,--as-needed -ljansson -lutf8proc -lxxhash -lzip -lz -lm
 
 -include $(shell find $(FUZZ_OUT) -name '*.d' 2>/dev/null)
 

@@ -22,7 +22,7 @@ static levin_status list(const archive *file, array_index found, name_list *unus
         const archive_name name = archive_name_at(file, i);
         const parsed_name parsed = name_parse(name.text);
         if (parsed.role == ROLES)
-            name_list_add(unused, name.text);
+            name_list_add(unused, "", name.text);
         else if (found[parsed.part][parsed.role])
             return name_fail_duplicate(file, found[parsed.part][parsed.role] - 1, i, error);
         else
@@ -42,7 +42,7 @@ static levin_status fail_missing(const archive *file, int part, int role, levin_
                           file->path);
     name_list names = {"nothing"};
     for (size_t i = 0; i < file->count; i++)
-        name_list_add(&names, archive_name_at(file, i).text);
+        name_list_add(&names, "", archive_name_at(file, i).text);
     return levin_fail(error, LEVIN_INVALID, "%s has no array named %s. It holds %s.", file->path,
                       wanted[part][role], names.text);
 }

@@ -56,7 +56,7 @@ static void leave_out(catalog *self, entry *unusable, const levin_error *reason)
 {
     if (self->left_out.count == 0)
         self->reason = *reason;
-    name_list_add(&self->left_out, unusable->name.text);
+    name_list_add(&self->left_out, "", unusable->name.text);
     unusable->field.values.data = NULL;
 }
 

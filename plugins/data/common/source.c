@@ -156,7 +156,7 @@ void dataset_note_sampling(const levin_host *host, const levin_data_request *req
                   path);
 }
 
-void name_list_add(name_list *self, const char *name)
+void name_list_add(name_list *self, const char *quote, const char *name)
 {
     enum { ROOM = 280 };
     char *end = self->text + self->length;
@@ -165,7 +165,8 @@ void name_list_add(name_list *self, const char *name)
     if (self->length >= ROOM)
         (void)snprintf(end, left, " and %zu more", self->count - self->shown);
     else
-        self->length += (size_t)snprintf(end, left, "%s%.70s", self->shown++ ? ", " : "", name);
+        self->length += (size_t)snprintf(end, left, "%s%.1s%.70s%.1s", self->shown++ ? ", " : "",
+                                         quote, name, quote);
 }
 
 static int32_t squeeze(const levin_tensor *tensor, int64_t *shape)

@@ -74,7 +74,16 @@ typedef struct name_list {
     size_t count, shown, length;
 } name_list;
 
-void name_list_add(name_list *self, const char *name);
+void name_list_add(name_list *self, const char *quote, const char *name);
+
+/* Whether whole-number targets are classes, which they are if two of these hold: the distinct ones
+ * are few, they repeat, and they count up from 0 or 1 without a gap. */
+static inline int integers_look_like_classes(int64_t count, int64_t distinct, double low,
+                                             double high)
+{
+    const int gapless = (low == 0 || low == 1) && high - low + 1 == (double)distinct;
+    return (distinct <= 20) + (count >= 2 * distinct) + gapless >= 2;
+}
 
 static inline shape_text shape_list(int32_t rank, const int64_t *shape)
 {

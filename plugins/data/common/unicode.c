@@ -77,6 +77,10 @@ static levin_status convert(void *context, void *memory, uint64_t capacity, levi
         job->size += (uint64_t)(output - start);
     }
     iconv_close(converter);
+    if (!valid && strncmp(job->encoding, "UTF", 3) != 0 &&
+        memchr(job->text.data, 0, job->text.size))
+        return levin_fail(error, LEVIN_INVALID, "%s is a binary file. Save it as plain text.",
+                          job->path);
     if (!valid)
         return levin_fail(error, LEVIN_INVALID,
                           "%s is not text in UTF-8 or %.40s: see byte %" PRIu64

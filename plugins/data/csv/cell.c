@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 #include <utf8proc.h>
 
 enum { MAX_NUMBER = 128 }; /* Bytes. */
@@ -132,78 +133,78 @@ static double parse_number(const char *text, int mark)
     return negative ? 0 - value_of(&number) : value_of(&number);
 }
 
-static cell_number parse_both_marks(const char *text)
+cell_number cell_parse(const char *cell)
 {
-    if (strnlen(text, MAX_NUMBER) == MAX_NUMBER)
+    /* NFKC turns full-width digits and no-break spaces into ASCII. */
+    key_space space;
+    const char *text = is_ascii(cell) ? cell : cell_key(cell, 1, &space);
+    if (!text || strnlen(text, MAX_NUMBER) == MAX_NUMBER)
         return (cell_number){{NAN, NAN}};
     const double value = parse_number(text, MARK_POINT);
     return (cell_number){{value, strpbrk(text, ".,") ? parse_number(text, MARK_COMMA) : value}};
 }
 
-cell_number cell_parse(const char *cell)
+int cell_is_number(cell_number number)
 {
-    if (is_ascii(cell))
-        return parse_both_marks(cell);
-    /* NFKC turns full-width digits and no-break spaces into ASCII. */
-    buffer key = {0};
-    levin_error ignored;
-    const cell_number result =
-        parse_both_marks(cell_key(cell, 1, &key, &ignored) == LEVIN_OK ? key.data : "");
-    buffer_free(&key);
-    return result;
+    return !isnan(number.values[MARK_POINT]) || !isnan(number.values[MARK_COMMA]);
 }
 
-int cell_is_missing(const char *cell)
+int cell_is_date(const char *cell)
 {
-    static const char *const strings[] = {"",     "na",   "n/a", "#n/a", "<na>", "nan",
-                                          "null", "none", "?",   "-",    "."};
-    for (size_t i = 0; i < LEVIN_COUNT(strings); i++)
-        if (strcasecmp(cell, strings[i]) == 0)
+    static const char *const formats[] = {
+        "%C%y-%m",  "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y",  "%d-%m-%Y", "%m-%d-%Y",
+        "%d %b %Y", "%d-%b-%Y", "%b %Y",    "%b-%Y",    "%a, %d %b", "%H:%M"};
+    for (size_t i = 0; i < LEVIN_COUNT(formats); i++) {
+        const char *rest = strptime(cell, formats[i], &(struct tm){0});
+        if (rest && !is_digit(*rest))
             return 1;
+    }
     return 0;
 }
 
-static void normalize_ascii(buffer *key, int match_case)
+int cell_missing_level(const char *cell)
 {
-    size_t length = 0;
-    for (size_t i = 0; i < key->size; i++) {
-        const char character = key->data[i];
-        if (!match_case && character >= 'A' && character <= 'Z')
-            key->data[length++] = (char)(character - 'A' + 'a');
-        else if ((uint8_t)character > ' ')
-            key->data[length++] = character;
-        else if (length > 0 && key->data[length - 1] != ' ')
-            key->data[length++] = ' ';
-    }
-    if (length > 1 && (key->data[length - 1] == ' ' || key->data[length - 1] == '.'))
-        length--;
-    key->data[length] = '\0';
-    key->size = length;
+    static const char *const markers[] = {"none", "-",    ".",   "na",   "n/a",
+                                          "#n/a", "<na>", "nan", "null", "?"};
+    for (size_t i = 0; i < LEVIN_COUNT(markers); i++)
+        if (strcasecmp(cell, markers[i]) == 0)
+            return i < 3 ? WEAK_MARKER : STRONG_MARKER;
+    return *cell ? NOT_MISSING : EMPTY_CELL;
 }
 
-levin_status cell_key(const char *cell, int match_case, buffer *key, levin_error *error)
+const char *cell_key(const char *cell, int match_case, key_space *space)
 {
+    char *key = (char *)space->codes;
     if (strnlen(cell, CELL_MAX_KEY + 1) > CELL_MAX_KEY)
-        return levin_fail(error, LEVIN_INVALID, "is longer than the limit of %d bytes",
-                          CELL_MAX_KEY);
-    utf8proc_uint8_t *mapped = NULL;
+        return NULL;
     if (!is_ascii(cell)) {
-        const utf8proc_ssize_t result =
-            utf8proc_map((const utf8proc_uint8_t *)cell, 0, &mapped,
-                         UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT |
-                             UTF8PROC_IGNORE | (match_case ? 0 : UTF8PROC_CASEFOLD));
-        if (result == UTF8PROC_ERROR_NOMEM)
-            return out_of_memory(error);
-        if (result < 0)
-            return levin_fail(error, LEVIN_INVALID, "is not valid UTF-8");
-        cell = (const char *)mapped;
+        const utf8proc_option_t form = UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE |
+                                       UTF8PROC_COMPAT | UTF8PROC_IGNORE |
+                                       (match_case ? 0 : UTF8PROC_CASEFOLD);
+        const utf8proc_ssize_t room = LEVIN_COUNT(space->codes) - 1;
+        const utf8proc_ssize_t count =
+            utf8proc_decompose((const uint8_t *)cell, 0, space->codes, room, form);
+        if (count < 0 || count > room || utf8proc_reencode(space->codes, count, form) < 0)
+            return NULL;
+        cell = key;
     }
-    key->size = 0;
-    const levin_status status = buffer_append(key, cell, strlen(cell), error);
-    free(mapped);
-    if (status == LEVIN_OK)
-        normalize_ascii(key, match_case);
-    return status;
+    size_t length = 0;
+    for (; *cell; cell++)
+        if (!match_case && *cell >= 'A' && *cell <= 'Z')
+            key[length++] = (char)(*cell - 'A' + 'a');
+        else if ((uint8_t)*cell > ' ')
+            key[length++] = *cell;
+        else if (length > 0 && key[length - 1] != ' ')
+            key[length++] = ' ';
+    key[length - (length > 1 && strchr(" .", key[length - 1]))] = '\0';
+    return key;
+}
+
+int64_t cell_lookup(const json_t *indices, const char *cell, int match_case)
+{
+    key_space space;
+    const json_t *index = json_object_get(indices, cell_key(cell, match_case, &space));
+    return index ? json_integer_value(index) : -1;
 }
 
 excerpt cell_excerpt(const char *cell)

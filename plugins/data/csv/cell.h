@@ -4,6 +4,8 @@
 
 #include "sdk/support/buffer.h"
 
+#include <jansson.h>
+
 #define CELL_MAX_KEY 1024 /* Bytes in a column name, class or category. */
 
 /* Decimal marks. Whichever is not the decimal mark may separate thousands. */
@@ -15,13 +17,25 @@ typedef struct cell_number {
 } cell_number;
 
 cell_number cell_parse(const char *cell);
-/* Whether a cell is empty or a missing-value marker, such as NA, null or ?. */
-int cell_is_missing(const char *cell);
+/* Whether a cell is a number under either mark. */
+int cell_is_number(cell_number number);
+/* Whether a cell starts with a date or a time of day, in one of the usual formats. */
+int cell_is_date(const char *cell);
 
-/* Sets `key` to the normalized form in which strings are compared: NFKC, case-folded unless
- * `match_case`, with single spaces and no trailing full stop. A cell that is too long or not UTF-8
- * is LEVIN_INVALID, with a message that completes "the text ...". */
-levin_status cell_key(const char *cell, int match_case, buffer *key, levin_error *error);
+/* How surely a cell is a missing value: "none", "-" and "." are often classes, and NA seldom. */
+enum { NOT_MISSING, WEAK_MARKER, STRONG_MARKER, EMPTY_CELL };
+int cell_missing_level(const char *cell);
+
+/* Room for a key as code points. NFKC makes at most 18 of them from 3 bytes. */
+typedef struct key_space {
+    int32_t codes[6 * CELL_MAX_KEY + 1];
+} key_space;
+
+/* Returns the normalized form in which strings are compared: NFKC, case-folded unless `match_case`,
+ * with single spaces and no trailing full stop. NULL if the cell is too long or not UTF-8. */
+const char *cell_key(const char *cell, int match_case, key_space *space);
+/* Returns the integer that an object holds under a cell's key, or -1. */
+int64_t cell_lookup(const json_t *indices, const char *cell, int match_case);
 
 typedef struct excerpt {
     char text[64];

@@ -1,8 +1,12 @@
 /* The `csv` plugin: a table with a row per sample. table.h describes the reader. */
 #include "plugins/common/plugin.h"
-#include "plugins/data/csv/transform.h"
+#include "plugins/data/csv/table.h"
 
-#include <string.h>
+/* A data set's handle: the result of `table_transform`. */
+typedef struct encoded_table {
+    const float *values;
+    size_t features; /* With the target, if there is one. */
+} encoded_table;
 
 typedef struct csv {
     data_source source;
@@ -37,14 +41,15 @@ static levin_status csv_load_state(void *self, levin_bytes state, levin_error *e
     return state.size > 0 ? encoding_load(encoder, state, error) : LEVIN_OK;
 }
 
-static levin_status fit_or_check_encoding(csv *self, const levin_data_request *request,
-                                          const table *rows, levin_error *error)
+static levin_status fit_or_check_encoding(csv *self, const levin_data_request *request, table *rows,
+                                          levin_error *error)
 {
     const levin_host *host = self->source.host;
     const char *path = rows->file.path, *target = host->option(host, "target")->text;
     if (self->encoder.count > 0) {
         const char *trained = feature_name(encoding_target(&self->encoder));
-        if (target && table_find(rows, target) != table_find(rows, trained))
+        if (target &&
+            cell_lookup(self->encoder.positions, target, 0) != (int64_t)self->encoder.count - 1)
             return levin_fail(
                 error, LEVIN_INVALID,
                 "--data.target is '%s', but the model was trained on the target '%s'.",
@@ -67,7 +72,7 @@ static levin_status fit_or_check_encoding(csv *self, const levin_data_request *r
                   "%s is encoded by its own means and categories. For those of the training table, "
                   "give --ckpt-path.",
                   path);
-    return encoding_fit(&self->encoder, rows, error);
+    return table_fit(rows, &self->encoder, error);
 }
 
 static levin_schema schema_of(const encoding *encoder, int with_target)
@@ -94,44 +99,41 @@ static levin_status check_expected(const levin_schema *schema, const levin_schem
     return LEVIN_OK;
 }
 
-static levin_status open_table(csv *self, const levin_data_request *request, const table *rows,
+static levin_status open_table(csv *self, const levin_data_request *request, table *rows,
                                levin_dataset *dataset, levin_error *error)
 {
-    const int with_target = !request_ignores_targets(request);
     LEVIN_TRY(fit_or_check_encoding(self, request, rows, error));
-    dataset->schema = schema_of(&self->encoder, with_target);
+    dataset->schema = schema_of(&self->encoder, !rows->predicting);
     if (request->expected)
         LEVIN_TRY(check_expected(&dataset->schema, request->expected, error));
     encoded_table *set = dataset->handle = source_allocate(&self->source, sizeof *set);
     if (!set)
         return out_of_memory(error);
-    LEVIN_TRY(transform_table(&self->encoder, rows, with_target, &self->source, set, error));
-    dataset->count = set->rows;
-    dataset_hash(dataset, set->values, (uint64_t)set->rows * set->features * sizeof(float), 1);
+    levin_bytes values = {0};
+    LEVIN_TRY(table_transform(rows, &self->encoder, &self->source, &values, error));
+    *set = (encoded_table){values.data, self->encoder.count - (size_t)rows->predicting};
+    dataset->count = rows->rows;
+    dataset_hash(dataset, values.data, values.size, 1);
     return LEVIN_OK;
 }
 
-static levin_status csv_open(void *self, const levin_data_request *request, levin_dataset *dataset,
-                             levin_error *error)
+static levin_status csv_open(void *opaque, const levin_data_request *request,
+                             levin_dataset *dataset, levin_error *error)
 {
-    dataset->count = 0;
+    csv *self = opaque;
     if (!request_wants_main_split(request))
         return LEVIN_OK;
-    const char *path = NULL;
-    LEVIN_TRY(source_path(self, request, &path, error));
+    table rows = {{self->source.host},
+                  self->encoder.count > 0 ? &self->encoder : NULL,
+                  request->part == LEVIN_PART_PREDICT};
+    LEVIN_TRY(source_path(&self->source, request, &rows.file.path, error));
     /* The text gets its own arena, so that it is unmapped once it is encoded. */
     void *text = NULL;
-    LEVIN_TRY(source_create(((data_source *)self)->host, &text, error));
-    table rows = {0};
-    training_schema trained = {.predicting = request->part == LEVIN_PART_PREDICT};
-    levin_status status = encoding_schema(&((csv *)self)->encoder, &trained, error);
-    if (status == LEVIN_OK)
-        status = table_open(&rows, text, path, &trained, error);
+    LEVIN_TRY(source_create(self->source.host, &text, error));
+    levin_status status = table_open(&rows, text, error);
     if (status == LEVIN_OK)
         status = open_table(self, request, &rows, dataset, error);
     table_close(&rows);
-    json_decref(trained.inputs);
-    json_decref(trained.categories);
     source_destroy(text);
     return status;
 }
@@ -182,12 +184,8 @@ static void csv_restore_targets(void *self, float *values, int64_t count)
 static int32_t csv_recognise(void *self, const char *path)
 {
     (void)self;
-    /* The last three are refused with advice. */
-    static const char *const suffixes[] = {".csv", ".tsv", ".tab", ".csv.gz", ".xlsx", ".xls"};
-    for (size_t i = 0; i < LEVIN_COUNT(suffixes); i++)
-        if (path_has_suffix(path, suffixes[i]))
-            return 1;
-    return 0;
+    return path_has_suffix(path, ".csv") || path_has_suffix(path, ".tsv") ||
+           path_has_suffix(path, ".tab") || path_has_suffix(path, ".data");
 }
 
 static const levin_option options[] = {
@@ -201,7 +199,7 @@ static const levin_option options[] = {
     {"match-case", LEVIN_OPTION_BOOLEAN, "false", "Letter case tells categories and classes apart"},
     {"header", LEVIN_OPTION_TEXT, "auto", "Whether a row names the columns", "auto|true|false"},
     {"separator", LEVIN_OPTION_TEXT, "auto", "What stands between cells",
-     "auto|comma|semicolon|tab|pipe"},
+     "auto|comma|semicolon|tab|pipe|space"},
     {"decimal", LEVIN_OPTION_TEXT, "auto",
      "The decimal mark where, as in 1,234, it could be either", "auto|point|comma"},
     {"encoding", LEVIN_OPTION_TEXT, "WINDOWS-1252", "The encoding of a file that is not Unicode"},

@@ -1,8 +1,5 @@
 #include "plugins/data/csv/encoding.h"
 
-#include "sdk/support/cells.h"
-
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +13,7 @@ void encoding_free(encoding *self)
     }
     free(self->features);
     json_decref(self->class_names);
+    json_decref(self->positions);
     *self = (encoding){0};
 }
 
@@ -27,44 +25,16 @@ int64_t encoding_width(const encoding *self)
     return width;
 }
 
-levin_status encoding_key(const encoding *self, const feature *categorical, const table *rows,
-                          binding bound, const record *row, buffer *key, levin_error *error)
+levin_status encoding_index(encoding *self, levin_error *error)
 {
-    const char *cell = row->cells[bound.column];
-    if (categorical->numeric_keys) {
-        const double value = cell_parse(cell).values[bound.mark];
-        key->size = 0;
-        if (!isnan(value))
-            return cell_append_number(key, value, fabs(value) < 1e15 ? 15 : 17, error);
-        if (cell_is_missing(cell))
-            return buffer_append(key, "", 0, error);
+    self->positions = json_object();
+    for (size_t i = 0; i < self->count; i++) {
+        key_space space;
+        const char *key = cell_key(feature_name(&self->features[i]), 0, &space);
+        if (key && json_object_set_new(self->positions, key, json_integer((json_int_t)i)) != 0)
+            return out_of_memory(error);
     }
-    return table_key(rows, row, bound.column, self->match_case, key, error);
-}
-
-levin_status encoding_schema(const encoding *self, training_schema *trained, levin_error *error)
-{
-    if (self->count == 0)
-        return LEVIN_OK;
-    trained->inputs = json_object();
-    trained->categories = json_object();
-    trained->match_case = self->match_case;
-    trained->headerless_width = self->headerless_width;
-    int failed = !trained->inputs || !trained->categories;
-    buffer key = {0};
-    for (const feature *at = self->features; at < self->features + self->count && !failed; at++) {
-        const levin_status status = cell_key(feature_name(at), 0, &key, error);
-        /* An invalid name is reported later, when its column is not found. */
-        if (status == LEVIN_INVALID)
-            continue;
-        failed =
-            status != LEVIN_OK ||
-            (at != encoding_target(self) &&
-             json_object_set(trained->inputs, key.data, at->name) != 0) ||
-            (at->categories && json_object_set(trained->categories, key.data, at->categories) != 0);
-    }
-    buffer_free(&key);
-    return failed ? out_of_memory(error) : LEVIN_OK;
+    return LEVIN_OK;
 }
 
 static json_t *describe(const feature *self)
@@ -113,17 +83,15 @@ static int restore_feature(feature *self, const json_t *description)
            (self->categories || self->scale > 0);
 }
 
-static int restore(encoding *self, const json_t *root)
+static int restore(encoding *self, const json_t *root, const json_t *features)
 {
-    const json_t *features = json_object_get(root, "fields");
     const size_t count = json_array_size(features);
     if (json_integer_value(json_object_get(root, "version")) != VERSION || count < 2)
         return 0;
     self->match_case = json_is_true(json_object_get(root, "match_case"));
     self->headerless_width = json_integer_value(json_object_get(root, "unnamed"));
     self->class_names = json_incref(json_object_get(root, "classes"));
-    self->features = calloc(count, sizeof *self->features);
-    int valid = self->features && json_is_array(self->class_names);
+    int valid = json_is_array(self->class_names);
     for (; valid && self->count < count; self->count++)
         valid =
             restore_feature(&self->features[self->count], json_array_get(features, self->count));
@@ -134,10 +102,14 @@ levin_status encoding_load(encoding *self, levin_bytes text, levin_error *error)
 {
     json_t *root =
         text.size <= ENCODING_MAX_BYTES ? json_loadb(text.data, text.size, 0, NULL) : NULL;
-    const int valid = restore(self, root);
+    const json_t *features = json_object_get(root, "fields");
+    self->features = calloc(json_array_size(features) + 1, sizeof *self->features);
+    const int valid = self->features && restore(self, root, features);
     json_decref(root);
+    if (!self->features)
+        return out_of_memory(error);
     if (valid)
-        return LEVIN_OK;
+        return encoding_index(self, error);
     encoding_free(self);
     return levin_fail(
         error, LEVIN_INVALID,

@@ -4,7 +4,7 @@
 #ifndef LEVIN_DATA_CSV_ENCODING_H
 #define LEVIN_DATA_CSV_ENCODING_H
 
-#include "plugins/data/csv/table.h"
+#include "plugins/data/csv/cell.h"
 
 #define ENCODING_MAX_CATEGORIES 10000 /* In one column. */
 #define ENCODING_MAX_INPUTS 131072
@@ -12,9 +12,8 @@
 
 typedef struct feature {
     json_t *name;
-    /* A category's index by its key; NULL for a number, which is standardised. */
-    json_t *categories;
-    int numeric_keys; /* The categories are numbers, so that 1.0 is 1. */
+    json_t *categories; /* A category's index by its key; NULL for a number. */
+    int numeric_keys;   /* The categories are numbers, so that 1.0 is 1. */
     double mean, scale;
     int decimal_comma; /* The training table had decimal commas here. */
 } feature;
@@ -24,24 +23,19 @@ typedef struct encoding {
     feature *features; /* The inputs in order, then the target. */
     size_t count;
     json_t *class_names; /* By index, as the training table spells them. */
+    json_t *positions;   /* A feature's index by the key of its name. */
     int match_case;
-    int64_t headerless_width; /* The number of columns if the training table had no header;
-                                 otherwise 0. */
+    int64_t headerless_width; /* The training table's columns if it had no header; otherwise 0. */
 } encoding;
 
-/* Fits the encoding on a table, honouring --data.target, .task, .ignore and .categorical. */
-levin_status encoding_fit(encoding *self, const table *rows, levin_error *error);
 void encoding_free(encoding *self);
-
-/* Fills in the training schema, unless the encoding is empty. The caller releases its two objects,
- * also after a failure. */
-levin_status encoding_schema(const encoding *self, training_schema *trained, levin_error *error);
-
 /* Appends JSON. */
 levin_status encoding_save(const encoding *self, buffer *text, levin_error *error);
 levin_status encoding_load(encoding *self, levin_bytes text, levin_error *error);
+/* Fills in `positions`, once the features are complete. */
+levin_status encoding_index(encoding *self, levin_error *error);
 
-static inline const feature *encoding_target(const encoding *self)
+static inline feature *encoding_target(const encoding *self)
 {
     return &self->features[self->count - 1];
 }
@@ -58,15 +52,5 @@ static inline int64_t feature_width(const feature *self)
 }
 
 int64_t encoding_width(const encoding *self);
-
-/* A feature's column and decimal mark in one table. */
-typedef struct binding {
-    size_t column;
-    int mark;
-} binding;
-
-/* Replaces `key` with that of a row's category; it is empty if the cell is. */
-levin_status encoding_key(const encoding *self, const feature *categorical, const table *rows,
-                          binding bound, const record *row, buffer *key, levin_error *error);
 
 #endif

@@ -1,12 +1,27 @@
 /* Fits the encoding: decides each column's type, and collects its categories. */
-#include "plugins/data/csv/encoding.h"
+#include "plugins/data/csv/table.h"
+
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 
-enum { IGNORED = 1, CATEGORICAL = 2 };
+/* Doubts about columns. Each brings one warning, with what the columns have and the remedy. */
+enum { NO_NAME, NO_VALUES, CODES, DATES, ROW_NUMBERS, MANY_VALUES, DOUBTS };
+static const char *const doubts[DOUBTS][2] = {
+    {"no name", "Such a column is left out."},
+    {"no values", "Such a column is left out."},
+    {"codes among numbers", "Such a column is read as text. Correct the cells, or confirm it with "
+                            "--data.categorical, or leave it out with --data.ignore."},
+    {"dates or times", "They are read as text, with an input for each. Turn them into numbers, "
+                       "such as the month and the weekday, or leave them out with --data.ignore."},
+    {"IDs or consecutive numbers",
+     "The model would learn from them. Unless that is meant, leave them out with --data.ignore."},
+    {"a different value in most rows",
+     "If they are names or IDs, leave them out with --data.ignore."},
+};
 
 /* A class, and its most common spelling, found by Boyer-Moore majority vote. */
 typedef struct class_entry {
@@ -19,71 +34,59 @@ typedef struct class_entry {
 typedef struct fitter {
     encoding *result;
     const table *rows;
-    const levin_host *host;
-    uint8_t *flags;    /* By column. */
-    binding *bindings; /* By feature. */
+    size_t *columns; /* By feature. */
     class_entry *classes;
     int infer_task; /* The target is integers, so its values decide the task. */
     int merged;
     size_t bytes; /* Of all categories so far. */
     buffer key;
+    name_list doubted[DOUBTS];
 } fitter;
 
-static levin_status flag_columns(fitter *self, const char *option, uint8_t flag, levin_error *error)
+static void doubt(fitter *self, int kind, const column *about)
 {
-    const levin_value *names = self->host->option(self->host, option);
-    for (uint32_t i = 0; i < names->count; i++) {
-        const int64_t index = table_find(self->rows, names->items[i].text);
-        if (index < 0)
-            return table_fail_no_column(self->rows, names->items[i].text,
-                                        flag == IGNORED ? "which --data.ignore names"
-                                                        : "which --data.categorical names",
-                                        error);
-        self->flags[index] |= flag;
+    excerpt name = cell_excerpt(about->name);
+    if (kind == NO_NAME)
+        (void)snprintf(name.text, sizeof name.text, "%zu", about->index + 1);
+    name_list_add(&self->doubted[kind], kind == NO_NAME ? "" : "'", name.text);
+}
+
+/* Whether whole numbers are named as IDs, or have the variance of n consecutive ones. */
+static int holds_ids(const column *from)
+{
+    const moments *sums = &from->moments[from->mark];
+    const double n = (double)from->numbers;
+    const int is_named = strcasecmp(from->name, "id") == 0 || path_has_suffix(from->name, "_id");
+    return !sums->has_fraction && n >= 4 &&
+           (is_named || fabs(12 * sums->squares / (n * (n * n - 1)) - 1) < 1e-9);
+}
+
+/* Whether strings among whole numbers are too many for typing errors, as with ticket numbers. */
+static int holds_codes(const column *from)
+{
+    return from->codes >= 2 && 20 * from->codes >= from->numbers && !from->repeat_line &&
+           !from->moments[MARK_POINT].has_fraction && !from->moments[MARK_COMMA].has_fraction;
+}
+
+static levin_status add_feature(fitter *self, column *from, levin_error *error)
+{
+    const int is_text = from->strings.count > 0;
+    if (is_text && !from->is_categorical && from->numbers > from->strings.count) {
+        if (from == self->rows->target || !holds_codes(from))
+            return table_fail_string(self->rows, from, error);
+        doubt(self, CODES, from);
     }
-    return LEVIN_OK;
-}
-
-static levin_status find_target(const fitter *self, size_t *target, levin_error *error)
-{
-    const char *name = self->host->option(self->host, "target")->text;
-    int64_t index = name ? table_find(self->rows, name) : (int64_t)self->rows->layout.width - 1;
-    if (name && index < 0)
-        return table_fail_no_column(self->rows, name, "which --data.target names", error);
-    while (!name && index > 0 && self->flags[index] & IGNORED)
-        index--;
-    *target = (size_t)index;
-    return LEVIN_OK;
-}
-
-static levin_status fail_not_a_number(const fitter *self, const column *mixed, levin_error *error)
-{
-    return line_fail(&self->rows->file, mixed->string.line, error,
-                     "'%s' is not a number, but the column '%s' holds numbers. Correct or empty "
-                     "the cell, delete the line if it is not data, or name the column in "
-                     "--data.categorical or --data.ignore.",
-                     mixed->string.cell.text, cell_excerpt(mixed->name).text);
-}
-
-static levin_status add_feature(fitter *self, size_t index, levin_error *error)
-{
-    const column *from = &self->rows->columns[index];
-    binding *bound = &self->bindings[self->result->count];
+    if (!is_text)
+        LEVIN_TRY(table_find_mark(self->rows, from, 0, error));
+    self->columns[self->result->count] = from->index;
     feature *added = &self->result->features[self->result->count++];
-    const int forced = self->flags[index] & CATEGORICAL;
-    if (!forced && from->strings > 0 && from->numbers > from->strings)
-        return fail_not_a_number(self, from, error);
-    bound->column = index;
-    added->name = json_string(from->name);
-    added->numeric_keys = from->strings == 0;
-    if (from->strings == 0)
-        LEVIN_TRY(table_mark(self->rows, index, 0, &bound->mark, error));
-    added->decimal_comma = bound->mark == MARK_COMMA;
-    if (forced || from->strings > 0) {
+    *added = (feature){json_string(from->name), .numeric_keys = !is_text,
+                       .decimal_comma = from->mark == MARK_COMMA};
+    if (from->is_categorical || is_text) {
         added->categories = json_object();
         return added->name && added->categories ? LEVIN_OK : out_of_memory(error);
     }
-    const moments *sums = &from->moments[bound->mark];
+    const moments *sums = &from->moments[from->mark];
     if (!isfinite(sums->mean) || !isfinite(sums->squares))
         return levin_fail(error, LEVIN_INVALID, "%s: the column '%s' holds too large a number.",
                           self->rows->file.path, cell_excerpt(from->name).text);
@@ -93,47 +96,34 @@ static levin_status add_feature(fitter *self, size_t index, levin_error *error)
     return added->name ? LEVIN_OK : out_of_memory(error);
 }
 
-static levin_status add_inputs(fitter *self, size_t target, levin_error *error)
+static levin_status add_features(fitter *self, levin_error *error)
 {
     const table *rows = self->rows;
-    for (size_t i = 0; i < rows->layout.width; i++) {
-        const column *from = &rows->columns[i];
-        const int named = *from->name != '\0', nonempty = from->numbers + from->strings > 0;
-        if (i == target || self->flags[i] & IGNORED)
+    column *target = rows->target;
+    for (column *from = rows->columns; from < rows->columns + rows->layout.width; from++) {
+        const int named = *from->name != '\0';
+        if (from == target || from->is_ignored)
             continue;
-        if (named && nonempty)
-            LEVIN_TRY(add_feature(self, i, error));
-        else if (named || nonempty)
-            levin_say(self->host, LEVIN_WARNING, "%s: column %zu has no %s, and is left out.",
-                      rows->file.path, i + 1, named ? "values" : "name");
+        if (named && from->has_values)
+            LEVIN_TRY(add_feature(self, from, error));
+        else if (named || from->has_values)
+            doubt(self, named ? NO_VALUES : NO_NAME, from);
     }
     if (self->result->count == 0)
         return line_fail(&rows->file, rows->layout.line, error,
                          "there is no column to learn from beside the target, '%s'. Cells must be "
-                         "separated by commas, semicolons, tabs or pipes.",
-                         cell_excerpt(rows->columns[target].name).text);
-    return LEVIN_OK;
-}
-
-static levin_status add_target(fitter *self, size_t index, levin_error *error)
-{
-    const column *from = &self->rows->columns[index];
-    const char *task = self->host->option(self->host, "task")->text;
-    if (from->numbers + from->strings == 0)
-        return line_fail(&self->rows->file, self->rows->layout.line, error,
-                         "the target column, '%s', has no values. Name another with --data.target.",
-                         cell_excerpt(from->name).text);
-    if (strcmp(task, "regression") == 0 && from->strings > 0)
-        return line_fail(&self->rows->file, from->string.line, error,
+                         "separated by commas, semicolons, tabs, pipes or spaces.",
+                         cell_excerpt(target->name).text);
+    if (option_is(&rows->file, "task", "regression") && target->strings.count)
+        return line_fail(&rows->file, target->strings.line, error,
                          "the target '%s' is not a number, which --data.task=regression needs.",
-                         from->string.cell.text);
-    if (strcmp(task, "classification") == 0)
-        self->flags[index] |= CATEGORICAL;
-    LEVIN_TRY(add_feature(self, index, error));
-    feature *target = &self->result->features[self->result->count - 1];
-    self->infer_task = !target->categories && strcmp(task, "auto") == 0 &&
-                       !from->moments[self->bindings[self->result->count - 1].mark].has_fraction;
-    if (self->infer_task && !(target->categories = json_object()))
+                         target->strings.text.text);
+    target->is_categorical |= option_is(&rows->file, "task", "classification");
+    LEVIN_TRY(add_feature(self, target, error));
+    feature *added = encoding_target(self->result);
+    self->infer_task = !added->categories && option_is(&rows->file, "task", "auto") &&
+                       !target->moments[target->mark].has_fraction;
+    if (self->infer_task && !(added->categories = json_object()))
         return out_of_memory(error);
     return LEVIN_OK;
 }
@@ -143,7 +133,7 @@ static levin_status vote_on_spelling(fitter *self, class_entry *class, const rec
 {
     const int same = class->name && strcmp(json_string_value(class->name), name) == 0;
     if (class->name && !same && !self->merged++)
-        levin_say(self->host, LEVIN_WARNING,
+        levin_say(self->rows->file.host, LEVIN_WARNING,
                   "%s, line %" PRId64 ": '%s' is taken for the class '%s'. If letter case tells "
                   "classes apart, give --data.match-case.",
                   self->rows->file.path, row->line, cell_excerpt(name).text,
@@ -193,8 +183,8 @@ static levin_status collect_category(fitter *self, size_t index, const record *r
 {
     feature *to = &self->result->features[index];
     const int is_target = to == encoding_target(self->result);
-    const binding bound = self->bindings[index];
-    LEVIN_TRY(encoding_key(self->result, to, self->rows, bound, row, &self->key, error));
+    const column *from = &self->rows->columns[self->columns[index]];
+    LEVIN_TRY(table_category(self->rows, from, to, row, &self->key, error));
     if (self->key.size == 0)
         return LEVIN_OK;
     if (!json_object_get(to->categories, self->key.data)) {
@@ -208,9 +198,9 @@ static levin_status collect_category(fitter *self, size_t index, const record *r
         return LEVIN_OK;
     void *entry = json_object_iter_at(to->categories, self->key.data);
     class_entry *class = &self->classes[json_integer_value(json_object_iter_value(entry))];
-    const char *cell = row->cells[bound.column];
+    const char *cell = row->cells[from->index];
     class->key = json_object_iter_key(entry);
-    class->value = to->numeric_keys ? cell_parse(cell).values[bound.mark] : 0;
+    class->value = to->numeric_keys ? cell_parse(cell).values[from->mark] : 0;
     return vote_on_spelling(self, class, row, to->numeric_keys ? class->key : cell, error);
 }
 
@@ -229,20 +219,13 @@ static int by_value_then_key(const void *first, const void *second)
     return a->value != b->value ? (a->value < b->value ? -1 : 1) : strcmp(a->key, b->key);
 }
 
-/* Whole numbers are classes if two of these hold: they are few, they repeat, and they count up
- * from 0 or 1 without a gap. */
-static int look_like_classes(const class_entry *sorted, int64_t count, int64_t rows)
-{
-    const double low = sorted[0].value, high = sorted[count - 1].value;
-    const int gapless = (low == 0 || low == 1) && high - low + 1 == (double)count;
-    return (count <= 20) + (rows >= 2 * count) + gapless >= 2;
-}
-
 static levin_status order_classes(fitter *self, feature *target, levin_error *error)
 {
     const int64_t count = feature_width(target);
     qsort(self->classes, (size_t)count, sizeof *self->classes, by_value_then_key);
-    if (self->infer_task && !look_like_classes(self->classes, count, self->rows->rows)) {
+    if (self->infer_task &&
+        !integers_look_like_classes(self->rows->rows, count, self->classes[0].value,
+                                    self->classes[count - 1].value)) {
         clear_categories(target);
         return LEVIN_OK;
     }
@@ -258,16 +241,19 @@ static levin_status check_features(fitter *self, levin_error *error)
 {
     const encoding *result = self->result;
     const table *rows = self->rows;
-    for (const feature *at = result->features; at < result->features + result->count; at++) {
-        const int64_t count = feature_width(at);
+    for (size_t i = 0; i < result->count; i++) {
+        const column *from = &rows->columns[self->columns[i]];
+        const int64_t count = feature_width(&result->features[i]);
+        const int is_doubtful = !from->is_categorical && from != rows->target;
         if (count == 0)
             return levin_fail(error, LEVIN_INVALID, "%s: the column '%s' has no visible values.",
-                              rows->file.path, cell_excerpt(feature_name(at)).text);
-        if (count >= 50 && 2 * count > rows->rows)
-            levin_say(self->host, LEVIN_WARNING,
-                      "%s: the column '%s' has %" PRId64 " different values in %" PRId64 " rows. "
-                      "If it holds names, IDs or dates, leave it out with --data.ignore.",
-                      rows->file.path, cell_excerpt(feature_name(at)).text, count, rows->rows);
+                              rows->file.path, cell_excerpt(from->name).text);
+        if (is_doubtful && from->strings.count && cell_is_date(from->strings.text.text))
+            doubt(self, DATES, from);
+        else if (is_doubtful && !from->strings.count && holds_ids(from))
+            doubt(self, ROW_NUMBERS, from);
+        else if (count >= 50 && 2 * count > rows->rows)
+            doubt(self, MANY_VALUES, from);
     }
     /* The size limit is checked now, so that the first checkpoint cannot fail on it. */
     self->key.size = 0;
@@ -279,63 +265,61 @@ static levin_status check_features(fitter *self, levin_error *error)
 
 static void report(const fitter *self)
 {
+    const csv_file *file = &self->rows->file;
+    for (int kind = 0; kind < DOUBTS; kind++) {
+        const name_list *names = &self->doubted[kind];
+        if (names->count)
+            file_say(file, LEVIN_WARNING, "%s %s %s %s. %s",
+                     names->count > 1 ? "the columns" : "the column", names->text,
+                     names->count > 1 ? "have" : "has", doubts[kind][0], doubts[kind][1]);
+    }
     const feature *target = encoding_target(self->result);
-    char kind[64] = "values";
-    if (target->categories)
-        (void)snprintf(kind, sizeof kind, "%" PRId64 " classes", feature_width(target));
     const char *choice = target->categories ? " For values, give --data.task=regression."
                                             : " For classes, give --data.task=classification.";
-    levin_say(self->host, LEVIN_NOTE,
-              "%s: %" PRId64 " rows; %zu columns make %" PRId64 " inputs; the target '%s' holds "
-              "%s.%s",
-              self->rows->file.path, self->rows->rows, self->result->count - 1,
-              encoding_width(self->result), cell_excerpt(feature_name(target)).text, kind,
-              self->infer_task ? choice : "");
+    const int64_t rows = self->rows->rows, columns = (int64_t)self->result->count - 1;
+    const int64_t inputs = encoding_width(self->result), classes = feature_width(target);
+    char kind[64] = "values";
+    if (target->categories)
+        (void)snprintf(kind, sizeof kind, "%" PRId64 " class%s", classes, classes == 1 ? "" : "es");
+    file_say(file, LEVIN_NOTE,
+             "%" PRId64 " row%s; %" PRId64 " input%s from %" PRId64
+             " column%s; the target '%s' holds %s.%s",
+             rows, plural(rows), inputs, plural(inputs), columns, plural(columns),
+             cell_excerpt(feature_name(target)).text, kind, self->infer_task ? choice : "");
 }
 
 static levin_status fit(fitter *self, levin_error *error)
 {
-    encoding *result = self->result;
-    size_t target = 0;
-    LEVIN_TRY(flag_columns(self, "ignore", IGNORED, error));
-    LEVIN_TRY(flag_columns(self, "categorical", CATEGORICAL, error));
-    LEVIN_TRY(find_target(self, &target, error));
-    LEVIN_TRY(add_inputs(self, target, error));
-    LEVIN_TRY(add_target(self, target, error));
+    LEVIN_TRY(add_features(self, error));
     LEVIN_TRY(table_read(self->rows, collect_categories, self, error));
-    if (encoding_target(result)->categories)
-        LEVIN_TRY(order_classes(self, &result->features[result->count - 1], error));
+    if (encoding_target(self->result)->categories)
+        LEVIN_TRY(order_classes(self, encoding_target(self->result), error));
     LEVIN_TRY(check_features(self, error));
     report(self);
-    return LEVIN_OK;
+    return encoding_index(self->result, error);
 }
 
-levin_status encoding_fit(encoding *self, const table *rows, levin_error *error)
+levin_status table_fit(table *self, encoding *result, levin_error *error)
 {
-    const levin_host *host = rows->file.host;
-    const size_t width = rows->layout.width;
-    const size_t classes =
-        rows->rows < ENCODING_MAX_CATEGORIES ? (size_t)rows->rows : ENCODING_MAX_CATEGORIES;
-    *self = (encoding){calloc(width, sizeof(feature)), 0, json_array(),
-                       (int)host->option(host, "match-case")->integer,
-                       rows->layout.has_header ? 0 : (int64_t)width};
-    fitter state = {self,
-                    rows,
-                    host,
-                    calloc(width, 1),
-                    calloc(width, sizeof(binding)),
-                    calloc(classes, sizeof(class_entry))};
+    const size_t width = self->layout.width;
+    *result = (encoding){calloc(width, sizeof(feature)),
+                         0,
+                         json_array(),
+                         NULL,
+                         self->match_case,
+                         self->layout.has_header ? 0 : (int64_t)width};
+    fitter state = {result, self, calloc(width, sizeof(size_t)),
+                    calloc(ENCODING_MAX_CATEGORIES, sizeof(class_entry))};
     const levin_status status =
-        self->features && self->class_names && state.flags && state.bindings && state.classes
+        result->features && result->class_names && state.columns && state.classes
             ? fit(&state, error)
             : out_of_memory(error);
-    for (size_t i = 0; state.classes && i < classes; i++)
+    for (size_t i = 0; state.classes && i < ENCODING_MAX_CATEGORIES; i++)
         json_decref(state.classes[i].name);
     free(state.classes);
-    free(state.bindings);
-    free(state.flags);
+    free(state.columns);
     buffer_free(&state.key);
     if (status != LEVIN_OK)
-        encoding_free(self);
+        encoding_free(result);
     return status;
 }

@@ -4,12 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
-
-static int is_number(cell_number number)
-{
-    return !isnan(number.values[MARK_POINT]) || !isnan(number.values[MARK_COMMA]);
-}
 
 /* Whether every cell is empty or consists of at most `most` dashes. */
 static int is_dashes(const record *row, size_t most)
@@ -29,7 +23,7 @@ static int is_sample(const table *self, const record *row)
 {
     const layout *found = &self->layout;
     const int inside = row->line >= found->line + found->has_header;
-    if (self->trained->predicting && row->count >= found->width && is_dashes(row, 1))
+    if (self->predicting && row->count >= found->width && is_dashes(row, 1))
         return inside || (!found->has_header && found->before == 0);
     if (!inside || row->nonempty == 0)
         return 0;
@@ -38,6 +32,34 @@ static int is_sample(const table *self, const record *row)
     if (row->count == 1 && (row->cells[0][0] == '#' || strcmp(row->cells[0], "```") == 0))
         return 0;
     return !is_dashes(row, SIZE_MAX);
+}
+
+/* Whether a cell is a category of this column in the training table. */
+static int is_known_value(const table *self, const column *in, const char *cell)
+{
+    const encoding *trained = self->trained;
+    const int64_t index = trained ? cell_lookup(trained->positions, in->name, 0) : -1;
+    return index >= 0 &&
+           cell_lookup(trained->features[index].categories, cell, self->match_case) >= 0;
+}
+
+static int lacks_target(const table *self, const record *row)
+{
+    const char *cell = self->target ? row->cells[self->target->index] : NULL;
+    return cell && cell_missing_level(cell) > self->kept_markers &&
+           !is_known_value(self, self->target, cell);
+}
+
+/* Lets a training target that holds text have classes such as "none". */
+static levin_status probe_target(void *context, const record *row, levin_error *error)
+{
+    (void)error;
+    table *self = context;
+    const size_t index = self->target->index;
+    if (is_sample(self, row) && index < row->count && !cell_missing_level(row->cells[index]) &&
+        !cell_is_number(cell_parse(row->cells[index])))
+        self->kept_markers = self->target->is_categorical ? STRONG_MARKER : WEAK_MARKER;
+    return LEVIN_OK;
 }
 
 static levin_status check_width(const table *self, const record *row, levin_error *error)
@@ -51,7 +73,8 @@ static levin_status check_width(const table *self, const record *row, levin_erro
                      width, self->layout.line, row->count < width ? row->count : row->span,
                      row->count < width ? "Complete the row, or delete it."
                                         : "Put quotes around a cell that holds the separator, "
-                                          "such as a number with a decimal comma.");
+                                          "such as a number with a decimal comma; or, if the rows "
+                                          "start with names, start the header with a separator.");
 }
 
 typedef struct row_filter {
@@ -61,11 +84,6 @@ typedef struct row_filter {
     int64_t left; /* Rows that the visitor has room for. */
 } row_filter;
 
-static levin_status fail_file_changed(const table *self, levin_error *error)
-{
-    return levin_fail(error, LEVIN_INVALID, "%s changed while it was being read.", self->file.path);
-}
-
 static levin_status filter_row(void *context, const record *row, levin_error *error)
 {
     row_filter *filter = context;
@@ -73,42 +91,40 @@ static levin_status filter_row(void *context, const record *row, levin_error *er
     if (row->line >= self->end || !is_sample(self, row))
         return LEVIN_OK;
     LEVIN_TRY(check_width(self, row, error));
-    return filter->left-- > 0 ? filter->visit(filter->context, row, error)
-                              : fail_file_changed(self, error);
+    return lacks_target(self, row) || filter->left-- <= 0
+               ? LEVIN_OK
+               : filter->visit(filter->context, row, error);
 }
 
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error)
 {
     row_filter filter = {self, visit, context, self->rows};
-    LEVIN_TRY(records_read_all(&self->file, filter_row, &filter, error));
-    return filter.left == 0 ? LEVIN_OK : fail_file_changed(self, error);
+    LEVIN_TRY(records_read(&self->file, INT64_MAX, filter_row, &filter, error));
+    return filter.left == 0 ? LEVIN_OK
+                            : levin_fail(error, LEVIN_INVALID,
+                                         "%s changed while it was being read.", self->file.path);
 }
 
-static void note_first(occurrence *first, int64_t line, const char *cell)
+static void add_string(column *self, const layout *start, int64_t line, const char *cell)
 {
-    if (!first->line)
-        *first = (occurrence){line, cell_excerpt(cell)};
+    const char *first = start->has_header                   ? self->name
+                        : self->strings.line == start->line ? self->strings.text.text
+                                                            : "";
+    if (!self->repeat_line && strcmp(cell, first) == 0)
+        self->repeat_line = line;
+    self->codes += strpbrk(cell, "0123456789") != NULL;
+    occurrences_add(&self->strings, line, cell);
 }
 
-static void update_statistics(column *self, int64_t line, const char *cell)
+static void add_number(column *self, cell_number number, int64_t line, const char *cell)
 {
-    const cell_number number = cell_parse(cell);
-    if (!is_number(number)) {
-        if (!cell_is_missing(cell)) {
-            self->strings++;
-            note_first(&self->string, line, cell);
-            if (!self->name_repeat_line && strcmp(cell, self->name) == 0)
-                self->name_repeat_line = line;
-        }
-        return;
-    }
     self->numbers++;
     for (int mark = 0; mark < MARKS; mark++) {
         const double value = number.values[mark], other = number.values[MARKS - 1 - mark];
         if (isnan(value))
             continue;
         if (value != other)
-            note_first(isnan(other) ? &self->required[mark] : &self->ambiguous, line, cell);
+            occurrences_add(isnan(other) ? &self->required[mark] : &self->ambiguous, line, cell);
         /* Welford's update, which stays accurate where the mean dwarfs the spread. */
         moments *sums = &self->moments[mark];
         const double distance = value - sums->mean;
@@ -118,36 +134,24 @@ static void update_statistics(column *self, int64_t line, const char *cell)
     }
 }
 
-/* A count of lines, and the number of the first. */
-typedef struct line_count {
-    int64_t count, first;
-} line_count;
-
-static void line_count_add(line_count *self, int64_t line)
-{
-    if (self->count++ == 0)
-        self->first = line;
-}
-
 typedef struct scanner {
     table *table;
-    buffer key;
-    unsigned labels_seen; /* Bits from `total_label`, of the rows so far. */
-    int64_t kept_total;   /* A line that looks like totals, and is predicted all the same. */
-    line_count blank;     /* Samples without a value. */
-    line_count skipped;   /* Records that are not samples, since the header. */
-    int64_t gaps;         /* Skipped records that precede a sample. */
+    unsigned labels_seen;   /* Bits from `total_label`, of the rows so far. */
+    int64_t kept_total;     /* A line that looks like totals, and is predicted all the same. */
+    occurrences blank;      /* Samples without a value. */
+    occurrences unlabelled; /* Rows without a target. */
+    occurrences skipped;    /* Records that are not samples, since the header. */
+    int64_t gaps;           /* Skipped records that precede a sample. */
 } scanner;
 
 /* Returns a distinct bit for each label of a totals row, or 0 for any other cell. */
-static unsigned total_label(const char *cell, buffer *key)
+static unsigned total_label(const char *cell)
 {
     static const char *const strings[] = {"total", "total:", "totals", "grand total", "sum"};
-    levin_error ignored;
-    if (cell_key(cell, 0, key, &ignored) != LEVIN_OK)
-        return 0;
-    for (size_t i = 0; i < LEVIN_COUNT(strings); i++)
-        if (strcmp(key->data, strings[i]) == 0)
+    key_space space;
+    const char *key = cell_key(cell, 0, &space);
+    for (size_t i = 0; key && i < LEVIN_COUNT(strings); i++)
+        if (strcmp(key, strings[i]) == 0)
             return 1U << i;
     return 0;
 }
@@ -160,36 +164,25 @@ static int is_numeric_last_row(const record *row)
         if (!strchr(" \t\r\n,;|\"", rest[i]))
             return 0;
     for (size_t i = 1; i < row->span; i++)
-        if (*row->cells[i] && !is_number(cell_parse(row->cells[i])))
+        if (*row->cells[i] && !cell_is_number(cell_parse(row->cells[i])))
             return 0;
     return 1;
-}
-
-/* Whether the cell is a category of this table's first column in the training table. */
-static int is_known_value(const table *self, const char *cell, buffer *key)
-{
-    levin_error ignored;
-    if (cell_key(self->columns[0].name, 0, key, &ignored) != LEVIN_OK)
-        return 0;
-    const json_t *values = json_object_get(self->trained->categories, key->data);
-    return cell_key(cell, self->trained->match_case, key, &ignored) == LEVIN_OK &&
-           json_object_get(values, key->data);
 }
 
 static int is_totals_row(scanner *state, const record *row)
 {
     const table *self = state->table;
-    const unsigned label = self->layout.width > 1 ? total_label(row->cells[0], &state->key) : 0;
+    const unsigned label = self->layout.width > 1 ? total_label(row->cells[0]) : 0;
     const int recurs = (state->labels_seen & label) != 0;
     state->labels_seen |= label;
     if (!label || recurs || !is_numeric_last_row(row) ||
-        is_known_value(self, row->cells[0], &state->key))
+        is_known_value(self, self->columns, row->cells[0]))
         return 0;
     /* An extra prediction at the end is harmless, so prediction drops only what cannot be a
      * sample. */
     const column *first = &self->columns[0];
-    if (!self->trained->predicting || row->count < self->layout.width ||
-        (first->numbers > 0 && first->strings == 0))
+    if (!self->predicting || row->count < self->layout.width ||
+        (first->numbers > 0 && first->strings.count == 0))
         return 1;
     state->kept_total = row->line;
     return 0;
@@ -203,7 +196,7 @@ static levin_status scan_record(void *context, const record *row, levin_error *e
         return LEVIN_OK;
     if (!is_sample(self, row)) {
         if (!self->layout.has_header || row->line > self->layout.line)
-            line_count_add(&state->skipped, row->line);
+            occurrences_add(&state->skipped, row->line, "");
         return LEVIN_OK;
     }
     if (is_totals_row(state, row)) {
@@ -211,36 +204,51 @@ static levin_status scan_record(void *context, const record *row, levin_error *e
         return LEVIN_OK;
     }
     LEVIN_TRY(check_width(self, row, error));
-    self->rows++;
+    const int is_kept = !lacks_target(self, row);
+    if (!is_kept)
+        occurrences_add(&state->unlabelled, row->line, row->cells[self->target->index]);
+    self->rows += is_kept;
     state->gaps = state->skipped.count;
     if (is_dashes(row, 1))
-        line_count_add(&state->blank, row->line);
-    for (size_t i = 0; i < self->layout.width; i++)
-        update_statistics(&self->columns[i], row->line, row->cells[i]);
+        occurrences_add(&state->blank, row->line, "");
+    for (column *at = self->columns; at < self->columns + self->layout.width; at++) {
+        const char *cell = row->cells[at->index];
+        const cell_number number = cell_parse(cell);
+        if (!cell_is_number(number) && cell_missing_level(cell))
+            continue;
+        at->has_values |= is_kept;
+        if (!cell_is_number(number))
+            add_string(at, &self->layout, row->line, cell);
+        else if (is_kept)
+            add_number(at, number, row->line, cell);
+    }
     return LEVIN_OK;
 }
 
-/* Refuses a detected header that may be a data row: no numeric column has a text name, and some
- * name recurs as a value in its column. */
-static levin_status check_header_ambiguity(const table *self, levin_error *error)
+/* Refuses a first line that could be the header or a row. A word that recurs in its column speaks
+ * for a row, and a column of numbers with a word for its name speaks for a header. */
+static levin_status check_first_line(const table *self, levin_error *error)
 {
-    if (!self->layout.has_header || self->trained->inputs ||
-        !option_is(&self->file, "header", "auto"))
-        return LEVIN_OK;
-    const column *suspect = NULL;
+    const column *recurring = NULL;
+    int names_numbers = 0;
     for (const column *at = self->columns; at < self->columns + self->layout.width; at++) {
-        if (at->numbers > at->strings && !cell_is_missing(at->name) &&
-            !is_number(cell_parse(at->name)))
-            return LEVIN_OK;
-        if (!suspect && at->name_repeat_line)
-            suspect = at;
+        names_numbers |= at->numbers > at->strings.count && !cell_missing_level(at->name) &&
+                         !cell_is_number(cell_parse(at->name));
+        if (!recurring && at->repeat_line)
+            recurring = at;
     }
-    if (!suspect)
+    if (self->layout.is_ambiguous && !recurring)
+        return line_fail(&self->file, self->layout.line, error,
+                         "these whole numbers could be the header or the first row. Say which "
+                         "with --data.header=true or --data.header=false, or delete the line "
+                         "if it is a title.");
+    if (!self->layout.has_header || self->trained || !option_is(&self->file, "header", "auto") ||
+        names_numbers || !recurring)
         return LEVIN_OK;
     return line_fail(&self->file, self->layout.line, error,
                      "this could be the header or a row, because '%s' is also in its column on "
                      "line %" PRId64 ". Say which with --data.header=true or --data.header=false.",
-                     cell_excerpt(suspect->name).text, suspect->name_repeat_line);
+                     cell_excerpt(recurring->name).text, recurring->repeat_line);
 }
 
 static void report(const scanner *state)
@@ -248,46 +256,65 @@ static void report(const scanner *state)
     const table *self = state->table;
     const csv_file *file = &self->file;
     if (self->layout.before > 0 || !self->layout.has_header)
-        levin_say(file->host, LEVIN_NOTE, "%s: the table starts on line %" PRId64 ", with %s.",
-                  file->path, self->layout.line,
-                  self->layout.has_header ? "its header" : "no header");
+        file_say(file, LEVIN_NOTE, "the table starts on line %" PRId64 ", with %s.",
+                 self->layout.line, self->layout.has_header ? "its header" : "no header");
+    if (file->row_names_after)
+        file_say(file, LEVIN_NOTE,
+                 "the rows have one more cell than line %" PRId64
+                 ", so the first is a row name, as R writes it, and is left out.",
+                 file->row_names_after);
     if (self->end < INT64_MAX)
-        levin_say(file->host, LEVIN_WARNING, "%s: line %" PRId64 " holds totals, and is left out.",
-                  file->path, self->end);
-    if (!self->trained->predicting)
+        file_say(file, LEVIN_WARNING, "line %" PRId64 " holds totals, and is left out.", self->end);
+    if (state->unlabelled.count)
+        file_say(file, LEVIN_WARNING,
+                 "rows with a missing target are left out: %" PRId64 ", first '%s' on line %" PRId64
+                 ".%s",
+                 state->unlabelled.count, state->unlabelled.text.text, state->unlabelled.line,
+                 self->kept_markers == WEAK_MARKER
+                     ? " If NA or the like is a class, name the target in --data.categorical."
+                     : "");
+    if (!self->predicting)
         return;
     if (state->kept_total)
-        levin_say(file->host, LEVIN_WARNING,
-                  "%s: line %" PRId64 " may hold totals, but gets a prediction like any other row.",
-                  file->path, state->kept_total);
-    if (state->blank.count > 0)
-        levin_say(file->host, LEVIN_WARNING,
-                  "%s: rows whose cells are all empty: %" PRId64 ", first on line %" PRId64 ". "
-                  "Each gets a prediction, so that the output lines up with the rows.",
-                  file->path, state->blank.count, state->blank.first);
+        file_say(file, LEVIN_WARNING,
+                 "line %" PRId64 " may hold totals, but gets a prediction like any other row.",
+                 state->kept_total);
+    if (state->blank.count)
+        file_say(file, LEVIN_WARNING,
+                 "rows whose cells are all empty: %" PRId64 ", first on line %" PRId64 ". Each "
+                 "gets a prediction, so that the output lines up with the rows.",
+                 state->blank.count, state->blank.line);
     if (state->gaps > 0)
-        levin_say(file->host, LEVIN_WARNING,
-                  "%s: lines that are not rows, such as empty ones and comments: %" PRId64 ", "
-                  "first line %" PRId64 ". They get no prediction, so later ones move up.",
-                  file->path, state->gaps, state->skipped.first);
+        file_say(file, LEVIN_WARNING,
+                 "lines that are not rows, such as empty ones and comments: %" PRId64 ", first "
+                 "line %" PRId64 ". They get no prediction, so later ones move up.",
+                 state->gaps, state->skipped.line);
 }
 
 levin_status table_scan(table *self, levin_error *error)
 {
-    if (!self->columns[0].name)
-        return fail_file_changed(self, error);
+    enum { PROBED_RECORDS = 1000 };
+    self->end = INT64_MAX;
+    if (!self->trained)
+        LEVIN_TRY(records_read(&self->file, PROBED_RECORDS, probe_target, self, error));
+    else if (!encoding_target(self->trained)->numeric_keys &&
+             encoding_target(self->trained)->categories)
+        self->kept_markers = WEAK_MARKER;
     scanner state = {self};
-    const levin_status status = records_read_all(&self->file, scan_record, &state, error);
-    buffer_free(&state.key);
-    LEVIN_TRY(status);
+    LEVIN_TRY(records_read(&self->file, INT64_MAX, scan_record, &state, error));
+    LEVIN_TRY(check_first_line(self, error));
+    if (self->rows == 0 && state.unlabelled.count)
+        return line_fail(&self->file, self->layout.line, error,
+                         "the target column, '%s', has no values.%s",
+                         cell_excerpt(self->target->name).text,
+                         self->trained ? "" : " Name another with --data.target.");
     if (self->rows == 0)
         return line_fail(&self->file, self->layout.line, error,
                          "there are no rows below this header.");
-    LEVIN_TRY(check_header_ambiguity(self, error));
     for (size_t i = 0; i < self->layout.width; i++)
         for (int mark = 0; mark < MARKS; mark++)
             self->required[mark] |=
-                self->columns[i].strings == 0 && self->columns[i].required[mark].line;
+                !self->columns[i].strings.count && self->columns[i].required[mark].count;
     report(&state);
     return LEVIN_OK;
 }

@@ -1,7 +1,5 @@
 #include "plugins/data/csv/sniffer.h"
 
-#include "plugins/data/csv/cell.h"
-
 #include <math.h>
 #include <stdlib.h>
 
@@ -11,48 +9,41 @@ enum { SAMPLE = 200 };
 static const struct {
     const char *name;
     char character;
-} separators[] = {{"tab", '\t'}, {"semicolon", ';'}, {"comma", ','}, {"pipe", '|'}};
+} separators[] = {{"tab", '\t'}, {"semicolon", ';'}, {"comma", ','}, {"pipe", '|'}, {"space", ' '}};
 
 typedef struct record_summary {
     int64_t line;
     size_t count, span, nonempty, numbers;
-    int starts_empty;
+    int starts_empty, starts_quoted;
+    int is_range_index; /* Its numbers are 0, 1, 2, ..., as pandas names columns. */
     int has_fraction;
-    int is_range_index;  /* Its numbers are 0, 1, 2, ..., as pandas names columns. */
     int has_input_names; /* It contains every input column of the training table. */
 } record_summary;
 
 typedef struct sample {
-    const training_schema *trained;
+    const encoding *trained;
+    int predicting;
     record_summary rows[SAMPLE];
     size_t count;
+    size_t numbers;
     size_t width;            /* The commonest number of cells, other than one. */
     size_t matching_records; /* The records with that many cells. */
 } sample;
 
-static levin_status match_input_names(const json_t *inputs, const record *row, int *all,
-                                      levin_error *error)
-{
-    levin_status status = LEVIN_OK;
-    buffer key = {0};
-    size_t found = 0;
-    for (size_t i = 0; i < row->span && (status == LEVIN_OK || status == LEVIN_INVALID); i++) {
-        status = cell_key(row->cells[i], 0, &key, error);
-        found += status == LEVIN_OK && json_object_get(inputs, key.data);
-    }
-    buffer_free(&key);
-    *all = found >= json_object_size(inputs);
-    /* A cell that is not a valid name simply does not match. */
-    return status == LEVIN_INVALID ? LEVIN_OK : status;
-}
-
 static levin_status summarize_record(void *context, const record *row, levin_error *error)
 {
+    (void)error;
     sample *self = context;
+    if (row->nonempty == 0)
+        return LEVIN_OK;
     record_summary *added = &self->rows[self->count++];
-    *added =
-        (record_summary){row->line, row->count, row->span, row->nonempty, 0, !*row->cells[0], 0, 1};
+    *added = (record_summary){row->line, row->count,      row->span,          row->nonempty,
+                              0,         !*row->cells[0], row->starts_quoted, 1};
+    const int64_t inputs = self->trained ? (int64_t)self->trained->count - 1 : 0;
+    int64_t names = 0;
     for (size_t i = 0; i < row->span; i++) {
+        const int64_t index = inputs ? cell_lookup(self->trained->positions, row->cells[i], 0) : -1;
+        names += index >= 0 && index < inputs;
         const cell_number number = cell_parse(row->cells[i]);
         const double value = fmin(number.values[MARK_POINT], number.values[MARK_COMMA]);
         if (isnan(value))
@@ -60,16 +51,17 @@ static levin_status summarize_record(void *context, const record *row, levin_err
         added->has_fraction |= value != floor(value);
         added->is_range_index &= value == (double)added->numbers++;
     }
-    const json_t *inputs = self->trained->inputs;
-    return inputs ? match_input_names(inputs, row, &added->has_input_names, error) : LEVIN_OK;
+    added->has_input_names = names >= inputs;
+    self->numbers += added->numbers;
+    return LEVIN_OK;
 }
 
-/* Summarizes the first SAMPLE records. A parse error ends the sample early. */
-static levin_status read_sample(const csv_file *file, const training_schema *trained, sample *self,
-                                levin_error *error)
+/* Summarizes the first SAMPLE records under one separator. A parse error ends the sample early. */
+static levin_status read_sample(csv_file file, char separator, sample *self, levin_error *error)
 {
-    *self = (sample){trained, .width = 1};
-    const levin_status status = records_read(file, SAMPLE, summarize_record, self, error);
+    *self = (sample){self->trained, self->predicting, .width = 1};
+    file.separator = separator;
+    const levin_status status = records_read(&file, SAMPLE, summarize_record, self, error);
     for (size_t i = 0; i < self->count; i++) {
         const size_t width = self->rows[i].count;
         size_t matching_records = 0;
@@ -90,25 +82,39 @@ static int separator_allowed(const csv_file *file, size_t index)
            option_is(file, "separator", separators[index].name);
 }
 
-static levin_status choose_separator(csv_file *file, const training_schema *trained, sample *best,
-                                     levin_error *error)
+/* Spaces occur in titles and in text, so they separate only where nothing else does, or where they
+ * uncover numbers: in most records or, if tabs leave them within text, in most cells. One input to
+ * predict from is one column, whatever it holds. */
+static int spaces_win(const sample *spaces, const sample *best, char separator)
+{
+    if (spaces->predicting && spaces->trained && spaces->trained->count == 2)
+        return 0;
+    if (separator == '\t' && best->numbers == 0 &&
+        2 * spaces->numbers > spaces->count * spaces->width)
+        return spaces->matching_records >= best->matching_records;
+    return spaces->matching_records > 2 * best->matching_records &&
+           (best->matching_records == 0 || spaces->numbers > best->numbers + spaces->count);
+}
+
+static levin_status choose_separator(csv_file *file, sample *best, levin_error *error)
 {
     levin_status failure = LEVIN_OK;
-    csv_file trial = *file;
-    file->separator = '\0';
+    sample sampled = *best;
     for (size_t i = 0; i < LEVIN_COUNT(separators); i++) {
         if (!separator_allowed(file, i))
             continue;
-        trial.separator = separators[i].character;
-        sample sampled;
+        const char separator = separators[i].character;
         levin_error reason;
-        const levin_status status = read_sample(&trial, trained, &sampled, &reason);
+        const levin_status status = read_sample(*file, separator, &sampled, &reason);
         /* A separator that exceeds the column limit wins too, so that the error is reported. */
-        const int better = !file->separator || sampled.matching_records > best->matching_records ||
-                           (status == LEVIN_OK && sampled.count == 0) ||
-                           (status != LEVIN_OK && best->matching_records == 0);
-        if (better) {
-            file->separator = trial.separator;
+        const int better = separator == ' '
+                               ? (failure == LEVIN_OK || !best->matching_records) &&
+                                     spaces_win(&sampled, best, file->separator)
+                               : sampled.matching_records > best->matching_records ||
+                                     (status == LEVIN_OK && sampled.count == 0) ||
+                                     (status != LEVIN_OK && best->matching_records == 0);
+        if (better || !file->separator) {
+            file->separator = separator;
             *best = sampled;
             failure = status;
             if (status != LEVIN_OK)
@@ -191,50 +197,55 @@ static header_guess guess_header(const sample *self, const record_summary **star
     return row->has_fraction ? NO_HEADER : AMBIGUOUS;
 }
 
-static levin_status fail_ambiguous_header(const csv_file *file, const record_summary *row,
-                                          levin_error *error)
-{
-    return line_fail(file, row->line, error,
-                     "these whole numbers could be the header or the first row. Say which "
-                     "with --data.header=true or --data.header=false, or delete the line "
-                     "if it is a title.");
-}
-
 /* Finds the first row when the training table had no header, in which case none is expected. */
 static levin_status find_headerless_start(const csv_file *file, const sample *self,
-                                          const record_summary **start, levin_error *error)
+                                          const record_summary **start, layout *found,
+                                          levin_error *error)
 {
     const record_summary *row = *start = first_full_width_row(self);
     if (row->numbers < row->nonempty || row->has_fraction)
         return LEVIN_OK;
-    if (self->trained->predicting && self->trained->headerless_width == 2 && row->count == 2 &&
+    if (self->predicting && self->trained->headerless_width == 2 && row->count == 2 &&
         file->separator == ',' && option_is(file, "separator", "auto"))
         return line_fail(file, row->line, error,
                          "this could be two numbers, or one with a decimal comma. Give "
                          "--data.separator=comma for two, or --data.separator=semicolon for one.");
-    return row->has_input_names || row->is_range_index ? fail_ambiguous_header(file, row, error)
-                                                       : LEVIN_OK;
+    found->is_ambiguous = row->has_input_names || row->is_range_index;
+    return LEVIN_OK;
 }
 
 static levin_status find_header(const csv_file *file, const sample *self,
-                                const record_summary **start, int *has_header, levin_error *error)
+                                const record_summary **start, layout *found, levin_error *error)
 {
-    const training_schema *trained = self->trained;
+    const encoding *trained = self->trained;
     if (option_is(file, "header", "false")) {
-        *has_header = 0;
         *start = first_full_width_row(self);
         return LEVIN_OK;
     }
     const header_guess guess = guess_header(self, start);
-    *has_header =
-        option_is(file, "header", "true") || (trained->inputs && !trained->headerless_width);
-    if (*has_header)
+    found->has_header =
+        option_is(file, "header", "true") || (trained && !trained->headerless_width);
+    if (found->has_header)
         return LEVIN_OK;
     /* A sparse first row looks like a title, but prediction must not skip it. */
-    if (trained->headerless_width && (guess != NO_HEADER || trained->predicting))
-        return find_headerless_start(file, self, start, error);
-    *has_header = guess == HEADER;
-    return guess == AMBIGUOUS ? fail_ambiguous_header(file, *start, error) : LEVIN_OK;
+    if (trained && (guess != NO_HEADER || self->predicting))
+        return find_headerless_start(file, self, start, found, error);
+    found->has_header = guess == HEADER;
+    found->is_ambiguous = guess == AMBIGUOUS;
+    return LEVIN_OK;
+}
+
+/* Whether every row has one cell more than the header, as R's write.table saves row names. After
+ * commas the names must be quoted, since a decimal comma adds a cell too. */
+static int has_row_names(const sample *self, const record_summary *header, char separator)
+{
+    int overflows = 0;
+    for (const record_summary *row = header + 1; row < self->rows + self->count; row++) {
+        if (row->count != header->count + 1 || (separator == ',' && !row->starts_quoted))
+            return 0;
+        overflows |= row->span > header->count;
+    }
+    return overflows && header->count > 1;
 }
 
 static void set_layout(const sample *self, const record_summary *start, layout *found)
@@ -250,23 +261,20 @@ static void set_layout(const sample *self, const record_summary *start, layout *
 
 /* Finds the header by the training table's column names, when detection chose a record without
  * them: one column with decimal commas looks like two. Changes nothing if no record has them. */
-static void find_names(csv_file *file, const training_schema *trained, layout *found)
+static void find_names(csv_file *file, sample *sampled, layout *found)
 {
-    csv_file trial = *file;
     for (size_t i = 0; i < LEVIN_COUNT(separators); i++) {
-        trial.separator = separators[i].character;
-        sample sampled;
         levin_error ignored;
         if (!separator_allowed(file, i) ||
-            read_sample(&trial, trained, &sampled, &ignored) != LEVIN_OK)
+            read_sample(*file, separators[i].character, sampled, &ignored) != LEVIN_OK)
             continue;
-        const record_summary *header = sampled.rows, *const end = sampled.rows + sampled.count;
+        const record_summary *header = sampled->rows, *const end = sampled->rows + sampled->count;
         while (header < end && !header->has_input_names)
             header++;
         if (header == end)
             continue;
-        file->separator = trial.separator;
-        set_layout(&sampled, header, found);
+        file->separator = separators[i].character;
+        set_layout(sampled, header, found);
         const record_summary *row = header;
         while (row < end && row->span <= header->span)
             row++;
@@ -275,17 +283,19 @@ static void find_names(csv_file *file, const training_schema *trained, layout *f
     }
 }
 
-levin_status sniff_layout(csv_file *file, const training_schema *trained, layout *found,
+levin_status sniff_layout(csv_file *file, const encoding *trained, int predicting, layout *found,
                           levin_error *error)
 {
-    sample sampled = {trained};
-    LEVIN_TRY(choose_separator(file, trained, &sampled, error));
+    sample sampled = {trained, predicting};
+    LEVIN_TRY(choose_separator(file, &sampled, error));
     if (sampled.count == 0)
         return levin_fail(error, LEVIN_INVALID, "%s is empty.", file->path);
     const record_summary *start = NULL;
-    LEVIN_TRY(find_header(file, &sampled, &start, &found->has_header, error));
+    LEVIN_TRY(find_header(file, &sampled, &start, found, error));
     set_layout(&sampled, start, found);
-    if (trained->inputs && found->has_header && !start->has_input_names)
-        find_names(file, trained, found);
+    if (found->has_header && !start->has_input_names)
+        find_names(file, &sampled, found);
+    else if (found->has_header && has_row_names(&sampled, start, file->separator))
+        file->row_names_after = start->line;
     return LEVIN_OK;
 }

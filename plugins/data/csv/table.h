@@ -2,7 +2,7 @@
  *
  *   records.c    splits the text into records of cells
  *   sniffer.c    detects the separator, the header and the first row from the first records
- *   table.c      names the columns
+ *   table.c      names the columns, and finds the target
  *   rows.c       selects the records that are samples, and collects per-column statistics
  *   fit.c        builds the encoding from the training table: means, scales and categories
  *   transform.c  applies the encoding to any table, which gives a matrix of floats
@@ -13,16 +13,19 @@
 #define LEVIN_DATA_CSV_TABLE_H
 
 #include "plugins/data/common/source.h"
-#include "plugins/data/csv/cell.h"
 #include "plugins/data/csv/sniffer.h"
 
-#include <jansson.h>
+/* The cells or lines that meet some condition: how many, and the first. */
+typedef struct occurrences {
+    int64_t count, line;
+    excerpt text;
+} occurrences;
 
-/* The first cell that met some condition. `line` is 0 if none did. */
-typedef struct occurrence {
-    int64_t line;
-    excerpt cell;
-} occurrence;
+static inline void occurrences_add(occurrences *self, int64_t line, const char *text)
+{
+    if (self->count++ == 0)
+        *self = (occurrences){1, line, cell_excerpt(text)};
+}
 
 typedef struct moments {
     double mean, squares; /* The sum of squared distances from the mean. */
@@ -30,48 +33,64 @@ typedef struct moments {
 } moments;
 
 typedef struct column {
-    char *name; /* Empty if it has none; without a header, its number from 1. */
-    int64_t numbers, strings;
-    occurrence string;
-    int64_t name_repeat_line;   /* The first line on which the name is also a value, or 0. */
-    occurrence required[MARKS]; /* A number that parses with this mark only. */
-    occurrence ambiguous;       /* A number whose value depends on the mark. */
+    size_t index;
+    char *name;                     /* Empty if it has none; without a header, its number from 1. */
+    int is_ignored, is_categorical; /* By the options, in the training table. */
+    int has_values;
+    int64_t numbers;
+    occurrences strings;         /* Also in rows without a target, such as a row of units. */
+    int64_t codes;               /* Strings with a digit, such as A/5. */
+    int64_t repeat_line;         /* Where the word on the table's first line recurs, or 0. */
+    occurrences required[MARKS]; /* Numbers that parse with this mark only. */
+    occurrences ambiguous;       /* Numbers whose value depends on the mark. */
     moments moments[MARKS];
+    int mark; /* Set by `table_find_mark`. */
 } column;
 
-/* Starts zeroed. */
 typedef struct table {
     csv_file file;
-    const training_schema *trained;
+    const encoding *trained; /* NULL in the training table. */
+    int predicting;          /* Outputs will be matched to the rows by position. */
+    int match_case;
     layout layout;
     column *columns;
     json_t *positions; /* A column's index by the key of its name. */
+    column *target;    /* NULL in prediction. */
+    int kept_markers;  /* Missing-value markers up to this level are the target's classes. */
     int64_t rows;
     int64_t end;         /* The line of the totals that end the table, or INT64_MAX. */
     int required[MARKS]; /* Whether some numeric column requires this mark. */
 } table;
 
-/* Reads the whole file once. It has at least one row, and every row has every column.
- * `trained` must outlast the table. */
-levin_status table_open(table *self, data_source *source, const char *path,
-                        const training_schema *trained, levin_error *error);
+/* Reads the whole file once. The caller sets the host, the path, `trained` and `predicting`. The
+ * table then has at least one row, and every row has every column. */
+levin_status table_open(table *self, data_source *source, levin_error *error);
 void table_close(table *self);
 
 /* The last step of `table_open`: counts the rows and fills in the named columns. */
 levin_status table_scan(table *self, levin_error *error);
 /* Visits exactly `rows` rows, or fails. */
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error);
-/* Returns the index of the column with this name, after normalization; or -1. */
-int64_t table_find(const table *self, const char *name);
-/* Fails with a list of the columns. `wanted_by` completes "no column 'NAME', ...". */
-levin_status table_fail_no_column(const table *self, const char *name, const char *wanted_by,
-                                  levin_error *error);
+/* Finds a column by name, or fails with a list of them. `wanted_by` completes "no column 'NAME',
+ * which ...". */
+levin_status table_find(const table *self, const char *name, const char *wanted_by, column **found,
+                        levin_error *error);
 /* Determines the decimal mark of a numeric column, or fails if it is ambiguous. `decimal_comma`
  * says that the column had decimal commas in the training table. */
-levin_status table_mark(const table *self, size_t index, int decimal_comma, int *mark,
-                        levin_error *error);
-/* Calls `cell_key` on a row's cell, and puts the line and column in the error. */
-levin_status table_key(const table *self, const record *row, size_t index, int match_case,
-                       buffer *key, levin_error *error);
+levin_status table_find_mark(const table *self, column *numbers, int decimal_comma,
+                             levin_error *error);
+/* Fails because a column of numbers holds a string. */
+levin_status table_fail_string(const table *self, const column *mixed, levin_error *error);
+/* Replaces `key` with that of a row's category in a column; it is empty if the cell is. */
+levin_status table_category(const table *self, const column *from, const feature *categorical,
+                            const record *row, buffer *key, levin_error *error);
+
+/* Fits an empty encoding on the training table, honouring --data.task. */
+levin_status table_fit(table *self, encoding *result, levin_error *error);
+/* Encodes the rows in memory that the ranks share, as a float per feature: a standardized number,
+ * a category's index, or -1 for no category. Prediction leaves out the target. One-hot expansion
+ * happens per batch, so memory does not grow with the number of categories. */
+levin_status table_transform(table *self, const encoding *encoder, data_source *source,
+                             levin_bytes *values, levin_error *error);
 
 #endif

@@ -1,116 +1,79 @@
-#include "plugins/data/csv/transform.h"
+/* Applies an encoding to a table. */
+#include "plugins/data/csv/table.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct transformer {
     const encoding *encoder;
     const table *rows;
     size_t features;
-    binding *bindings;
+    size_t *columns; /* By feature. */
     float *next;
     buffer key;
-    int64_t empty, unknown; /* Cells of the inputs. */
-    occurrence first_empty, first_unknown;
+    occurrences empty, unknown; /* Cells of the inputs. */
 } transformer;
 
-static int64_t find_column(const transformer *self, const feature *current)
+static levin_status bind(transformer *self, size_t index, levin_error *error)
 {
     const table *rows = self->rows;
-    if (rows->layout.has_header ||
-        (int64_t)rows->layout.width != self->encoder->headerless_width - 1 ||
-        self->features == self->encoder->count)
-        return table_find(rows, feature_name(current));
-    /* Columns are identified by number, and those after the absent target have moved left by
-     * one. */
-    const long number = strtol(feature_name(current), NULL, 10);
-    const int moved = number > strtol(feature_name(encoding_target(self->encoder)), NULL, 10);
-    return number > moved && number - moved < self->encoder->headerless_width ? number - moved - 1
-                                                                              : -1;
-}
-
-static levin_status bind(transformer *self, const feature *current, binding *bound,
-                         levin_error *error)
-{
-    const table *rows = self->rows;
-    const int64_t index = find_column(self, current);
-    if (index < 0)
-        return table_fail_no_column(rows, feature_name(current),
-                                    current == encoding_target(self->encoder)
-                                        ? "which holds the targets"
-                                        : "which the model was trained on",
-                                    error);
-    bound->column = (size_t)index;
-    const occurrence *string = &rows->columns[index].string;
-    if (!current->categories && string->line)
-        return line_fail(&rows->file, string->line, error,
-                         "'%s' is not a number, but the column '%s' holds numbers. Correct or "
-                         "empty the cell, or delete the line if it is not data.",
-                         string->cell.text, cell_excerpt(feature_name(current)).text);
+    const encoding *encoder = self->encoder;
+    const feature *current = &encoder->features[index], *target = encoding_target(encoder);
+    const char *name = feature_name(current);
+    /* Without a header, the columns after an absent target have moved left by one. */
+    const long number = strtol(name, NULL, 10);
+    if (rows->predicting && !rows->layout.has_header &&
+        (int64_t)rows->layout.width == encoder->headerless_width - 1 &&
+        number > strtol(feature_name(target), NULL, 10) && number > 1 &&
+        number <= encoder->headerless_width)
+        name = rows->columns[number - 2].name;
+    column *from = NULL;
+    LEVIN_TRY(table_find(rows, name, "the model was trained on", &from, error));
+    self->columns[index] = from->index;
+    if (!current->categories && from->strings.count)
+        return table_fail_string(rows, from, error);
     if (current->categories && !current->numeric_keys)
         return LEVIN_OK;
-    return table_mark(rows, bound->column, current->decimal_comma, &bound->mark, error);
+    return table_find_mark(rows, from, current->decimal_comma, error);
 }
 
-static levin_status encode_empty(transformer *self, const feature *current, const record *row,
-                                 levin_error *error)
+static levin_status encode_cell(transformer *self, const feature *current, const column *from,
+                                const record *row, float *result, levin_error *error)
 {
+    const csv_file *file = &self->rows->file;
+    const char *cell = row->cells[from->index], *name = feature_name(current);
+    int is_empty;
+    if (current->categories) {
+        LEVIN_TRY(table_category(self->rows, from, current, row, &self->key, error));
+        const json_t *index = json_object_get(current->categories, self->key.data);
+        is_empty = self->key.size == 0;
+        *result = index ? (float)json_integer_value(index) : -1;
+    } else {
+        const double value = cell_parse(cell).values[from->mark];
+        is_empty = isnan(value);
+        *result = is_empty ? 0 : (float)((value - current->mean) / current->scale);
+    }
+    if (!isfinite(*result))
+        return line_fail(file, row->line, error, "'%s' in the column '%s' is too large.",
+                         cell_excerpt(cell).text, cell_excerpt(name).text);
+    if (!is_empty && !(current->categories && *result < 0))
+        return LEVIN_OK;
     if (current == encoding_target(self->encoder))
-        return line_fail(&self->rows->file, row->line, error,
-                         "the target, '%s', has no value. Fill it in, or delete the line.",
-                         cell_excerpt(feature_name(current)).text);
-    if (self->empty++ == 0)
-        self->first_empty = (occurrence){row->line, cell_excerpt(feature_name(current))};
-    *self->next++ = current->categories ? -1 : 0;
-    return LEVIN_OK;
-}
-
-static levin_status encode_number(transformer *self, const feature *current, binding bound,
-                                  const record *row, levin_error *error)
-{
-    const char *cell = row->cells[bound.column];
-    const double value = cell_parse(cell).values[bound.mark];
-    if (isnan(value))
-        return encode_empty(self, current, row, error);
-    const float standardized = (float)((value - current->mean) / current->scale);
-    if (!isfinite(standardized))
-        return line_fail(&self->rows->file, row->line, error,
-                         "'%s' in the column '%s' is too large.", cell_excerpt(cell).text,
-                         cell_excerpt(feature_name(current)).text);
-    *self->next++ = standardized;
-    return LEVIN_OK;
-}
-
-static levin_status encode_category(transformer *self, const feature *current, binding bound,
-                                    const record *row, levin_error *error)
-{
-    const char *cell = row->cells[bound.column];
-    LEVIN_TRY(encoding_key(self->encoder, current, self->rows, bound, row, &self->key, error));
-    if (self->key.size == 0)
-        return encode_empty(self, current, row, error);
-    const json_t *index = json_object_get(current->categories, self->key.data);
-    if (!index && current == encoding_target(self->encoder))
-        return line_fail(&self->rows->file, row->line, error,
-                         "the label '%s' is out of range: it is none of the %" PRId64 " classes of "
-                         "'%s' in the training table.",
-                         cell_excerpt(cell).text, feature_width(current),
-                         cell_excerpt(feature_name(current)).text);
-    if (!index && self->unknown++ == 0)
-        self->first_unknown = (occurrence){row->line, cell_excerpt(cell)};
-    *self->next++ = index ? (float)json_integer_value(index) : -1;
+        return line_fail(file, row->line, error,
+                         "the label '%s' is out of range: it is not among the values of '%s' in "
+                         "the training table.",
+                         cell_excerpt(cell).text, cell_excerpt(name).text);
+    occurrences_add(is_empty ? &self->empty : &self->unknown, row->line, is_empty ? name : cell);
     return LEVIN_OK;
 }
 
 static levin_status encode_row(void *context, const record *row, levin_error *error)
 {
     transformer *self = context;
-    for (size_t i = 0; i < self->features; i++) {
-        const feature *current = &self->encoder->features[i];
-        LEVIN_TRY((current->categories ? encode_category : encode_number)(
-            self, current, self->bindings[i], row, error));
-    }
+    for (size_t i = 0; i < self->features; i++)
+        LEVIN_TRY(encode_cell(self, &self->encoder->features[i],
+                              &self->rows->columns[self->columns[i]], row, self->next++, error));
     return LEVIN_OK;
 }
 
@@ -118,38 +81,35 @@ static levin_status fill_values(void *context, void *memory, uint64_t size, levi
 {
     (void)size;
     transformer *self = context;
-    const csv_file *file = &self->rows->file;
+    const occurrences *empty = &self->empty, *unknown = &self->unknown;
     self->next = memory;
     LEVIN_TRY(table_read(self->rows, encode_row, self, error));
-    if (self->empty > 0)
-        levin_say(file->host, LEVIN_NOTE,
-                  "%s: empty cells: %" PRId64 ", first on line %" PRId64 " in the column '%s'. An "
-                  "empty number counts as its column's mean, and empty text as no category.",
-                  file->path, self->empty, self->first_empty.line, self->first_empty.cell.text);
-    if (self->unknown > 0)
-        levin_say(file->host, LEVIN_WARNING,
-                  "%s: cells with text that the training table did not have: %" PRId64 ", first "
-                  "'%s' on line %" PRId64 ". They count as empty.",
-                  file->path, self->unknown, self->first_unknown.cell.text,
-                  self->first_unknown.line);
+    if (empty->count)
+        file_say(&self->rows->file, LEVIN_NOTE,
+                 "empty cells: %" PRId64 ", first on line %" PRId64 " in the column '%s'. An "
+                 "empty number counts as its column's mean, and empty text as no category.",
+                 empty->count, empty->line, empty->text.text);
+    if (unknown->count)
+        file_say(&self->rows->file, LEVIN_WARNING,
+                 "cells with text that the training table did not have: %" PRId64 ", first '%s' on "
+                 "line %" PRId64 ". They count as empty.",
+                 unknown->count, unknown->text.text, unknown->line);
     return LEVIN_OK;
 }
 
-levin_status transform_table(const encoding *encoder, const table *rows, int with_target,
-                             data_source *source, encoded_table *result, levin_error *error)
+levin_status table_transform(table *self, const encoding *encoder, data_source *source,
+                             levin_bytes *values, levin_error *error)
 {
-    transformer state = {encoder, rows, encoder->count - !with_target,
-                         calloc(encoder->count, sizeof(binding))};
-    levin_status status = state.bindings ? LEVIN_OK : out_of_memory(error);
+    transformer state = {encoder, self, encoder->count - (size_t)self->predicting,
+                         calloc(encoder->count, sizeof(size_t))};
+    levin_status status = state.columns ? LEVIN_OK : out_of_memory(error);
     for (size_t i = 0; i < state.features && status == LEVIN_OK; i++)
-        status = bind(&state, &encoder->features[i], &state.bindings[i], error);
-    const void *values = NULL;
+        status = bind(&state, i, error);
+    values->size = (uint64_t)self->rows * state.features * sizeof(float);
     if (status == LEVIN_OK)
-        status = source_share(source, rows->file.path, "its rows",
-                              (uint64_t)rows->rows * state.features * sizeof(float), fill_values,
-                              &state, &values, error);
-    *result = (encoded_table){values, rows->rows, state.features};
-    free(state.bindings);
+        status = source_share(source, self->file.path, "its rows", values->size, fill_values,
+                              &state, &values->data, error);
+    free(state.columns);
     buffer_free(&state.key);
     return status;
 }
