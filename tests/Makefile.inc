@@ -13,7 +13,10 @@ EXTRA_DIST += $(shell find $(srcdir)/tests -name '*.py') tests/pytest.ini tests/
 
 PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
 	LEVIN_SANITIZERS='$(SANITIZERS)' \
-	$(PYTHON) -m pytest -q $(PYTEST_FLAGS) $(srcdir)/tests
+	$(PYTHON) -m pytest -q $(srcdir)/tests
+# Two processes where pytest-xdist is installed. PYTEST_FLAGS=-n0 gives one.
+PYTEST_PARALLEL = $(PYTEST) \
+	$$($(PYTHON) -c 'import xdist; print("-n2 --dist=loadgroup")' 2>/dev/null)
 
 # `all` is a make of its own, so it must be over before anything that shares its files is built.
 check-programs: all
@@ -23,13 +26,13 @@ check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
 	@for unit in $(UNIT_TESTS); do \
 	  echo "$$unit"; LEVIN_BUILD='$(abs_builddir)' ./$$unit || exit 1; \
 	done
-	$(PYTEST) -m 'not (peers or cluster or exhaustive or release)'
+	$(PYTEST_PARALLEL) -m 'not (peers or cluster or exhaustive or release)' $(PYTEST_FLAGS)
 
 # Against live PyTorch and real launchers. PYTHON must have the peers; see docs/development.md.
 check-live: check-programs
-	$(PYTEST) -m '(peers or cluster or exhaustive) and not release'
+	$(PYTEST_PARALLEL) -m '(peers or cluster or exhaustive) and not release' $(PYTEST_FLAGS)
 
 check-release: check-programs
-	$(PYTEST) -m release
+	$(PYTEST) -m release $(PYTEST_FLAGS)
 
 .PHONY: check-programs check-live check-release

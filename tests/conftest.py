@@ -7,6 +7,15 @@ from support.command import Levin
 from support.installed import install
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests of real launchers use fixed ports, so pytest-xdist must run them in one process."""
+    if config.pluginmanager.has_plugin("xdist"):
+        for item in items:
+            if item.get_closest_marker("cluster"):
+                item.add_marker(pytest.mark.xdist_group("cluster"))
+
+
 @pytest.fixture
 def levin(tmp_path):
     """The built command, run in a fresh folder. Whatever it leaves running is ended."""

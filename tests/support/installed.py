@@ -55,7 +55,8 @@ class Prefix:
 
 def install(staging):
     """Runs `make install` with `staging` as DESTDIR. So the prefix is also one that was moved."""
-    call("make", "-s", "-C", BUILD, f"-j{os.cpu_count()}", "install", f"DESTDIR={staging}")
+    one_at_a_time = ["flock", BUILD / "Makefile"]
+    call(*one_at_a_time, "make", "-s", "-C", BUILD, f"-j{os.cpu_count()}", "install", f"DESTDIR={staging}")
     [program] = Path(staging).glob("**/bin/levin")
     return Prefix(program.parents[1])
 
