@@ -21,19 +21,25 @@ WARNINGS="-Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializer
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
-LEVIN_NEED([jansson.h], [jansson], [json_loadb], [libjansson-dev])
-LEVIN_NEED([yaml.h], [yaml], [yaml_parser_load], [libyaml-dev])
-LEVIN_NEED([zlib.h], [z], [inflate], [zlib1g-dev])
-LEVIN_NEED([xxhash.h], [xxhash], [XXH3_64bits], [libxxhash-dev])
-LEVIN_NEED([utf8proc.h], [utf8proc], [utf8proc_map], [libutf8proc-dev])
+LEVIN_PLATFORM
+LEVIN_NEED([Jansson 2.11 or later], [jansson.h], [jansson], [json_sprintf], [], [libjansson-dev], [jansson])
+LEVIN_NEED([LibYAML], [yaml.h], [yaml], [yaml_parser_load], [], [libyaml-dev], [yaml])
+# Before 0.8, XXH3 gave other values, so checkpoints would seem damaged.
+LEVIN_NEED([xxHash 0.8 or later], [xxhash.h], [xxhash], [XXH3_64bits], [XXH_VERSION_NUMBER >= 800],
+           [libxxhash-dev], [xxhash])
+LEVIN_NEED([utf8proc 2 or later], [utf8proc.h], [utf8proc], [utf8proc_map], [UTF8PROC_VERSION_MAJOR >= 2],
+           [libutf8proc-dev], [libutf8proc])
 LEVIN_CPU
-LEVIN_DATA
+LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx])
+LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays])
 LEVIN_NEED_REPORT
 
 LEVIN_MPI
 LEVIN_GLOO
 LEVIN_CUDA
 LEVIN_TESTS
+AC_DEFINE_UNQUOTED([LEVIN_LEFT_OUT], [$levin_left_out],
+                   [The plugins that are not built, each as {"KIND", "NAME", "LIBRARY"} and a comma.])
 
 # Last, so that the probes above run without them.
 AC_ARG_ENABLE([sanitizers],

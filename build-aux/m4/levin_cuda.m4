@@ -25,6 +25,8 @@ AC_DEFUN([LEVIN_CUDA], [
   AC_SUBST([CUDA_LDFLAGS])
   AC_SUBST([CUDA_GENCODE])
   AC_SUBST([BIN2C])
+  AS_IF([test -n "$levin_cuda_lack"],
+        [LEVIN_LEAVE_OUT([accelerator/cuda accelerator/gpu collective/nccl callback/gpu_stats_monitor], [CUDA])])
   AM_CONDITIONAL([HAVE_CUDA], [test -z "$levin_cuda_lack"])])
 
 AC_DEFUN([_LEVIN_CUDA_TOOLKIT], [

@@ -19,4 +19,5 @@ AC_DEFUN([LEVIN_GLOO], [
         [test "$with_gloo" = no], [LEVIN_SUMMARY([gloo], [no (--without-gloo)])],
         [test "$with_gloo" = auto], [LEVIN_SUMMARY([gloo], [no (install libgloo-dev and g++)])],
         [AC_MSG_ERROR([--with-gloo, but Gloo does not link. On Debian or Ubuntu: apt-get install libgloo-dev g++])])
+  AS_IF([test "$levin_gloo" != yes], [LEVIN_LEAVE_OUT([collective/gloo], [Gloo])])
   AM_CONDITIONAL([HAVE_GLOO], [test "$levin_gloo" = yes])])

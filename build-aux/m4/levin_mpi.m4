@@ -33,4 +33,5 @@ AC_DEFUN([LEVIN_MPI], [
         [test "$with_mpi" = no], [LEVIN_SUMMARY([mpi], [no (--without-mpi)])],
         [test "$with_mpi" = auto], [LEVIN_SUMMARY([mpi], [no (install libopenmpi-dev or libmpich-dev)])],
         [AC_MSG_ERROR([--with-mpi=$with_mpi, but no such MPI links. On Debian or Ubuntu: apt-get install libopenmpi-dev (or libmpich-dev)])])
+  AS_IF([test -z "$levin_mpi"], [LEVIN_LEAVE_OUT([collective/mpi store/mpi], [MPI])])
   AM_CONDITIONAL([HAVE_MPI], [test -n "$levin_mpi"])])

@@ -41,8 +41,11 @@ levin_status data_module_find_plugin(data_module *self, int32_t part, levin_erro
         return status;
     LEVIN_TRY(format_refuse_foreign(text, error));
     return levin_fail(error, LEVIN_INVALID,
-                      "no data plugin recognises --%s=%s. `levin plugins` lists the formats.",
-                      option, text);
+                      "no data plugin recognises --%s=%s. `levin plugins` lists the formats.%s",
+                      option, text,
+                      registry_left_out(LEVIN_KIND_DATA, NULL)
+                          ? " This Levin was built without some; ./configure says which."
+                          : "");
 }
 
 /* Only the plugin that learnt an encoding can apply it. `encoder` is its name, or NULL. */

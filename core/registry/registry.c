@@ -1,5 +1,6 @@
 #include "core/registry/registry.h"
 
+#include "config.h"
 #include "core/config/json.h"
 #include "core/config/names.h"
 #include "core/registry/note.h"
@@ -171,6 +172,15 @@ static int matches_name(const plugin_entry *entry, int32_t kind, const char *nam
     return names_equal(file, full) || names_equal(file, full + prefix);
 }
 
+const left_out_plugin *registry_left_out(int32_t kind, const char *name)
+{
+    static const left_out_plugin all[] = {LEVIN_LEFT_OUT{NULL}};
+    for (const left_out_plugin *each = all; each->kind; each++)
+        if (plugin_kind_named(each->kind) == kind && (!name || names_equal(each->name, name)))
+            return each;
+    return NULL;
+}
+
 levin_status registry_find(registry *self, int32_t kind, const char *name, plugin_entry **entry,
                            levin_error *error)
 {
@@ -186,6 +196,12 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
         if (is_usable(each, kind))
             name_guess_offer(&guess, each->identity.name);
     }
+    const left_out_plugin *absent = registry_left_out(kind, name);
+    if (absent)
+        return levin_fail(error, LEVIN_INVALID,
+                          "there is no %s plugin '%s': this Levin was built without %s. Install "
+                          "that, and run ./configure and make again.",
+                          kind_name, absent->name, absent->library);
     if (!guess.nearest)
         return levin_fail(error, LEVIN_INVALID,
                           "there is no %s plugin '%.200s', nor any other. Check the installation "
@@ -194,8 +210,7 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
     if (!name_guess_is_close(&guess))
         return levin_fail(error, LEVIN_INVALID,
                           "there is no %s plugin '%.200s'; the nearest is '%s'. `levin plugins` "
-                          "lists them all. Levin is built without those whose libraries "
-                          "./configure did not find.",
+                          "lists them all.",
                           kind_name, name, guess.nearest);
     return levin_fail(error, LEVIN_INVALID,
                       "there is no %s plugin '%.200s'. Did you mean '%s'? `levin plugins` lists "

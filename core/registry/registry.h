@@ -45,4 +45,12 @@ levin_status registry_load(registry *self, plugin_entry *entry, loaded_plugin *l
 /* Every file that the scan saw, as the JSON list of `levin plugins`. */
 levin_status registry_describe(registry *self, const levin_sink *sink, levin_error *error);
 
+/* A built-in plugin that `configure` left out, for lack of `library`. */
+typedef struct left_out_plugin {
+    const char *kind, *name, *library;
+} left_out_plugin;
+
+/* Returns the one of that name, or for NULL the kind's first. NULL if there is none. */
+const left_out_plugin *registry_left_out(int32_t kind, const char *name);
+
 #endif

@@ -19,14 +19,18 @@ plugins_data_synthetic_la_CFLAGS = $(DATA_FLAGS)
 plugins_data_synthetic_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_synthetic_la_LIBADD = $(DATA_LIBS)
 
+if HAVE_ZLIB
 plugin_LTLIBRARIES += plugins/data_idx.la
+endif
 plugins_data_idx_la_SOURCES = \
 	plugins/data/idx/format.c plugins/data/idx/format.h \
 	plugins/data/idx/idx.c
 plugins_data_idx_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_idx_la_LIBADD = $(DATA_LIBS) -lz
 
+if HAVE_LIBZIP
 plugin_LTLIBRARIES += plugins/data_arrays.la
+endif
 plugins_data_arrays_la_SOURCES = \
 	plugins/data/arrays/archive.c plugins/data/arrays/archive.h \
 	plugins/data/arrays/arrays.c \

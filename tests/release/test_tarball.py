@@ -3,28 +3,15 @@
 import os
 import shutil
 import tarfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.command import BUILD, PROGRAM, SOURCE
+from support.command import BUILD, SOURCE
 from support.installed import call
-from support.release import assert_stands_alone, files_in, make
+from support.release import assert_stands_alone, files_in, make, unpack
 
 pytestmark = pytest.mark.release
 MINIMAL = ["--without-cuda", "--without-mpi", "--without-gloo"]
-
-
-@pytest.fixture(scope="module")
-def tarball(tmp_path_factory):
-    make(BUILD, "dist")
-    name = f"levin-{call(PROGRAM, '--version').split()[1]}.tar.gz"
-    return Path(shutil.move(BUILD / name, tmp_path_factory.mktemp("tarball")))
-
-
-def unpack(tarball, folder):
-    call("tar", "-xf", tarball, cwd=folder)
-    return folder / tarball.name.removesuffix(".tar.gz")
 
 
 def broken(folder, names, text):
@@ -50,7 +37,7 @@ def test_it_holds_every_tracked_file_but_those_for_a_checkout(tarball, require):
 @pytest.mark.parametrize(
     ("headers", "options", "packages"),
     [
-        (["yaml.h", "dnnl.h", "zip.h"], MINIMAL, "libyaml-dev libdnnl-dev libzip-dev"),
+        (["yaml.h", "dnnl.h", "zip.h"], [*MINIMAL, "--with-libzip"], "libyaml-dev libdnnl-dev libzip-dev"),
         (["gloo/alltoall.h"], ["--with-gloo"], "libgloo-dev"),
         (["mpi.h"], ["--with-mpi"], "libopenmpi-dev"),
     ],
@@ -60,6 +47,27 @@ def test_configure_names_the_packages_that_are_missing(levin, tarball, headers, 
     configure = unpack(tarball, levin.folder) / "configure"
     stderr = levin.run(*options, f"CPPFLAGS=-I{absent}", program=configure, status=1).stderr
     assert f"apt-get install {packages}" in stderr
+
+
+def test_configure_refuses_a_library_that_is_too_old(levin, tarball):
+    older = "#include_next <xxhash.h>\n#undef XXH_VERSION_NUMBER\n#define XXH_VERSION_NUMBER 703\n"
+    headers = broken(levin.folder / "older", ["xxhash.h"], older)
+    configure = unpack(tarball, levin.folder) / "configure"
+    stderr = levin.run(*MINIMAL, f"CPPFLAGS=-I{headers}", program=configure, status=1).stderr
+    assert "missing or too old: xxHash 0.8 or later." in stderr
+
+
+def test_a_missing_optional_library_leaves_out_only_its_plugins(levin, tarball):
+    absent = broken(levin.folder / "absent", ["zip.h", "zlib.h"], "#error This header is missing.\n")
+    source = unpack(tarball, levin.folder)
+    summary = call("./configure", "-q", *MINIMAL, f"CPPFLAGS=-I{absent}", "CFLAGS=-O0", cwd=source)
+    assert "no (install libzip-dev, or conda-forge's libzip), so without data/arrays" in summary
+    make(source)
+    program = source / "bin" / "levin"
+    assert levin.json("fit", "--max-steps=2", program=program)["global_step"] == 2
+    assert "built without zlib" in levin.refusal("fit", "--data=idx", program=program)
+    (levin.folder / "data.npz").write_bytes(b"PK\3\4\0\0")
+    assert "built without some" in levin.refusal("fit", "--data=data.npz", program=program)
 
 
 def test_distcheck_passes():
@@ -84,6 +92,8 @@ def test_a_minimal_build_says_what_it_left_out(levin, minimal):
     assert all(f"no ({option})" in minimal.summary for option in MINIMAL)
     plugins = levin.json("plugins", program=minimal.build / "bin" / "levin")
     assert [plugin["name"] for plugin in plugins if plugin["kind"] == "collective"] == ["shm"]
+    message = levin.refusal("fit", "--accelerator=cuda", program=minimal.build / "bin" / "levin")
+    assert "this Levin was built without CUDA" in message
 
 
 def test_a_minimal_build_passes_make_check_and_writes_nothing_into_the_source(minimal):

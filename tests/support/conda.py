@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+CACHE = Path(os.environ.get("LEVIN_CACHE", Path.home() / ".cache" / "levin"))
+
 
 def conda_prefix(require, name, *packages, then=None):
     """`then` is called with a new prefix, to add what conda-forge lacks."""
-    prefix = Path(os.environ.get("LEVIN_CACHE", Path.home() / ".cache" / "levin")) / name
+    prefix = CACHE / name
     record = prefix / "levin-packages"
     if not record.exists() or record.read_text() != " ".join(packages):
         require(shutil.which("micromamba"), f"micromamba is needed to install {name}")

@@ -14,6 +14,11 @@ def make(folder, *words, env=None):
     return call("make", "-s", jobs, *words, cwd=folder, env={"CI": "", "PYTEST_FLAGS": ""} | (env or {}))
 
 
+def unpack(tarball, folder):
+    call("tar", "-xf", tarball, cwd=folder)
+    return folder / tarball.name.removesuffix(".tar.gz")
+
+
 def files_in(folder):
     """Everything but the folders, by relative name."""
     found = (path for path in Path(folder).rglob("*") if path.is_symlink() or not path.is_dir())

@@ -137,7 +137,7 @@ def test_a_piped_configuration_is_refused_where_ranks_would_read_it_again(levin)
 def test_a_plugin_like_no_other_is_not_taken_for_a_slip(levin):
     message = levin.refusal("fit", "--accelerator=rocm")
     assert "the nearest is" in message
-    assert "./configure did not find" in message
+    assert "configure" not in message
 
 
 @pytest.mark.parametrize(
