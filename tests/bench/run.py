@@ -210,6 +210,21 @@ def crowded(bench):
     table(["Ranks", "Step, ms", "Samples per second, over a rank per core"], rows)
 
 
+def busy(bench):
+    """A thread for each core, beside other programs that never wait"""
+    cores = len(os.sched_getaffinity(0))
+    keys = [("levin", name, 1, threads) for name in MAIN for threads in (1, cores)]
+    rows = []
+    for programs in (cores // 2, cores, 3 * cores):
+        with contextlib.ExitStack() as stack:
+            for _ in range(programs):
+                program = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+                stack.callback(program.kill)
+            times = list(bench.samples(bench.step_ms, keys).values())
+        rows.append([programs, *map(ratio, times[1::2], times[::2])])
+    table(["Other programs", *(f"`{name}`, time over one thread's" for name in MAIN)], rows)
+
+
 class Unavailable(Exception):
     """What a section needs and this machine does not have."""
 
@@ -271,7 +286,7 @@ def rendezvous(bench):
 
 
 def main():
-    usual = [steps, scaling, distance, peak, start, shapes, growth, strategies, crowded, link]
+    usual = [steps, scaling, distance, peak, start, shapes, growth, strategies, crowded, busy, link]
     usual += [kernels, all_reduce, rendezvous]
     sections = {section.__name__: section for section in (*usual, warm)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

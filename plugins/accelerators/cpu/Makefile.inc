@@ -44,6 +44,8 @@ noinst_LTLIBRARIES += $(CPU_ISAS)
 
 plugin_LTLIBRARIES += plugins/accelerator_cpu.la
 plugins_accelerator_cpu_la_SOURCES = \
+	plugins/accelerators/cpu/convolutions.c \
+	plugins/accelerators/cpu/convolutions.h \
 	plugins/accelerators/cpu/cpu.c \
 	plugins/accelerators/cpu/kernel.h \
 	plugins/accelerators/cpu/memory.c \
@@ -54,6 +56,8 @@ plugins_accelerator_cpu_la_SOURCES = \
 	plugins/accelerators/cpu/onednn.h \
 	plugins/accelerators/cpu/threads.c \
 	plugins/accelerators/cpu/threads.h \
+	plugins/accelerators/cpu/workers.c \
+	plugins/accelerators/cpu/workers.h \
 	plugins/common/operands.h
 plugins_accelerator_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 plugins_accelerator_cpu_la_LDFLAGS = $(AS_PLUGIN) $(OPENMP_CFLAGS)

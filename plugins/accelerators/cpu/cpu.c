@@ -1,6 +1,5 @@
 /* The cpu accelerator: selects an instruction set, and dispatches work to its kernels. */
-#include "plugins/accelerators/cpu/kernel.h"
-#include "plugins/accelerators/cpu/memory.h"
+#include "plugins/accelerators/cpu/convolutions.h"
 #include "plugins/accelerators/cpu/onednn.h"
 #include "plugins/common/plugin.h"
 
@@ -68,8 +67,7 @@ static void cpu_destroy(void *self)
 {
     cpu_device *cpu = self;
     onednn_destroy(cpu->onednn);
-    if (cpu->threads.count > 1)
-        (void)thread_pool_stop();
+    team_destroy(cpu->threads.team);
     memory_release_all(&cpu->memory);
     free(cpu);
 }
@@ -82,20 +80,22 @@ static uint64_t cpu_capacity(void *self)
 
 static levin_status cpu_before_fork(void *self, levin_error *error)
 {
-    (void)self;
-    if (thread_pool_stop())
-        return LEVIN_OK;
-    return levin_fail(error, LEVIN_INVALID,
-                      "cannot fork ranks from inside an OpenMP parallel region. Start the run "
-                      "outside it, or use --strategy=dp.");
+    (void)error;
+    team_stop(((cpu_device *)self)->threads.team);
+    return LEVIN_OK;
 }
 
 static levin_status cpu_open(void *self, levin_error *error)
 {
     cpu_device *cpu = self;
     const levin_run *run = cpu->host->run;
-    /* Idle workers spin, which takes time from other ranks when ranks outnumber cores. */
-    cpu->threads.count = run->crowded ? 1 : (int)max_i64(1, min_i64(run->threads, MAX_THREADS));
+    thread_pool *threads = &cpu->threads;
+    /* Where ranks outnumber cores, a worker could only take time from another rank. */
+    threads->count = run->crowded ? 1 : (int)max_i64(1, min_i64(run->threads, MAX_THREADS));
+    team_destroy(threads->team);
+    threads->team = threads->count > 1 ? team_create(threads->count) : NULL;
+    if (threads->count > 1 && !threads->team)
+        return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the cpu accelerator");
     return check_precision(cpu->host, error);
 }
 
@@ -135,7 +135,7 @@ static levin_status cpu_describe(void *self, const levin_op *op, levin_op_needs 
     const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     needs->tensors = 0;
     needs->saved_bytes = 0;
-    if (onednn_handles(op)) {
+    if (is_plain_convolution(op)) {
         needs->tensors = 1 | 2 | (op->activation ? LEVIN_NEEDS_OUTPUT : 0);
         return op->activation && op->activation != LEVIN_OP_RELU ? decline(op, error) : LEVIN_OK;
     }
@@ -173,9 +173,10 @@ static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared,
     LEVIN_TRY(cpu_describe(self, op, &needs, error));
     *prepared = NULL;
     cpu_scratch scratch = {0};
+    const convolution_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
     const cpu_kernel *kernel = cpu->kernels->operation(op->code);
-    if (onednn_handles(op))
-        LEVIN_TRY(onednn_prepare(&cpu->onednn, &cpu->threads, op, prepared, &scratch, error));
+    if (is_plain_convolution(op))
+        LEVIN_TRY(convolution_prepare(&context, op, prepared, error));
     else if (kernel->scratch)
         scratch = kernel->scratch(op);
     return reserve(cpu, scratch, error);
@@ -198,9 +199,9 @@ static levin_status check_indices(const levin_op *op, int64_t limit, levin_error
 static levin_status dispatch(cpu_device *cpu, void *prepared, const levin_op *op, int backward,
                              levin_error *error)
 {
-    if (onednn_handles(op))
-        return onednn_run(prepared, &cpu->threads, cpu->kernels->operation(LEVIN_OP_RELU), op,
-                          backward, error);
+    if (is_plain_convolution(op))
+        return convolution_run(prepared, &cpu->threads, cpu->kernels->operation(LEVIN_OP_RELU), op,
+                               backward, error);
     const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     if (!kernel || (backward && !kernel->backward))
         return decline(op, error);
@@ -233,7 +234,7 @@ static levin_status cpu_accepts(void *self, const levin_instruction *instruction
                                 levin_error *error)
 {
     const cpu_device *cpu = self;
-    if (onednn_handles_instruction(instruction))
+    if (is_convolution(instruction))
         return LEVIN_OK;
     if (instruction->code >= LEVIN_INSTRUCTION_SOFTMAX && !cpu->composites)
         return levin_fail(error, LEVIN_UNSUPPORTED,
@@ -253,8 +254,9 @@ static levin_status cpu_compile(void *self, const levin_instruction *instruction
     cpu_device *cpu = self;
     LEVIN_TRY(cpu_accepts(self, instruction, error));
     cpu_scratch scratch = {0};
-    if (onednn_handles_instruction(instruction)) {
-        LEVIN_TRY(onednn_compile(&cpu->onednn, &cpu->threads, instruction, plan, &scratch, error));
+    const convolution_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
+    if (is_convolution(instruction)) {
+        LEVIN_TRY(convolution_compile(&context, instruction, plan, error));
     } else {
         const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
         LEVIN_TRY(memory_allocate(&cpu->memory, kernel->plan_bytes, plan, error));
@@ -269,8 +271,9 @@ static levin_status cpu_execute(void *self, void *plan, const levin_instruction 
     const cpu_device *cpu = self;
     const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
     const uint64_t mode = denormals_flush();
-    const levin_status status = kernel ? kernel->execute(&cpu->threads, instruction, plan, error)
-                                       : onednn_execute(plan, &cpu->threads, instruction, error);
+    const levin_status status = kernel
+                                    ? kernel->execute(&cpu->threads, instruction, plan, error)
+                                    : convolution_execute(plan, &cpu->threads, instruction, error);
     denormals_restore(mode);
     return status;
 }
@@ -303,4 +306,4 @@ static const levin_option options[] = {
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = cpu_create, .destroy = cpu_destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cpu", "", "1.0", 0,
-             "The processor: vectorised kernels, oneDNN and OpenMP threads");
+             "The processor: vectorised, threaded kernels, and oneDNN");

@@ -45,6 +45,27 @@ typedef struct kernel_set {
 
 extern const kernel_set kernels_portable, kernels_avx2, kernels_avx512;
 
+static inline int is_convolution(const levin_instruction *instruction)
+{
+    return instruction->code >= LEVIN_INSTRUCTION_CONVOLUTION &&
+           instruction->code <= LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT;
+}
+
+/* The views of a convolution in any direction. In the backward ones, some are gradients. */
+typedef struct convolution_views {
+    const levin_view *image, *weight, *result;
+} convolution_views;
+
+static inline convolution_views convolution_views_of(const levin_instruction *instruction)
+{
+    const levin_view *in = instruction->inputs, *out = instruction->outputs;
+    if (instruction->code == LEVIN_INSTRUCTION_CONVOLUTION)
+        return (convolution_views){&in[0], &in[1], out};
+    if (instruction->code == LEVIN_INSTRUCTION_CONVOLUTION_INPUT_GRADIENT)
+        return (convolution_views){out, &in[1], &in[0]};
+    return (convolution_views){&in[1], out, &in[0]};
+}
+
 static inline int64_t float_bytes(int64_t count)
 {
     return count * (int64_t)sizeof(float);

@@ -1,7 +1,5 @@
 #include "plugins/accelerators/cpu/threads.h"
 
-#include <omp.h>
-
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -50,27 +48,28 @@ int task_count(const thread_pool *threads, int64_t cycles)
     return (int)max_i64(1, min_i64(threads->count, cycles / MIN_CYCLES_PER_TASK));
 }
 
+typedef struct parallel_loop {
+    const thread_pool *threads;
+    int tasks;
+    task_function function;
+    const void *context;
+} parallel_loop;
+
+static void run_task(const void *context, int index)
+{
+    const parallel_loop *loop = context;
+    /* The caller restores its mode afterwards; a worker keeps this one. */
+    (void)denormals_flush();
+    loop->function(loop->context,
+                   (cpu_task){index, loop->tasks, task_scratch(loop->threads, index)});
+}
+
 void parallel_run(const thread_pool *threads, int tasks, task_function function,
                   const void *context)
 {
-    if (tasks == 1) {
+    if (tasks == 1)
         function(context, (cpu_task){0, 1, threads->local});
-        return;
-    }
-    /* The region always has every thread, since libgomp ends those that a smaller one omits. */
-#pragma omp parallel for schedule(static, 1) num_threads(threads->count)
-    for (int index = 0; index < tasks; index++) {
-        /* The caller restores its mode afterwards; a worker keeps this one. */
-        (void)denormals_flush();
-        function(context, (cpu_task){index, tasks, task_scratch(threads, index)});
-    }
-}
-
-int thread_pool_stop(void)
-{
-    if (omp_in_parallel())
-        return 0;
-    /* LLVM's runtime reports failure when it has not started or is paused already. */
-    (void)omp_pause_resource_all(omp_pause_soft);
-    return 1;
+    else
+        team_run(threads->team, tasks, run_task,
+                 &(parallel_loop){threads, tasks, function, context});
 }

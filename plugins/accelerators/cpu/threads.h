@@ -1,11 +1,12 @@
 /* The thread pool of one rank, and its scratch memory.
  *
  * A kernel is a fork-join loop: it picks a number of tasks from its cost, and `parallel_run`
- * calls it once for each task, on OpenMP's threads. A task finds its share of the work with
+ * calls it once for each task, on the threads of workers.h. A task finds its share of the work with
  * `task_range`. */
 #ifndef LEVIN_CPU_THREADS_H
 #define LEVIN_CPU_THREADS_H
 
+#include "plugins/accelerators/cpu/workers.h"
 #include "plugins/common/operands.h"
 
 #define MAX_THREADS 256
@@ -13,6 +14,7 @@
 /* Kernels run one at a time and reuse the same scratch memory, which starts uninitialised. */
 typedef struct thread_pool {
     int count;
+    worker_team *team; /* NULL for a single thread. */
     char *shared, *local;
     int64_t shared_bytes, local_bytes; /* `local_bytes` is per task. */
 } thread_pool;
@@ -35,9 +37,6 @@ int task_count(const thread_pool *threads, int64_t cycles);
 /* Runs every task, and returns when all are done. */
 void parallel_run(const thread_pool *threads, int tasks, task_function function,
                   const void *context);
-/* Ends the calling thread's workers, which would not exist in a forked child. Returns 0 inside a
- * parallel region, where that is impossible. */
-int thread_pool_stop(void);
 
 /* Makes this thread treat denormal numbers as zero, and returns the mode to restore. Decaying
  * moments drift into that range, where arithmetic can be a hundred times slower. */
