@@ -248,6 +248,14 @@ static levin_status cpu_accepts(void *self, const levin_instruction *instruction
     return LEVIN_OK;
 }
 
+/* The kernel for an accepted instruction, or NULL for a convolution that is left to oneDNN. */
+static const instruction_kernel *kernel_for(const cpu_device *cpu,
+                                            const levin_instruction *instruction)
+{
+    const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+    return is_convolution(instruction) && !kernel->accepts(instruction) ? NULL : kernel;
+}
+
 static levin_status cpu_compile(void *self, const levin_instruction *instruction, void **plan,
                                 levin_error *error)
 {
@@ -255,12 +263,12 @@ static levin_status cpu_compile(void *self, const levin_instruction *instruction
     LEVIN_TRY(cpu_accepts(self, instruction, error));
     cpu_scratch scratch = {0};
     const convolution_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
-    if (is_convolution(instruction)) {
-        LEVIN_TRY(convolution_compile(&context, instruction, plan, error));
-    } else {
-        const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+    const instruction_kernel *kernel = kernel_for(cpu, instruction);
+    if (kernel) {
         LEVIN_TRY(memory_allocate(&cpu->memory, kernel->plan_bytes, plan, error));
         scratch = kernel->compile(instruction, *plan);
+    } else {
+        LEVIN_TRY(convolution_compile(&context, instruction, plan, error));
     }
     return reserve(cpu, scratch, error);
 }
@@ -269,7 +277,7 @@ static levin_status cpu_execute(void *self, void *plan, const levin_instruction 
                                 levin_error *error)
 {
     const cpu_device *cpu = self;
-    const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
+    const instruction_kernel *kernel = kernel_for(cpu, instruction);
     const uint64_t mode = denormals_flush();
     const levin_status status = kernel
                                     ? kernel->execute(&cpu->threads, instruction, plan, error)

@@ -56,10 +56,6 @@ INLINE void row_move(const int32_t type, const int stores, void *view, int64_t a
         VECTORISE
         for (int64_t i = 0; i < count; i++)
             element_move(type, stores, view, at + i, dense, first + i);
-    } else if (stride == 0 && !stores) {
-        VECTORISE
-        for (int64_t i = 0; i < count; i++)
-            element_move(type, stores, view, at, dense, first + i);
     } else {
         for (int64_t i = 0; i < count; i++)
             element_move(type, stores, view, at + i * stride, dense, first + i);
