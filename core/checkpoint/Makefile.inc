@@ -7,6 +7,8 @@ CHECKPOINT_FILES = \
 	core/checkpoint/resume.c core/checkpoint/resume.h \
 	core/checkpoint/run_folder.c core/checkpoint/run_folder.h \
 	core/checkpoint/run_search.c \
+	core/checkpoint/schema.c core/checkpoint/schema.h \
+	core/checkpoint/tensors.h \
 	core/checkpoint/verify.c \
 	core/checkpoint/weight_cache.c core/checkpoint/weight_cache.h \
 	core/checkpoint/write.c

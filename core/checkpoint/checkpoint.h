@@ -1,16 +1,18 @@
 /* The checkpoint format, which docs/checkpoints.md specifies.
  *
- * A checkpoint is one safetensors file: the weights under PyTorch's names, the optimizer's state,
- * and metadata (metadata.h) that starts with a checksum of the whole file. It is the same for every
- * strategy and number of ranks, because tensors pass through the strategy's `read` and `write` one
- * unit and one plane at a time. Plane 0 is the weights, and plane 1 + i the optimizer's state i. */
+ * A checkpoint is one safetensors file: the weights and buffers under PyTorch's names, the
+ * optimizer's state, and metadata (metadata.h) that starts with a checksum of the whole file. It is
+ * the same for every strategy and number of ranks, because tensors pass through the strategy's
+ * `read` and `write` one unit and one plane at a time. Plane 0 is the weights, and plane 1 + i the
+ * optimizer's state i. */
 #ifndef LEVIN_CORE_CHECKPOINT_H
 #define LEVIN_CORE_CHECKPOINT_H
 
-#include "core/graph/network.h"
+#include "core/runtime/network.h"
 #include "sdk/support/safetensors.h"
 
-#define CHECKPOINT_VERSION 1
+/* Version 2 adds buffers. A model without any is written as version 1. */
+#define CHECKPOINT_VERSION 2
 #define CHECKPOINT_VERSION_KEY "levin.version"
 #define CHECKPOINT_CHECKSUM_KEY "levin.checksum"
 #define CHECKPOINT_BLANK_CHECKSUM "0000000000000000"
@@ -21,16 +23,19 @@
 levin_status checkpoint_open(safetensors *file, const char *path, levin_error *error);
 /* Where the checksum's digits are within the first bytes of a file, or NULL. */
 char *checkpoint_find_checksum(char *head, size_t size);
+/* XXH3-64 of any whole file, with a checkpoint's own checksum taken as zeros. */
+levin_status checkpoint_hash_file(int descriptor, const char *path, uint64_t file_size,
+                                  uint64_t *checksum, levin_error *error);
 
-/* A model's weights and optimizer state, as a strategy holds them. */
+/* A model's weights and optimizer state, as a strategy holds them, and its network's buffers. */
 typedef struct model_state {
-    const network *network;
+    network *network;
     const instance *strategy;
     uint32_t state_count; /* 0 to move the weights alone. */
     const char *state_names[LEVIN_MAX_STATES];
 } model_state;
 
-/* The host memory that moving a state takes: one plane of its largest unit. */
+/* The host memory that moving a state takes: one plane of its largest unit, or a buffer. */
 uint64_t model_state_transfer_bytes(const network *net);
 
 /* Streams a checkpoint, a unit at a time, into an empty file. Every rank calls it; one that is not
@@ -39,25 +44,26 @@ uint64_t model_state_transfer_bytes(const network *net);
 levin_status checkpoint_write(const model_state *state, json_t *metadata, int descriptor,
                               const char *path, levin_error *error);
 
-/* The tensor in a file for each of a model's parameters. */
+/* The tensor in a file for each of a model's parameters, and then each buffer. */
 typedef struct weight_source {
     const safetensors *file;
     const safetensors_entry **entries;
 } weight_source;
 
-/* Fails, naming the tensor, unless the file holds exactly this model's parameters. `importer` is
- * the model if it may rename them, or NULL. */
+/* Fails, naming the tensor, unless the file holds exactly this model's parameters and buffers,
+ * each under any of its names. It may lack a buffer that is not exported. `importer` is the model
+ * if it may rename them, or NULL. */
 levin_status weight_source_match(weight_source *self, const safetensors *file, const network *net,
                                  const instance *importer, levin_error *error);
 void weight_source_free(weight_source *self);
 
-/* Hands the strategy its state: from a source or, if that is zeroed, new from the seed.
- * Every rank calls it. */
+/* Hands the strategy and the open network their state: from a source or, if that is zeroed, the
+ * initial one. Every rank calls it. */
 levin_status model_state_load(const model_state *state, const weight_source *source, uint64_t seed,
                               levin_error *error);
 
-/* `levin export`: copies the source's weights alone to `output`, a file or the model's own folder
- * format. Every rank calls it, and rank 0 writes. */
+/* `levin export`: copies the source's weights and exported buffers, under all their names, to
+ * `output`, a file or the model's own folder format. Every rank calls it, and rank 0 writes. */
 levin_status weights_export(const weight_source *source, const network *net, const instance *plugin,
                             const char *output, levin_error *error);
 

@@ -1,15 +1,17 @@
-/* `levin export`: the weights alone, streamed from file to file a tensor at a time. */
-#include "core/checkpoint/checkpoint.h"
+/* `levin export`: the weights and buffers alone, streamed from file to file a tensor at a time. */
+#include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 typedef struct exporter {
     const weight_source *weights;
     const network *network;
     const instance *model;
+    size_t count;
+    safetensors_entry *entries; /* Of the new file. */
+    uint32_t *tensors;          /* The model's tensor for each. */
 } exporter;
 
 static int names_a_file(const char *path)
@@ -45,41 +47,60 @@ static levin_status refuse_checkpoint(const char *path, levin_error *error)
     return LEVIN_OK;
 }
 
+/* Lists a tensor if its elements have that size. `alias` is NULL for its own name. */
+static void add_tensor(exporter *self, uint32_t index, const char *alias, int64_t size)
+{
+    const model_tensor tensor = model_tensor_at(network_spec(self->network), index);
+    if (!tensor.exported || levin_type_size(tensor.type) != size)
+        return;
+    self->entries[self->count] = model_tensor_entry(&tensor, alias ? alias : tensor.name);
+    self->tensors[self->count++] = index;
+}
+
+/* A tied tensor is written once for each name, since `load_state_dict` asks for them all. */
+static levin_status list_tensors(exporter *self, levin_error *error)
+{
+    const model_spec *spec = network_spec(self->network);
+    const size_t most = (size_t)model_tensor_count(spec) + spec->alias_count;
+    self->entries = calloc(most + 1, sizeof *self->entries);
+    self->tensors = calloc(most + 1, sizeof *self->tensors);
+    if (!self->entries || !self->tensors)
+        return out_of_memory(error);
+    for (int64_t size = WIDEST_ELEMENT; size > 0; size /= 2) {
+        for (uint32_t i = 0; i < model_tensor_count(spec); i++)
+            add_tensor(self, i, NULL, size);
+        for (uint32_t i = 0; i < spec->alias_count; i++)
+            add_tensor(self, model_alias_tensor(spec, &spec->aliases[i]), spec->aliases[i].name,
+                       size);
+    }
+    return LEVIN_OK;
+}
+
 static levin_status write_header(const exporter *self, staged_file *file, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self->network, &count);
-    safetensors_entry *entries = calloc(count + 1, sizeof *entries);
     /* `transformers` looks for this to know that the layouts are PyTorch's. */
     json_t *metadata = json_pack("{ss}", "format", "pt");
-    levin_status status = entries && metadata ? LEVIN_OK : out_of_memory(error);
-    for (uint32_t i = 0; i < count && status == LEVIN_OK; i++) {
-        entries[i] = *self->weights->entries[i];
-        entries[i].name = parameters[i].spec.name;
-    }
+    if (!metadata)
+        return out_of_memory(error);
     buffer header = {0};
-    if (status == LEVIN_OK)
-        status = safetensors_header(entries, count, metadata, &header, error);
+    levin_status status = safetensors_header(self->entries, self->count, metadata, &header, error);
     if (status == LEVIN_OK)
         status = staged_file_write(file, header.data, header.size, error);
     buffer_free(&header);
     json_decref(metadata);
-    free(entries);
     return status;
 }
 
 static levin_status write_tensors(const exporter *self, staged_file *file, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self->network, &count);
-    float *values = malloc(model_state_transfer_bytes(self->network));
+    void *values = malloc(model_state_transfer_bytes(self->network));
     levin_status status = values ? LEVIN_OK : out_of_memory(error);
-    for (uint32_t i = 0; i < count && status == LEVIN_OK; i++) {
-        status =
-            safetensors_read_floats(self->weights->file, self->weights->entries[i], values, error);
+    for (size_t i = 0; i < self->count && status == LEVIN_OK; i++) {
+        const model_tensor tensor = model_tensor_at(network_spec(self->network), self->tensors[i]);
+        status = safetensors_read(self->weights->file, self->weights->entries[self->tensors[i]],
+                                  tensor.type, values, error);
         if (status == LEVIN_OK)
-            status = staged_file_write(file, values, (size_t)parameters[i].count * sizeof *values,
-                                       error);
+            status = staged_file_write(file, values, model_tensor_bytes(&tensor), error);
     }
     free(values);
     return status;
@@ -112,7 +133,6 @@ static levin_status write_weights(const exporter *self, const char *path, const 
 levin_status weights_export(const weight_source *source, const network *net, const instance *plugin,
                             const char *output, levin_error *error)
 {
-    const exporter *self = &(exporter){source, net, plugin};
     const levin_model *model = plugin->table;
     if (!output || !output[0])
         return levin_fail(error, LEVIN_INVALID, "export needs --output=FILE.safetensors%s.",
@@ -121,17 +141,21 @@ levin_status weights_export(const weight_source *source, const network *net, con
         return levin_fail(error, LEVIN_INVALID,
                           "model %s exports only to a file, and --output=%s does not end in "
                           ".safetensors.",
-                          self->model->identity->name, output);
+                          plugin->identity->name, output);
     if (plugin->host.run->rank != 0)
         return LEVIN_OK;
 
-    if (names_a_file(output)) {
-        LEVIN_TRY(write_weights(self, output, NULL, error));
-    } else {
-        char path[PATH_MAX];
-        LEVIN_TRY(path_join(path, output, "model.safetensors", error));
-        LEVIN_TRY(write_weights(self, path, output, error));
-    }
+    const char *folder = names_a_file(output) ? NULL : output;
+    char inside[PATH_MAX];
+    if (folder)
+        LEVIN_TRY(path_join(inside, folder, "model.safetensors", error));
+    exporter self = {source, net, plugin};
+    levin_status status = list_tensors(&self, error);
+    if (status == LEVIN_OK)
+        status = write_weights(&self, folder ? inside : output, folder, error);
+    free(self.entries);
+    free(self.tensors);
+    LEVIN_TRY(status);
     levin_say(&plugin->host, LEVIN_NOTE, "wrote the weights to %s", output);
     return LEVIN_OK;
 }

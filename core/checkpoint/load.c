@@ -1,77 +1,111 @@
-/* Matches a file's tensors to a model's parameters, and hands them to the strategy. */
-#include "core/checkpoint/checkpoint.h"
+/* Matches a file's tensors to a model's, and hands them to the strategy and the network. */
+#include "core/checkpoint/tensors.h"
+#include "sdk/support/integers.h"
 #include "sdk/support/shape.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 uint64_t model_state_transfer_bytes(const network *net)
 {
-    uint32_t count = 0;
-    const levin_unit *units = network_units(net, &count);
-    int64_t largest = 1;
-    for (uint32_t i = 0; i < count; i++)
-        if (units[i].count > largest)
-            largest = units[i].count;
-    return (uint64_t)largest * sizeof(float);
+    const model_spec *spec = network_spec(net);
+    int64_t largest = sizeof(float);
+    for (uint32_t i = 0; i < spec->unit_count; i++)
+        largest = max_i64(largest, spec->units[i].count * levin_type_size(LEVIN_F32));
+    for (const model_buffer *each = spec->buffers; each < spec->buffers + spec->buffer_count;
+         each++)
+        largest = max_i64(largest, each->count * levin_type_size(each->shape.type));
+    return (uint64_t)largest;
 }
 
 static levin_status check_shape(const safetensors *file, const safetensors_entry *entry,
-                                const levin_parameter *spec, levin_error *error)
+                                const model_tensor *tensor, levin_error *error)
 {
-    if (entry->rank == spec->rank &&
-        memcmp(entry->shape, spec->shape, (size_t)spec->rank * sizeof *spec->shape) == 0)
+    if (entry->rank == tensor->rank &&
+        memcmp(entry->shape, tensor->shape, (size_t)tensor->rank * sizeof *tensor->shape) == 0)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
                       "%s is of another model: its %s has the shape %s, and this model's has "
                       "%s. Check the --model options and the data.",
                       file->path, entry->name, shape_format(entry->rank, entry->shape).text,
-                      shape_format(spec->rank, spec->shape).text);
+                      shape_format(tensor->rank, tensor->shape).text);
+}
+
+/* Returns the index of the tensor that has this name or alias, or -1. */
+static int64_t find_tensor(const model_spec *spec, const char *name)
+{
+    for (uint32_t i = 0; i < model_tensor_count(spec); i++)
+        if (strcmp(model_tensor_at(spec, i).name, name) == 0)
+            return i;
+    for (uint32_t i = 0; i < spec->alias_count; i++)
+        if (strcmp(spec->aliases[i].name, name) == 0)
+            return model_alias_tensor(spec, &spec->aliases[i]);
+    return -1;
+}
+
+/* Tied tensors are one here, so a file in which they differ would lose one of the two. */
+static levin_status check_tied(const safetensors *file, const safetensors_entry *first,
+                               const safetensors_entry *second, const model_tensor *tensor,
+                               levin_error *error)
+{
+    const size_t size = model_tensor_bytes(tensor);
+    char *values = malloc(2 * size + 1);
+    if (!values)
+        return out_of_memory(error);
+    levin_status status = safetensors_read(file, first, tensor->type, values, error);
+    if (status == LEVIN_OK)
+        status = safetensors_read(file, second, tensor->type, values + size, error);
+    if (status == LEVIN_OK && memcmp(values, values + size, size) != 0)
+        status = levin_fail(error, LEVIN_INVALID,
+                            "%s is of another model: its %s and %s differ, and this model ties "
+                            "them.",
+                            file->path, first->name, second->name);
+    free(values);
+    return status;
 }
 
 static levin_status match_entry(weight_source *self, const safetensors_entry *entry,
-                                const network *net, const instance *importer, levin_error *error)
+                                const model_spec *spec, const instance *importer,
+                                levin_error *error)
 {
     const levin_model *model = importer ? importer->table : NULL;
     const char *name = entry->name;
+    if (strncmp(name, CHECKPOINT_STATE_PREFIX, strlen(CHECKPOINT_STATE_PREFIX)) == 0 &&
+        find_tensor(spec, name) < 0)
+        return LEVIN_OK;
     if (model && model->import_name)
         name = model->import_name(importer->self, name);
     if (!name)
         return LEVIN_OK;
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(net, &count);
-    for (uint32_t i = 0; i < count; i++) {
-        if (strcmp(parameters[i].spec.name, name) == 0) {
-            self->entries[i] = entry;
-            return check_shape(self->file, entry, &parameters[i].spec, error);
-        }
-    }
-    return levin_fail(error, LEVIN_INVALID,
-                      "%s is of another model: it holds %s, which this model lacks. Check the "
-                      "--model options.",
-                      self->file->path, entry->name);
+    const int64_t index = find_tensor(spec, name);
+    if (index < 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is of another model: it holds %s, which this model lacks. Check the "
+                          "--model options.",
+                          self->file->path, entry->name);
+    const model_tensor tensor = model_tensor_at(spec, (uint32_t)index);
+    LEVIN_TRY(check_shape(self->file, entry, &tensor, error));
+    if (self->entries[index] && spec->alias_count > 0)
+        return check_tied(self->file, self->entries[index], entry, &tensor, error);
+    self->entries[index] = entry;
+    return LEVIN_OK;
 }
 
 levin_status weight_source_match(weight_source *self, const safetensors *file, const network *net,
                                  const instance *importer, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(net, &count);
+    const model_spec *spec = network_spec(net);
     self->file = file;
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is an array of pointers. */
-    self->entries = calloc(count + 1, sizeof *self->entries);
+    self->entries = calloc(model_tensor_count(spec) + 1, sizeof *self->entries);
     if (!self->entries)
         return out_of_memory(error);
-    for (size_t i = 0; i < file->count; i++) {
-        const safetensors_entry *entry = &file->entries[i];
-        if (strncmp(entry->name, CHECKPOINT_STATE_PREFIX, strlen(CHECKPOINT_STATE_PREFIX)) != 0)
-            LEVIN_TRY(match_entry(self, entry, net, importer, error));
-    }
-    for (uint32_t i = 0; i < count; i++)
-        if (!self->entries[i])
+    for (size_t i = 0; i < file->count; i++)
+        LEVIN_TRY(match_entry(self, &file->entries[i], spec, importer, error));
+    for (uint32_t i = 0; i < model_tensor_count(spec); i++)
+        if (!self->entries[i] && model_tensor_at(spec, i).exported)
             return levin_fail(error, LEVIN_INVALID,
                               "%s is of another model: it lacks %s. Check the --model options.",
-                              file->path, parameters[i].spec.name);
+                              file->path, model_tensor_at(spec, i).name);
     return LEVIN_OK;
 }
 
@@ -83,32 +117,32 @@ void weight_source_free(weight_source *self)
 
 /* A parameter that was frozen has no state in the file, and starts from zeros. */
 static levin_status read_state(const safetensors *file, const char *state,
-                               const levin_parameter *spec, float *values, levin_error *error)
+                               const model_tensor *tensor, float *values, levin_error *error)
 {
     buffer name = {0};
-    LEVIN_TRY(buffer_printf(&name, error, CHECKPOINT_STATE_PREFIX "%s.%s", state, spec->name));
+    LEVIN_TRY(buffer_printf(&name, error, CHECKPOINT_STATE_PREFIX "%s.%s", state, tensor->name));
     const safetensors_entry *entry = safetensors_find(file, name.data);
     buffer_free(&name);
     if (!entry)
         return LEVIN_OK;
-    LEVIN_TRY(check_shape(file, entry, spec, error));
+    LEVIN_TRY(check_shape(file, entry, tensor, error));
     return safetensors_read_floats(file, entry, values, error);
 }
 
 static levin_status read_plane(const model_state *state, const weight_source *source, uint32_t unit,
                                uint32_t plane, float *values, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(state->network, &count);
-    for (uint32_t i = 0; i < count; i++) {
-        if (parameters[i].unit != unit)
+    const model_spec *spec = network_spec(state->network);
+    for (uint32_t i = 0; i < spec->parameter_count; i++) {
+        if (spec->parameters[i].unit != unit)
             continue;
-        float *place = values + parameters[i].offset;
+        const model_tensor tensor = model_tensor_at(spec, i);
+        float *place = values + spec->parameters[i].offset;
         if (plane == 0)
             LEVIN_TRY(safetensors_read_floats(source->file, source->entries[i], place, error));
         else
-            LEVIN_TRY(read_state(source->file, state->state_names[plane - 1], &parameters[i].spec,
-                                 place, error));
+            LEVIN_TRY(
+                read_state(source->file, state->state_names[plane - 1], &tensor, place, error));
     }
     return LEVIN_OK;
 }
@@ -117,9 +151,9 @@ static levin_status load_units(const model_state *state, const weight_source *so
                                float *values, levin_error *error)
 {
     const levin_strategy *strategy = state->strategy->table;
-    uint32_t count = 0;
-    const levin_unit *units = network_units(state->network, &count);
-    for (uint32_t unit = 0; unit < count; unit++) {
+    const model_spec *spec = network_spec(state->network);
+    const levin_unit *units = spec->units;
+    for (uint32_t unit = 0; unit < spec->unit_count; unit++) {
         const uint32_t planes =
             1 + (source->file && units[unit].trainable ? state->state_count : 0);
         for (uint32_t plane = 0; plane < planes; plane++) {
@@ -127,10 +161,26 @@ static levin_status load_units(const model_state *state, const weight_source *so
                 memset(values, 0, (size_t)units[unit].count * sizeof *values);
                 LEVIN_TRY(read_plane(state, source, unit, plane, values, error));
             } else {
-                network_initialise(state->network, unit, seed, values);
+                LEVIN_TRY(network_initialise(state->network, unit, seed, values, error));
             }
             LEVIN_TRY(strategy->write(state->strategy->self, unit, plane, values, error));
         }
+    }
+    return LEVIN_OK;
+}
+
+/* An open network already has the initial values of its buffers. */
+static levin_status load_buffers(const model_state *state, const weight_source *source,
+                                 void *values, levin_error *error)
+{
+    const model_spec *spec = network_spec(state->network);
+    for (uint32_t i = 0; source->file && i < spec->buffer_count; i++) {
+        const safetensors_entry *entry = source->entries[spec->parameter_count + i];
+        if (!entry)
+            continue;
+        LEVIN_TRY(
+            safetensors_read(source->file, entry, spec->buffers[i].shape.type, values, error));
+        LEVIN_TRY(network_write_buffer(state->network, i, values, error));
     }
     return LEVIN_OK;
 }
@@ -141,7 +191,9 @@ levin_status model_state_load(const model_state *state, const weight_source *sou
     float *values = malloc(model_state_transfer_bytes(state->network));
     if (!values)
         return out_of_memory(error);
-    const levin_status status = load_units(state, source, seed, values, error);
+    levin_status status = load_units(state, source, seed, values, error);
+    if (status == LEVIN_OK)
+        status = load_buffers(state, source, values, error);
     free(values);
     return status;
 }

@@ -1,4 +1,5 @@
 #include "core/checkpoint/metadata.h"
+#include "core/checkpoint/schema.h"
 #include "core/config/config.h"
 #include "core/config/json.h"
 
@@ -60,7 +61,10 @@ static json_t *options_to_json(const plugin_context *context)
             continue;
         /* A run may be resumed from another folder. */
         char absolute[PATH_MAX];
-        if ((role & OPTION_IS_PATH) && !registry_lookup(context->plugins, LEVIN_KIND_DATA, text) &&
+        const bool is_model = plugin_kind_named(name) == LEVIN_KIND_MODEL;
+        if ((is_model || (role & OPTION_IS_PATH)) &&
+            !registry_lookup(context->plugins, is_model ? LEVIN_KIND_MODEL : LEVIN_KIND_DATA,
+                             text) &&
             realpath(text, absolute))
             text = absolute;
         json_put(&json, name, json_text(text));
@@ -81,59 +85,6 @@ const char *metadata_data_plugin(const safetensors *file)
     return NULL;
 }
 
-static const char *const TYPE_NAMES[] = {"none", "F32", "F64", "I32", "U8"};
-
-static json_t *shape_to_json(const levin_tensor *tensor)
-{
-    json_t *shape = json_array();
-    for (int32_t axis = 0; axis < tensor->rank; axis++)
-        json_array_append_new(shape, json_integer(tensor->shape[axis]));
-    return json_pack("{ssso}", "type", TYPE_NAMES[tensor->type], "shape", shape);
-}
-
-static int shape_from_json(json_t *json, levin_tensor *tensor)
-{
-    const char *name = NULL;
-    json_t *axes = NULL;
-    if (json_unpack(json, "{ssso}", "type", &name, "shape", &axes) != 0 ||
-        json_array_size(axes) >= LEVIN_MAX_RANK)
-        return 0;
-    int64_t shape[LEVIN_MAX_RANK];
-    int64_t count = 1;
-    const int32_t rank = (int32_t)json_array_size(axes);
-    for (int32_t axis = 0; axis < rank; axis++) {
-        shape[axis] = json_integer_value(json_array_get(axes, (size_t)axis));
-        if (shape[axis] < 1 || __builtin_mul_overflow(count, shape[axis], &count))
-            return 0;
-    }
-    for (int32_t type = 0; type < (int32_t)LEVIN_COUNT(TYPE_NAMES); type++) {
-        if (strcmp(name, TYPE_NAMES[type]) == 0) {
-            *tensor = levin_tensor_of(NULL, type, rank, shape);
-            return 1;
-        }
-    }
-    return 0;
-}
-
-static json_t *schema_to_json(const levin_schema *schema)
-{
-    return json_pack("{sososIsI}", "input", shape_to_json(&schema->input), "target",
-                     shape_to_json(&schema->target), "vocabulary", (json_int_t)schema->vocabulary,
-                     "classes", (json_int_t)schema->classes);
-}
-
-static levin_status get_schema(const safetensors *file, levin_schema *schema, levin_error *error)
-{
-    json_t *json = NULL;
-    LEVIN_TRY(metadata_get(file, "schema", &json, error));
-    const int valid = shape_from_json(json_object_get(json, "input"), &schema->input) &&
-                      shape_from_json(json_object_get(json, "target"), &schema->target);
-    schema->vocabulary = json_integer_value(json_object_get(json, "vocabulary"));
-    schema->classes = json_integer_value(json_object_get(json, "classes"));
-    json_decref(json);
-    return valid ? LEVIN_OK : malformed(file, "levin.schema", error);
-}
-
 /* A number in `training_state`. One table serves both directions, so whatever is saved is restored.
  */
 typedef struct field {
@@ -151,6 +102,11 @@ static const field DATA_FIELDS[] = {
     {"global_batch", AT(global_batch), INTEGER, 1},
     {"pass", AT(micro_batch), INTEGER, 1},
     {"epoch_samples", AT(epoch_samples)},
+    {NULL},
+};
+
+static const field MODEL_FIELDS[] = {
+    {"checksum", AT(model_checksum), HEX},
     {NULL},
 };
 
@@ -211,9 +167,11 @@ levin_status metadata_put_state(json_t *metadata, const training_state *state,
                                 const plugin_context *context, levin_error *error)
 {
     LEVIN_TRY(metadata_put(metadata, "options", options_to_json(context), error));
-    LEVIN_TRY(metadata_put(metadata, "schema", schema_to_json(&state->schema), error));
+    LEVIN_TRY(metadata_put(metadata, "schema", schema_to_json(&state->data), error));
     LEVIN_TRY(metadata_put(metadata, "data", fields_to_json(DATA_FIELDS, state), error));
     LEVIN_TRY(metadata_put(metadata, "position", fields_to_json(POSITION_FIELDS, state), error));
+    if (state->model_checksum)
+        LEVIN_TRY(metadata_put(metadata, "model", fields_to_json(MODEL_FIELDS, state), error));
     if (state->init_weights &&
         json_object_set_new(metadata, key_of("init_weights").text, json_text(state->init_weights)))
         return out_of_memory(error);
@@ -223,7 +181,14 @@ levin_status metadata_put_state(json_t *metadata, const training_state *state,
 levin_status metadata_get_state(const safetensors *file, training_state *state, levin_error *error)
 {
     state->init_weights = safetensors_metadata(file, key_of("init_weights").text);
-    LEVIN_TRY(get_schema(file, &state->schema, error));
+    json_t *schema = NULL;
+    LEVIN_TRY(metadata_get(file, "schema", &schema, error));
+    const bool valid = schema_from_json(schema, &state->data);
+    json_decref(schema);
+    if (!valid)
+        return malformed(file, key_of("schema").text, error);
+    if (safetensors_metadata(file, key_of("model").text))
+        LEVIN_TRY(get_fields(file, "model", MODEL_FIELDS, state, error));
     LEVIN_TRY(get_fields(file, "data", DATA_FIELDS, state, error));
     return get_fields(file, "position", POSITION_FIELDS, state, error);
 }

@@ -19,8 +19,9 @@ typedef struct progress {
 } progress;
 
 typedef struct training_state {
-    levin_schema schema; /* What the model was built for. */
-    int64_t samples;     /* Of the training set. */
+    model_data data;         /* What the model was built for. */
+    uint64_t model_checksum; /* Of the file that --model named, or 0. */
+    int64_t samples;         /* Of the training set. */
     uint64_t fingerprint;
     int64_t global_batch;
     int64_t micro_batch;   /* As requested, before clamping to the data set. */
@@ -40,6 +41,7 @@ levin_status metadata_get(const safetensors *file, const char *name, json_t **va
 /* Also stores the options that a checkpoint supplies. */
 levin_status metadata_put_state(json_t *metadata, const training_state *state,
                                 const plugin_context *context, levin_error *error);
+/* The caller frees the fields of `state->data`, even after a failure. */
 levin_status metadata_get_state(const safetensors *file, training_state *state, levin_error *error);
 
 /* Call the plugin's `save_state` and `load_state`, if it has them. The first ignores NULL. */

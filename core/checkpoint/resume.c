@@ -2,6 +2,7 @@
 #include "sdk/support/files.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -99,12 +100,8 @@ static levin_status open_init_weights(resume_source *self, const run_config *con
                                       levin_error *error)
 {
     const char *path = config->init_weights;
-    if (!path && config->trains)
-        return LEVIN_OK;
     if (!path)
-        return levin_fail(error, LEVIN_INVALID,
-                          "there are no weights to work with. Give --ckpt-path=FILE, "
-                          "--ckpt-path=last or --init-weights=FILE.");
+        return LEVIN_OK;
     char inside[PATH_MAX];
     struct stat about;
     if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
@@ -143,6 +140,7 @@ void resume_source_close(resume_source *self)
 {
     safetensors_close(&self->opened);
     safetensors_close(&self->init_weights);
+    free((levin_field *)self->saved.data.fields);
 }
 
 levin_status resume_restore_plugin(const resume_source *self, const instance *plugin,

@@ -16,16 +16,17 @@ char *checkpoint_find_checksum(char *head, size_t size)
     return found ? found + sizeof key - 1 : NULL;
 }
 
-static levin_status hash_file(const safetensors *file, char digits[DIGITS + 1], levin_error *error)
+levin_status checkpoint_hash_file(int descriptor, const char *path, uint64_t file_size,
+                                  uint64_t *checksum, levin_error *error)
 {
     char *chunk = malloc(CHUNK_BYTES);
     XXH3_state_t *hash = XXH3_createState();
     levin_status status = chunk && hash ? LEVIN_OK : out_of_memory(error);
     if (status == LEVIN_OK)
         XXH3_64bits_reset(hash);
-    for (uint64_t at = 0; status == LEVIN_OK && at < file->file_size; at += CHUNK_BYTES) {
-        const size_t size = file->file_size - at < CHUNK_BYTES ? file->file_size - at : CHUNK_BYTES;
-        status = file_read(file->descriptor, file->path, at, chunk, size, error);
+    for (uint64_t at = 0; status == LEVIN_OK && at < file_size; at += CHUNK_BYTES) {
+        const size_t size = file_size - at < CHUNK_BYTES ? file_size - at : CHUNK_BYTES;
+        status = file_read(descriptor, path, at, chunk, size, error);
         if (status != LEVIN_OK)
             break;
         char *own = at == 0 ? checkpoint_find_checksum(chunk, size) : NULL;
@@ -34,7 +35,7 @@ static levin_status hash_file(const safetensors *file, char digits[DIGITS + 1], 
         XXH3_64bits_update(hash, chunk, size);
     }
     if (status == LEVIN_OK)
-        (void)snprintf(digits, DIGITS + 1, "%016" PRIx64, (uint64_t)XXH3_64bits_digest(hash));
+        *checksum = XXH3_64bits_digest(hash);
     XXH3_freeState(hash);
     free(chunk);
     return status;
@@ -51,7 +52,9 @@ static levin_status verify(const safetensors *file, levin_error *error)
                           file->path);
 
     char actual[DIGITS + 1];
-    LEVIN_TRY(hash_file(file, actual, error));
+    uint64_t hash = 0;
+    LEVIN_TRY(checkpoint_hash_file(file->descriptor, file->path, file->file_size, &hash, error));
+    (void)snprintf(actual, sizeof actual, "%016" PRIx64, hash);
     const int whole = version && checksum && strcmp(actual, checksum) == 0;
     if (version && strtol(version, NULL, 10) > CHECKPOINT_VERSION)
         return levin_fail(error, whole ? LEVIN_UNSUPPORTED : LEVIN_INVALID,

@@ -53,8 +53,11 @@ levin_status weight_cache_view(weight_cache *self, const char *name, levin_tenso
             return file_fail(error, LEVIN_FAILED, "map", DISPLAY_NAME);
         self->mapping = mapping;
     }
-    *weights = levin_tensor_of((char *)self->mapping + entry->offset, LEVIN_F32, entry->rank,
-                               entry->shape);
+    int32_t type = LEVIN_BF16;
+    while (type > LEVIN_F32 && !element_types_equal(entry->type, element_of(type)))
+        type--;
+    *weights =
+        levin_tensor_of((char *)self->mapping + entry->offset, type, entry->rank, entry->shape);
     return LEVIN_OK;
 }
 

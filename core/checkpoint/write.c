@@ -1,20 +1,20 @@
-/* Streams a model's state into a checkpoint. Tensors lie in the order in which the strategy hands
- * them over: by unit, and within a unit by plane. */
-#include "core/checkpoint/checkpoint.h"
+/* Streams a model's state into a checkpoint. Parameters lie in the order in which the strategy
+ * hands them over: by unit, and within a unit by plane. */
+#include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 typedef struct tensor_source {
-    const network_parameter *parameter;
-    uint32_t plane;
+    uint32_t tensor, plane;
 } tensor_source;
 
 typedef struct writer {
     const model_state *state;
+    const model_spec *spec;
     int descriptor;
     const char *path;
     uint64_t offset;
@@ -26,39 +26,49 @@ typedef struct writer {
     float *values;
 } writer;
 
-static levin_status add_tensor(writer *self, const network_parameter *parameter, uint32_t plane,
-                               levin_error *error)
+static levin_status add_tensor(writer *self, uint32_t index, uint32_t plane, levin_error *error)
 {
+    const model_tensor tensor = model_tensor_at(self->spec, index);
     buffer name = {0};
     if (plane == 0)
-        LEVIN_TRY(buffer_printf(&name, error, "%s", parameter->spec.name));
+        LEVIN_TRY(buffer_printf(&name, error, "%s", tensor.name));
     else
         LEVIN_TRY(buffer_printf(&name, error, CHECKPOINT_STATE_PREFIX "%s.%s",
-                                self->state->state_names[plane - 1], parameter->spec.name));
-    safetensors_entry *entry = &self->entries[self->count];
-    entry->name = name.data;
-    entry->rank = parameter->spec.rank;
-    memcpy(entry->shape, parameter->spec.shape, sizeof entry->shape);
-    self->sources[self->count++] = (tensor_source){parameter, plane};
+                                self->state->state_names[plane - 1], tensor.name));
+    self->entries[self->count] = model_tensor_entry(&tensor, name.data);
+    self->sources[self->count++] = (tensor_source){index, plane};
+    return LEVIN_OK;
+}
+
+static levin_status list_parameters(writer *self, levin_error *error)
+{
+    const model_parameter *parameters = self->spec->parameters;
+    const uint32_t count = self->spec->parameter_count;
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && parameters[end].unit == parameters[first].unit)
+            end++;
+        for (uint32_t plane = 0; plane <= self->state->state_count; plane++)
+            for (uint32_t i = first; i < end; i++)
+                if (plane == 0 || !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN))
+                    LEVIN_TRY(add_tensor(self, i, plane, error));
+    }
     return LEVIN_OK;
 }
 
 static levin_status list_tensors(writer *self, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self->state->network, &count);
-    const uint32_t planes = 1 + self->state->state_count;
-    self->sources = calloc((size_t)count * planes + 1, sizeof *self->sources);
-    self->entries = calloc((size_t)count * planes + 1, sizeof *self->entries);
+    const model_spec *spec = self->spec;
+    const size_t most = (size_t)model_tensor_count(spec) * (1 + self->state->state_count);
+    self->sources = calloc(most + 1, sizeof *self->sources);
+    self->entries = calloc(most + 1, sizeof *self->entries);
     if (!self->sources || !self->entries)
         return out_of_memory(error);
-    for (uint32_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && parameters[end].unit == parameters[first].unit)
-            end++;
-        for (uint32_t plane = 0; plane < planes; plane++)
-            for (uint32_t i = first; i < end; i++)
-                if (plane == 0 || !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN))
-                    LEVIN_TRY(add_tensor(self, &parameters[i], plane, error));
+    for (int64_t size = WIDEST_ELEMENT; size > 0; size /= 2) {
+        if (size == sizeof(float))
+            LEVIN_TRY(list_parameters(self, error));
+        for (uint32_t i = 0; i < spec->buffer_count; i++)
+            if (levin_type_size(spec->buffers[i].shape.type) == size)
+                LEVIN_TRY(add_tensor(self, spec->parameter_count + i, 0, error));
     }
     return LEVIN_OK;
 }
@@ -75,7 +85,8 @@ static levin_status emit(writer *self, const void *data, size_t size, levin_erro
 static levin_status emit_header(writer *self, json_t *metadata, levin_error *error)
 {
     char version[16];
-    (void)snprintf(version, sizeof version, "%d", CHECKPOINT_VERSION);
+    (void)snprintf(version, sizeof version, "%d",
+                   self->spec->buffer_count ? CHECKPOINT_VERSION : 1);
     /* The checksum goes first, where a reader finds it in the first bytes of the file. */
     json_t *all = json_pack("{ssss}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
                             CHECKPOINT_VERSION_KEY, version);
@@ -102,26 +113,54 @@ static int all_finite(const float *values, int64_t count)
     return !bad;
 }
 
-static levin_status emit_tensors(writer *self, levin_error *error)
+static levin_status refuse_value(const writer *self, size_t index, const char *advice,
+                                 levin_error *error)
+{
+    return levin_fail(error, LEVIN_FAILED,
+                      "%s is not finite after step %" PRId64 ", so it was not saved, and the last "
+                      "checkpoint is unchanged. %s",
+                      self->entries[index].name, self->state->strategy->host.run->step, advice);
+}
+
+static levin_status emit_parameter(writer *self, size_t index, levin_error *error)
 {
     const instance *strategy = self->state->strategy;
     const levin_strategy *table = strategy->table;
-    for (size_t i = 0; i < self->count; i++) {
-        const tensor_source *source = &self->sources[i];
-        const network_parameter *parameter = source->parameter;
-        if (i == 0 || source[-1].plane != source->plane ||
-            source[-1].parameter->unit != parameter->unit)
-            LEVIN_TRY(
-                table->read(strategy->self, parameter->unit, source->plane, self->values, error));
-        const float *values = self->values + parameter->offset;
-        if (!all_finite(values, parameter->count))
-            return levin_fail(error, LEVIN_FAILED,
-                              "%s is not finite after step %" PRId64 ", so it was not saved, and "
-                              "the last checkpoint is unchanged. Lower --optimizer.lr, or set "
-                              "--gradient-clip-val.",
-                              self->entries[i].name, strategy->host.run->step);
-        LEVIN_TRY(emit(self, values, (size_t)parameter->count * sizeof(float), error));
-    }
+    const model_parameter *parameters = self->spec->parameters;
+    const tensor_source *source = &self->sources[index];
+    const model_parameter *parameter = &parameters[source->tensor];
+    if (index == 0 || source[-1].tensor >= self->spec->parameter_count ||
+        source[-1].plane != source->plane || parameters[source[-1].tensor].unit != parameter->unit)
+        LEVIN_TRY(table->read(strategy->self, parameter->unit, source->plane, self->values, error));
+    const float *values = self->values + parameter->offset;
+    if (!all_finite(values, parameter->count))
+        return refuse_value(self, index, "Lower --optimizer.lr, or set --gradient-clip-val.",
+                            error);
+    return emit(self, values, (size_t)parameter->count * sizeof(float), error);
+}
+
+/* A buffer may be infinite on purpose, as a mask or a running maximum is. */
+static levin_status emit_buffer(writer *self, size_t index, levin_error *error)
+{
+    const uint32_t number = self->sources[index].tensor - self->spec->parameter_count;
+    const model_tensor tensor = model_tensor_at(self->spec, self->sources[index].tensor);
+    LEVIN_TRY(network_read_buffer(self->state->network, number, self->values, error));
+    const bool is_checked = tensor.type == LEVIN_F32 && self->spec->buffers[number].sum >= 0;
+    for (int64_t i = 0; is_checked && i < tensor.count; i++)
+        if (isnan(self->values[i]))
+            return refuse_value(self, index,
+                                "If a micro-batch has only one sample, use --drop-last or other "
+                                "batch sizes.",
+                                error);
+    return emit(self, self->values, model_tensor_bytes(&tensor), error);
+}
+
+static levin_status emit_tensors(writer *self, levin_error *error)
+{
+    for (size_t i = 0; i < self->count; i++)
+        LEVIN_TRY(self->sources[i].tensor < self->spec->parameter_count
+                      ? emit_parameter(self, i, error)
+                      : emit_buffer(self, i, error));
     return LEVIN_OK;
 }
 
@@ -155,7 +194,7 @@ static levin_status write_all(writer *self, json_t *metadata, levin_error *error
 levin_status checkpoint_write(const model_state *state, json_t *metadata, int descriptor,
                               const char *path, levin_error *error)
 {
-    writer self = {.state = state, .descriptor = descriptor, .path = path};
+    writer self = {state, network_spec(state->network), descriptor, path};
     const levin_status status = write_all(&self, metadata, error);
     for (size_t i = 0; i < self.count; i++)
         free((char *)self.entries[i].name);

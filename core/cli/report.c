@@ -58,13 +58,26 @@ static void print_bytes(const char *label, const json_t *value)
     printf("%-17s %.1f %s per rank\n", label, size, units[unit]);
 }
 
+static void print_batching(const json_t *batching)
+{
+    static const char *const keys[] = {"global_batch", "micro_batch"};
+    print_rows(batching, keys, LEVIN_COUNT(keys));
+    if (json_is_object(batching))
+        printf("%-17s %s: %s\n", "samples", text_at(batching, "samples", ""),
+               text_at(batching, "reason", ""));
+}
+
 void report_plan(const char *json)
 {
     static const char *const keys[] = {"strategy",     "environment", "accelerator", "collective",
                                        "world_size",   "global_rank", "local_rank",  "node_rank",
                                        "main_address", "main_port"};
     json_t *plan = json_loads(json, 0, NULL);
+    const char *graph = text_at(plan, "graph", NULL);
+    if (graph)
+        printf("%s\n", graph);
     print_rows(plan, keys, LEVIN_COUNT(keys));
+    print_batching(json_object_get(plan, "batching"));
     const json_t *memory = json_object_get(plan, "memory");
     print_bytes("state", json_object_get(memory, "state_bytes"));
     print_bytes("activations", json_object_get(memory, "activation_bytes"));

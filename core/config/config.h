@@ -23,10 +23,11 @@ typedef struct run_config {
     levin_value devices, gpus, num_nodes, threads;
     double timeout;
 
-    const char *model, *init_weights, *precision;
+    levin_value model;
+    const char *init_weights, *precision, *loss;
     int64_t seed, activation_checkpointing;
     levin_value data, val_data, test_data, val_split;
-    int64_t shuffle, num_workers;
+    int64_t shuffle, drop_last, num_workers;
 
     levin_value batch_size, accumulate_grad_batches, global_batch_size, freeze, no_decay;
     const char *optimizer;
@@ -44,7 +45,7 @@ typedef struct run_config {
     int64_t dev_batches; /* --fast-dev-run as a number of batches; 0 if it is off. */
     int64_t check_val_every_n_epoch;
 
-    const char *default_root_dir, *ckpt_path, *output, *prompt;
+    const char *default_root_dir, *ckpt_path, *output, *dump_graph, *prediction, *prompt;
     int64_t log_every_n_steps, enable_checkpointing, enable_progress_bar;
     int64_t probabilities, max_new_tokens, top_k;
     double temperature;

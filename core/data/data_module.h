@@ -2,7 +2,8 @@
  *
  * The main part is the one that the command is about. Unless a checkpoint has fixed the schema, the
  * main part is opened first and decides it; the model is built; and the other parts are then opened
- * and checked against the model. Every rank opens the same parts in the same order. */
+ * and checked against the model. Once the model is planned, each part is bound to what it reads.
+ * Every rank opens the same parts in the same order. */
 #ifndef LEVIN_CORE_DATA_MODULE_H
 #define LEVIN_CORE_DATA_MODULE_H
 
@@ -17,6 +18,7 @@ typedef struct data_module {
     instance
         *plugins[PART_COUNT]; /* The first is --data's; the others exist only if they differ. */
     subset parts[PART_COUNT];
+    const char *coupling[PART_COUNT]; /* Why the model couples that part's samples, or NULL. */
     int64_t global_batch, micro_batch;
     int64_t requested_micro_batch; /* Before clamping to the data set. */
 } data_module;
@@ -29,6 +31,13 @@ static inline int32_t data_main_part(const run_config *config)
            : config->command == LEVIN_COMMAND_TEST                       ? LEVIN_PART_TEST
            : config->command == LEVIN_COMMAND_PREDICT && !config->prompt ? LEVIN_PART_PREDICT
                                                                          : LEVIN_PART_TRAIN;
+}
+
+static inline int32_t data_part_mode(int32_t part)
+{
+    return part == LEVIN_PART_TRAIN     ? LEVIN_PASS_TRAIN
+           : part == LEVIN_PART_PREDICT ? LEVIN_PASS_PREDICT
+                                        : LEVIN_PASS_EVALUATE;
 }
 
 /* The option that names a part's data. */
@@ -44,12 +53,23 @@ levin_status data_module_find_plugin(data_module *self, int32_t part, levin_erro
 /* Creates the plugins for all parts; or none, if the command needs only what a checkpoint holds. */
 levin_status data_module_create_plugins(data_module *self, levin_error *error);
 
-/* `expected` is the built model's schema, or NULL if the main part is to decide it. */
+/* `expected` is what the model was built for, or NULL if the main part is to decide that. */
 levin_status data_module_open_main(data_module *self, const instance *model,
-                                   const levin_schema *expected, levin_error *error);
-/* Opens the other parts, for a fit, and decides the batch sizes. */
-levin_status data_module_open_rest(data_module *self, const instance *model,
-                                   const levin_schema *expected, levin_error *error);
+                                   const model_data *expected, levin_error *error);
+/* What the main part offers to the model. */
+model_data data_module_describe(const data_module *self, const instance *model);
+/* Opens the other parts, for a fit, and finds where the model couples samples. */
+levin_status data_module_open_rest(data_module *self, const instance *model, const network *net,
+                                   levin_error *error);
+/* The reason why --batch-size is part of this command's result, or NULL. */
+const char *data_module_coupling(const data_module *self);
+levin_status data_module_size_batches(data_module *self, levin_error *error);
+/* The length to plan for: the most that a batch's variable axes can be padded to, or 0. */
+int64_t data_module_longest(const data_module *self, const network *net);
+/* Fails unless each part has what the planned network reads of it. */
+levin_status data_module_bind(data_module *self, const network *net, levin_error *error);
+/* Destroys the plugins and the bindings. Safe to repeat. */
+void data_module_close(data_module *self);
 
 /* Loads positions `first` to `end` of a part, in the present epoch's order. */
 levin_status data_module_start_loader(const data_module *self, int32_t part, int64_t first,

@@ -10,12 +10,14 @@
 #include <time.h>
 
 /* A slot stays in use until the device has copied it, which on a GPU takes a few batches. */
-enum { SLOTS_PER_WORKER = 2, SLOTS_IN_FLIGHT = 4 };
+enum { SLOTS_PER_WORKER = 2, SLOTS_IN_FLIGHT = 4, ALIGNMENT = 256 };
 
 typedef struct slot {
     micro_batch samples;
+    int64_t length;
     int64_t *indices;
-    char *memory; /* Inputs, then targets. */
+    char *memory;
+    void **tensors; /* Within `memory`, by the data set's SLOT_*. */
     uint64_t mark;
     int ready;
     levin_status status;
@@ -25,14 +27,17 @@ typedef struct slot {
 struct loader {
     loader_config config;
     device *device;
-    uint64_t input_bytes, target_bytes, target_offset;
-    char *on_device; /* NULL if the accelerator reads the slots themselves. */
+    const field_binding *binding;
+    uint64_t *offsets;     /* Of each bound tensor within a slot's memory, and then its size. */
+    const void **delivery; /* The latest device_batch's `tensors`. */
+    char *on_device;       /* NULL if the accelerator reads the slots themselves. */
     slot *slots;
     int64_t slot_count, held;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int64_t claimed, delivered, released;
+    int64_t step_length; /* Of the step that is being claimed. */
     int stopping;
     pthread_t *workers;
     int32_t worker_count;
@@ -52,6 +57,33 @@ static int64_t sample_index(const loader_config *config, int64_t position)
     return sampler_permute(levin_random(config->seed, SEED_SPLIT), samples->set.count, position);
 }
 
+static int64_t padded_length(const loader *self, int64_t first, int64_t count)
+{
+    const field_binding *binding = self->binding;
+    if (binding->shortest == binding->longest)
+        return binding->longest;
+    const subset *samples = self->config.subset;
+    const levin_data *table = samples->data->table;
+    int64_t longest = 0;
+    for (int64_t position = first; position < first + count; position++)
+        longest = max_i64(longest, table->length(samples->data->self, samples->set.handle,
+                                                 sample_index(&self->config, position)));
+    return min_i64(sampler_bucket(min_i64(longest, binding->longest)), binding->longest);
+}
+
+/* Gives a slot the next micro-batch, or returns 0 at the end. */
+static int claim(loader *self, slot *into)
+{
+    micro_batch *samples = &into->samples;
+    if (!batch_sampler_next(&self->config.sampler, samples))
+        return 0;
+    if (samples->index == 0)
+        self->step_length =
+            padded_length(self, samples->position - samples->first, samples->step_samples);
+    into->length = self->step_length;
+    return 1;
+}
+
 static void fill(const loader *self, slot *into)
 {
     const loader_config *config = &self->config;
@@ -66,8 +98,10 @@ static void fill(const loader *self, slot *into)
         .indices = into->indices,
         .random_key = levin_random(levin_random(config->seed, SEED_DATA), (uint64_t)config->epoch),
         .epoch = config->epoch,
-        .inputs = into->memory,
-        .targets = self->target_bytes ? into->memory + self->target_offset : NULL,
+        .inputs = into->tensors[SLOT_INPUT],
+        .targets = into->tensors[SLOT_TARGET],
+        .fields = into->tensors + SLOT_FIELDS,
+        .length = into->length,
     };
     const instance *data = config->subset->data;
     const levin_data *table = data->table;
@@ -84,7 +118,7 @@ static void *work(void *context)
             continue;
         }
         slot *into = &self->slots[self->claimed % self->slot_count];
-        if (!batch_sampler_next(&self->config.sampler, &into->samples))
+        if (!claim(self, into))
             break;
         self->claimed++;
         pthread_mutex_unlock(&self->lock);
@@ -97,21 +131,40 @@ static void *work(void *context)
     return NULL;
 }
 
-static uint64_t sample_bytes(const levin_tensor *sample)
+static levin_status lay_out_slot(loader *self, levin_error *error)
 {
-    return sample->type ? (uint64_t)(levin_tensor_count(sample) * levin_type_size(sample->type))
-                        : 0;
+    const field_binding *binding = self->binding;
+    self->offsets = calloc(binding->count + 1, sizeof *self->offsets);
+    self->delivery = calloc(binding->slot_count, sizeof *self->delivery);
+    if (!self->offsets || !self->delivery)
+        return out_of_memory(error);
+    for (uint32_t i = 0; i < binding->count; i++) {
+        const int64_t bytes = self->config.sampler.batching.micro *
+                              bound_tensor_bytes(&binding->tensors[i], binding->longest);
+        const uint64_t aligned = (uint64_t)divide_up(bytes, ALIGNMENT) * ALIGNMENT;
+        if (__builtin_add_overflow(self->offsets[i], aligned, &self->offsets[i + 1]))
+            return out_of_memory(error);
+    }
+    return LEVIN_OK;
+}
+
+static levin_status allocate_slot(loader *self, slot *made, uint64_t size, levin_error *error)
+{
+    made->indices = malloc((size_t)self->config.sampler.batching.micro * sizeof *made->indices);
+    made->tensors =
+        calloc(SLOT_FIELDS + self->config.subset->set.field_count, sizeof *made->tensors);
+    if (!made->indices || !made->tensors)
+        return out_of_memory(error);
+    LEVIN_TRY(device_allocate(self->device, LEVIN_MEMORY_STAGING, size, &made->memory, error));
+    for (uint32_t i = 0; i < self->binding->count; i++)
+        made->tensors[self->binding->tensors[i].source] = made->memory + self->offsets[i];
+    return LEVIN_OK;
 }
 
 static levin_status allocate_slots(loader *self, levin_error *error)
 {
-    const levin_schema *schema = &self->config.subset->set.schema;
-    const uint64_t most = (uint64_t)self->config.sampler.batching.micro;
-    self->input_bytes = sample_bytes(&schema->input);
-    self->target_bytes = self->config.with_targets ? sample_bytes(&schema->target) : 0;
-    self->target_offset = (most * self->input_bytes + 255) / 256 * 256;
-    const uint64_t size = self->target_offset + most * self->target_bytes;
-
+    /* A model may read no data at all. */
+    const uint64_t size = self->binding->count ? self->offsets[self->binding->count] : ALIGNMENT;
     const int remote = device_is_remote(self->device);
     if (remote)
         LEVIN_TRY(
@@ -122,13 +175,8 @@ static levin_status allocate_slots(loader *self, levin_error *error)
     if (!self->slots)
         return out_of_memory(error);
     self->slot_count = count;
-    for (int64_t i = 0; i < count; i++) {
-        self->slots[i].indices = malloc(most * sizeof(int64_t));
-        if (!self->slots[i].indices)
-            return out_of_memory(error);
-        LEVIN_TRY(device_allocate(self->device, LEVIN_MEMORY_STAGING, size, &self->slots[i].memory,
-                                  error));
-    }
+    for (int64_t i = 0; i < count; i++)
+        LEVIN_TRY(allocate_slot(self, &self->slots[i], size, error));
     return LEVIN_OK;
 }
 
@@ -153,9 +201,12 @@ levin_status loader_start(const loader_config *config, device *target, loader **
         return out_of_memory(error);
     self->config = *config;
     self->device = target;
+    self->binding = &config->subset->binding;
     pthread_mutex_init(&self->lock, NULL);
     condition_init(&self->changed);
-    levin_status status = allocate_slots(self, error);
+    levin_status status = lay_out_slot(self, error);
+    if (status == LEVIN_OK)
+        status = allocate_slots(self, error);
     if (status == LEVIN_OK)
         status = start_workers(self, error);
     if (status != LEVIN_OK) {
@@ -191,12 +242,13 @@ static levin_status await_worker(loader *self, const slot *wanted, levin_error *
 
 static levin_status upload(loader *self, slot *from, levin_error *error)
 {
-    const uint64_t count = (uint64_t)from->samples.count;
-    const uint64_t offset = self->target_offset;
-    LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_DEVICE, self->on_device, from->memory,
-                                count * self->input_bytes, error));
-    LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_DEVICE, self->on_device + offset,
-                                from->memory + offset, count * self->target_bytes, error));
+    for (uint32_t i = 0; i < self->binding->count; i++) {
+        const int64_t bytes =
+            from->samples.count * bound_tensor_bytes(&self->binding->tensors[i], from->length);
+        LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_DEVICE,
+                                    self->on_device + self->offsets[i],
+                                    from->memory + self->offsets[i], (uint64_t)bytes, error));
+    }
     return device_mark(self->device, &from->mark, error);
 }
 
@@ -208,7 +260,7 @@ levin_status loader_next(loader *self, device_batch *next, levin_error *error)
     if (self->worker_count > 0) {
         LEVIN_TRY(await_worker(self, now, error));
     } else {
-        batch_sampler_next(&self->config.sampler, &now->samples);
+        claim(self, now);
         fill(self, now);
     }
     if (now->status != LEVIN_OK) {
@@ -218,8 +270,9 @@ levin_status loader_next(loader *self, device_batch *next, levin_error *error)
     if (self->on_device)
         LEVIN_TRY(upload(self, now, error));
     const char *memory = self->on_device ? self->on_device : now->memory;
-    *next = (device_batch){now->samples, memory,
-                           self->target_bytes ? memory + self->target_offset : NULL};
+    for (uint32_t i = 0; i < self->binding->count; i++)
+        self->delivery[self->binding->tensors[i].slot] = memory + self->offsets[i];
+    *next = (device_batch){now->samples, self->delivery, now->length};
     return LEVIN_OK;
 }
 
@@ -235,11 +288,14 @@ void loader_stop(loader *self)
         pthread_join(self->workers[i], NULL);
     for (int64_t i = 0; i < self->slot_count; i++) {
         free(self->slots[i].indices);
+        free(self->slots[i].tensors);
         device_release(self->device, LEVIN_MEMORY_STAGING, self->slots[i].memory);
     }
     device_release(self->device, LEVIN_MEMORY_DEVICE, self->on_device);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
+    free(self->offsets);
+    free(self->delivery);
     free(self->workers);
     free(self->slots);
     free(self);

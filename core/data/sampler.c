@@ -32,20 +32,29 @@ int batch_sampler_next(batch_sampler *self, micro_batch *next)
         return 0;
     const batching *batch = &self->batching;
     const int64_t samples = min_i64(batch->global, self->end - self->next);
-    const int64_t each = samples / batch->world_size;
-    const int64_t extra = samples % batch->world_size;
-    const int64_t share = each + (batch->rank < extra);
-    const int64_t done = min_i64(share, self->index * batch->micro);
+    const int64_t granule = batch->coupled ? batch->micro : 1;
+    const int64_t each = divide_up(samples, granule) / batch->world_size;
+    const int64_t extra = divide_up(samples, granule) % batch->world_size;
+    const int64_t begin = (batch->rank * each + min_i64(batch->rank, extra)) * granule;
+    const int64_t end = min_i64(samples, begin + (each + (batch->rank < extra)) * granule);
 
-    next->first = batch->rank * each + min_i64(batch->rank, extra) + done;
+    next->first = min_i64(end, begin + self->index * batch->micro);
     next->position = self->next + next->first;
-    next->count = min_i64(batch->micro, share - done);
+    next->count = min_i64(batch->micro, end - next->first);
     next->step_samples = samples;
     next->index = self->index;
-    next->per_step = (uint32_t)divide_up(each + (extra > 0), batch->micro);
+    next->per_step = (uint32_t)divide_up((each + (extra > 0)) * granule, batch->micro);
     if (++self->index == next->per_step) {
         self->index = 0;
         self->next += samples;
     }
     return 1;
+}
+
+int64_t sampler_bucket(int64_t length)
+{
+    int64_t power = 8;
+    while (power + power / 2 < length)
+        power *= 2;
+    return power >= length ? power : power + power / 2;
 }

@@ -4,6 +4,7 @@
 
 #include "sdk/support/integers.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The independent uses of --seed. Checkpoints depend on these numbers. */
@@ -17,6 +18,7 @@ typedef struct batching {
     int64_t global; /* Samples in a step, over all ranks. */
     int64_t micro;  /* The most that a rank takes through the model at once. */
     int32_t rank, world_size;
+    bool coupled; /* Ranks get whole micro-batches, which are then the same on any layout. */
 } batching;
 
 /* The samples of one forward pass on one rank. */
@@ -29,7 +31,8 @@ typedef struct micro_batch {
 } micro_batch;
 
 /* Cuts positions `next` to `end` of an epoch into steps, gives each rank a near-equal contiguous
- * part of each, and cuts that into micro-batches. */
+ * part of each, and cuts that into micro-batches. For coupled samples it cuts the step into
+ * micro-batches first, and the parts are near-equal in number of those. */
 typedef struct batch_sampler {
     batching batching;
     int64_t next, end;
@@ -38,6 +41,10 @@ typedef struct batch_sampler {
 
 /* Returns 0 at the end. */
 int batch_sampler_next(batch_sampler *self, micro_batch *next);
+
+/* The bucket for samples of up to `length`: the next of 8, 12, 16, 24, 32, 48 and so on. Few sizes
+ * keep the prepared kernels few, and past the first these pad a sample by less than half. */
+int64_t sampler_bucket(int64_t length);
 
 static inline int64_t divide_up(int64_t count, int64_t size)
 {

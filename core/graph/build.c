@@ -120,12 +120,12 @@ static levin_status add_parameter(builder *self, levin_parameter spec, levin_nod
         return out_of_memory(error);
     spec.name = name;
     spec.struct_size = sizeof spec;
-    const network_parameter parameter = {spec, graph->unit_count - 1, unit->count, 0};
+    const model_parameter parameter = {spec, graph->unit_count - 1, unit->count, 0};
     if (buffer_append(&self->parameters, &parameter, sizeof parameter, error) != LEVIN_OK) {
         free(name);
         return out_of_memory(error);
     }
-    graph->parameters = (network_parameter *)self->parameters.data;
+    graph->parameters = (model_parameter *)self->parameters.data;
     node made = {.parameter = (int32_t)graph->parameter_count++, .learned = true};
     LEVIN_TRY(check_parameter(self, &spec, error));
 

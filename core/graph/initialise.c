@@ -38,7 +38,7 @@ static void draw_normal_pair(uint64_t bits, float deviation, float pair[2])
     pair[~bits & 1] = radius * (1 + x2 * (-0.5F + x2 * (1.F / 24 + x2 * (-1.F / 720))));
 }
 
-static void draw(const network_parameter *parameter, uint64_t key, float *values)
+static void draw(const model_parameter *parameter, uint64_t key, float *values)
 {
     const float scale = (float)parameter->spec.init_scale;
     const uint64_t count = (uint64_t)parameter->count;
@@ -59,11 +59,14 @@ static void draw(const network_parameter *parameter, uint64_t key, float *values
     memset(values + count, 0, (-count & 15) * sizeof *values);
 }
 
-void network_initialise(const network *self, uint32_t unit, uint64_t seed, float *values)
+levin_status network_initialise(const network *self, uint32_t unit, uint64_t seed, float *values,
+                                levin_error *error)
 {
+    (void)error;
     const uint64_t key = levin_random(seed, INITIAL_WEIGHTS);
     for (uint32_t i = self->first_parameters[unit]; i < self->first_parameters[unit + 1]; i++) {
-        const network_parameter *parameter = &self->graph.parameters[i];
+        const model_parameter *parameter = &self->graph.parameters[i];
         draw(parameter, levin_random(key, i), values + parameter->offset);
     }
+    return LEVIN_OK;
 }

@@ -23,14 +23,21 @@ static levin_status index_units(network *self, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status network_build(instance *model, const levin_schema *schema, network **built,
+levin_status network_build(instance *model, const model_data *data, network **built,
                            levin_error *error)
 {
     network *self = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
     self->model = model;
-    levin_status status = blueprint_build(&self->graph, model, schema, error);
+    levin_status status = blueprint_build(&self->graph, model, &data->schema, error);
+    self->spec = (model_spec){.name = model->identity->name,
+                              .data = *data,
+                              .units = self->graph.units,
+                              .parameters = self->graph.parameters,
+                              .unit_count = self->graph.unit_count,
+                              .parameter_count = self->graph.parameter_count};
+    self->spec.data.schema = self->graph.schema;
     if (status == LEVIN_OK)
         status = index_units(self, error);
     if (status == LEVIN_OK)
@@ -76,26 +83,61 @@ void network_destroy(network *self)
     free(self);
 }
 
-const network_parameter *network_parameters(const network *self, uint32_t *count)
+const model_spec *network_spec(const network *self)
 {
-    *count = self->graph.parameter_count;
-    return self->graph.parameters;
+    return &self->spec;
 }
 
-const levin_unit *network_units(const network *self, uint32_t *count)
+/* The operations of graph.h keep samples apart, and have no fields, metrics or buffers. */
+const char *network_coupling(const network *self, int32_t mode)
 {
-    *count = self->graph.unit_count;
-    return self->graph.units;
+    (void)self, (void)mode;
+    return NULL;
 }
 
-const levin_schema *network_schema(const network *self)
+bool network_reads(const network *self, int32_t mode, uint32_t slot)
 {
-    return &self->graph.schema;
+    (void)self;
+    return slot == SLOT_INPUT || (slot == SLOT_TARGET && mode != LEVIN_PASS_PREDICT);
+}
+
+levin_tensor network_prediction(const network *self, int64_t length)
+{
+    (void)length;
+    const levin_schema *schema = &self->graph.schema;
+    const int64_t count =
+        levin_tensor_count(&schema->target) * (schema->classes ? schema->classes : 1);
+    return levin_tensor_of(NULL, LEVIN_F32, 1, &count);
+}
+
+double *network_sums(const network *self, int32_t mode, int64_t *count)
+{
+    (void)self, (void)mode;
+    *count = 0;
+    return NULL;
+}
+
+levin_status network_commit(network *self, levin_error *error)
+{
+    (void)self, (void)error;
+    return LEVIN_OK;
+}
+
+levin_status network_write_buffer(network *self, uint32_t index, const void *values,
+                                  levin_error *error)
+{
+    (void)self, (void)values;
+    return levin_fail(error, LEVIN_FAILED, "the model has no buffer %u.", index);
+}
+
+levin_status network_read_buffer(network *self, uint32_t index, void *values, levin_error *error)
+{
+    return network_write_buffer(self, index, values, error);
 }
 
 void network_mark(network *self, uint32_t parameter, uint32_t flags)
 {
-    network_parameter *parameters = self->graph.parameters;
+    model_parameter *parameters = self->graph.parameters;
     const uint32_t unit = parameters[parameter].unit;
     parameters[parameter].spec.flags |= flags;
     self->graph.units[unit].trainable = 0;
@@ -194,8 +236,10 @@ levin_status network_kernels(network *self, program *planned, int64_t samples,
     return LEVIN_OK;
 }
 
-levin_status network_prepare(network *self, int32_t mode, int64_t samples, levin_error *error)
+levin_status network_prepare(network *self, int32_t mode, int64_t samples, int64_t length,
+                             levin_error *error)
 {
+    (void)length;
     LEVIN_TRY(network_check_pass(self, mode, samples, error));
     if (samples == 0 || network_has_own_code(self))
         return LEVIN_OK;

@@ -3,7 +3,7 @@
 #ifndef LEVIN_CORE_NODES_H
 #define LEVIN_CORE_NODES_H
 
-#include "core/graph/network.h"
+#include "core/runtime/network.h"
 #include "sdk/support/shape.h"
 
 #include <levin/graph.h>
@@ -31,7 +31,7 @@ typedef struct blueprint {
     node *nodes; /* Node 0 is all zero. */
     levin_node node_count;
     levin_node input, target, loss;
-    network_parameter *parameters;
+    model_parameter *parameters;
     uint32_t parameter_count;
     levin_unit *units;
     uint32_t unit_count;

@@ -145,7 +145,7 @@ static levin_status clear_gradients(const runner *self, const levin_visit *visit
     int64_t done = 0;
     for (uint32_t i = net->first_parameters[visit->unit];
          self->program && i < net->first_parameters[visit->unit + 1]; i++) {
-        const network_parameter *parameter = &net->graph.parameters[i];
+        const model_parameter *parameter = &net->graph.parameters[i];
         if (self->program->overwritten[i]) {
             LEVIN_TRY(clear(self, visit->gradients, done, parameter->offset, error));
             done = parameter->offset + parameter->count;
@@ -157,7 +157,7 @@ static levin_status clear_gradients(const runner *self, const levin_visit *visit
 static void point_parameters(network *self, uint32_t unit, const float *weights, float *gradients)
 {
     for (uint32_t i = self->first_parameters[unit]; i < self->first_parameters[unit + 1]; i++) {
-        const network_parameter *parameter = &self->graph.parameters[i];
+        const model_parameter *parameter = &self->graph.parameters[i];
         const bool frozen = parameter->spec.flags & LEVIN_PARAMETER_FROZEN;
         self->weights[i] = weights ? weights + parameter->offset : NULL;
         self->gradients[i] = gradients && !frozen ? gradients + parameter->offset : NULL;
@@ -211,11 +211,12 @@ static levin_status run_backward(runner *self, levin_error *error)
     return LEVIN_OK;
 }
 
-levin_status network_run(network *self, const instance *strategy, const levin_pass *pass,
-                         uint32_t index, uint32_t passes, levin_error *error)
+levin_status network_run(network *self, const instance *strategy, const network_batch *batch,
+                         levin_error *error)
 {
+    const levin_pass *pass = &batch->pass;
     LEVIN_TRY(network_check_pass(self, pass->mode, pass->count, error));
-    runner running = {self, strategy, *pass, index, passes};
+    runner running = {self, strategy, *pass, batch->index, batch->per_step};
     running.pass.weights = self->weights;
     running.pass.gradients = self->gradients;
     running.pass.device = self->device;

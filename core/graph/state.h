@@ -7,6 +7,7 @@
 struct network {
     const instance *model;
     blueprint graph;
+    model_spec spec;
     uint32_t *first_parameters; /* By unit, and one past the last. */
 
     network_use use;

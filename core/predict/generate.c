@@ -20,9 +20,16 @@ typedef struct generator {
     staged_file file;
 } generator;
 
-static levin_status check_model(const levin_schema *schema, levin_error *error)
+static levin_status check_model(const generator *self, levin_error *error)
 {
-    if (schema->vocabulary == 0 || schema->classes == 0 ||
+    const network *net = self->context->network;
+    const levin_schema *schema = &network_spec(net)->data.schema;
+    bool reads_more = false;
+    for (uint32_t slot = SLOT_TARGET; slot < SLOT_FIELDS + network_spec(net)->data.field_count;
+         slot++)
+        reads_more |= network_reads(net, LEVIN_PASS_PREDICT, slot);
+    if (schema->vocabulary == 0 || schema->classes == 0 || reads_more ||
+        !self->model.layout.is_target ||
         levin_tensor_count(&schema->input) != levin_tensor_count(&schema->target))
         return levin_fail(error, LEVIN_INVALID,
                           "--prompt needs a model that predicts the next token, such as gpt. For "
@@ -70,12 +77,13 @@ static int64_t sample_token(const run_config *config, float *scores, int64_t cou
 static levin_status add_byte(generator *self, levin_error *error)
 {
     const predict_context *context = self->context;
-    device_batch batch = {
-        {.count = context->host->run->rank == 0, .step_samples = 1, .per_step = 1},
-        self->on_device};
+    const void *const tensors[SLOT_FIELDS] = {[SLOT_INPUT] = self->on_device};
+    const device_batch batch = {
+        {.count = context->host->run->rank == 0, .step_samples = 1, .per_step = 1}, tensors};
     if (batch.samples.count == 0)
         return inference_run(&self->model, &batch, error);
-    const int64_t length = self->model.targets, classes = self->model.classes;
+    const int64_t length = levin_tensor_count(&self->model.layout.shape);
+    const int64_t classes = self->model.layout.classes;
     const int64_t used = min_i64(length, (int64_t)self->text.size);
     const uint8_t *recent = (const uint8_t *)self->text.data + self->text.size - used;
     for (int64_t i = 0; i < length; i++)
@@ -115,9 +123,10 @@ static levin_status append_printable(buffer *to, const char *text, size_t size, 
 static levin_status begin(generator *self, const char *prompt, levin_error *error)
 {
     const predict_context *context = self->context;
-    const levin_schema *schema = network_schema(context->network);
+    const levin_schema *schema = &network_spec(context->network)->data.schema;
     const char *path = context->config->output;
-    LEVIN_TRY(check_model(schema, error));
+    LEVIN_TRY(inference_open(&self->model, context, 1, error));
+    LEVIN_TRY(check_model(self, error));
     LEVIN_TRY(buffer_printf(&self->text, error, "%s", *prompt ? prompt : "\n"));
     for (const uint8_t *byte = (const uint8_t *)self->text.data; *byte; byte++)
         if (*byte >= schema->vocabulary)
@@ -128,8 +137,7 @@ static levin_status begin(generator *self, const char *prompt, levin_error *erro
     if (path && context->host->run->rank == 0 &&
         staged_file_open(&self->file, path, error) != LEVIN_OK)
         return LEVIN_INVALID;
-    LEVIN_TRY(inference_open(&self->model, context, 1, error));
-    const uint64_t size = (uint64_t)self->model.targets * sizeof *self->window;
+    const uint64_t size = (uint64_t)levin_tensor_count(&schema->input) * sizeof *self->window;
     LEVIN_TRY(device_allocate(context->device, LEVIN_MEMORY_STAGING, size, &self->window, error));
     return device_allocate(context->device, LEVIN_MEMORY_DEVICE, size, &self->on_device, error);
 }

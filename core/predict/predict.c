@@ -18,7 +18,7 @@ levin_status predict_check_options(const run_config *config, const resume_source
         return levin_fail(error, LEVIN_INVALID,
                           "predict needs --output=FILE.csv or --output=FILE.npy, or else "
                           "--prompt=TEXT.");
-    const char *const inputs[] = {config->data.text,
+    const char *const inputs[] = {config->data.text, config->model.text,
                                   options_get(config->options, "data.path")->text,
                                   source->opened.path, source->init_weights.path};
     for (size_t i = 0; i < LEVIN_COUNT(inputs); i++)
@@ -41,11 +41,12 @@ typedef struct predictor {
 static levin_status keep_outputs(predictor *self, int64_t samples, levin_error *error)
 {
     const inference *model = &self->model;
-    const int64_t count = samples * model->targets, classes = model->classes;
+    const int64_t count = samples * levin_tensor_count(&model->layout.shape);
+    const int64_t classes = model->layout.classes;
     if (classes == 0) {
         const instance *data = self->output.data;
         const levin_data *table = data->table;
-        if (table->restore_targets)
+        if (model->layout.is_target && table->restore_targets)
             table->restore_targets(data->self, model->outputs, count);
         return buffer_append(&self->mine, model->outputs, (size_t)count * sizeof(float), error);
     }
@@ -81,6 +82,22 @@ static levin_status predict_batch(predictor *self, int64_t *samples, levin_error
     return step_stats_sync_flags(self->context->stats, error);
 }
 
+static levin_status open_output(predictor *self, levin_error *error)
+{
+    const predict_context *context = self->context;
+    const subset *samples = &context->data->parts[LEVIN_PART_PREDICT];
+    const prediction_layout *layout = &self->model.layout;
+    LEVIN_TRY(inference_open(&self->model, context, context->data->micro_batch, error));
+    if (context->config->probabilities && layout->classes == 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "this model predicts values, not classes. Drop --probabilities.");
+    self->output = (prediction_writer){layout, samples->data,
+                                       context->config->probabilities ? layout->classes : 0};
+    if (context->host->run->rank != 0)
+        return LEVIN_OK;
+    return prediction_writer_open(&self->output, context->config->output, samples->count, error);
+}
+
 static levin_status predict_all(predictor *self, levin_error *error)
 {
     const predict_context *context = self->context;
@@ -88,9 +105,7 @@ static levin_status predict_all(predictor *self, levin_error *error)
     levin_event event = {.kind = LEVIN_EVENT_PASS_BEGIN,
                          .part = LEVIN_PART_PREDICT,
                          .batches = divide_up(count, context->data->global_batch)};
-    if (context->host->run->rank == 0)
-        LEVIN_TRY(prediction_writer_open(&self->output, context->config->output, count, error));
-    LEVIN_TRY(inference_open(&self->model, context, context->data->micro_batch, error));
+    LEVIN_TRY(open_output(self, error));
     LEVIN_TRY(context->emit(context->host, event, error));
     LEVIN_TRY(data_module_start_loader(context->data, LEVIN_PART_PREDICT, 0, count, context->device,
                                        &self->from, error));
@@ -111,13 +126,7 @@ static levin_status predict_all(predictor *self, levin_error *error)
 
 levin_status predict_dataset(const predict_context *context, levin_error *error)
 {
-    const levin_schema *schema = network_schema(context->network);
-    if (context->config->probabilities && schema->classes == 0)
-        return levin_fail(error, LEVIN_INVALID,
-                          "this model predicts values, not classes. Drop --probabilities.");
-    predictor self = {.context = context,
-                      .output = {schema, context->data->parts[LEVIN_PART_PREDICT].data,
-                                 context->config->probabilities ? schema->classes : 0}};
+    predictor self = {context};
     const levin_status status = predict_all(&self, error);
     device_abort_on_failure(context->device, status, error);
     loader_stop(self.from);

@@ -20,7 +20,8 @@ int prediction_format(const char *path)
 static const char *class_name(const prediction_writer *self, int64_t label)
 {
     const levin_data *data = self->data->table;
-    return data->class_name ? data->class_name(self->data->self, label) : NULL;
+    return self->layout->is_target && data->class_name ? data->class_name(self->data->self, label)
+                                                       : NULL;
 }
 
 static int is_integer(const char *name)
@@ -47,7 +48,7 @@ static levin_status append_class(prediction_writer *self, const char *prefix, in
 static levin_status begin_csv(prediction_writer *self, levin_error *error)
 {
     buffer *text = &self->pending;
-    const int64_t targets = levin_tensor_count(&self->schema->target);
+    const int64_t targets = levin_tensor_count(&self->layout->shape);
     for (int64_t target = 0; target < targets; target++) {
         char number[24] = "", prefix[40];
         if (targets > 1)
@@ -66,8 +67,8 @@ static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_er
 {
     /* NumPy pads its header to a multiple of 64 bytes. This one has room for any shape. */
     enum { PREFIX = 10, HEADER = 256 };
-    const levin_tensor *target = &self->schema->target;
-    const int64_t classes = self->schema->classes;
+    const levin_tensor *target = &self->layout->shape;
+    const int64_t classes = self->layout->classes;
     buffer *text = &self->pending;
     self->integer_names = 1;
     for (int64_t i = 0; i < classes && self->integer_names; i++)
@@ -83,7 +84,7 @@ static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_er
                             "{'descr': '%c%s', 'fortran_order': False, 'shape': (%" PRId64 ",",
                             __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<',
                             classes && !self->probabilities ? "i8" : "f4", samples));
-    for (int32_t axis = 0; levin_tensor_count(target) > 1 && axis < target->rank; axis++)
+    for (int32_t axis = 0; axis < target->rank; axis++)
         LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", target->shape[axis]));
     if (self->probabilities)
         LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", classes));
@@ -131,11 +132,11 @@ static levin_status flush(prediction_writer *self, levin_error *error)
 levin_status prediction_writer_add(prediction_writer *self, levin_bytes samples, levin_error *error)
 {
     const uint64_t per_target = 1 + (uint64_t)self->probabilities;
-    const uint64_t per_sample = per_target * (uint64_t)levin_tensor_count(&self->schema->target);
+    const uint64_t per_sample = per_target * (uint64_t)levin_tensor_count(&self->layout->shape);
     for (uint64_t i = 0; i < samples.size / sizeof(predicted); i++) {
         predicted item;
         memcpy(&item, (const char *)samples.data + i * sizeof item, sizeof item);
-        const int is_class = self->schema->classes && i % per_target == 0;
+        const int is_class = self->layout->classes && i % per_target == 0;
         LEVIN_TRY(self->format == PREDICTIONS_CSV
                       ? add_cell(self, item, is_class, (i + 1) % per_sample ? ',' : '\n', error)
                       : add_element(self, item, is_class, error));

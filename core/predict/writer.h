@@ -2,11 +2,9 @@
 #ifndef LEVIN_CORE_WRITER_H
 #define LEVIN_CORE_WRITER_H
 
-#include "core/registry/instance.h"
+#include "core/predict/inference.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
-
-#include <levin/data.h>
 
 enum { PREDICTIONS_CSV = 1, PREDICTIONS_NPY };
 
@@ -18,8 +16,8 @@ typedef union predicted {
 
 /* Starts zeroed, but for the first three members. */
 typedef struct prediction_writer {
-    const levin_schema *schema;
-    const instance *data;  /* For the names of classes. */
+    const prediction_layout *layout;
+    const instance *data;  /* For the names of the target's classes. */
     int64_t probabilities; /* After each class: one for every class, or 0. */
     int format;
     int integer_names; /* Every class is named by an integer, which an .npy file can hold. */

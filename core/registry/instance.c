@@ -141,6 +141,7 @@ void instance_destroy(instance *self)
 
 typedef struct candidate_search {
     const plugin_context *context;
+    bool (*eligible)(const void *table);
     instance_filter accepts;
     void *user;
     levin_error wrong_option; /* Empty unless one ruled a candidate out. */
@@ -154,6 +155,8 @@ static levin_status try_candidate(candidate_search *self, plugin_entry *entry, i
     loaded_plugin loaded;
     if (registry_load(self->context->plugins, entry, &loaded, error) != LEVIN_OK)
         return LEVIN_UNSUPPORTED;
+    if (self->eligible && !self->eligible(loaded.plugin->table))
+        return levin_fail(error, LEVIN_UNSUPPORTED, "it cannot serve this purpose.");
     levin_status status = declare(self->context, identity, loaded.plugin, error);
     if (status != LEVIN_OK) {
         self->wrong_option = *error;
@@ -177,7 +180,14 @@ static levin_status try_candidate(candidate_search *self, plugin_entry *entry, i
 levin_status instance_choose(const plugin_context *context, int32_t kind, instance_filter accepts,
                              void *user, instance **chosen, levin_error *error)
 {
-    candidate_search self = {.context = context, .accepts = accepts, .user = user};
+    return instance_choose_among(context, kind, NULL, accepts, user, chosen, error);
+}
+
+levin_status instance_choose_among(const plugin_context *context, int32_t kind,
+                                   bool (*eligible)(const void *table), instance_filter accepts,
+                                   void *user, instance **chosen, levin_error *error)
+{
+    candidate_search self = {context, eligible, accepts, user};
     char reasons[900] = "";
     plugin_entry *entry = NULL;
     *chosen = NULL;

@@ -5,6 +5,8 @@
 #include "core/config/options.h"
 #include "core/registry/registry.h"
 
+#include <stdbool.h>
+
 /* What plugins are created from. It must outlive them. */
 typedef struct plugin_context {
     registry *plugins;
@@ -48,6 +50,10 @@ typedef levin_status (*instance_filter)(instance *candidate, void *user, levin_e
  * LEVIN_INVALID, if a wrong option ruled one out. `accepts` may be NULL. */
 levin_status instance_choose(const plugin_context *context, int32_t kind, instance_filter accepts,
                              void *user, instance **chosen, levin_error *error);
+/* The same, but a plugin is not even created unless its table is `eligible`. */
+levin_status instance_choose_among(const plugin_context *context, int32_t kind,
+                                   bool (*eligible)(const void *table), instance_filter accepts,
+                                   void *user, instance **chosen, levin_error *error);
 
 /* The `owner` of the plugin context behind a plugin's host table. */
 static inline void *host_owner(const levin_host *host)

@@ -11,10 +11,20 @@ struct step_staging {
     step_sums received[STEP_STATS_ROUNDS];
 };
 
-levin_status step_stats_open(step_stats *self, device *target, double deadline, levin_error *error)
+static uint64_t metric_bytes(const step_stats *self)
+{
+    return (uint64_t)self->metric_doubles * sizeof(double);
+}
+
+levin_status step_stats_open(step_stats *self, device *target, double deadline,
+                             uint32_t metric_count, levin_error *error)
 {
     self->device = target;
     self->deadline = deadline;
+    self->metric_doubles = 2 * (int64_t)metric_count;
+    if (metric_count > 0)
+        LEVIN_TRY(device_allocate(target, LEVIN_MEMORY_STAGING,
+                                  STEP_STATS_ROUNDS * metric_bytes(self), &self->metrics, error));
     LEVIN_TRY(device_allocate(target, LEVIN_MEMORY_DEVICE, sizeof *self->on_device,
                               &self->on_device, error));
     return device_allocate(target, LEVIN_MEMORY_STAGING, sizeof *self->staging, &self->staging,
@@ -25,6 +35,7 @@ void step_stats_close(step_stats *self)
 {
     device_release(self->device, LEVIN_MEMORY_DEVICE, self->on_device);
     device_release(self->device, LEVIN_MEMORY_STAGING, self->staging);
+    device_release(self->device, LEVIN_MEMORY_STAGING, self->metrics);
     *self = (step_stats){0};
 }
 
@@ -34,7 +45,22 @@ levin_status step_stats_begin(step_stats *self, levin_error *error)
                              &self->staging->zeros, sizeof *self->on_device, error);
 }
 
-levin_status step_stats_reduce(step_stats *self, int64_t samples, levin_error *error)
+static levin_status start_all_reduce(step_stats *self, void *doubles, int64_t count,
+                                     levin_error *error)
+{
+    if (!self->device->group || count == 0)
+        return LEVIN_OK;
+    const levin_group *group = process_group_table(self->device->group);
+    const levin_exchange exchange = {.struct_size = sizeof exchange,
+                                     .kind = LEVIN_ALL_REDUCE,
+                                     .type = LEVIN_F64,
+                                     .data = doubles,
+                                     .count = count};
+    return group->start(group, &exchange, &self->ticket, error);
+}
+
+levin_status step_stats_reduce(step_stats *self, int64_t samples, double *model_sums, int64_t count,
+                               levin_error *error)
 {
     device_stats *stats = self->on_device;
     step_flags *mine = &self->staging->sent[self->ended % STEP_STATS_ROUNDS];
@@ -48,15 +74,9 @@ levin_status step_stats_reduce(step_stats *self, int64_t samples, levin_error *e
                                 sizeof *mine, error));
     LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_ON_DEVICE, &stats->own_weight,
                                 &stats->sums.totals.weight, sizeof(double), error));
-    if (!self->device->group)
-        return LEVIN_OK;
-    const levin_group *group = process_group_table(self->device->group);
-    const levin_exchange exchange = {.struct_size = sizeof exchange,
-                                     .kind = LEVIN_ALL_REDUCE,
-                                     .type = LEVIN_F64,
-                                     .data = &stats->sums,
-                                     .count = sizeof(step_sums) / sizeof(double)};
-    return group->start(group, &exchange, &self->ticket, error);
+    self->model_sums = count > 0 ? model_sums : NULL;
+    LEVIN_TRY(start_all_reduce(self, &stats->sums, sizeof(step_sums) / sizeof(double), error));
+    return start_all_reduce(self, model_sums, count, error);
 }
 
 levin_status step_stats_wait(step_stats *self, levin_error *error)
@@ -75,6 +95,10 @@ levin_status step_stats_end(step_stats *self, levin_error *error)
     LEVIN_TRY(step_stats_wait(self, error));
     LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_HOST, &self->staging->received[slot],
                                 &self->on_device->sums, sizeof(step_sums), error));
+    if (self->model_sums && self->metrics)
+        LEVIN_TRY(device_queue_copy(self->device, LEVIN_COPY_TO_HOST,
+                                    self->metrics + slot * self->metric_doubles, self->model_sums,
+                                    metric_bytes(self), error));
     return device_mark(self->device, &self->marks[slot], error);
 }
 
@@ -95,10 +119,15 @@ levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *err
     return LEVIN_OK;
 }
 
+const double *step_stats_metrics(const step_stats *self)
+{
+    return self->metrics + (self->taken - 1) % STEP_STATS_ROUNDS * self->metric_doubles;
+}
+
 levin_status step_stats_sync_flags(step_stats *self, levin_error *error)
 {
     LEVIN_TRY(step_stats_begin(self, error));
-    LEVIN_TRY(step_stats_reduce(self, 0, error));
+    LEVIN_TRY(step_stats_reduce(self, 0, NULL, 0, error));
     LEVIN_TRY(step_stats_end(self, error));
     return step_stats_take(self, &(step_sums){0}, error);
 }

@@ -1,5 +1,6 @@
 /* Step statistics: the few numbers that the ranks all-reduce once per step or batch. They are the
- * loss, its weight, and each rank's flags to stop or to save.
+ * loss, its weight, and each rank's flags to stop or to save. A model's own sums, for its metrics
+ * and buffers, follow in a second all-reduce if it has any.
  *
  * A round is: `begin`; the model adds to `on_device->sums.totals`; `reduce`; `wait`, if the device
  * is to use the sums; `end`. Every rank takes part in every round. The sums stay in device memory
@@ -48,14 +49,21 @@ typedef struct step_stats {
     uint64_t marks[STEP_STATS_ROUNDS];
     int64_t ended, taken; /* Rounds. */
     uint64_t ticket;
+
+    int64_t metric_doubles;   /* A sum and a weight for each of the model's metrics. */
+    const double *model_sums; /* This round's, on the device; or NULL. */
+    double *metrics;          /* The metrics' part of those, for each round in flight. */
 } step_stats;
 
-levin_status step_stats_open(step_stats *self, device *target, double deadline, levin_error *error);
+levin_status step_stats_open(step_stats *self, device *target, double deadline,
+                             uint32_t metric_count, levin_error *error);
 void step_stats_close(step_stats *self);
 
 levin_status step_stats_begin(step_stats *self, levin_error *error);
-/* Starts the all-reduce, with this rank's sample count and flags. */
-levin_status step_stats_reduce(step_stats *self, int64_t samples, levin_error *error);
+/* Starts the all-reduce, with this rank's sample count and flags, and that of `count` doubles of
+ * the model's, in device memory. Those start with the metrics, unless there are none. */
+levin_status step_stats_reduce(step_stats *self, int64_t samples, double *model_sums, int64_t count,
+                               levin_error *error);
 levin_status step_stats_wait(step_stats *self, levin_error *error);
 levin_status step_stats_end(step_stats *self, levin_error *error);
 
@@ -63,6 +71,8 @@ levin_status step_stats_end(step_stats *self, levin_error *error);
 bool step_stats_is_due(const step_stats *self, bool drain);
 /* Waits for the oldest result, and updates `stop`, `save` and `signal` from it. */
 levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *error);
+/* The sum and weight of each metric, in the result that was taken last. */
+const double *step_stats_metrics(const step_stats *self);
 /* A whole round for the flags alone. No earlier result may be outstanding. */
 levin_status step_stats_sync_flags(step_stats *self, levin_error *error);
 

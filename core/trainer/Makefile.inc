@@ -5,6 +5,7 @@ TRAINER_FILES = \
 	core/trainer/metric_log.c core/trainer/metric_log.h \
 	core/trainer/metrics.c core/trainer/metrics.h \
 	core/trainer/model.c core/trainer/model.h \
+	core/trainer/model_plugin.c \
 	core/trainer/optimizer_step.c core/trainer/optimizer_step.h \
 	core/trainer/outputs.c \
 	core/trainer/plugin_set.c core/trainer/plugin_set.h \

@@ -16,20 +16,31 @@ levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_
         int64_t begin = phase_begin(self);
         LEVIN_TRY(loader_next(from, &next, error));
         phase_end(self, "data", begin);
-        const levin_pass pass = {.struct_size = sizeof pass,
-                                 .mode = mode,
-                                 .count = micro->count,
-                                 .first_sample = micro->first,
-                                 .random_key = levin_random(key, (uint64_t)self->run.step),
-                                 .inputs = next.inputs,
-                                 .targets = next.targets,
-                                 .totals = &self->stats.on_device->sums.totals};
+        network_batch batch = device_batch_for_network(&next, mode);
+        batch.pass.random_key = levin_random(key, (uint64_t)self->run.step);
+        batch.pass.totals = &self->stats.on_device->sums.totals;
         begin = phase_begin(self);
-        LEVIN_TRY(network_run(self->model.network, self->plugins.strategy, &pass, micro->index,
-                              micro->per_step, error));
+        LEVIN_TRY(network_run(self->model.network, self->plugins.strategy, &batch, error));
         phase_end(self, mode == LEVIN_PASS_TRAIN ? "forward and backward" : "forward", begin);
         own += micro->count;
     } while (micro->index + 1 < micro->per_step);
     *samples = micro->step_samples;
-    return step_stats_reduce(&self->stats, own, error);
+    int64_t count = 0;
+    double *sums = network_sums(self->model.network, mode, &count);
+    return step_stats_reduce(&self->stats, own, sums, count, error);
+}
+
+levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sums,
+                              levin_error *error)
+{
+    static const char *const prefixes[] = {"train", "val", "test"};
+    const model_spec *spec = network_spec(self->model.network);
+    for (size_t i = 0; i < spec->metric_count; i++) {
+        const double *pair = step_stats_metrics(&self->stats) + 2 * i;
+        char name[METRIC_NAME_SIZE];
+        (void)snprintf(name, sizeof name, "%s_%s", prefixes[part], spec->metrics[i]);
+        if (pair[1] != 0)
+            LEVIN_TRY(metrics_add(sums, name, pair[0], pair[1], error));
+    }
+    return LEVIN_OK;
 }

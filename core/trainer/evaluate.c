@@ -1,45 +1,54 @@
 /* One pass over the validation or test data, in which each sample counts once. */
 #include "core/trainer/stages.h"
 
-static levin_status add_results(step_stats *stats, bool drain, step_sums *sum, levin_error *error)
+typedef struct evaluation {
+    int32_t part;
+    levin_totals totals;
+    double samples;
+    metrics own; /* The model's. */
+} evaluation;
+
+static levin_status add_results(rank_state *self, bool drain, evaluation *sum, levin_error *error)
 {
-    for (step_sums batch; step_stats_is_due(stats, drain);) {
-        LEVIN_TRY(step_stats_take(stats, &batch, error));
+    for (step_sums batch; step_stats_is_due(&self->stats, drain);) {
+        LEVIN_TRY(step_stats_take(&self->stats, &batch, error));
         sum->totals.loss += batch.totals.loss;
         sum->totals.weight += batch.totals.weight;
         sum->totals.correct += batch.totals.correct;
         sum->totals.judged += batch.totals.judged;
-        sum->flags.samples += batch.flags.samples;
+        sum->samples += batch.flags.samples;
+        LEVIN_TRY(rank_add_metrics(self, sum->part, &sum->own, error));
     }
     return LEVIN_OK;
 }
 
-static levin_status run_batches(rank_state *self, loader *from, levin_event event, step_sums *sum,
+static levin_status run_batches(rank_state *self, loader *from, levin_event event, evaluation *sum,
                                 levin_error *error)
 {
     event.kind = LEVIN_EVENT_PASS_BATCH;
     while (event.batch < event.batches && !self->stats.signal) {
         LEVIN_TRY(rank_run_batch(self, from, LEVIN_PASS_EVALUATE, &event.samples, error));
         LEVIN_TRY(step_stats_end(&self->stats, error));
-        LEVIN_TRY(add_results(&self->stats, false, sum, error));
+        LEVIN_TRY(add_results(self, false, sum, error));
         event.batch++;
         LEVIN_TRY(rank_emit(rank_host(self), event, error));
     }
-    return add_results(&self->stats, true, sum, error);
+    return add_results(self, true, sum, error);
 }
 
-static levin_status log_results(rank_state *self, int32_t part, const step_sums *sum,
-                                levin_error *error)
+static levin_status log_results(rank_state *self, const evaluation *sum, levin_error *error)
 {
     const levin_totals *totals = &sum->totals;
-    const int is_test = part == LEVIN_PART_TEST;
-    self->progress.samples[part] = (int64_t)sum->flags.samples;
+    const int is_test = sum->part == LEVIN_PART_TEST;
+    self->progress.samples[sum->part] = (int64_t)sum->samples;
     if (totals->weight > 0)
         LEVIN_TRY(rank_log(self, is_test ? "test_loss" : "val_loss", totals->loss / totals->weight,
                            error));
     if (totals->judged > 0)
         LEVIN_TRY(rank_log(self, is_test ? "test_acc" : "val_acc", totals->correct / totals->judged,
                            error));
+    /* A metric of the model's that is named "acc" replaces the accuracy above. */
+    LEVIN_TRY(rank_log_all(self, &sum->own, error));
     return rank_publish(self, error);
 }
 
@@ -58,18 +67,20 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error)
 
     const int64_t begin = phase_begin(self);
     loader *from = NULL;
-    step_sums sum = {0};
+    evaluation sum = {part};
     LEVIN_TRY(rank_emit(rank_host(self), event, error));
     const int64_t end = min_i64(samples, event.batches * self->data.global_batch);
     LEVIN_TRY(data_module_start_loader(&self->data, part, 0, end, &self->device, &from, error));
-    const levin_status status = run_batches(self, from, event, &sum, error);
+    levin_status status = run_batches(self, from, event, &sum, error);
     device_abort_on_failure(&self->device, status, error);
     loader_stop(from);
     phase_end(self, is_test ? "test" : "validation", begin);
+    if (status == LEVIN_OK && !self->stats.signal)
+        status = log_results(self, &sum, error);
+    metrics_free(&sum.own);
     if (status != LEVIN_OK || self->stats.signal)
         return status;
 
-    LEVIN_TRY(log_results(self, part, &sum, error));
     event.kind = LEVIN_EVENT_PASS_END;
     event.batch = event.batches;
     LEVIN_TRY(rank_emit(rank_host(self), event, error));

@@ -67,6 +67,8 @@ static levin_status take_results(rank_state *self, bool drain, levin_error *erro
         at->epoch_loss += totals->loss;
         at->epoch_weight += totals->weight;
         at->samples[LEVIN_PART_TRAIN] += (int64_t)sums.flags.samples;
+        metrics_clear(&self->log.step);
+        LEVIN_TRY(rank_add_metrics(self, LEVIN_PART_TRAIN, &self->log.step, error));
     }
     return LEVIN_OK;
 }
@@ -76,6 +78,7 @@ static levin_status log_step(rank_state *self, levin_error *error)
     const int64_t begin = phase_begin(self);
     self->progress.logged_step = self->run.step;
     LEVIN_TRY(rank_log(self, "train_loss", self->progress.loss, error));
+    LEVIN_TRY(rank_log_all(self, &self->log.step, error));
     LEVIN_TRY(emit(self, LEVIN_EVENT_LOG, 0, error));
     LEVIN_TRY(rank_publish(self, error));
     phase_end(self, "log", begin);
@@ -145,6 +148,7 @@ static levin_status train_step(fit_loop *self, levin_error *error)
     const levin_strategy *strategy = rank->plugins.strategy->table;
     LEVIN_TRY(strategy->step(rank->plugins.strategy->self, error));
     LEVIN_TRY(step_stats_end(&rank->stats, error));
+    LEVIN_TRY(network_commit(rank->model.network, error));
     phase_end(rank, "update", begin);
 
     rank->run.step++;
@@ -210,5 +214,6 @@ levin_status rank_fit(rank_state *self, levin_error *error)
     LEVIN_TRY(status);
     if (!isnan(self->progress.loss))
         LEVIN_TRY(metrics_set(&self->log.latest, "train_loss", self->progress.loss, error));
+    LEVIN_TRY(metrics_set_all(&self->log.latest, &self->log.step, error));
     return self->stats.signal ? LEVIN_OK : finish_run(self, error);
 }

@@ -59,10 +59,12 @@ levin_status metric_log_save(const metric_log *self, process_group *group, json_
     metrics pending = {0};
     levin_status status = metrics_merge(&self->pending, group, &pending, error);
     if (status == LEVIN_OK)
-        status = metadata_put(metadata, "metrics",
-                              json_pack("{soso}", "latest", metrics_to_json(&self->latest),
-                                        "pending", metrics_to_json(&pending)),
-                              error);
+        status = metadata_put(
+            metadata, "metrics",
+            json_pack("{sososo*}", "latest", metrics_to_json(&self->latest), "pending",
+                      metrics_to_json(&pending), "step",
+                      metrics_count(&self->step) ? metrics_to_json(&self->step) : NULL),
+            error);
     metrics_free(&pending);
     return status;
 }
@@ -74,6 +76,8 @@ levin_status metric_log_restore(metric_log *self, const safetensors *checkpoint,
     levin_status status = metrics_from_json(&self->latest, json_object_get(json, "latest"), error);
     if (status == LEVIN_OK)
         status = metrics_from_json(&self->pending, json_object_get(json, "pending"), error);
+    if (status == LEVIN_OK)
+        status = metrics_from_json(&self->step, json_object_get(json, "step"), error);
     json_decref(json);
     return status;
 }

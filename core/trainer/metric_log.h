@@ -10,6 +10,7 @@
 /* Starts zeroed. */
 typedef struct metric_log {
     metrics pending, latest;
+    metrics step;             /* The model's own, over all ranks, in the last training step. */
     instance *const *loggers; /* The open ones: none but on rank 0. */
     size_t logger_count;
 } metric_log;

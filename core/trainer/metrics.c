@@ -56,6 +56,15 @@ levin_status metrics_set(metrics *self, const char *name, double value, levin_er
     return LEVIN_OK;
 }
 
+levin_status metrics_set_all(metrics *self, const metrics *from, levin_error *error)
+{
+    for (size_t i = 0; i < metrics_count(from); i++) {
+        const metric *item = metrics_at(from, i);
+        LEVIN_TRY(metrics_set(self, item->name, item->sum / item->weight, error));
+    }
+    return LEVIN_OK;
+}
+
 int metrics_value(const metrics *self, const char *name, double *value)
 {
     const metric *found = find(self, name);

@@ -6,8 +6,10 @@
 
 #include <jansson.h>
 
+enum { METRIC_NAME_SIZE = 112 };
+
 typedef struct metric {
-    char name[112];
+    char name[METRIC_NAME_SIZE];
     double sum, weight;
 } metric;
 
@@ -36,6 +38,8 @@ void metrics_free(metrics *self);
 levin_status metrics_add(metrics *self, const char *name, double sum, double weight,
                          levin_error *error);
 levin_status metrics_set(metrics *self, const char *name, double value, levin_error *error);
+/* Calls `metrics_set` with the value of each metric of `from`. */
+levin_status metrics_set_all(metrics *self, const metrics *from, levin_error *error);
 /* Returns 0 if there is no such metric, or it has no weight. */
 int metrics_value(const metrics *self, const char *name, double *value);
 

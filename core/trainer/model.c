@@ -1,7 +1,10 @@
 #include "core/trainer/model.h"
+#include "core/config/json.h"
+#include "core/trainer/metrics.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A pattern also covers what lies below it: "h.0" matches "h.0.ln_1.weight". */
 static int matches(const char *pattern, const char *name)
@@ -14,8 +17,8 @@ static int matches(const char *pattern, const char *name)
 static levin_status mark(rank_model *self, const char *option, const levin_value *patterns,
                          uint32_t flag, levin_error *error)
 {
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self->network, &count);
+    const model_parameter *parameters = network_spec(self->network)->parameters;
+    const uint32_t count = network_spec(self->network)->parameter_count;
     for (uint32_t p = 0; p < patterns->count; p++) {
         int found = 0;
         for (uint32_t i = 0; i < count; i++) {
@@ -34,15 +37,54 @@ static levin_status mark(rank_model *self, const char *option, const levin_value
     return LEVIN_OK;
 }
 
-levin_status rank_model_build(rank_model *self, const levin_schema *schema,
-                              const plugin_set *plugins, const run_config *config,
-                              levin_error *error)
+static loss_kind loss_named(const char *name)
 {
-    self->schema = *schema;
-    LEVIN_TRY(network_build(plugins->model, &self->schema, &self->network, error));
+    static const char *const names[] = {[LOSS_AUTO] = "auto",
+                                        [LOSS_CROSS_ENTROPY] = "cross_entropy",
+                                        [LOSS_MSE] = "mse",
+                                        [LOSS_L1] = "l1",
+                                        [LOSS_BCE] = "bce"};
+    loss_kind kind = LOSS_BCE;
+    while (kind != LOSS_AUTO && strcmp(name, names[kind]) != 0)
+        kind--;
+    return kind;
+}
+
+/* Checks what the log and the checkpoint would otherwise refuse only after some training. */
+static levin_status check_outputs(const model_spec *spec, levin_error *error)
+{
+    const size_t longest = METRIC_NAME_SIZE - sizeof "train_";
+    for (uint32_t i = 0; i < spec->metric_count; i++) {
+        const char *name = spec->metrics[i];
+        if (strlen(name) > longest || !text_is_utf8(name) || strcmp(name, "loss") == 0 ||
+            strcmp(name, "loss_epoch") == 0)
+            return levin_fail(error, LEVIN_INVALID,
+                              "the model has a metric named \"%.200s\". Rename it: a name is at "
+                              "most %zu bytes of UTF-8, and neither \"loss\" nor \"loss_epoch\".",
+                              name, longest);
+    }
+    for (uint32_t i = 0; i < spec->buffer_count; i++)
+        if (spec->buffers[i].shape.rank > LEVIN_MAX_RANK)
+            return levin_fail(error, LEVIN_INVALID,
+                              "the model's buffer %s has %d axes, and a checkpoint holds at most "
+                              "%d.",
+                              spec->buffers[i].name, spec->buffers[i].shape.rank, LEVIN_MAX_RANK);
+    return LEVIN_OK;
+}
+
+levin_status rank_model_build(rank_model *self, const model_data *data, const plugin_set *plugins,
+                              const run_config *config, levin_error *error)
+{
+    self->data = *data;
+    self->data.loss = loss_named(config->loss);
+    LEVIN_TRY(network_build(plugins->model, &self->data, &self->network, error));
+    const model_spec *spec = network_spec(self->network);
+    LEVIN_TRY(check_outputs(spec, error));
+    LEVIN_TRY(plugin_set_hash_model(plugins, config, &self->checksum, error));
     LEVIN_TRY(mark(self, "freeze", &config->freeze, LEVIN_PARAMETER_FROZEN, error));
     LEVIN_TRY(mark(self, "no-decay", &config->no_decay, LEVIN_PARAMETER_NO_DECAY, error));
-    const network_parameter *parameters = network_parameters(self->network, &self->parameter_count);
+    const model_parameter *parameters = spec->parameters;
+    self->parameter_count = spec->parameter_count;
     self->parameters = calloc(self->parameter_count + 1, sizeof(const levin_parameter *));
     if (!self->parameters)
         return out_of_memory(error);
@@ -108,22 +150,50 @@ static levin_status check_accelerator(const rank_model *self, const plugin_set *
             : "Use a smaller model, or a sharded strategy over more devices.");
 }
 
-levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const run_config *config,
-                             int64_t samples, levin_workload *workload, levin_error *error)
+static levin_status find_prediction(const model_spec *spec, const char *name, uint32_t *index,
+                                    levin_error *error)
 {
-    const network_use use = {
-        .samples = samples,
+    char names[600] = "";
+    size_t used = 0;
+    for (*index = 0; *index < spec->prediction_count; ++*index) {
+        const char *each = spec->predictions[*index];
+        if (strcmp(each, name) == 0)
+            return LEVIN_OK;
+        if (used < sizeof names)
+            used +=
+                (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", each);
+    }
+    return levin_fail(error, LEVIN_INVALID,
+                      "--prediction=%s, but the model has no such output. It has %s.", name,
+                      used ? names : "none by name");
+}
+
+levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const data_module *data,
+                             levin_workload *workload, levin_error *error)
+{
+    const run_config *config = data->config;
+    const model_spec *spec = network_spec(self->network);
+    network_use use = {
+        .samples = data->micro_batch,
+        .length = data_module_longest(data, self->network),
         .mode = config->trains                             ? LEVIN_PASS_TRAIN
                 : config->command == LEVIN_COMMAND_PREDICT ? LEVIN_PASS_PREDICT
                                                            : LEVIN_PASS_EVALUATE,
         .recompute = (int32_t)config->activation_checkpointing,
     };
+    if (config->prediction && use.mode == LEVIN_PASS_PREDICT)
+        LEVIN_TRY(find_prediction(spec, config->prediction, &use.prediction, error));
+    if (config->dump_graph && config->command == LEVIN_COMMAND_PLAN) {
+        use.dump = &self->graph;
+        use.dump_after = strcmp(config->dump_graph, "true") == 0 ? "" : config->dump_graph;
+    }
     LEVIN_TRY(
         network_plan(self->network, plugins->accelerator, &use, &self->activation_bytes, error));
 
     workload->trains = config->trains;
     workload->state_count = self->state.state_count;
-    workload->units = network_units(self->network, &workload->unit_count);
+    workload->units = spec->units;
+    workload->unit_count = spec->unit_count;
     const levin_strategy *strategy = plugins->strategy->table;
     self->state_bytes = strategy->memory ? strategy->memory(plugins->strategy->self, workload)
                                          : replica_bytes(workload);

@@ -10,23 +10,24 @@
 
 /* Starts zeroed. */
 typedef struct rank_model {
-    levin_schema schema; /* What it is built for. */
+    model_data data;   /* What it is built for. */
+    uint64_t checksum; /* Of the file that --model names, or 0. */
     network *network;
     const levin_parameter **parameters; /* For callbacks. */
     uint32_t parameter_count;
     model_state state;
     weight_source weights;
     uint64_t state_bytes, activation_bytes, total_bytes;
+    buffer graph; /* For --dump-graph. */
 } rank_model;
 
 /* Builds the network, and applies --freeze and --no-decay. Allocates no weights. */
-levin_status rank_model_build(rank_model *self, const levin_schema *schema,
-                              const plugin_set *plugins, const run_config *config,
-                              levin_error *error);
-/* Plans the network for micro-batches of `samples`, and fails if the accelerator lacks the memory.
- * `workload` arrives with the job's size and the collective's flags, and is filled in for the
- * strategy. */
-levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const run_config *config,
-                             int64_t samples, levin_workload *workload, levin_error *error);
+levin_status rank_model_build(rank_model *self, const model_data *data, const plugin_set *plugins,
+                              const run_config *config, levin_error *error);
+/* Plans the network for the data's largest micro-batch, and fails if the accelerator lacks the
+ * memory. `workload` arrives with the job's size and the collective's flags, and is filled in for
+ * the strategy. */
+levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const data_module *data,
+                             levin_workload *workload, levin_error *error);
 
 #endif

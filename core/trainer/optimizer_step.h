@@ -5,7 +5,7 @@
 #ifndef LEVIN_CORE_OPTIMIZER_STEP_H
 #define LEVIN_CORE_OPTIMIZER_STEP_H
 
-#include "core/graph/network.h"
+#include "core/runtime/network.h"
 #include "core/runtime/step_stats.h"
 
 typedef struct optimizer_step {

@@ -129,7 +129,8 @@ static levin_status fill_metadata(rank_state *self, bool resumable, json_t *meta
             LEVIN_TRY(metadata_put_plugin(metadata, plugins->observers[i], error));
     }
     const levin_dataset *train = &self->data.parts[LEVIN_PART_TRAIN].set;
-    const training_state state = {.schema = self->model.schema,
+    const training_state state = {.data = self->model.data,
+                                  .model_checksum = self->model.checksum,
                                   .samples = train->count,
                                   .fingerprint = train->fingerprint,
                                   .global_batch = self->data.global_batch,

@@ -98,7 +98,7 @@ levin_status plugin_set_create(plugin_set *self, const run_config *config, data_
 {
     const plugin_context *context = &self->context;
     LEVIN_TRY(resume_restore_plugin(data->source, self->strategy, error));
-    LEVIN_TRY(instance_open(context, LEVIN_KIND_MODEL, config->model, &self->model, error));
+    LEVIN_TRY(plugin_set_find_model(self, config, error));
     LEVIN_TRY(resume_restore_plugin(data->source, self->model, error));
     LEVIN_TRY(
         instance_open(context, LEVIN_KIND_OPTIMIZER, config->optimizer, &self->optimizer, error));
@@ -114,11 +114,13 @@ levin_status plugin_set_declare(plugin_set *self, const run_config *config, data
                                 levin_error *error)
 {
     const plugin_context *context = &self->context;
+    const char *model = config->model.text;
+    const bool is_file = !registry_lookup(context->plugins, LEVIN_KIND_MODEL, model);
     const char *const names[] = {[LEVIN_KIND_ENVIRONMENT] = config->environment,
                                  [LEVIN_KIND_STRATEGY] = config->strategy,
                                  [LEVIN_KIND_COLLECTIVE] = config->collective,
                                  [LEVIN_KIND_ACCELERATOR] = config->accelerator,
-                                 [LEVIN_KIND_MODEL] = config->model,
+                                 [LEVIN_KIND_MODEL] = is_file ? NULL : model,
                                  [LEVIN_KIND_OPTIMIZER] = config->optimizer};
     entry_list list = {0};
     plugin_entry *entry = NULL;
@@ -128,6 +130,8 @@ levin_status plugin_set_declare(plugin_set *self, const run_config *config, data
         LEVIN_TRY(registry_find(context->plugins, kind, names[kind], &entry, error));
         LEVIN_TRY(add_entry(&list, entry, error));
     }
+    if (is_file)
+        LEVIN_TRY(plugin_set_find_model(self, config, error));
     LEVIN_TRY(list_observers(context, config, &list, error));
     if ((entry =
              registry_lookup(context->plugins, LEVIN_KIND_CALLBACK, DEFAULT_CHECKPOINT_CALLBACK)))

@@ -21,6 +21,11 @@ typedef struct plugin_set {
  * Then fails on any option that no plugin has declared. */
 levin_status plugin_set_create(plugin_set *self, const run_config *config, data_module *data,
                                levin_run *run, levin_error *error);
+/* Creates the model plugin that --model names, or the one that recognises it. */
+levin_status plugin_set_find_model(plugin_set *self, const run_config *config, levin_error *error);
+/* A hash of the file that --model names, or 0 if it names none. */
+levin_status plugin_set_hash_model(const plugin_set *self, const run_config *config,
+                                   uint64_t *checksum, levin_error *error);
 /* Only declares the options of the plugins that the configuration names, for --help. */
 levin_status plugin_set_declare(plugin_set *self, const run_config *config, data_module *data,
                                 levin_error *error);

@@ -52,6 +52,8 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
         LEVIN_TRY(buffer_printf(lines, error, "the %s data=%" PRId64 " samples (%016" PRIx64 ")\n",
                                 parts[part], self->data.parts[part].count,
                                 self->data.parts[part].set.fingerprint));
+    LEVIN_TRY(buffer_printf(lines, error, "the checksum of the --model file=%016" PRIx64 "\n",
+                            self->model.checksum));
     LEVIN_TRY(buffer_printf(lines, error, "the size of --init-weights=%" PRIu64 "\n",
                             self->shared->source.init_weights.file_size));
     return add_line(lines, "", "the checksum of the checkpoint, which all ranks must see",
@@ -87,7 +89,8 @@ static levin_status place_model(rank_state *self, levin_error *error)
     workload->group = self->device.group ? process_group_table(self->device.group) : NULL;
     workload->collective_flags = workload->group ? workload->group->flags : 0;
     LEVIN_TRY(step_stats_open(&self->stats, &self->device,
-                              limit->text ? self->shared->started + limit->real : INFINITY, error));
+                              limit->text ? self->shared->started + limit->real : INFINITY,
+                              network_spec(self->model.network)->metric_count, error));
     LEVIN_TRY(((const levin_strategy *)strategy->table)->setup(strategy->self, workload, error));
     LEVIN_TRY(network_open(self->model.network, &self->device.table, error));
     return model_state_load(&self->model.state, &self->model.weights, (uint64_t)self->config.seed,

@@ -139,8 +139,7 @@ void rank_state_release(rank_state *self, bool failed)
     process_group_close(self->device.group);
     self->device.group = NULL;
     drop(&plugins->accelerator);
-    for (int part = 0; part < PART_COUNT; part++)
-        drop(&self->data.plugins[part]);
+    data_module_close(&self->data);
     if (self->shared && self->folder.lock >= 0)
         close(self->folder.lock);
     self->folder.lock = -1;
@@ -154,6 +153,8 @@ void rank_state_destroy(rank_state *self)
     weight_source_free(&self->model.weights);
     metrics_free(&self->log.pending);
     metrics_free(&self->log.latest);
+    metrics_free(&self->log.step);
+    buffer_free(&self->model.graph);
     buffer_free(&self->checkpoints.names);
     buffer_free(&self->answer);
     buffer_free(&self->gather_copy);
@@ -185,6 +186,11 @@ levin_status rank_emit(const levin_host *host, levin_event event, levin_error *e
 levin_status rank_log(rank_state *self, const char *name, double value, levin_error *error)
 {
     return self->run.rank == 0 ? metrics_add(&self->log.pending, name, value, 1, error) : LEVIN_OK;
+}
+
+levin_status rank_log_all(rank_state *self, const metrics *values, levin_error *error)
+{
+    return self->run.rank == 0 ? metrics_set_all(&self->log.pending, values, error) : LEVIN_OK;
 }
 
 levin_status rank_publish(rank_state *self, levin_error *error)

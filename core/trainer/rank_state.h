@@ -77,6 +77,8 @@ static inline bool rank_has_caller(const rank_state *self)
 levin_status rank_emit(const levin_host *host, levin_event event, levin_error *error);
 /* Logs a value that is already the same on all ranks. */
 levin_status rank_log(rank_state *self, const char *name, double value, levin_error *error);
+/* The same for several, which replace whatever is pending under their names. */
+levin_status rank_log_all(rank_state *self, const metrics *values, levin_error *error);
 /* Publishes the metric log at the present step. Every rank calls it. */
 levin_status rank_publish(rank_state *self, levin_error *error);
 

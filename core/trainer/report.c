@@ -105,6 +105,15 @@ levin_status report_write(rank_state *self, levin_error *error)
     return status;
 }
 
+static json_t *describe_batching(const data_module *data)
+{
+    const char *coupling = data_module_coupling(data);
+    return json_pack("{sIsIssso}", "global_batch", (json_int_t)data->global_batch, "micro_batch",
+                     (json_int_t)data->requested_micro_batch, "samples",
+                     coupling ? "coupled" : "independent", "reason",
+                     json_text(coupling ? coupling : "no operation mixes samples"));
+}
+
 static json_t *describe_plan(const rank_state *self)
 {
     const selection *chosen = &self->shared->selection;
@@ -122,6 +131,10 @@ static json_t *describe_plan(const rank_state *self)
                                      json_text(chosen->task.main_address), "main_port",
                                      count_or_null(chosen->task.main_port), "reasons",
                                      chosen->reasons, "memory", memory));
+    json_object_set_new(json, "batching",
+                        model->network ? describe_batching(&self->data) : json_null());
+    if (model->graph.data)
+        json_object_set_new(json, "graph", json_text(model->graph.data));
     return json;
 }
 

@@ -2,6 +2,8 @@
 #include "core/data/sampler.h"
 #include "sdk/support/integers.h"
 
+#include <inttypes.h>
+
 /* The step at which `epochs` are complete, or INT64_MAX. `left` samples remain of the present one.
  */
 static int64_t step_after_epochs(const levin_run *run, int64_t left, int64_t epochs)
@@ -31,7 +33,13 @@ static int64_t last_step(const run_config *config, const levin_run *run, int64_t
 levin_status run_length_measure(run_length *self, const run_config *config, int64_t samples,
                                 int64_t cursor, levin_run *run, levin_error *error)
 {
-    const int64_t batches = divide_up(samples, run->global_batch);
+    const int64_t batches =
+        config->drop_last ? samples / run->global_batch : divide_up(samples, run->global_batch);
+    if (batches == 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--drop-last leaves nothing to train on: a step takes %" PRId64
+                          " samples, and there are %" PRId64 ". Lower the batch size.",
+                          run->global_batch, samples);
     const int64_t limit = config_portion(&config->limit_train_batches, batches);
     run->steps_per_epoch = min_i64(batches, config->dev_batches ? config->dev_batches : limit);
     self->epoch_samples = min_i64(samples, run->steps_per_epoch * run->global_batch);

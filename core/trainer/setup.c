@@ -5,28 +5,66 @@
 #include <inttypes.h>
 #include <math.h>
 
-static levin_status open_data_and_model(rank_state *self, levin_error *error)
+/* A checkpoint's model keeps its shapes, whatever data it meets now. */
+static levin_status build_from_checkpoint(rank_state *self, levin_error *error)
 {
     const resume_source *source = &self->shared->source;
+    rank_model *model = &self->model;
+    LEVIN_TRY(rank_model_build(model, &source->saved.data, &self->plugins, &self->config, error));
+    LEVIN_TRY(data_module_open_main(&self->data, self->plugins.model,
+                                    &network_spec(model->network)->data, error));
+    LEVIN_TRY(
+        weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
+    if (model->checksum != source->saved.model_checksum)
+        levin_say(rank_host(self), LEVIN_WARNING,
+                  "--model=%s is not the file that %s was trained with. The weights fit, but it "
+                  "may compute something else%s.",
+                  self->config.model.text, source->checkpoint->path,
+                  source->resumes ? ", and then this is no exact resume" : "");
+    return LEVIN_OK;
+}
+
+static bool brings_weights(const model_spec *spec)
+{
+    for (uint32_t i = 0; i < spec->parameter_count; i++)
+        if (spec->parameters[i].spec.init != LEVIN_INIT_FROM_MODEL)
+            return false;
+    return true;
+}
+
+static levin_status refuse_without_weights(levin_error *error)
+{
+    return levin_fail(error, LEVIN_INVALID,
+                      "there are no weights to work with. Give --ckpt-path=FILE, --ckpt-path=last "
+                      "or --init-weights=FILE.");
+}
+
+/* A model that has weights of its own can be evaluated as it comes. */
+static levin_status build_from_data(rank_state *self, levin_error *error)
+{
+    const safetensors *weights = &self->shared->source.init_weights;
     const instance *plugin = self->plugins.model;
     rank_model *model = &self->model;
-    /* A checkpoint's model keeps its shapes, whatever data it meets now. */
-    if (source->checkpoint) {
-        LEVIN_TRY(
-            rank_model_build(model, &source->saved.schema, &self->plugins, &self->config, error));
-        LEVIN_TRY(
-            data_module_open_main(&self->data, plugin, network_schema(model->network), error));
-        LEVIN_TRY(
-            weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
-    } else {
-        const levin_schema *schema = &self->data.parts[data_main_part(&self->config)].set.schema;
-        LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
-        LEVIN_TRY(rank_model_build(model, schema, &self->plugins, &self->config, error));
-        if (source->init_weights.path)
-            LEVIN_TRY(weight_source_match(&model->weights, &source->init_weights, model->network,
-                                          plugin, error));
-    }
-    return data_module_open_rest(&self->data, plugin, network_schema(model->network), error);
+    const bool needs_weights = !self->config.trains && !weights->path;
+    if (needs_weights && (self->config.command == LEVIN_COMMAND_EXPORT ||
+                          !((const levin_model *)plugin->table)->initial_values))
+        return refuse_without_weights(error);
+    LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
+    const model_data data = data_module_describe(&self->data, plugin);
+    LEVIN_TRY(rank_model_build(model, &data, &self->plugins, &self->config, error));
+    if (needs_weights && !brings_weights(network_spec(model->network)))
+        return refuse_without_weights(error);
+    if (!weights->path)
+        return LEVIN_OK;
+    return weight_source_match(&model->weights, weights, model->network, plugin, error);
+}
+
+static levin_status open_data_and_model(rank_state *self, levin_error *error)
+{
+    LEVIN_TRY(self->shared->source.checkpoint ? build_from_checkpoint(self, error)
+                                              : build_from_data(self, error));
+    LEVIN_TRY(data_module_open_rest(&self->data, self->plugins.model, self->model.network, error));
+    return data_module_size_batches(&self->data, error);
 }
 
 /* An evaluation takes only the position, for its logs. A fit that does not resume starts at step 0.
@@ -77,6 +115,7 @@ levin_status rank_set_up(rank_state *self, levin_error *error)
                                      .update = optimizer_step_update};
     self->update = (optimizer_step){workload, self->model.network, self->plugins.optimizer,
                                     &self->stats, config->gradient_clip_val};
-    return rank_model_plan(&self->model, &self->plugins, config, self->data.micro_batch,
-                           &self->update.workload, error);
+    LEVIN_TRY(
+        rank_model_plan(&self->model, &self->plugins, &self->data, &self->update.workload, error));
+    return data_module_bind(&self->data, self->model.network, error);
 }

@@ -22,6 +22,10 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error);
  * statistics. `*samples` is its size over all ranks. */
 levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
                             levin_error *error);
+/* Adds the model's own metrics from the statistics that were taken last, as train_NAME, val_NAME or
+ * test_NAME. */
+levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sums,
+                              levin_error *error);
 
 /* outputs.c. Every rank calls these. */
 levin_status rank_open_outputs(rank_state *self, levin_error *error);

@@ -17,6 +17,45 @@ static void print_layout(const rank_state *self)
               run->global_batch);
 }
 
+static void print_coupling(const rank_state *self)
+{
+    const levin_host *host = rank_host(self);
+    const data_module *data = &self->data;
+    const char *reason = data_module_coupling(data);
+    if (!reason)
+        return;
+    const int64_t micro = data->requested_micro_batch;
+    const int64_t per_step = divide_up(data->global_batch, micro);
+    levin_say(host, LEVIN_NOTE,
+              "samples are coupled (%s), so the result also depends on the micro-batch of %" PRId64,
+              reason, micro);
+    if (per_step < self->run.world_size)
+        levin_say(host, LEVIN_WARNING,
+                  "a step has %" PRId64 " micro-batch%s for %d ranks, so some ranks idle. "
+                  "Make the global batch a multiple of --batch-size times the ranks.",
+                  per_step, per_step == 1 ? "" : "es", self->run.world_size);
+    const int64_t last_step = self->length.epoch_samples % data->global_batch;
+    if (data->coupling[LEVIN_PART_TRAIN] && last_step % micro == 1)
+        levin_say(host, LEVIN_WARNING,
+                  "each epoch ends with a micro-batch of one sample, which has no others to be "
+                  "compared with. --drop-last leaves that step out.");
+}
+
+static void print_unread_fields(const rank_state *self)
+{
+    const network *net = self->model.network;
+    const model_data *data = &network_spec(net)->data;
+    char names[600] = "";
+    size_t used = 0;
+    for (uint32_t i = 0; i < data->field_count && used < sizeof names; i++)
+        if (!network_reads(net, LEVIN_PASS_TRAIN, SLOT_FIELDS + i) &&
+            !network_reads(net, LEVIN_PASS_EVALUATE, SLOT_FIELDS + i))
+            used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                                     data->fields[i].name);
+    if (used > 0)
+        levin_say(rank_host(self), LEVIN_NOTE, "training does not read the data's %s", names);
+}
+
 static void print_source(const rank_state *self)
 {
     const levin_host *host = rank_host(self);
@@ -77,6 +116,8 @@ static void warn_if_unused(const rank_state *self)
              command != LEVIN_COMMAND_TEST},
         {"output", "predict and export",
          config->output && command != LEVIN_COMMAND_PREDICT && command != LEVIN_COMMAND_EXPORT},
+        {"dump-graph", "plan", config->dump_graph != NULL},
+        {"prediction", "predict", config->prediction && command != LEVIN_COMMAND_PREDICT},
         {"prompt", "predict", config->prompt && command != LEVIN_COMMAND_PREDICT},
     };
     for (size_t i = 0; i < LEVIN_COUNT(uses); i++)
@@ -101,10 +142,12 @@ void rank_print_summary(const rank_state *self)
     if (self->run.rank != 0)
         return;
     print_layout(self);
+    print_coupling(self);
     warn_if_unused(self);
     if (self->config.trains) {
         print_source(self);
         print_length(self);
+        print_unread_fields(self);
         warn_if_one_class(self);
     }
     if (self->run.command == LEVIN_COMMAND_VALIDATE)

@@ -47,7 +47,7 @@ _levin_complete_value() { # OPTION TYPED PREFIX
     local option=${1//_/-} last=${2##*,}
     _levin_offer "$last" "$3${2%"$last"}" < <(_levin_values "$option")
     # Bash offers files only where nothing else was found, and these take either.
-    if [[ $option == --data || $option == --ckpt-path ]] && ((${#COMPREPLY[@]})); then
+    if [[ $option == --data || $option == --model || $option == --ckpt-path ]] && ((${#COMPREPLY[@]})); then
         compopt -o filenames 2>/dev/null
         _levin_offer "$2" "$3" < <(compgen -f -- "$2")
     fi

@@ -2,6 +2,7 @@
 #ifndef LEVIN_SUPPORT_ELEMENTS_H
 #define LEVIN_SUPPORT_ELEMENTS_H
 
+#include <levin/types.h>
 #include <stdint.h>
 
 enum { ELEMENT_REAL = 1, ELEMENT_BFLOAT, ELEMENT_SIGNED, ELEMENT_UNSIGNED, ELEMENT_BOOLEAN };
@@ -11,6 +12,21 @@ typedef struct element_type {
     uint8_t size; /* 1, 2, 4 or 8 bytes; reals have 2 or more. */
     uint8_t big_endian;
 } element_type;
+
+/* The element type of a LEVIN_F32 or the like, in little-endian order. */
+static inline element_type element_of(int32_t type)
+{
+    static const uint8_t kinds[] = {
+        [LEVIN_F32] = ELEMENT_REAL,    [LEVIN_F64] = ELEMENT_REAL,   [LEVIN_I32] = ELEMENT_SIGNED,
+        [LEVIN_U8] = ELEMENT_UNSIGNED, [LEVIN_I64] = ELEMENT_SIGNED, [LEVIN_BOOL] = ELEMENT_BOOLEAN,
+        [LEVIN_BF16] = ELEMENT_BFLOAT};
+    return (element_type){kinds[type], (uint8_t)levin_type_size(type), 0};
+}
+
+static inline int element_types_equal(element_type a, element_type b)
+{
+    return a.kind == b.kind && a.size == b.size && a.big_endian == b.big_endian;
+}
 
 static inline int element_is_real(element_type type)
 {

@@ -249,18 +249,54 @@ levin_status safetensors_read_floats(const safetensors *file, const safetensors_
     return LEVIN_OK;
 }
 
+/* NULL if the format has no such type. */
+static const char *dtype_of(element_type type)
+{
+    for (size_t i = 0; i < LEVIN_COUNT(dtypes); i++)
+        if (element_types_equal(type, dtypes[i].type))
+            return dtypes[i].name;
+    return NULL;
+}
+
+static levin_status read_booleans(const safetensors *file, const safetensors_entry *entry,
+                                  uint8_t *values, levin_error *error)
+{
+    float *numbers = calloc((size_t)entry->count + 1, sizeof *numbers);
+    if (!numbers)
+        return out_of_memory(error);
+    const levin_status status = safetensors_read_floats(file, entry, numbers, error);
+    for (int64_t i = 0; i < entry->count; i++)
+        values[i] = numbers[i] != 0;
+    free(numbers);
+    return status;
+}
+
+levin_status safetensors_read(const safetensors *file, const safetensors_entry *entry, int32_t type,
+                              void *values, levin_error *error)
+{
+    if (type == LEVIN_F32)
+        return safetensors_read_floats(file, entry, values, error);
+    if (type == LEVIN_BOOL)
+        return read_booleans(file, entry, values, error);
+    if (!element_types_equal(entry->type, element_of(type)))
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s: the tensor '%.200s' is of type %.20s, but the model's is %s.",
+                          file->path, entry->name, entry->dtype, dtype_of(element_of(type)));
+    return file_read(file->descriptor, file->path, entry->offset, values, entry->size, error);
+}
+
 /* Returns 0, or -1 as Jansson does. */
 static int add_header_entry(json_t *root, const safetensors_entry *entry, json_int_t *offset)
 {
     json_t *shape = json_array();
-    json_int_t size = sizeof(float);
+    json_int_t size = entry->type.size;
     int failed = 0;
     for (int32_t axis = 0; axis < entry->rank; axis++) {
         failed |= json_array_append_new(shape, json_integer(entry->shape[axis]));
         size *= entry->shape[axis];
     }
-    json_t *description = json_pack("{s:s,s:o,s:[I,I]}", "dtype", "F32", "shape", shape,
-                                    "data_offsets", *offset, *offset + size);
+    json_t *description = json_pack("{s:s,s:o,s:[I,I]}", "dtype", dtype_of(entry->type), "shape",
+                                    shape, "data_offsets", *offset, *offset + size);
     *offset += size;
     return failed | json_object_set_new(root, entry->name, description);
 }

@@ -44,9 +44,13 @@ const char *safetensors_metadata(const safetensors *file, const char *key);
 /* Reads a whole tensor of any numeric type as floats, with little extra memory. */
 levin_status safetensors_read_floats(const safetensors *file, const safetensors_entry *entry,
                                      float *values, levin_error *error);
+/* Reads a whole tensor as a LEVIN_F32 or the like. Any number converts to a float or a boolean;
+ * other types must be the file's own. */
+levin_status safetensors_read(const safetensors *file, const safetensors_entry *entry, int32_t type,
+                              void *values, levin_error *error);
 
-/* Appends everything that precedes the data of a file of F32 tensors, which follow in the order
- * given and start at a multiple of 64 bytes. Only an entry's name, rank and shape are read.
+/* Appends everything that precedes the data of a file of tensors, which follow in the order given
+ * and start at a multiple of 64 bytes. Only an entry's name, type, rank and shape are read.
  * `metadata` is an object of strings; it comes first in the header, in its own order. */
 levin_status safetensors_header(const safetensors_entry *entries, size_t count, json_t *metadata,
                                 buffer *header, levin_error *error);

@@ -1,6 +1,6 @@
 /* A model's gradients are compared with finite differences of its loss, on a few real samples. */
 #include "core/cli/check_plugin/check.h"
-#include "core/graph/network.h"
+#include "core/runtime/network.h"
 
 #include <levin/random.h>
 #include <math.h>
@@ -83,21 +83,24 @@ static levin_status prepare(check_env *plugin, fixture *self, levin_error *error
     LEVIN_TRY(check_create(plugin, &model, error));
     LEVIN_TRY(read_samples(plugin, model, self, &set, error));
     levin_error reason;
-    const levin_status status = network_build(model, &set.schema, &self->net, &reason);
+    const levin_status status = network_build(
+        model, &(model_data){.schema = set.schema, .ignores_labels = set.ignores_labels},
+        &self->net, &reason);
     EXPECT(status == LEVIN_OK, "%.900s If it needs other data, add --data=PATH.", reason.message);
     LEVIN_TRY(check_open_cpu(plugin, &cpu, &self->host, error));
     LEVIN_TRY(network_plan(self->net, cpu, &use, &activation_bytes, error));
     LEVIN_TRY(network_open(self->net, &self->host.table, error));
 
     self->strategy = (instance){.table = &table, .self = self};
-    self->units = network_units(self->net, &self->unit_count);
+    self->units = network_spec(self->net)->units;
+    self->unit_count = network_spec(self->net)->unit_count;
     self->buffers = check_alloc(self->unit_count * sizeof *self->buffers);
     for (uint32_t i = 0; i < self->unit_count; i++) {
         const int64_t count = self->units[i].count;
         float *floats = check_alloc(4 * (uint64_t)count * sizeof *floats);
         self->buffers[i] =
             (unit_buffers){floats, floats + count, {floats + 2 * count, floats + 3 * count}};
-        network_initialise(self->net, i, 0, floats);
+        LEVIN_TRY(network_initialise(self->net, i, 0, floats, error));
     }
     return LEVIN_OK;
 }
@@ -116,7 +119,9 @@ static levin_status run(fixture *self, int32_t mode, uint32_t passes, double *lo
                                  .inputs = self->inputs + index * self->input_size,
                                  .targets = self->targets + index * self->target_size,
                                  .totals = &totals};
-        LEVIN_TRY(network_run(self->net, &self->strategy, &pass, index, passes, error));
+        const network_batch batch = {
+            .pass = pass, .step_samples = self->samples, .index = index, .per_step = passes};
+        LEVIN_TRY(network_run(self->net, &self->strategy, &batch, error));
     }
     EXPECT(totals.weight > 0, "it adds no weight to `totals`.");
     *loss = totals.loss;
@@ -139,7 +144,7 @@ static double norm_of(const float *values, int64_t count)
 
 /* One parameter's gradient, and a direction in which to test it. */
 typedef struct probe {
-    const network_parameter *parameter;
+    const model_parameter *parameter;
     const float *start, *gradient;
     double length;
     int along; /* The gradient's own direction shows a wrong size; random signs, missing terms. */
@@ -197,7 +202,7 @@ static float **keep_gradients(const fixture *self)
     return kept;
 }
 
-static levin_status try_parameter(fixture *self, int32_t mode, const network_parameter *parameter,
+static levin_status try_parameter(fixture *self, int32_t mode, const model_parameter *parameter,
                                   const float *gradient, levin_error *error)
 {
     const float *weights = self->buffers[parameter->unit].weights + parameter->offset;
@@ -214,17 +219,16 @@ static levin_status try_seed(fixture *self, uint64_t seed, char *matched, levin_
 {
     double trained = 0, evaluated = 0;
     for (uint32_t i = 0; i < self->unit_count; i++)
-        network_initialise(self->net, i, seed, self->buffers[i].weights);
+        LEVIN_TRY(network_initialise(self->net, i, seed, self->buffers[i].weights, error));
     LEVIN_TRY(run(self, LEVIN_PASS_EVALUATE, 1, &evaluated, error));
     LEVIN_TRY(run(self, LEVIN_PASS_TRAIN, 1, &trained, error));
     EXPECT(isfinite(trained), "the loss of the initial weights is %g.", trained);
     /* Without dropout, the quicker pass gives the same loss. */
     const int32_t mode = trained == evaluated ? LEVIN_PASS_EVALUATE : LEVIN_PASS_TRAIN;
     float **gradients = keep_gradients(self);
-    uint32_t count = 0;
-    const network_parameter *parameters = network_parameters(self->net, &count);
-    for (uint32_t i = 0; i < count; i++) {
-        const network_parameter *each = &parameters[i];
+    const model_spec *spec = network_spec(self->net);
+    for (uint32_t i = 0; i < spec->parameter_count; i++) {
+        const model_parameter *each = &spec->parameters[i];
         if (!matched[i] && !(each->spec.flags & LEVIN_PARAMETER_FROZEN))
             LEVIN_TRY(try_parameter(self, mode, each, gradients[each->unit] + each->offset, error));
         matched[i] = 1;
@@ -237,13 +241,11 @@ static levin_status try_seed(fixture *self, uint64_t seed, char *matched, levin_
 static levin_status matches_differences(check_env *plugin, levin_error *error)
 {
     fixture self = {0};
-    uint32_t count = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
     /* Long sequences are slow, and one of them already has many targets. */
     if (self.target_size >= MANY_TARGETS * sizeof(int32_t))
         self.samples = 1;
-    (void)network_parameters(self.net, &count);
-    char *matched = check_alloc(count);
+    char *matched = check_alloc(network_spec(self.net)->parameter_count);
     levin_status status = LEVIN_FAILED;
     for (uint64_t seed = 0; seed < SEEDS && status == LEVIN_FAILED; seed++)
         status = try_seed(&self, seed, matched, error);

@@ -114,8 +114,7 @@ Test(building, a_model_beyond_memory_is_only_measured)
 {
     rig test = {.describe_model = huge};
     cr_assert_eq(rig_build(&test), LEVIN_OK, "%s", test.error.message);
-    uint32_t count;
-    cr_assert_gt(network_units(test.network, &count)->count, INT64_C(1) << 40);
+    cr_assert_gt(network_spec(test.network)->units->count, INT64_C(1) << 40);
     cr_assert_eq(rig_plan(&test, LEVIN_PASS_TRAIN, 1 << 20, false), LEVIN_OK);
     cr_assert_gt(test.activation_bytes, UINT64_C(1) << 42);
     cr_assert_eq(rig_plan(&test, LEVIN_PASS_TRAIN, INT64_MAX, false), LEVIN_INVALID);
@@ -134,8 +133,8 @@ Test(building, the_schema_widens_to_the_table_and_never_passes_it)
     const levin_tensor tokens = levin_tensor_of(NULL, LEVIN_I32, 1, (int64_t[]){6});
     rig test = {.describe_model = roomy_table, .schema = {tokens, tokens, 20, 20}};
     cr_assert_eq(rig_build(&test), LEVIN_OK);
-    cr_assert_eq(network_schema(test.network)->vocabulary, 50);
-    cr_assert_eq(network_schema(test.network)->classes, 50);
+    cr_assert_eq(network_spec(test.network)->data.schema.vocabulary, 50);
+    cr_assert_eq(network_spec(test.network)->data.schema.classes, 50);
     rig_free(&test);
 
     test = (rig){.describe_model = roomy_table, .schema = {tokens, tokens, 51, 20}};
@@ -178,8 +177,8 @@ Test(building, initial_weights_follow_their_distributions_independently)
     cr_assert(normal);
     float *uniform = normal + STRIDE, *other_seed = normal + 3 * STRIDE;
     normal[STRIDE - 1] = RIG_JUNK;
-    network_initialise(test.network, 0, 1, normal);
-    network_initialise(test.network, 0, 2, other_seed);
+    cr_assert_eq(network_initialise(test.network, 0, 1, normal, &test.error), LEVIN_OK);
+    cr_assert_eq(network_initialise(test.network, 0, 2, other_seed, &test.error), LEVIN_OK);
 
     /* Kolmogorov and Smirnov's bound at a level of one in a thousand. */
     const double bound = 1.95 / sqrt(DRAWS);

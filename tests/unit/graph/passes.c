@@ -80,7 +80,7 @@ Test(passes, kernels_are_prepared_once_for_a_batch_size_and_memory_once_in_all)
         rig_pass(&test, LEVIN_PASS_TRAIN, 3 + pass % 2, 0);
     cr_expect_eq(test.prepared, 2 * 7);
     cr_expect_eq(test.allocated, 1);
-    cr_expect_eq(network_prepare(test.network, LEVIN_PASS_TRAIN, 5, &test.error), LEVIN_FAILED);
+    cr_expect_eq(network_prepare(test.network, LEVIN_PASS_TRAIN, 5, 0, &test.error), LEVIN_FAILED);
     rig_free(&test);
 }
 

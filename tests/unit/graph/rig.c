@@ -117,7 +117,7 @@ levin_status rig_build(rig *self)
     self->model.table = &self->model_table;
     self->accelerator.table = &self->accelerator_table;
     self->strategy.table = &strategy;
-    return network_build(&self->model, &self->schema, &self->network, &self->error);
+    return network_build(&self->model, &(model_data){self->schema}, &self->network, &self->error);
 }
 
 levin_status rig_plan(rig *self, int32_t mode, int64_t samples, bool recompute)
@@ -141,7 +141,8 @@ void rig_pass(rig *self, int32_t mode, int64_t samples, uint32_t index)
         for (int at = 0; at < RIG_FLOATS; at++)
             self->gradients[unit][at] = RIG_JUNK;
     const levin_pass pass = {.struct_size = sizeof pass, .mode = mode, .count = samples};
-    cr_assert_eq(network_run(self->network, &self->strategy, &pass, index, 2, &self->error),
+    cr_assert_eq(network_run(self->network, &self->strategy,
+                             &(network_batch){pass, .index = index, .per_step = 2}, &self->error),
                  LEVIN_OK, "%s", self->error.message);
 }
 

@@ -2,7 +2,7 @@
 #ifndef LEVIN_TESTS_GRAPH_RIG_H
 #define LEVIN_TESTS_GRAPH_RIG_H
 
-#include "core/graph/network.h"
+#include "core/runtime/network.h"
 #include "sdk/support/buffer.h"
 
 #include <criterion/criterion.h>

@@ -91,3 +91,55 @@ Test(sampler, ranks_share_each_step_without_padding_or_dropping)
             cr_assert_not(batch_sampler_next(&walks[rank], &none));
     }
 }
+
+/* Counts one rank's micro-batches of a step, which must follow `*next` and be whole. */
+static int64_t take_whole(batch_sampler *walk, int64_t *next, int64_t step_end, uint32_t *per_step)
+{
+    int64_t taken = 0;
+    micro_batch got = {0};
+    do {
+        cr_assert(batch_sampler_next(walk, &got));
+        if (got.count > 0)
+            cr_assert(got.position == *next &&
+                      got.count == min_i64(walk->batching.micro, step_end - *next));
+        cr_assert_eq(got.position - got.first + got.step_samples, step_end);
+        *next += got.count;
+        taken += got.count > 0;
+    } while (got.index + 1 < got.per_step);
+    *per_step = got.per_step;
+    return taken;
+}
+
+Test(sampler, coupled_samples_get_the_same_micro_batches_on_any_number_of_ranks)
+{
+    for (uint64_t trial = 0; trial < 200; trial++) {
+        batch_sampler walks[9];
+        const int32_t ranks = (int32_t)draw(trial, 0, 9);
+        const int64_t global = draw(trial, 1, 40), end = draw(trial, 2, 100);
+        const int64_t micro = draw(trial, 3, 12);
+        for (int32_t rank = 0; rank < ranks; rank++)
+            walks[rank] = (batch_sampler){{global, micro, rank, ranks, true}, 0, end};
+        for (int64_t next = 0; next < end;) {
+            const int64_t step_end = min_i64(end, next + global);
+            const int64_t most = divide_up(divide_up(step_end - next, micro), ranks);
+            for (int32_t rank = 0; rank < ranks; rank++) {
+                uint32_t per_step = 0;
+                const int64_t taken = take_whole(&walks[rank], &next, step_end, &per_step);
+                cr_assert(per_step == most && taken >= most - 1);
+            }
+            cr_assert_eq(next, step_end);
+        }
+    }
+}
+
+Test(sampler, buckets_are_few_and_pad_by_less_than_half)
+{
+    int sizes = 0;
+    for (int64_t length = 1, last = 0; length <= 4096; length++) {
+        const int64_t bucket = sampler_bucket(length);
+        cr_assert(bucket >= length && bucket >= last && (bucket == 8 || 2 * bucket < 3 * length));
+        sizes += bucket != last;
+        last = bucket;
+    }
+    cr_assert_eq(sizes, 19);
+}

@@ -1,0 +1,68 @@
+/* What a model declares apart from its computation: units, parameters, buffers and named outputs.
+ * The front end fills it in, and the passes and the runtime read it. */
+#ifndef LEVIN_CORE_COMPILER_MODEL_H
+#define LEVIN_CORE_COMPILER_MODEL_H
+
+#include <levin/strategy.h>
+#include <levin/tensor.h>
+#include <stdbool.h>
+
+/* --loss. */
+typedef enum { LOSS_AUTO, LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_L1, LOSS_BCE } loss_kind;
+
+/* What a model is built for. The fields must outlive the model. */
+typedef struct model_data {
+    levin_schema schema;
+    const levin_field *fields; /* None if the data has only the schema's input and target. */
+    uint32_t field_count;
+    bool ignores_labels;
+    loss_kind loss;
+} model_data;
+
+/* A batch's tensors are numbered: the schema's two, and then the named fields. */
+enum { SLOT_INPUT, SLOT_TARGET, SLOT_FIELDS };
+
+typedef struct model_parameter {
+    levin_parameter spec;
+    uint32_t unit;
+    int64_t offset, count; /* Floats within the unit. Offsets rise, and are multiples of 16. */
+} model_parameter;
+
+/* A buffer or a constant: a row-major tensor that no gradient trains. Every rank has all of it. */
+typedef struct model_buffer {
+    const char *name; /* NULL for a constant. */
+    levin_shape shape;
+    int64_t count;
+    uint32_t flags;     /* LEVIN_BUFFER_*. */
+    double fill;        /* Its initial value, unless that comes from the model. */
+    const void *values; /* A constant's. */
+    int64_t sum;        /* Its place among the step's sums, or -1 if training never updates it. */
+} model_buffer;
+
+/* A further name under which a parameter or a buffer is exported. */
+typedef struct model_alias {
+    const char *name;
+    bool is_buffer;
+    uint32_t index;
+} model_alias;
+
+typedef struct model_spec {
+    const char *name; /* The plugin's. */
+    /* Its schema has the vocabulary and the classes widened to all that the model takes. */
+    model_data data;
+
+    /* In order of declaration, which for parameters is also the order of their units. */
+    levin_unit *units;
+    model_parameter *parameters;
+    model_buffer *buffers, *constants;
+    model_alias *aliases;
+    const char **metrics, **predictions;
+    uint32_t unit_count, parameter_count, buffer_count, constant_count;
+    uint32_t alias_count, metric_count, prediction_count;
+
+    /* The doubles that a training step sums over its micro-batches: a sum and a weight for each
+     * metric and then, if any buffer is updated, the samples and those buffers' new values. */
+    int64_t sum_count;
+} model_spec;
+
+#endif

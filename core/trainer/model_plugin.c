@@ -1,0 +1,65 @@
+/* Chooses the plugin for --model, and identifies the file that the option may name. */
+#include "core/trainer/plugin_set.h"
+#include "sdk/support/files.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static levin_status recognises(instance *candidate, void *path, levin_error *error)
+{
+    const levin_model *model = candidate->table;
+    if (model->recognise(candidate->self, path))
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_UNSUPPORTED, "it is not this format.");
+}
+
+static bool reads_files(const void *table)
+{
+    return ((const levin_model *)table)->recognise != NULL;
+}
+
+/* A plugin's name wins over a file of that name, which can be written ./NAME. A plugin may also
+ * recognise something that is no path, which then has a colon in it. */
+levin_status plugin_set_find_model(plugin_set *self, const run_config *config, levin_error *error)
+{
+    const plugin_context *context = &self->context;
+    const char *text = config->model.text;
+    const int cause = access(text, R_OK) == 0 ? 0 : errno;
+    if (registry_lookup(context->plugins, LEVIN_KIND_MODEL, text) ||
+        (cause == ENOENT && !strpbrk(text, "./:")))
+        return instance_open(context, LEVIN_KIND_MODEL, text, &self->model, error);
+    if (cause && !strchr(text, ':'))
+        return levin_fail(error, LEVIN_INVALID, "cannot read --model=%s: %s.%s", text,
+                          strerror(cause),
+                          config->model.source == LEVIN_FROM_CHECKPOINT
+                              ? " The checkpoint has only its weights; say where it is now."
+                              : "");
+    const levin_status status = instance_choose_among(
+        context, LEVIN_KIND_MODEL, reads_files, recognises, (void *)text, &self->model, error);
+    if (status != LEVIN_UNSUPPORTED)
+        return status;
+    return levin_fail(error, LEVIN_INVALID,
+                      "no model plugin recognises --model=%s. Save a PyTorch model with "
+                      "torch.export.save; give weights alone to --init-weights. `levin plugins` "
+                      "lists the formats.",
+                      text);
+}
+
+levin_status plugin_set_hash_model(const plugin_set *self, const run_config *config,
+                                   uint64_t *checksum, levin_error *error)
+{
+    const char *path = config->model.text;
+    struct stat about;
+    *checksum = 0;
+    if (registry_lookup(self->context.plugins, LEVIN_KIND_MODEL, path) || stat(path, &about) != 0 ||
+        !S_ISREG(about.st_mode))
+        return LEVIN_OK;
+    int file = -1;
+    uint64_t size = 0;
+    LEVIN_TRY(file_open(path, &file, &size, error));
+    const levin_status status = checkpoint_hash_file(file, path, size, checksum, error);
+    close(file);
+    return status;
+}
