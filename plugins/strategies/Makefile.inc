@@ -77,6 +77,7 @@ plugins_strategies_libdeepspeed_la_SOURCES = \
 	plugins/strategies/deepspeed/config.c plugins/strategies/deepspeed/config.h \
 	plugins/strategies/deepspeed/strategy.c plugins/strategies/deepspeed/strategy.h \
 	plugins/strategies/deepspeed/unused_keys.c \
+	plugins/strategies/deepspeed/hjson.c plugins/strategies/deepspeed/hjson.h \
 	plugins/strategies/deepspeed/optimization.c
 DEEPSPEED_LIBS = plugins/strategies/libdeepspeed.la $(ENGINE_LIBS) $(SUPPORT_LIBS) -ljansson
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 from support import small, tensors
@@ -143,6 +144,47 @@ def test_a_file_full_of_auto_takes_the_command_line_and_warns_of_tuning(levin):
         assert messages.count(key) == 1
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  # "train_batch_size": 2,\n  "train_batch_size": 6, // six\n  "zero_optimization": {"stage": 1,},\n}',
+        '\ufeff/* a, }\r\n */ {"_url": "a//b#c\\",}", "train_batch_size": 6/* c */, # d\r\n}\r\n# end',
+        '{"optimizer": {"type": "Adam"\n"params": {"betas": [0.5\n0.6,]}}\n"train_batch_size": 6\n}\n',
+        '{"train_batch_size": 6, "comms_config": {"verbose": true}, "flops_profiler_config": {"enabled": true}}',
+    ],
+)
+def test_files_that_deepspeed_takes_are_read(levin, text):
+    report = levin.json("fit", *small.MODEL, "--limit-train-batches=1", *configured(levin, text, ranks=1))
+    assert report["samples"]["train"] == 6
+
+
+def test_the_precision_option_wins_over_fp16(levin):
+    options = configured(levin, {"fp16": {"enabled": True}, "bf16": {"enabled": False}}, ranks=1)
+    assert "ignoring fp16.enabled, in favour of --precision=32" in levin.run("plan", *options, "--precision=32").stderr
+    tensors.assert_same(weights_after(levin, *options, "--precision=32"), weights_after(levin, options[0], options[2]))
+
+
+@pytest.mark.parametrize(("peak", "warning"), [(None, "0.001"), (0.01, "0.01"), (2e-5, None), ("auto", None)])
+def test_a_rate_that_the_scheduler_replaces_brings_a_warning(levin, peak, warning):
+    config = {
+        "optimizer": {"type": "AdamW", "params": {"lr": 2e-5}},
+        "scheduler": {"type": "WarmupDecayLR", "params": {"warmup_max_lr": peak} if peak else {}},
+    }
+    found = re.search(
+        r"warmup_max_lr, (.*), replaces .*lr, 2e-05", levin.run("plan", *configured(levin, config)).stderr
+    )
+    assert (found and found[1]) == warning
+
+
+def test_clipping_that_nobody_chose_brings_a_warning(levin):
+    def warns(config, *options):
+        return "clip at 1.0" in levin.run("plan", *configured(levin, config), *options).stderr
+
+    assert warns({})
+    assert not warns({}, "--gradient-clip-val=0")
+    assert not warns({"gradient_clipping": 0})
+
+
 def test_an_option_may_repeat_the_file_in_other_words(levin):
     config = {"optimizer": {"type": "Adam", "params": {"lr": 0.001, "betas": [0.5, 0.75]}}}
     levin.run("plan", *configured(levin, config), "--optimizer.lr=1e-3", "--optimizer.betas=0.50,0.750")
@@ -157,7 +199,7 @@ def test_an_option_may_repeat_the_file_in_other_words(levin):
         ({TOTAL: 0}, [], [TOTAL]),
         ({MICRO: 1.5}, [], [MICRO, "whole number"]),
         ({MICRO: 4}, ["--batch-size=3"], [MICRO, "--batch-size=3"]),
-        ({"fp16": {"enabled": True}}, [], ["fp16.enabled"]),
+        ({"fp16": {"enabled": True}}, [], ["fp16.enabled", "--precision"]),
         ({"bf16": {"enabled": True}}, ["--precision=32"], ["bf16.enabled", "bf16-mixed"]),
         ({"bf16": {"enabled": True}}, ["--accelerator=cpu"], ["bf16.enabled", "cpu"]),
         ({"bf16": {"enabled": False}}, ["--precision=bf16-mixed", "--accelerator=tpu"], ["bf16.enabled"]),
@@ -178,6 +220,9 @@ def test_an_option_may_repeat_the_file_in_other_words(levin):
         ({"curriculum_learning": {"enabled": True}}, [], ["curriculum_learning"]),
         ({"gradient_cliping": 1}, [], ["gradient_cliping"]),
         ('{"gradient_clipping": 1,\n"gradient_clipping": 2}', [], ["line 2"]),
+        ('/* a\nb */ {"gradient_clipping": 1,,}', [], ["line 2"]),
+        ('{"gradient_clipping": 1 2}', [], ["line 1"]),
+        ("{\0}", [], ["UTF-8"]),
         ("[]", [], ["JSON object"]),
         ("", [], ["not valid JSON"]),
     ],

@@ -1,5 +1,6 @@
 #include "plugins/strategies/deepspeed/config.h"
 
+#include "plugins/strategies/deepspeed/hjson.h"
 #include "sdk/support/cells.h"
 #include "sdk/support/files.h"
 
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #define MAX_COUNT 1e15
+#define MAX_FILE (1 << 20)
 
 levin_status config_fail(const config *self, levin_error *error, const char *format, ...)
 {
@@ -21,18 +23,37 @@ levin_status config_fail(const config *self, levin_error *error, const char *for
     return levin_fail(error, LEVIN_INVALID, "%s: %s", self->path, text);
 }
 
+static levin_status read_json(const config *self, buffer *json, levin_error *error)
+{
+    int descriptor = -1;
+    uint64_t size = 0;
+    LEVIN_TRY(file_open(self->path, &descriptor, &size, error));
+    char *text = size <= MAX_FILE ? calloc(size + 1, 1) : NULL;
+    levin_status status = text ? file_read(descriptor, self->path, 0, text, size, error)
+                          : size <= MAX_FILE
+                              ? out_of_memory(error)
+                              : config_fail(self, error, "it is larger than the limit of 1 MiB.");
+    close(descriptor);
+    if (text && status == LEVIN_OK && strlen(text) < size)
+        status = config_fail(self, error, "it is not text in UTF-8.");
+    if (text && status == LEVIN_OK)
+        status = hjson_to_json(text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0), json, error);
+    free(text);
+    return status;
+}
+
 levin_status config_open(config *self, const levin_host *host, const char *path, levin_error *error)
 {
     *self = (config){.host = host, .path = path, .consumed = json_array()};
     if (!self->consumed)
         return out_of_memory(error);
-    int descriptor = -1;
-    uint64_t size = 0;
-    LEVIN_TRY(file_open(path, &descriptor, &size, error));
+    buffer json = {0};
     json_error_t parse_error;
-    self->root =
-        json_loadfd(descriptor, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &parse_error);
-    close(descriptor);
+    const levin_status status = read_json(self, &json, error);
+    self->root = json_loadb(json.data, json.size, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL,
+                            &parse_error);
+    buffer_free(&json);
+    LEVIN_TRY(status);
     if (!self->root)
         return config_fail(self, error, "line %d is not valid JSON: %s.", parse_error.line,
                            parse_error.text);

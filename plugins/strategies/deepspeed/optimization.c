@@ -151,8 +151,14 @@ static levin_status apply_warmup_lr(config *self, int decays, levin_error *error
     LEVIN_TRY(config_consume(self, SCHEDULER "warmup_max_lr", CONFIG_NUMBER, &peak, error));
     if (peak.state == SETTING_GIVEN || (decays && peak.state == SETTING_ABSENT)) {
         LEVIN_TRY(config_consume(self, OPTIMIZER "lr", CONFIG_NUMBER, &replaced, error));
-        LEVIN_TRY(config_set_number(self, SCHEDULER "warmup_max_lr", "optimizer.lr",
-                                    peak.state == SETTING_GIVEN ? peak.number : DEFAULT_LR, error));
+        const double rate = peak.state == SETTING_GIVEN ? peak.number : DEFAULT_LR;
+        LEVIN_TRY(config_set_number(self, SCHEDULER "warmup_max_lr", "optimizer.lr", rate, error));
+        if (replaced.state == SETTING_GIVEN && replaced.number != rate)
+            levin_say(self->host, LEVIN_WARNING,
+                      "%s: as in DeepSpeed, %s" SCHEDULER "warmup_max_lr, %g, replaces " OPTIMIZER
+                      "lr, %g. To train at that rate, set warmup_max_lr to it.",
+                      self->path, peak.state == SETTING_GIVEN ? "" : "the default of ", rate,
+                      replaced.number);
     }
     LEVIN_TRY(apply_lr(self, error));
     if (!decays)
@@ -192,6 +198,13 @@ levin_status config_apply_optimization(config *self, levin_error *error)
 {
     const char *type = NULL;
     LEVIN_TRY(apply_optimizer(self, error));
+    if (!config_find(self, "gradient_clipping") &&
+        self->host->run_option(self->host, "gradient-clip-val")->source == LEVIN_FROM_DEFAULT)
+        levin_say(
+            self->host, LEVIN_WARNING,
+            "%s has no gradient_clipping, so nothing is clipped, whereas DeepSpeed 0.19.3 and "
+            "later clip at 1.0. Set gradient_clipping, or --gradient-clip-val, to 1 or to 0.",
+            self->path);
     LEVIN_TRY(
         copy_to_option(self, "gradient_clipping", CONFIG_NUMBER, "gradient-clip-val", NAN, error));
     LEVIN_TRY(consume_type(self, "scheduler", "scheduler.type", &type, error));

@@ -45,14 +45,21 @@ static levin_status apply_buckets(config *file, sharding *wanted, levin_error *e
 static levin_status apply_precision(config *file, levin_error *error)
 {
     const char *key = config_find(file, "bfloat16") ? "bfloat16.enabled" : "bf16.enabled";
-    const char *current = file->host->run_option(file->host, "precision")->text;
+    const levin_value *option = file->host->run_option(file->host, "precision");
+    const char *current = option->text;
     setting fp16, bf16;
     LEVIN_TRY(config_consume(file, "fp16.enabled", CONFIG_BOOLEAN, &fp16, error));
     LEVIN_TRY(config_consume(file, key, CONFIG_BOOLEAN, &bf16, error));
-    if (fp16.number != 0)
-        return config_fail(file, error,
-                           "Levin does not support fp16.enabled. Use bf16, which needs no loss "
-                           "scaling, or neither.");
+    if (fp16.number != 0 && option->source < LEVIN_FROM_CHECKPOINT)
+        return config_fail(
+            file, error,
+            "Levin does not support fp16.enabled. Override it with "
+            "--precision=bf16-mixed, which needs no loss scaling, or --precision=32.");
+    if (fp16.number != 0) {
+        levin_say(file->host, LEVIN_WARNING,
+                  "%s: ignoring fp16.enabled, in favour of --precision=%s.", file->path, current);
+        return LEVIN_OK;
+    }
     if (bf16.number != 0) {
         LEVIN_TRY(config_set_text(file, key, "precision", "bf16-mixed", error));
         /* An accelerator's refusal of bf16 names --precision, so the note links it to this key. */

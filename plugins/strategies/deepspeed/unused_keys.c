@@ -20,15 +20,19 @@ static const char *const sections[] = {"zero_optimization",
                                        NULL};
 
 /* Keys ignored silently: comments, and the settings of a precision that is not in use. */
-static const char *const silent_keys[] = {"_*",     "comment", "*._*",       "*.comment",
-                                          "fp16.*", "bf16.*",  "bfloat16.*", NULL};
+static const char *const silent_keys[] = {"_*",      "*._*",     "//*",        "#*",
+                                          "$schema", "comment*", "*.comment*", "description",
+                                          "fp16.*",  "bf16.*",   "bfloat16.*", NULL};
 
-/* Keys that tune DeepSpeed's speed, memory or reports, and do not affect the weights. */
+/* Keys that tune DeepSpeed's speed, memory or reports, and do not affect the weights. DeepSpeed
+ * prints its sections with "_config" after their names, and files copy that. */
 static const char *const tuning_keys[] = {"activation_checkpointing",
                                           "aio",
                                           "autotuning",
                                           "checkpoint",
+                                          "checkpoint_tag_validation*",
                                           "comet",
+                                          "comms",
                                           "comms_logger",
                                           "compile",
                                           "csv_monitor",
@@ -37,13 +41,18 @@ static const char *const tuning_keys[] = {"activation_checkpointing",
                                           "flops_profiler",
                                           "gradient_predivide_factor",
                                           "graph_harvesting",
+                                          "log_level",
                                           "memory_breakdown",
+                                          "mlflow",
+                                          "monitor",
                                           "nebula",
                                           "prescale_gradients",
                                           "sparse_gradients",
                                           "steps_per_print",
+                                          "swanlab",
                                           "tensorboard",
                                           "timers",
+                                          "use_node_local_storage",
                                           "wall_clock_breakdown",
                                           "wandb",
                                           "zero_allow_untested_optimizer",
@@ -104,6 +113,14 @@ static int is_off(const json_t *value)
     return json_is_false(value) || json_is_null(value);
 }
 
+static int is_tuning(const char *key)
+{
+    char section[256];
+    const size_t cut = fnmatch("*_config", key, 0) == 0 ? strlen("_config") : 0;
+    (void)snprintf(section, sizeof section, "%.*s", (int)(strlen(key) - cut), key);
+    return matches_any(tuning_keys, section);
+}
+
 static int string_equals(const json_t *value, const char *text)
 {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
@@ -123,7 +140,7 @@ static levin_status check_keys(const config *self, const char *section, json_t *
         else if (matches_any(silent_keys, key) || is_off(value) ||
                  (matches_any(fp32_keys, key) && string_equals(value, "fp32")))
             continue;
-        else if (matches_any(tuning_keys, key))
+        else if (is_tuning(key))
             LEVIN_TRY(buffer_printf(ignored, error, "%s%s", ignored->size ? ", " : "", key));
         else
             return config_fail(self, error,
