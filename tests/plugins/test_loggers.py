@@ -60,6 +60,14 @@ def test_a_killed_run_continues_its_log(levin):
     assert not list(log_of(levin).parent.glob(".*.tmp"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_log_that_a_spreadsheet_saved_is_continued(levin, encoding):
+    levin.run("fit", *RUN)
+    log_of(levin).write_bytes(log_of(levin).read_text().replace("\n", "\r\n").encode(encoding))
+    levin.run("fit", *RUN, "--max-epochs=2", "--ckpt-path=last")
+    assert log_of(levin).read_bytes().decode() == unbroken_log(levin, "--max-epochs=2")
+
+
 def test_a_deleted_log_starts_again_and_a_foreign_one_is_left_alone(levin):
     levin.run("fit", *RUN)
     log_of(levin).unlink()

@@ -64,6 +64,12 @@ typedef struct existing_rows {
     int64_t max_rows, last_step;
 } existing_rows;
 
+/* Returns the length of a line without the carriage return that a spreadsheet may have added. */
+static size_t without_return(const char *line, size_t length)
+{
+    return length - (length > 0 && line[length - 1] == '\r');
+}
+
 /* Returns the length of the next row, or 0 if it is incomplete or past `last_step`. */
 static size_t next_row_length(const existing_rows *old)
 {
@@ -88,7 +94,7 @@ static levin_status copy_rows(csv_logger *self, existing_rows *old, staged_file 
         const size_t length = next_row_length(old);
         if (length == 0)
             break;
-        LEVIN_TRY(buffer_append(text, old->next, length, error));
+        LEVIN_TRY(buffer_append(text, old->next, without_return(old->next, length), error));
         for (size_t column = old->columns; column < self->columns; column++)
             LEVIN_TRY(buffer_append(text, ",", 1, error));
         LEVIN_TRY(buffer_append(text, "\n", 1, error));
@@ -104,10 +110,11 @@ static levin_status copy_rows(csv_logger *self, existing_rows *old, staged_file 
 /* Skips the file's header, and adopts it unless the logger already has metric columns. */
 static levin_status read_header(csv_logger *self, existing_rows *old, levin_error *error)
 {
-    const char *start = old->next, *stop = start;
+    const int has_bom = old->end - old->next >= 3 && memcmp(old->next, "\xef\xbb\xbf", 3) == 0;
+    const char *start = old->next + (has_bom ? 3 : 0), *stop = start;
     for (old->columns = 1; (stop = cell_end(stop, old->end)) < old->end && *stop == ','; stop++)
         old->columns++;
-    const size_t length = (size_t)(stop - start);
+    const size_t length = without_return(start, (size_t)(stop - start));
     if (stop == old->end || length < strlen(FIXED_HEADER) || memchr(start, '\0', length) ||
         memcmp(start, FIXED_HEADER, strlen(FIXED_HEADER)) != 0)
         return levin_fail(error, LEVIN_INVALID,
