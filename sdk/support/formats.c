@@ -27,6 +27,8 @@ static const struct {
     {MAGIC("%PDF-"), "a PDF file", "Save its content as plain text or CSV"},
     {MAGIC("PK\3\4"), "a zip archive, such as a workbook or a file from torch.save",
      "Save a table as plain CSV, and arrays with numpy.savez under a name that ends in .npz"},
+    {MAGIC("\x93NUMPY"), "a NumPy .npy file",
+     "Save bare tokens with tofile, and other arrays with numpy.savez"},
     {MAGIC("\x89HDF\r\n"), "an HDF5 file", AS_NPZ},
     {MAGIC("MATLAB 5.0 MAT"), "a MATLAB file", AS_NPZ},
     {MAGIC("MATLAB 7.3 MAT"), "a MATLAB file", AS_NPZ},

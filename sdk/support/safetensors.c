@@ -1,6 +1,7 @@
 #include "sdk/support/safetensors.h"
 
 #include "sdk/support/files.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -45,11 +46,10 @@ static levin_status read_header_size(safetensors *file, uint64_t *size, levin_er
     char start[LENGTH_BYTES + 1];
     if (file->file_size < sizeof start)
         return levin_fail(error, LEVIN_INVALID,
-                          "%s is truncated: %" PRIu64 " bytes are too few for a safetensors file.",
-                          file->path, file->file_size);
+                          "%s is truncated: it is too short for a safetensors file.", file->path);
     LEVIN_TRY(file_read(file->descriptor, file->path, 0, start, sizeof start, error));
     *size = element_bits(start, LENGTH_BYTES, 0);
-    if (start[LENGTH_BYTES] != '{' || *size == 0)
+    if (!start[LENGTH_BYTES] || !strchr("{ \t\r\n", start[LENGTH_BYTES]) || *size == 0)
         return not_safetensors(file, start, error);
     if (*size > SAFETENSORS_MAX_HEADER)
         return levin_fail(error, LEVIN_INVALID,
@@ -131,9 +131,10 @@ static levin_status parse_entry(const safetensors *file, const json_t *descripti
     entry->size = (uint64_t)(json_integer_value(end) - json_integer_value(begin));
     if (entry->type.kind && entry->size != (uint64_t)entry->count * entry->type.size)
         return levin_fail(error, LEVIN_INVALID,
-                          "%s is damaged: the tensor '%.200s' has %" PRId64 " values of %s in "
-                          "%" PRIu64 " bytes.",
-                          file->path, entry->name, entry->count, entry->dtype, entry->size);
+                          "%s is damaged: the tensor '%.200s' has %" PRId64 " value%s of %s in "
+                          "%" PRIu64 " byte%s.",
+                          file->path, entry->name, entry->count, plural(entry->count), entry->dtype,
+                          entry->size, plural((int64_t)entry->size));
     return LEVIN_OK;
 }
 

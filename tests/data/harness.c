@@ -56,6 +56,7 @@ levin_status harness_create(data_harness *harness, int count, char *const *argum
     static const levin_option others[] = {{"seed", LEVIN_OPTION_INTEGER, "0", ""},
                                           {"model.context", LEVIN_OPTION_INTEGER, "0", ""},
                                           {"model.fields", LEVIN_OPTION_BOOLEAN, "false", ""},
+                                          {"init-weights", LEVIN_OPTION_TEXT, NULL, ""},
                                           {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
     const levin_plugin *plugin = harness->plugin;
     harness->host =

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pickle
 import re
 import struct
 import zipfile
@@ -192,6 +193,53 @@ def test_the_type_of_the_targets_chooses_classes_or_values(arrays, tmp_path):
     assert (classes.classes, classes.target_shape, later.classes) == (4, [], 4)
     values = arrays.train("values.npz")
     assert (values.classes, values.target_shape) == (0, [1])
+
+
+def test_float_labels_are_classes_by_option_and_otherwise_bring_a_warning(arrays, tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=LABELS.astype("f4"))
+    found = arrays.train("a.npz", "--data.classes=5")
+    assert (found.classes, found.y[:, 0].tolist(), found.notes) == (5, LABELS.tolist(), "")
+    assert "If they are classes, give --data.classes" in arrays.train("a.npz").notes
+    np.savez(tmp_path / "a.npz", x=X, y=LABELS * 1000.0 + np.arange(7))
+    assert arrays.train("a.npz").notes == ""
+    np.savez(tmp_path / "a.npz", x=X, y=LABELS / 2)
+    assert "the label 1.5, which is out of range" in arrays.refusal("--data.classes=5", "train", "a.npz")
+
+
+@pytest.mark.parametrize("blanks", [b" ", b"\n\t\r  "])
+def test_a_safetensors_header_may_start_with_blanks(arrays, tmp_path, blanks):
+    data = tensors.save(tmp_path / "a.safetensors", {"x": X, "y": LABELS}).read_bytes()
+    size = struct.unpack("<Q", data[:8])[0] + len(blanks)
+    (tmp_path / "a.safetensors").write_bytes(struct.pack("<Q", size) + blanks + data[8:])
+    np.testing.assert_array_equal(arrays.train("a.safetensors").x, X)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_the_checksum_notices_an_edit_that_the_fingerprint_misses(arrays, tmp_path, dtype):
+    x = np.zeros((5000, 1000), dtype)
+    tensors.save(tmp_path / "a.safetensors", {"x": x, "y": np.arange(5000) % 2})
+    x[10, 10] = 1
+    tensors.save(tmp_path / "b.safetensors", {"x": x, "y": np.arange(5000) % 2})
+    before, after = arrays.sets("train", "a.safetensors", "val+", "b.safetensors")
+    assert (before.fingerprint == after.fingerprint, before.checksum == after.checksum) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "message"),
+    [
+        ("a.parquet", b"PAR1\x15\0", "a.parquet is a Parquet file. Save the table as plain CSV"),
+        ("a.xlsx", b"PK\3\4", "such as a workbook"),
+        ("a.csv.gz", gzip.compress(b"x,y"), "compressed with gzip. Decompress it"),
+        ("a.h5", b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
+        ("a.pkl", pickle.dumps({"x": X}, 4), "a pickle"),
+        ("a.txt", b"%PDF-1.7", "a PDF file"),
+        ("pytorch_model.bin", b"PK\3\4", "torch.save"),
+    ],
+    ids=range(7),
+)
+def test_a_binary_format_is_refused_by_name(levin, name, start, message):
+    (levin.folder / name).write_bytes(start + bytes(500))
+    assert message in levin.refusal("fit", f"--data={name}")
 
 
 def test_integers_are_tokens_for_a_model_with_a_context(arrays, tmp_path):

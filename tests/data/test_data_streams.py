@@ -1,5 +1,8 @@
 """The text and tokens plugins."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 from support.datasets import Reader, llmc_header
@@ -44,6 +47,52 @@ def test_tokens_are_cut_into_shifted_windows(tokens, tmp_path, data, context):
     assert_windows(found, TOKENS, context)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "largest", "guess"),
+    [
+        ("<i8", 50256, "int64"),
+        ("<i8", 3, "int64"),
+        ("<u8", 200000, "int64"),
+        ("<i4", 50256, "uint32 or int32"),
+        ("<u4", 262143, "uint32 or int32"),
+        ("<f4", 99, "floats"),
+        (">i4", 50256, "floats or big-endian"),
+        ("<u2", 3, None),
+        ("<i2", 30000, None),
+        ("u1", 255, None),
+    ],
+)
+def test_bare_tokens_of_another_type_need_its_name(tokens, tmp_path, dtype, largest, guess):
+    stream = np.r_[np.random.default_rng(0).integers(0, largest, 63), largest].astype(dtype)
+    stream.tofile(tmp_path / "a.bin")
+    if guess:
+        assert re.search(f"hold {guess}.*--data.dtype", tokens.refusal("--model.context=5", "train", "a.bin"))
+    else:
+        tokens.train("a.bin", "--model.context=5")
+    if "floats" not in str(guess):
+        found = tokens.train("a.bin", "--model.context=5", f"--data.dtype={stream.dtype.name}")
+        assert found.vocabulary == largest + 1
+        assert_windows(found, stream, 5)
+
+
+@pytest.mark.parametrize(("dtype", "token"), [("int64", -1), ("int64", 2**32), ("int32", -100)])
+def test_a_wide_token_is_checked_whole(tokens, tmp_path, dtype, token):
+    np.array([1, 2, token], dtype).tofile(tmp_path / "a.bin")
+    refusal = tokens.refusal("--model.context=1", f"--data.dtype={dtype}", "train", "a.bin")
+    assert f"position 2 is {token}, which is out of range" in refusal
+
+
+def test_bytes_are_not_taken_for_a_tokenizers_ids(levin, tmp_path):
+    text, options = Reader(levin, "text"), ["--model.context=7", "--init-weights=."]
+    (tmp_path / "a.txt").write_text(TEXT)
+    assert "a vocabulary of 50257" in text.refusal(*options, "--model.vocab=50257", "train", "a.txt")
+    assert "warning" in text.train("a.txt", options[0], "--model.vocab=50257").notes
+    assert "warning" in text.train("a.txt", *options, "--model.vocab=320").notes
+    (tmp_path / "tokenizer.json").write_text("{}")
+    assert "tokenize the text" in text.refusal(*options, "--model.vocab=320", "train", "a.txt")
+    assert text.train("a.txt", *options, "--model.vocab=256").notes == ""
+
+
 FAULTS = {
     "61 bytes, is odd": TOKENS.tobytes()[:-1],
     "is truncated: its header promises 32 tokens": llmc_header(32) + TOKENS.tobytes(),
@@ -73,7 +122,10 @@ def test_tokens_past_4_gib_are_reached_and_checked_when_they_are_used(tokens, tm
         file.write(TOKENS[:30].tobytes() + bytes(2))
     found = tokens.train("a.bin", "--model.context=10")
     assert (found.count, found.vocabulary) == (count // 10, 65536)
+    assert (found.checksum, "64 evenly spaced blocks of 4 KiB" in found.notes) == ("0", True)
     np.testing.assert_array_equal(found.x[-3:].ravel(), TOKENS[:30])
     refusal = tokens.refusal("--model.context=10", "--model.vocab=10", "train", "a.bin")
     assert f"position {count - 30} is {TOKENS[0]}" in refusal
+    os.truncate(tmp_path / "a.bin", 5 << 30)
+    assert "Give --model.vocab" in tokens.refusal("--model.context=10", "--data.dtype=int64", "train", "a.bin")
     (tmp_path / "a.bin").unlink()

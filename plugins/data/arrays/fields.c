@@ -3,6 +3,7 @@
 #include "plugins/data/arrays/names.h"
 #include "plugins/data/common/field_dataset.h"
 #include "sdk/support/buffer.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -147,8 +148,8 @@ static uint32_t select_fields(catalog *self, const entry *typical)
                 continue;
             }
             levin_error reason;
-            levin_error_set(&reason, "%s has %" PRId64 " samples in %s, but %" PRId64 " in %s.",
-                            self->file->path, samples, typical->name.text,
+            levin_error_set(&reason, "%s has %" PRId64 " sample%s in %s, but %" PRId64 " in %s.",
+                            self->file->path, samples, plural(samples), typical->name.text,
                             field_source_samples(&at->field), at->name.text);
             leave_out(self, at, &reason);
         }

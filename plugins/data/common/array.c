@@ -2,6 +2,7 @@
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/integers.h"
+#include "sdk/support/plural.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -41,10 +42,11 @@ levin_status array_check_size(const array *self, uint64_t available, levin_error
     if (available == self->size)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
-                      "%s is %s: %s, of shape %s, should take %" PRIu64 " bytes, but there are "
+                      "%s is %s: %s, of shape %s, should take %" PRIu64 " byte%s, but there %s "
                       "%" PRIu64 ".",
                       self->path, available < self->size ? "truncated" : "damaged", self->name,
-                      shape_list(self->rank, self->shape).text, self->size, available);
+                      shape_list(self->rank, self->shape).text, self->size,
+                      plural((int64_t)self->size), available == 1 ? "is" : "are", available);
 }
 
 levin_status array_map(array *self, data_source *source, uint64_t offset, levin_error *error)
@@ -131,9 +133,9 @@ levin_status array_check_counts(const array *self, const array *other, levin_err
     if (self->shape[0] == other->shape[0])
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
-                      "%s has %" PRId64 " samples in %s, but %s has %" PRId64 " in %s. The counts "
+                      "%s has %" PRId64 " sample%s in %s, but %s has %" PRId64 " in %s. The counts "
                       "must match.",
-                      self->path, self->shape[0], self->name,
+                      self->path, self->shape[0], plural(self->shape[0]), self->name,
                       strcmp(self->path, other->path) ? other->path : "it", other->shape[0],
                       other->name);
 }

@@ -76,7 +76,7 @@ static levin_status describe_labels(const levin_host *host, const levin_schema *
     array_indices found = {schema->classes};
     LEVIN_TRY(array_check_indices(targets, INDEX_LABELS, limit < INT32_MAX ? limit : INT32_MAX,
                                   " If there are more classes, train with --data.classes; for "
-                                  "regression, save the targets as floats.",
+                                  "regression, save the targets as floats and drop that option.",
                                   &found, error));
     if (found.bound == 0)
         return levin_fail(error, LEVIN_INVALID, "%s: every label in %s is -100, and so ignored.",
@@ -110,12 +110,33 @@ static int is_one_hot(const array *values)
     return 1;
 }
 
+/* Whether floats, one for each sample, are small whole numbers that look like class labels. */
+static int look_like_labels(const array *values)
+{
+    enum { LOWEST = -1, RANGE = 4096 };
+    uint8_t seen[RANGE] = {0};
+    int64_t distinct = 0;
+    double low = INFINITY, high = -INFINITY;
+    for (int64_t i = 0; i < values->shape[0]; i++) {
+        const double value = element_value(values->type, values->data + i * values->type.size);
+        if (!(value >= LOWEST && value < LOWEST + RANGE) || value != floor(value))
+            return 0;
+        distinct += !seen[(int)value - LOWEST];
+        seen[(int)value - LOWEST] = 1;
+        low = fmin(low, value);
+        high = fmax(high, value);
+    }
+    return integers_look_like_classes(values->shape[0], distinct, low, high);
+}
+
 static levin_status describe_targets(const levin_host *host, const levin_schema *expected,
                                      tensor_dataset *set, levin_error *error)
 {
     const array *inputs = &set->inputs, *targets = &set->targets;
     LEVIN_TRY(array_check_counts(inputs, targets, error));
-    const int real = expected ? expected->target.type == LEVIN_F32 : element_is_real(targets->type);
+    const int real = expected
+                         ? expected->target.type == LEVIN_F32
+                         : element_is_real(targets->type) && !host->option(host, "classes")->text;
     /* Labels of shape [N,1] become scalars, and regression targets of shape [N] become [1]. */
     const int64_t one = 1;
     const int single = targets->width == 1 && !(set->schema.vocabulary && targets->rank == 2);
@@ -130,6 +151,11 @@ static levin_status describe_targets(const levin_host *host, const levin_schema 
                   "choose among %" PRId64 " classes, save their indices instead: %s.argmax(-1).",
                   targets->path, targets->name, targets->width, real ? "values" : "targets",
                   targets->shape[targets->rank - 1], targets->name);
+    else if (real && targets->width == 1 && look_like_labels(targets))
+        levin_say(host, LEVIN_WARNING,
+                  "%s: %s holds whole numbers saved as floats, so they are taken for values to "
+                  "regress on. If they are classes, give --data.classes, or save them as integers.",
+                  targets->path, targets->name);
     return real ? check_finite(host, targets, error) : describe_labels(host, expected, set, error);
 }
 

@@ -1,6 +1,6 @@
 /* A data set of an input array and a target array, like PyTorch's TensorDataset. Opening it infers
  * the schema from their types and shapes: integer targets are class labels, floats are regression
- * targets, and uint8 inputs are scaled to [0,1]. */
+ * targets unless --data.classes is given, and uint8 inputs are scaled to [0,1]. */
 #ifndef LEVIN_DATA_TENSOR_DATASET_H
 #define LEVIN_DATA_TENSOR_DATASET_H
 

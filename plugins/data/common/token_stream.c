@@ -2,6 +2,7 @@
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/elements.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,7 +20,8 @@ __attribute__((always_inline)) static inline uint32_t widen(const uint8_t *restr
 {
     uint32_t largest = 0;
     for (int64_t i = 0; i < count; i++) {
-        const uint32_t token = (uint32_t)element_bits(bytes + i * size, size, 0);
+        const uint64_t bits = element_bits(bytes + i * size, size, 0);
+        const uint32_t token = bits > UINT32_MAX ? UINT32_MAX : (uint32_t)bits;
         tokens[i] = (int32_t)token;
         largest = token > largest ? token : largest;
     }
@@ -34,15 +36,19 @@ static levin_status read_tokens(const window_dataset *set, int64_t first, int64_
     const uint8_t *bytes = set->stream.data + first * size;
     const int64_t largest = size == 1   ? widen(bytes, 1, count, tokens)
                             : size == 2 ? widen(bytes, 2, count, tokens)
-                                        : widen(bytes, 4, count, tokens);
+                            : size == 4 ? widen(bytes, 4, count, tokens)
+                                        : widen(bytes, 8, count, tokens);
     *bound = largest >= *bound ? largest + 1 : *bound;
     for (int64_t i = 0; largest >= set->vocabulary && i < count; i++)
         if ((uint32_t)tokens[i] >= set->vocabulary)
             return levin_fail(error, LEVIN_INVALID,
-                              "%s: the token at position %" PRId64 " is %" PRIu32 ", which is out "
+                              "%s: the token at position %" PRId64 " is %" PRId64 ", which is out "
                               "of range for a vocabulary of %" PRId64 ". Check the tokenizer, or "
                               "train with a larger --model.vocab.",
-                              set->path, first + i, (uint32_t)tokens[i], set->vocabulary);
+                              set->path, first + i,
+                              size < 8 ? tokens[i]
+                                       : (int64_t)element_bits(bytes + i * size, size, 0),
+                              set->vocabulary);
     return LEVIN_OK;
 }
 
@@ -59,12 +65,17 @@ static levin_status scan(const window_dataset *set, int full_scan, int64_t *boun
     return LEVIN_OK;
 }
 
+int64_t token_stream_model_vocabulary(const levin_host *host, const levin_schema *expected)
+{
+    const char *option = host->run_option(host, "model.vocab")->text;
+    return expected ? expected->vocabulary : option ? strtoll(option, NULL, 10) : 0;
+}
+
 static levin_status choose_vocabulary(const levin_host *host, const levin_schema *expected,
                                       window_dataset *set, levin_error *error)
 {
     const token_stream *stream = &set->stream;
-    const char *option = host->run_option(host, "model.vocab")->text;
-    const int64_t given = expected ? expected->vocabulary : option ? strtoll(option, NULL, 10) : 0;
+    const int64_t given = token_stream_model_vocabulary(host, expected);
     set->vocabulary = given > 0 ? given : stream->vocabulary;
     if (!stream->infer_vocabulary && set->vocabulary >= stream->vocabulary)
         return LEVIN_OK;
@@ -73,6 +84,10 @@ static levin_status choose_vocabulary(const levin_host *host, const levin_schema
     LEVIN_TRY(scan(set, full_scan, &bound, error));
     if (given <= 0 && full_scan)
         set->vocabulary = bound;
+    else if (given <= 0 && set->vocabulary == STREAM_ANY_VOCABULARY)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s is too long to search for its largest token. Give --model.vocab.",
+                          set->path);
     else if (given <= 0)
         levin_say(host, LEVIN_NOTE,
                   "%s is too long to search for its largest token, so the vocabulary is %" PRId64
@@ -93,9 +108,9 @@ levin_status token_stream_open(data_source *source, const levin_data_request *re
                           stream->path);
     if (stream->count <= context)
         return levin_fail(error, LEVIN_INVALID,
-                          "%s has %" PRId64 " tokens, but one sample needs %" PRId64 ". Use a "
+                          "%s has %" PRId64 " token%s, but one sample needs %" PRId64 ". Use a "
                           "longer file, or a smaller --model.context.",
-                          stream->path, stream->count, context + 1);
+                          stream->path, stream->count, plural(stream->count), context + 1);
     const size_t path_size = strlen(stream->path) + 1;
     window_dataset *set = source_allocate(source, sizeof *set + path_size);
     if (!set)

@@ -6,16 +6,21 @@
 
 #include "plugins/data/common/source.h"
 
+/* The vocabulary of a format that sets no useful limit. */
+#define STREAM_ANY_VOCABULARY (1 << 24)
+
 typedef struct token_stream {
     const char *path;
     const uint8_t *data; /* Unsigned and little-endian. */
     int64_t count;
-    int token_size;       /* 1, 2 or 4 bytes. */
+    int token_size;       /* 1, 2, 4 or 8 bytes. */
     int64_t vocabulary;   /* The largest that the format allows. */
     int is_decoded;       /* `data` was converted from the file, which is therefore read. */
     int infer_vocabulary; /* Use the largest token plus one, if it is scanned. */
 } token_stream;
 
+/* Returns the vocabulary of the model that was built, or else --model.vocab, or else 0. */
+int64_t token_stream_model_vocabulary(const levin_host *host, const levin_schema *expected);
 levin_status token_stream_open(data_source *source, const levin_data_request *request,
                                const token_stream *stream, levin_dataset *dataset,
                                levin_error *error);

@@ -2,6 +2,8 @@
  * statistics; `table_read` passes them to a visitor. */
 #include "plugins/data/csv/table.h"
 
+#include "sdk/support/plural.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -68,9 +70,10 @@ static levin_status check_width(const table *self, const record *row, levin_erro
     if (row->count >= width && row->span <= width)
         return LEVIN_OK;
     return line_fail(&self->file, row->line, error,
-                     "the table has %zu columns, as line %" PRId64 " shows, but this row has "
+                     "the table has %zu column%s, as line %" PRId64 " shows, but this row has "
                      "%zu. %s",
-                     width, self->layout.line, row->count < width ? row->count : row->span,
+                     width, plural((int64_t)width), self->layout.line,
+                     row->count < width ? row->count : row->span,
                      row->count < width ? "Complete the row, or delete it."
                                         : "Put quotes around a cell that holds the separator, "
                                           "such as a number with a decimal comma; or, if the rows "

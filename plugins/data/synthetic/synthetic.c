@@ -119,6 +119,7 @@ static levin_status synthetic_open(void *self, const levin_data_request *request
     set->classes = schema->classes;
     dataset->fingerprint =
         levin_random(levin_random(set->key, (uint64_t)set->width), (uint64_t)set->classes);
+    dataset->checksum = dataset->fingerprint | 1;
     if (request->context == 0)
         return make_patterns(self, key, set, error);
     make_successors(key, set);

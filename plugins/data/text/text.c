@@ -2,6 +2,48 @@
 #include "plugins/common/plugin.h"
 #include "plugins/data/common/token_stream.h"
 #include "plugins/data/common/unicode.h"
+#include "sdk/support/files.h"
+#include "sdk/support/formats.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+/* A byte-level model may pad its vocabulary, but not beyond this. */
+enum { BYTES = 256, MAX_PADDED_VOCABULARY = 1024 };
+
+static int has_tokenizer(const char *folder)
+{
+    static const char *const names[] = {"tokenizer.json", "tokenizer.model", "vocab.json",
+                                        "vocab.txt"};
+    for (size_t i = 0; i < LEVIN_COUNT(names); i++) {
+        char path[PATH_MAX];
+        levin_error ignored;
+        if (path_join(path, folder, names[i], &ignored) == LEVIN_OK && access(path, F_OK) == 0)
+            return 1;
+    }
+    return 0;
+}
+
+/* Refuses to give bytes to pretrained weights that expect a tokenizer's ids. A checkpoint's model,
+ * or a new one, may be meant for bytes whatever its vocabulary, so it only gets a warning. */
+static levin_status check_byte_level(const levin_host *host, const levin_data_request *request,
+                                     const char *path, levin_error *error)
+{
+    const int64_t vocabulary = token_stream_model_vocabulary(host, request->expected);
+    const char *weights = host->run_option(host, "init-weights")->text;
+    if (vocabulary <= BYTES)
+        return LEVIN_OK;
+    levin_error_set(error,
+                    "%s is read as bytes, but the model has a vocabulary of %" PRId64 ". If "
+                    "that is a tokenizer's, tokenize the text with it, save the ids with "
+                    "numpy.array(ids, 'uint16').tofile('FILE.bin'), and give that file instead.",
+                    path, vocabulary);
+    if (weights && !request->expected &&
+        (vocabulary > MAX_PADDED_VOCABULARY || has_tokenizer(weights)))
+        return LEVIN_INVALID;
+    host->say(host, LEVIN_WARNING, error->message);
+    return LEVIN_OK;
+}
 
 static levin_status text_open(void *self, const levin_data_request *request, levin_dataset *dataset,
                               levin_error *error)
@@ -13,12 +55,13 @@ static levin_status text_open(void *self, const levin_data_request *request, lev
     levin_bytes text = {0};
     LEVIN_TRY(source_path(self, request, &path, error));
     LEVIN_TRY(source_map(self, path, &text, error));
+    LEVIN_TRY(format_refuse_foreign(path, error));
+    LEVIN_TRY(check_byte_level(((data_source *)self)->host, request, path, error));
     /* Text is converted to UTF-8, because prompts are UTF-8. */
     const char *encoding = unicode_strip_bom(&text);
     if (encoding)
         LEVIN_TRY(unicode_convert(self, path, encoding, &text, error));
-    const token_stream stream = {path, text.data,     (int64_t)text.size,
-                                 1,    UINT8_MAX + 1, encoding != NULL};
+    const token_stream stream = {path, text.data, (int64_t)text.size, 1, BYTES, encoding != NULL};
     return token_stream_open(self, request, &stream, dataset, error);
 }
 

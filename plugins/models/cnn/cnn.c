@@ -1,5 +1,6 @@
 /* 3x3 convolutions, each with ReLU and a 2x2 max pool, and then two linear layers. */
 #include "plugins/common/plugin.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <levin/graph.h>
@@ -20,9 +21,11 @@ static levin_status image_shape(const levin_tensor *input, int64_t shape[3], lev
         (input->rank == 1 && side * side != input->shape[0]))
         return levin_fail(error, LEVIN_INVALID,
                           "model cnn needs images, as [C,H,W], [H,W] or a square's pixels in a "
-                          "row, but a sample has %" PRId64 " %s on %d axes. Try --model=%s.",
-                          levin_tensor_count(input), input->type == LEVIN_F32 ? "values" : "tokens",
-                          input->rank, input->type == LEVIN_F32 ? "mlp" : "gpt");
+                          "row, but a sample has %" PRId64 " %s%s on %d %s. Try --model=%s.",
+                          levin_tensor_count(input), input->type == LEVIN_F32 ? "value" : "token",
+                          plural(levin_tensor_count(input)), input->rank,
+                          input->rank == 1 ? "axis" : "axes",
+                          input->type == LEVIN_F32 ? "mlp" : "gpt");
     shape[0] = input->rank == 3 ? input->shape[0] : 1;
     shape[1] = input->rank == 1 ? side : input->shape[input->rank - 2];
     shape[2] = input->rank == 1 ? side : input->shape[input->rank - 1];
@@ -48,7 +51,7 @@ static levin_status check_size(const levin_host *host, const int64_t shape[3], u
     if (layers > max_layers)
         return levin_fail(
             error, LEVIN_INVALID,
-            "model cnn halves an image once for each of its %u layers, but a sample of "
+            "model cnn halves an image once for each of its layers (%u), but a sample of "
             "[C,H,W] = [%" PRId64 ",%" PRId64 ",%" PRId64 "] is too small for that. %s",
             layers, shape[0], shape[1], shape[2], advice);
     if (channels_last)
