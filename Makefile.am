@@ -31,7 +31,7 @@ include sdk/Makefile.inc
 include sdk/support/Makefile.inc
 include core/config/Makefile.inc
 include core/registry/Makefile.inc
-include core/graph/Makefile.inc
+include core/compiler/Makefile.inc
 include core/launch/Makefile.inc
 include core/distributed/Makefile.inc
 include core/runtime/Makefile.inc

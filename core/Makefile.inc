@@ -1,7 +1,7 @@
 # The whole core, which the library, the command and the unit tests are all made from.
 CORE_NEEDS = -ljansson -lyaml -lxxhash -lutf8proc -ldl -lm
 noinst_LTLIBRARIES += core/libcore.la
-core_libcore_la_SOURCES = $(CONFIG_FILES) $(REGISTRY_FILES) $(GRAPH_FILES) $(LAUNCH_FILES) \
+core_libcore_la_SOURCES = $(CONFIG_FILES) $(REGISTRY_FILES) $(COMPILER_FILES) $(LAUNCH_FILES) \
 	$(DISTRIBUTED_FILES) $(RUNTIME_FILES) $(CHECKPOINT_FILES) $(DATA_MODULE_FILES) \
 	$(PREDICT_FILES) $(TRAINER_FILES)
 core_libcore_la_LIBADD = $(SAFETENSORS_LIBS) $(SUPPORT_LIBS) $(CORE_NEEDS)

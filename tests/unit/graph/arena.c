@@ -1,4 +1,4 @@
-#include "core/graph/arena.h"
+#include "core/compiler/passes/arena.h"
 
 #include <criterion/criterion.h>
 #include <levin/random.h>

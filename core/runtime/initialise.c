@@ -1,6 +1,7 @@
-/* Initial weights. Every rank draws them for itself, so the normal distribution is made from plain
- * arithmetic: the C library's logarithm and sine may round differently from machine to machine. */
-#include "core/graph/state.h"
+/* Initial weights and buffers. Every rank draws its own weights, so the normal distribution is made
+ * from plain arithmetic: the C library's logarithm and sine may round differently from machine to
+ * machine. */
+#include "core/runtime/state.h"
 
 #include <levin/random.h>
 #include <math.h>
@@ -56,17 +57,47 @@ static void draw(const model_parameter *parameter, uint64_t key, float *values)
         for (uint64_t i = 0; i < count; i++)
             values[i] = scale;
     }
-    memset(values + count, 0, (-count & 15) * sizeof *values);
+}
+
+static levin_status ask_model(const network *self, const char *name, void *values,
+                              levin_error *error)
+{
+    const levin_model *model = self->model->table;
+    return model->initial_values(self->model->self, name, values, error);
 }
 
 levin_status network_initialise(const network *self, uint32_t unit, uint64_t seed, float *values,
                                 levin_error *error)
 {
-    (void)error;
     const uint64_t key = levin_random(seed, INITIAL_WEIGHTS);
     for (uint32_t i = self->first_parameters[unit]; i < self->first_parameters[unit + 1]; i++) {
-        const model_parameter *parameter = &self->graph.parameters[i];
-        draw(parameter, levin_random(key, i), values + parameter->offset);
+        const model_parameter *parameter = &self->source.spec.parameters[i];
+        float *own = values + parameter->offset;
+        if (parameter->spec.init == LEVIN_INIT_FROM_MODEL)
+            LEVIN_TRY(ask_model(self, parameter->spec.name, own, error));
+        else
+            draw(parameter, levin_random(key, i), own);
+        memset(own + parameter->count, 0, (size_t)(-parameter->count & 15) * sizeof *own);
     }
+    return LEVIN_OK;
+}
+
+levin_status network_initialise_buffer(const network *self, uint32_t index, void *values,
+                                       levin_error *error)
+{
+    const model_buffer *stored = &self->source.spec.buffers[index];
+    const int32_t type = stored->shape.type;
+    if (stored->flags & LEVIN_BUFFER_FROM_MODEL)
+        return ask_model(self, stored->name, values, error);
+    /* Memory is little-endian, so a narrow integer is the start of a wide one, and a bf16 the end
+     * of a float. */
+    const float real = (float)stored->fill;
+    const int64_t integer = type == LEVIN_BOOL ? stored->fill != 0 : llround(stored->fill);
+    const size_t size = (size_t)levin_type_size(type);
+    const void *element = type == LEVIN_F32 || type == LEVIN_BF16
+                              ? (const char *)&real + sizeof real - size
+                              : (const char *)&integer;
+    for (int64_t i = 0; i < stored->count; i++)
+        memcpy((char *)values + (size_t)i * size, element, size);
     return LEVIN_OK;
 }

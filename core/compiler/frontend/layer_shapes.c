@@ -1,19 +1,20 @@
-/* Shape inference: what each operation accepts, and what it gives. */
-#include "core/graph/nodes.h"
+/* What each call of levin/graph.h accepts, in that header's terms: one sample's shapes. */
+#include "core/compiler/frontend/layer_shapes.h"
 
-#include "sdk/support/buffer.h"
+#include "core/compiler/ir/dim.h"
+#include "sdk/support/shape.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 /* One use of an operation. An absent input has type 0. */
-typedef struct call {
-    const node *x, *second, *third;
+typedef struct layer_use {
+    const layer_operand *x, *second, *third;
     const int64_t *ints;
     double real;
     levin_graph_op *operation;
     levin_tensor *result; /* Starts as the first input's shape. */
-} call;
+} layer_use;
 
 bool shape_is_sound(int32_t rank, const int64_t *shape)
 {
@@ -26,44 +27,44 @@ bool shape_is_sound(int32_t rank, const int64_t *shape)
     return true;
 }
 
-bool shapes_equal(const levin_tensor *a, const levin_tensor *b)
+static bool shapes_equal(const levin_tensor *a, const levin_tensor *b)
 {
     return a->rank == b->rank &&
            memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]) == 0;
 }
 
-static bool is_real(const node *x)
+static bool is_real(const layer_operand *x)
 {
     return x->sample.type == LEVIN_F32;
 }
 
-static bool is_image(const node *x)
+static bool is_image(const layer_operand *x)
 {
     return is_real(x) && x->batched && x->sample.rank == 3;
 }
 
-static bool is_weight(const node *x, int32_t rank)
+static bool is_weight(const layer_operand *x, int32_t rank)
 {
     return is_real(x) && !x->batched && x->sample.rank == rank;
 }
 
-static bool is_vector(const node *x, int64_t length)
+static bool is_vector(const layer_operand *x, int64_t length)
 {
     return is_weight(x, 1) && x->sample.shape[0] == length;
 }
 
-static bool is_bias(const node *x, int64_t length)
+static bool is_bias(const layer_operand *x, int64_t length)
 {
     return x->sample.type == 0 || is_vector(x, length);
 }
 
 /* The length of a real node's last axis, or 0. */
-static int64_t width_of(const node *x)
+static int64_t width_of(const layer_operand *x)
 {
     return is_real(x) && x->sample.rank > 0 ? x->sample.shape[x->sample.rank - 1] : 0;
 }
 
-static bool infer_linear(const call *use)
+static bool infer_linear(const layer_use *use)
 {
     const int64_t *weight = use->second->sample.shape;
     const int transposed = use->ints[0] != 0;
@@ -87,7 +88,7 @@ static bool slide_window(levin_tensor *image, const int64_t window[2], int64_t s
     return true;
 }
 
-static bool infer_convolution(const call *use)
+static bool infer_convolution(const layer_use *use)
 {
     const int64_t *weight = use->second->sample.shape;
     if (!is_image(use->x) || !is_weight(use->second, 4) || weight[1] != use->x->sample.shape[0])
@@ -97,14 +98,14 @@ static bool infer_convolution(const call *use)
            slide_window(use->result, weight + 2, use->ints[0], use->ints[1]);
 }
 
-static bool infer_pool(const call *use)
+static bool infer_pool(const layer_use *use)
 {
     const int64_t window[] = {use->ints[0], use->ints[0]};
     return is_image(use->x) && use->ints[2] <= use->ints[0] / 2 &&
            slide_window(use->result, window, use->ints[1], use->ints[2]);
 }
 
-static bool infer_embedding(const call *use)
+static bool infer_embedding(const layer_use *use)
 {
     if (use->x->sample.type != LEVIN_I32 || !is_weight(use->second, 2))
         return false;
@@ -114,13 +115,13 @@ static bool infer_embedding(const call *use)
     return true;
 }
 
-static bool infer_norm(const call *use)
+static bool infer_norm(const layer_use *use)
 {
     return is_vector(use->second, width_of(use->x)) && is_bias(use->third, width_of(use->x)) &&
            use->real >= 0;
 }
 
-static bool infer_attention(const call *use)
+static bool infer_attention(const layer_use *use)
 {
     const int64_t width = width_of(use->x);
     use->result->shape[1] = width / 3;
@@ -128,17 +129,17 @@ static bool infer_attention(const call *use)
            use->ints[0] > 0 && width / 3 % use->ints[0] == 0;
 }
 
-static bool infer_activation(const call *use)
+static bool infer_activation(const layer_use *use)
 {
     return is_real(use->x);
 }
 
-static bool infer_dropout(const call *use)
+static bool infer_dropout(const layer_use *use)
 {
     return is_real(use->x) && use->real >= 0 && use->real < 1;
 }
 
-static bool infer_pair(const call *use)
+static bool infer_pair(const layer_use *use)
 {
     const levin_tensor *a = &use->x->sample, *b = &use->second->sample;
     if (!is_real(use->x) || !is_real(use->second) || b->rank > a->rank ||
@@ -148,7 +149,7 @@ static bool infer_pair(const call *use)
            0;
 }
 
-static bool infer_concatenate(const call *use)
+static bool infer_concatenate(const layer_use *use)
 {
     levin_tensor other = use->second->sample;
     const int64_t axis = use->ints[0] + (use->ints[0] < 0 ? other.rank : 0);
@@ -162,26 +163,26 @@ static bool infer_concatenate(const call *use)
 }
 
 /* Data without targets leaves the second input out, and the model can then only predict. */
-static bool infer_cross_entropy(const call *use)
+static bool infer_cross_entropy(const layer_use *use)
 {
     const int64_t classes = width_of(use->x);
     if (classes == 0 || !use->x->batched)
         return false;
-    return use->second->sample.type == 0 ||
-           (use->second->sample.type == LEVIN_I32 &&
-            node_elements(use->second, 1) == node_elements(use->x, 1) / classes);
+    return use->second->sample.type == 0 || (use->second->sample.type == LEVIN_I32 &&
+                                             levin_tensor_count(&use->second->sample) ==
+                                                 levin_tensor_count(&use->x->sample) / classes);
 }
 
-static bool infer_squared_error(const call *use)
+static bool infer_squared_error(const layer_use *use)
 {
     if (!is_real(use->x) || !use->x->batched)
         return false;
     return use->second->sample.type == 0 ||
            (is_real(use->second) && use->second->batched && !use->second->learned &&
-            node_elements(use->second, 1) == node_elements(use->x, 1));
+            levin_tensor_count(&use->second->sample) == levin_tensor_count(&use->x->sample));
 }
 
-static bool take_shape(const call *use)
+static bool take_shape(const layer_use *use)
 {
     if (use->operation->rank < 0 || use->operation->rank > LEVIN_MAX_RANK)
         return false;
@@ -190,7 +191,7 @@ static bool take_shape(const call *use)
     return true;
 }
 
-static bool infer_reshape(const call *use)
+static bool infer_reshape(const layer_use *use)
 {
     if (!take_shape(use))
         return false;
@@ -204,18 +205,18 @@ static bool infer_reshape(const call *use)
     if (!shape_is_sound(result->rank, result->shape))
         return false;
     if (open)
-        *open = node_elements(use->x, 1) / levin_tensor_count(result);
-    return levin_tensor_count(result) == node_elements(use->x, 1);
+        *open = levin_tensor_count(&use->x->sample) / levin_tensor_count(result);
+    return levin_tensor_count(result) == levin_tensor_count(&use->x->sample);
 }
 
-static bool infer_first_rows(const call *use)
+static bool infer_first_rows(const layer_use *use)
 {
     use->result->shape[0] = use->ints[0];
-    return use->x->parameter >= 0 && use->x->sample.rank > 0 && use->ints[0] > 0 &&
+    return use->x->is_parameter && use->x->sample.rank > 0 && use->ints[0] > 0 &&
            use->ints[0] <= use->x->sample.shape[0];
 }
 
-static bool infer_custom(const call *use)
+static bool infer_custom(const layer_use *use)
 {
     use->result->type = LEVIN_F32;
     return use->operation->rank == 0 || take_shape(use);
@@ -226,7 +227,7 @@ static bool infer_custom(const call *use)
 
 static const struct rule {
     const char *name;
-    bool (*infer)(const call *use);
+    bool (*infer)(const layer_use *use);
     const char *needs;
     int32_t code;
     int inputs, ints; /* The most that it takes. */
@@ -276,65 +277,63 @@ static const struct rule *find_rule(int32_t code)
     return NULL;
 }
 
-const char *operation_name(int32_t code)
+const char *layer_name(int32_t code)
 {
     const struct rule *rule = find_rule(code);
     return rule ? rule->name : NULL;
 }
 
 /* Says what the operation needs, beside everything that it was given. */
-static levin_status refuse(const blueprint *graph, const node *made, const struct rule *rule,
-                           levin_error *error)
+__attribute__((noreturn)) static void refuse(ir_context *context, const layer_call *call,
+                                             const struct rule *rule)
 {
-    const levin_graph_op *operation = &made->operation;
-    buffer given = {0};
+    const levin_graph_op *operation = &call->operation;
+    ir_pool *pool = &context->pool;
+    const char *given = "";
     for (int i = 0; i < LEVIN_OP_INPUTS; i++) {
-        const levin_tensor *input = &graph->nodes[operation->inputs[i]].sample;
+        const levin_tensor *input = &call->operands[i].sample;
         const shape_text shape = shape_format(input->rank, input->shape);
         if (input->type != 0 || i == 0)
-            (void)buffer_printf(&given, error, ", %s%s", input->type == LEVIN_I32 ? "integers" : "",
-                                input->type ? shape.text : "nothing");
+            given = ir_format(context, pool, "%s, %s%s", given,
+                              input->type == LEVIN_I32 ? "integers" : "",
+                              input->type ? shape.text : "nothing");
     }
     for (int i = 0; i < rule->ints; i++)
-        (void)buffer_printf(&given, error, ", %" PRId64, operation->ints[i]);
+        given = ir_format(context, pool, "%s, %" PRId64, given, operation->ints[i]);
     if (operation->reals[0] != 0)
-        (void)buffer_printf(&given, error, ", %g", operation->reals[0]);
+        given = ir_format(context, pool, "%s, %g", given, operation->reals[0]);
     const shape_text wanted = shape_format(operation->rank, operation->shape);
     if (operation->rank != 0)
-        (void)buffer_printf(&given, error, ", the shape %s", wanted.text);
-    levin_error_set(error, "%s needs %s, but was given%s.", made->name, rule->needs,
-                    given.data ? given.data + 1 : " something else");
-    buffer_free(&given);
-    return LEVIN_INVALID;
+        given = ir_format(context, pool, "%s, the shape %s", given, wanted.text);
+    ir_throw(context, LEVIN_INVALID, "%s needs %s, but was given%s.", call->name, rule->needs,
+             given + 1);
 }
 
-levin_status node_infer(const blueprint *graph, node *made, levin_error *error)
+void layer_check(ir_context *context, layer_call *call)
 {
-    levin_graph_op *operation = &made->operation;
-    const struct rule *rule = find_rule(operation->code);
-    const levin_node *inputs = operation->inputs;
-    levin_tensor result = graph->nodes[inputs[0]].sample;
-    const call use = {.x = &graph->nodes[inputs[0]],
-                      .second = &graph->nodes[inputs[1]],
-                      .third = &graph->nodes[inputs[2]],
-                      .ints = operation->ints,
-                      .real = operation->reals[0],
-                      .operation = operation,
-                      .result = &result};
+    const struct rule *rule = find_rule(call->operation.code);
+    const layer_operand *operands = call->operands;
+    levin_tensor *result = &call->result.sample;
+    *result = operands[0].sample;
+    const layer_use use = {.x = &operands[0],
+                           .second = &operands[1],
+                           .third = &operands[2],
+                           .ints = call->operation.ints,
+                           .real = call->operation.reals[0],
+                           .operation = &call->operation,
+                           .result = result};
 
-    bool fits = inputs[0] != 0;
+    bool fits = result->type != 0;
     for (int i = 0; i < LEVIN_OP_INPUTS; i++) {
-        fits &= i < rule->inputs || inputs[i] == 0;
-        made->batched |= graph->nodes[inputs[i]].batched;
+        fits &= i < rule->inputs || operands[i].sample.type == 0;
+        call->result.batched |= operands[i].batched;
     }
     if (!fits || !rule->infer(&use))
-        return refuse(graph, made, rule, error);
-    const shape_text shape = shape_format(result.rank, result.shape);
-    if (result.rank + made->batched > LEVIN_MAX_RANK || !shape_is_sound(result.rank, result.shape))
-        return levin_fail(error, LEVIN_INVALID,
-                          "%s would give the shape %s, which is empty, too large or has too many "
-                          "axes.",
-                          made->name, shape.text);
-    made->sample = levin_tensor_of(NULL, result.type, result.rank, result.shape);
-    return LEVIN_OK;
+        refuse(context, call, rule);
+    const shape_text shape = shape_format(result->rank, result->shape);
+    if (result->rank + call->result.batched > LEVIN_MAX_RANK ||
+        !shape_is_sound(result->rank, result->shape))
+        ir_throw(context, LEVIN_INVALID,
+                 "%s would give the shape %s, which is empty, too large or has too many axes.",
+                 call->name, shape.text);
 }

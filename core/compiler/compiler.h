@@ -1,0 +1,41 @@
+/* The graph compiler: turns a model's graph into a program for one mode and accelerator.
+ *
+ *     model plugin -> frontend/ -> graph (ir/, ops/) -> passes/ -> program -> core/runtime
+ *
+ * passes/pipeline.c lists the passes in order. */
+#ifndef LEVIN_CORE_COMPILER_H
+#define LEVIN_CORE_COMPILER_H
+
+#include "core/compiler/frontend/frontend.h"
+#include "core/compiler/program.h"
+#include "sdk/support/buffer.h"
+
+typedef struct compile_options {
+    int32_t mode; /* LEVIN_PASS_*. */
+    bool recompute;
+    uint32_t prediction;
+    dim_values largest;
+
+    const levin_accelerator *accelerator; /* It need not be open. */
+    void *accelerator_self;
+    const char *accelerator_name;
+
+    buffer *dump; /* If set, receives the graph as text after the pass `dump_after`. */
+    const char *dump_after;
+} compile_options;
+
+/* `compiled` starts zeroed, and needs `program_free` even on failure. */
+levin_status compile_model(source_model *source, const compile_options *options, program *compiled,
+                           levin_error *error);
+/* The program that ends a training step, by setting the buffers from the step's sums. */
+levin_status compile_commit(source_model *source, const compile_options *options, program *compiled,
+                            levin_error *error);
+void program_free(program *self);
+
+/* Sets `*reason` to why samples are coupled in that mode, or to NULL if they are independent. */
+levin_status find_coupling(source_model *source, int32_t mode, const char **reason,
+                           levin_error *error);
+/* Fails unless every tensor of a program is sound at these sizes, and fits what was planned. */
+levin_status program_check_sizes(program *self, dim_values at, levin_error *error);
+
+#endif

@@ -1,0 +1,62 @@
+/* The passes, each of which has a file. */
+#ifndef LEVIN_CORE_PASSES_H
+#define LEVIN_CORE_PASSES_H
+
+#include "core/compiler/compiler.h"
+#include "core/compiler/ops/ops.h"
+
+typedef struct compilation {
+    const ir_graph *source;
+    const compile_options *options;
+    program *program;  /* Its graph is the one being compiled. */
+    ir_graph previous; /* While a pass rewrites it. */
+} compilation;
+
+#define ALL_PREDICTIONS UINT32_MAX
+
+void pass_specialise(compilation *self);
+void pass_patterns(compilation *self);
+void pass_legalise(compilation *self);
+void pass_totals(compilation *self);
+void pass_epilogues(compilation *self);
+void pass_differentiate(compilation *self);
+void pass_schedule(compilation *self);
+/* Instead of all that precede `pass_schedule`, for `compile_commit`. */
+void build_commit(compilation *self);
+
+/* rewrite.c */
+
+/* Gives a node's results in the new graph `g`, or returns false to have the node copied. `node`
+ * already has its inputs in `g`, while its outputs, and so `outputs[0]->node`, are the old ones. */
+typedef bool (*rewriter)(compilation *self, ir_graph *g, const ir_node *node, ir_value **results);
+/* Replaces the graph by what `rewrite` makes of each node. The first time, it reads the source. */
+void rewrite_graph(compilation *self, rewriter rewrite);
+/* Sets each root's `readers`: the nodes, other than views, and the outputs that use it. */
+void count_readers(ir_graph *g);
+
+/* legalise.c */
+
+/* Asks the accelerator whether it can run a layer, with the gradients that it would need. */
+levin_status offer_layer(const compilation *self, const ir_node *node, levin_op_needs *needs,
+                         levin_error *error);
+
+/* fuse.c */
+
+/* Groups element-wise nodes. Sets each node's `number` to the index of its group's last node, and
+ * each root's `readers` to the last such index that reads it from memory, or to 0 if none does. */
+void fuse_elementwise(ir_graph *g, bool enabled);
+/* The instruction for a group. Its outputs are the members' own, and have no storage yet. */
+instruction fused_instruction(ir_graph *g, ir_node *const *members, uint32_t count);
+
+/* verify.c */
+
+/* Checks the graph's structure. A failure is a fault in the pass of that name. */
+void verify_graph(ir_graph *g, const char *pass);
+void verify_sizes(ir_graph *g, dim_values at, dim_values largest);
+
+/* print.c */
+
+void print_graph(ir_graph *g, buffer *text);
+void print_program(program *self, buffer *text);
+
+#endif

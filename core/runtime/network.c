@@ -1,0 +1,243 @@
+/* A network's life: built, planned, opened and destroyed. */
+#include "core/runtime/executor.h"
+
+#include <stdlib.h>
+
+static levin_status index_units(network *self, levin_error *error)
+{
+    const model_spec *spec = &self->source.spec;
+    self->first_parameters = calloc(spec->unit_count + 1, sizeof *self->first_parameters);
+    self->visits = calloc(spec->unit_count, sizeof *self->visits);
+    self->weights = calloc(spec->parameter_count + 1, sizeof *self->weights);
+    self->gradients = calloc(spec->parameter_count + 1, sizeof *self->gradients);
+    self->buffer_offsets = calloc(spec->buffer_count + spec->constant_count + 1, sizeof(uint64_t));
+    if (!self->first_parameters || !self->visits || !self->weights || !self->gradients ||
+        !self->buffer_offsets)
+        return out_of_memory(error);
+    self->constant_offsets = self->buffer_offsets + spec->buffer_count;
+    for (uint32_t unit = 0, next = 0; unit < spec->unit_count; unit++) {
+        while (next < spec->parameter_count && spec->parameters[next].unit == unit)
+            next++;
+        self->first_parameters[unit + 1] = next;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status build(network *self, const model_data *data, levin_error *error)
+{
+    const instance *model = self->model;
+    LEVIN_TRY(source_model_build(&self->source, model->identity->name, model->table, model->self,
+                                 data, error));
+    for (int32_t mode = LEVIN_PASS_TRAIN; mode <= LEVIN_PASS_PREDICT; mode++)
+        LEVIN_TRY(find_coupling(&self->source, mode, &self->couplings[mode], error));
+    return index_units(self, error);
+}
+
+levin_status network_build(instance *model, const model_data *data, network **built,
+                           levin_error *error)
+{
+    network *self = calloc(1, sizeof *self);
+    if (!self)
+        return out_of_memory(error);
+    self->model = model;
+    const levin_status status = build(self, data, error);
+    if (status == LEVIN_OK)
+        *built = self;
+    else
+        network_destroy(self);
+    return status;
+}
+
+static void forget_plan(network *self)
+{
+    for (executable *each = self->executables; each < self->executables + PROGRAM_COUNT; each++) {
+        while (each->kernel_sets) {
+            kernel_set *set = each->kernel_sets;
+            each->kernel_sets = set->next;
+            free(set);
+        }
+        program_free(&each->program);
+    }
+    if (self->memory)
+        self->device->accelerator->release(self->device->self, LEVIN_MEMORY_DEVICE, self->memory);
+    self->memory = NULL;
+    self->bytes = 0;
+    self->device = NULL;
+}
+
+void network_destroy(network *self)
+{
+    if (!self)
+        return;
+    forget_plan(self);
+    source_model_free(&self->source);
+    free(self->first_parameters);
+    free(self->buffer_offsets);
+    free(self->visits);
+    free(self->weights);
+    free(self->gradients);
+    free(self);
+}
+
+const model_spec *network_spec(const network *self)
+{
+    return &self->source.spec;
+}
+
+const char *network_coupling(const network *self, int32_t mode)
+{
+    return self->couplings[mode];
+}
+
+void network_mark(network *self, uint32_t parameter, uint32_t flags)
+{
+    model_parameter *parameters = self->source.spec.parameters;
+    const uint32_t index = parameters[parameter].unit;
+    levin_unit *unit = &self->source.spec.units[index];
+    parameters[parameter].spec.flags |= flags;
+    unit->trainable = 0;
+    for (uint32_t i = self->first_parameters[index]; i < self->first_parameters[index + 1]; i++)
+        unit->trainable |= !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN);
+}
+
+static levin_status plan_program(network *self, const instance *accelerator, int32_t index,
+                                 levin_error *error)
+{
+    const network_use *use = &self->use;
+    const compile_options wanted = {.mode = index,
+                                    .recompute = use->recompute,
+                                    .prediction = use->prediction,
+                                    .largest = {use->samples, use->length},
+                                    .accelerator = accelerator->table,
+                                    .accelerator_self = accelerator->self,
+                                    .accelerator_name = accelerator->identity->name,
+                                    .dump = index == use->mode ? use->dump : NULL,
+                                    .dump_after = use->dump_after};
+    program *planned = &self->executables[index].program;
+    LEVIN_TRY((index == PROGRAM_COMMIT ? compile_commit : compile_model)(&self->source, &wanted,
+                                                                         planned, error));
+    self->bytes = planned->bytes > self->bytes ? planned->bytes : self->bytes;
+    return executor_check(planned, accelerator, error);
+}
+
+/* Returns the offset of that many further bytes of the network's memory. */
+static uint64_t reserve(network *self, int64_t bytes)
+{
+    const uint64_t offset = self->bytes;
+    self->bytes += ((uint64_t)bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+    return offset;
+}
+
+static int64_t bytes_of(const model_buffer *stored)
+{
+    return stored->count * levin_type_size(stored->shape.type);
+}
+
+levin_status network_plan(network *self, const instance *accelerator, const network_use *use,
+                          uint64_t *activation_bytes, levin_error *error)
+{
+    const model_spec *spec = &self->source.spec;
+    forget_plan(self);
+    self->use = *use;
+    self->use.samples = use->samples > 1 ? use->samples : 1;
+    if (network_has_own_code(self)) {
+        const levin_model *model = self->model->table;
+        const levin_accelerator *table = accelerator->table;
+        if ((table->flags & LEVIN_ACCELERATOR_DEVICE) && !(model->flags & LEVIN_MODEL_ON_DEVICE))
+            return levin_fail(error, LEVIN_INVALID,
+                              "model %s has its own code for the host's memory, so it cannot run "
+                              "on accelerator %s. Use --accelerator=cpu.",
+                              self->model->identity->name, accelerator->identity->name);
+    } else {
+        LEVIN_TRY(plan_program(self, accelerator, use->mode, error));
+        if (use->mode == LEVIN_PASS_TRAIN) {
+            LEVIN_TRY(plan_program(self, accelerator, LEVIN_PASS_EVALUATE, error));
+            LEVIN_TRY(plan_program(self, accelerator, PROGRAM_COMMIT, error));
+        }
+    }
+    self->sums_offset = reserve(self, spec->sum_count * (int64_t)sizeof(double));
+    for (uint32_t i = 0; i < spec->buffer_count; i++)
+        self->buffer_offsets[i] = reserve(self, bytes_of(&spec->buffers[i]));
+    for (uint32_t i = 0; i < spec->constant_count; i++)
+        self->constant_offsets[i] = reserve(self, bytes_of(&spec->constants[i]));
+    *activation_bytes = self->bytes;
+    return LEVIN_OK;
+}
+
+bool network_reads(const network *self, int32_t mode, uint32_t slot)
+{
+    const ir_graph *g = &self->executables[mode].program.graph;
+    if (network_has_own_code(self))
+        return slot == SLOT_INPUT || (slot == SLOT_TARGET && mode != LEVIN_PASS_PREDICT);
+    for (uint32_t i = 0; i < g->node_count; i++) {
+        const ir_value *value = g->nodes[i]->outputs[0];
+        if (value && value->storage.kind == STORAGE_BATCH && value->storage.index == slot)
+            return true;
+    }
+    return false;
+}
+
+levin_tensor network_prediction(const network *self, int64_t length)
+{
+    const ir_layout *layout = &self->executables[LEVIN_PASS_PREDICT].program.prediction;
+    int64_t shape[LEVIN_MAX_RANK] = {
+        levin_graph_outputs(&(levin_graph){.schema = &self->source.spec.data.schema})};
+    for (int32_t axis = 1; axis < layout->rank; axis++)
+        shape[axis - 1] =
+            dim_evaluate(&self->source.context, layout->shape[axis], (dim_values){1, length});
+    return levin_tensor_of(NULL, LEVIN_F32, network_has_own_code(self) ? 1 : layout->rank - 1,
+                           shape);
+}
+
+static levin_status upload(network *self, uint64_t offset, const model_buffer *stored,
+                           const void *values, levin_error *error)
+{
+    return levin_device_copy(self->device, LEVIN_COPY_TO_DEVICE, self->memory + offset, values,
+                             (uint64_t)bytes_of(stored), error);
+}
+
+levin_status network_write_buffer(network *self, uint32_t index, const void *values,
+                                  levin_error *error)
+{
+    return upload(self, self->buffer_offsets[index], &self->source.spec.buffers[index], values,
+                  error);
+}
+
+levin_status network_read_buffer(network *self, uint32_t index, void *values, levin_error *error)
+{
+    return levin_device_copy(self->device, LEVIN_COPY_TO_HOST, values,
+                             self->memory + self->buffer_offsets[index],
+                             (uint64_t)bytes_of(&self->source.spec.buffers[index]), error);
+}
+
+static levin_status reset_buffer(network *self, uint32_t index, levin_error *error)
+{
+    void *values = malloc((size_t)bytes_of(&self->source.spec.buffers[index]));
+    if (!values)
+        return out_of_memory(error);
+    levin_status status = network_initialise_buffer(self, index, values, error);
+    if (status == LEVIN_OK)
+        status = network_write_buffer(self, index, values, error);
+    free(values);
+    return status;
+}
+
+levin_status network_open(network *self, const levin_device *device, levin_error *error)
+{
+    const levin_model *model = self->model->table;
+    const model_spec *spec = &self->source.spec;
+    self->device = device;
+    void *memory = NULL;
+    if (self->bytes > 0)
+        LEVIN_TRY(device->accelerator->allocate(device->self, LEVIN_MEMORY_DEVICE, self->bytes,
+                                                &memory, error));
+    self->memory = memory;
+    for (uint32_t i = 0; i < spec->buffer_count; i++)
+        LEVIN_TRY(reset_buffer(self, i, error));
+    for (uint32_t i = 0; i < spec->constant_count; i++)
+        LEVIN_TRY(upload(self, self->constant_offsets[i], &spec->constants[i],
+                         spec->constants[i].values, error));
+    if (network_has_own_code(self) && model->reserve)
+        return model->reserve(self->model->self, self->use.samples, device, error);
+    return LEVIN_OK;
+}
