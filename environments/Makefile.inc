@@ -25,6 +25,7 @@ plugins_environment_mpi_la_LIBADD = $(ENVIRONMENT_LIBS)
 
 plugin_LTLIBRARIES += plugins/environment_slurm.la
 plugins_environment_slurm_la_SOURCES = environments/slurm/slurm.c \
+	environments/slurm/command.c environments/slurm/command.h \
 	environments/slurm/lists.c environments/slurm/lists.h \
 	environments/slurm/requeue.c environments/slurm/requeue.h
 plugins_environment_slurm_la_LDFLAGS = $(AS_PLUGIN)

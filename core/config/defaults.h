@@ -16,10 +16,25 @@
 /* The callback whose options --help lists even if it was not chosen. */
 #define DEFAULT_CHECKPOINT_CALLBACK "model_checkpoint"
 
-/* `levin_is_rank_zero` works before any plugin is loaded, so it reads launchers' variables itself.
- * The first global rank that is set decides. Without one, every partial rank must be 0 or unset. */
+/* The strategy that ignores a launcher's other tasks. */
+#define LONE_STRATEGY "single_device"
+
+/* Launchers' variables. `levin_is_rank_zero` reads them because it works before any plugin is
+ * loaded: the first global rank that is set decides, and without one every partial rank must be 0
+ * or unset. They also expose a launch of several tasks that no environment plugin has recognised.
+ */
 #define GLOBAL_RANK_VARIABLES                                                                      \
-    "RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK"
-#define PARTIAL_RANK_VARIABLES "LOCAL_RANK", "NODE_RANK", "PET_NODE_RANK"
+    "RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK",             \
+        "PALS_RANKID", "PMIX_RANK", "FLUX_TASK_RANK", "ALPS_APP_PE", "SLURM_PROCID",               \
+        "JSM_NAMESPACE_RANK"
+#define PARTIAL_RANK_VARIABLES                                                                     \
+    "LOCAL_RANK", "NODE_RANK", "PET_NODE_RANK", "PBS_VNODENUM", "AWS_BATCH_JOB_NODE_INDEX",        \
+        "SKYPILOT_NODE_RANK"
+#define RANK_COUNT_VARIABLES "WORLD_SIZE", "LOCAL_WORLD_SIZE"
+#define TASK_COUNT_VARIABLES                                                                       \
+    "PET_NNODES", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE",       \
+        "PALS_LOCAL_SIZE", "FLUX_JOB_SIZE", "SLURM_STEP_NUM_TASKS", "JSM_NAMESPACE_SIZE",          \
+        "AWS_BATCH_JOB_NUM_NODES", "SKYPILOT_NUM_NODES"
+#define KNOWN_LAUNCHERS "torchrun, srun or mpirun"
 
 #endif

@@ -2,6 +2,7 @@ LAUNCH_FILES = \
 	core/launch/crash.c core/launch/crash.h \
 	core/launch/job.c core/launch/job.h \
 	core/launch/machine.c core/launch/machine.h \
+	core/launch/other_tasks.c core/launch/other_tasks.h \
 	core/launch/placement.c core/launch/placement.h \
 	core/launch/rank_zero.c core/launch/rank_zero.h \
 	core/launch/shared_memory.c core/launch/shared_memory.h \

@@ -85,6 +85,10 @@ static levin_status enter_rank(rank_client *client, int32_t index, void *context
                                levin_error *error)
 {
     job *self = context;
+    /* Every rank has joined, so no task needs this one's store. It is closed now, so that task 0
+     * cannot write the next call's entry to it. */
+    if (index == 0 && self->layout.task.rank > 0)
+        rendezvous_close(&self->rendezvous);
     if (self->layout.standalone && has_workers(self))
         LEVIN_TRY(shared_memory_publish(&self->shared_memory, client, error));
     return self->body(client, index, self->context, error);

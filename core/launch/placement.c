@@ -122,8 +122,9 @@ static levin_status check_against_tasks(const placement *self, int32_t devices, 
     if (task->local_size > 0 && task->local_size != devices)
         return levin_fail(error, LEVIN_INVALID,
                           "--devices=%s, but the launcher (%s) started %d task%s on this node. "
-                          "Drop --devices, or start %d or 1 on each node.",
-                          text, launcher, task->local_size, plural(task->local_size), devices);
+                          "Drop --devices, or start %d task%s on each node.",
+                          text, launcher, task->local_size, plural(task->local_size), devices,
+                          devices > 1 ? "s, or just one," : "");
     if (task->local_rank >= devices)
         return levin_fail(error, LEVIN_INVALID,
                           "--devices=%s, but the launcher (%s) started at least %d tasks on this "

@@ -1,6 +1,7 @@
 #include "core/trainer/selection.h"
 #include "core/config/json.h"
 #include "core/distributed/process_group.h"
+#include "core/launch/other_tasks.h"
 
 #include <string.h>
 
@@ -154,22 +155,43 @@ static levin_status forecast_collective(selection *self, const plugin_set *plugi
         self->collective_flags = LEVIN_COLLECTIVE_ON_DEVICE;
         return LEVIN_OK;
     }
-    const levin_peers peers = {
+    levin_peers peers = {
         .struct_size = sizeof peers,
         .size = self->placement.world_size,
         .share_memory = run->local_size == self->placement.world_size,
         .has_mpi = self->task.has_mpi && self->placement.ranks_per_task == 1,
     };
     instance *collective = NULL;
-    const levin_status status =
+    levin_status status =
         process_group_choose_backend(&plugins->context, accelerator, &peers, &collective, error);
+    /* Where the launcher does not say, the tasks may yet turn out to share a machine. */
+    if (status != LEVIN_OK && self->task.local_size == 0 && self->placement.node_count <= 1 &&
+        self->task.node_rank == 0) {
+        peers.share_memory = 1;
+        status = process_group_choose_backend(&plugins->context, accelerator, &peers, &collective,
+                                              error);
+    }
     if (status != LEVIN_OK)
-        return self->placement.standalone && self->placement.request.launch != LEVIN_LAUNCH_DELEGATE
-                   ? status
-                   : LEVIN_OK;
+        return self->placement.request.launch == LEVIN_LAUNCH_DELEGATE ? LEVIN_OK : status;
     self->collective = collective->identity->name;
     self->collective_flags = ((const levin_collective *)collective->table)->flags;
     instance_destroy(collective);
+    return LEVIN_OK;
+}
+
+/* A user who names the environment has chosen to ignore other launchers, and is only warned. */
+static levin_status check_other_tasks(const selection *self, levin_error *error)
+{
+    const levin_host *host = &self->environment->host;
+    if (self->config->command == LEVIN_COMMAND_EXPORT ||
+        (self->placement.request.launch == LEVIN_LAUNCH_NONE &&
+         unless_auto(self->config->strategy)))
+        return LEVIN_OK;
+    const levin_status status = other_tasks_check(&self->placement, error);
+    if (status == LEVIN_OK || !unless_auto(self->config->environment))
+        return status;
+    if (self->placement.index == 0)
+        host->say(host, LEVIN_WARNING, error->message);
     return LEVIN_OK;
 }
 
@@ -196,6 +218,7 @@ levin_status select_placement(selection *self, plugin_set *plugins, levin_run *r
     const int parallel = unless_auto(self->config->strategy) && choice.launch != LEVIN_LAUNCH_NONE;
     LEVIN_TRY(place_ranks(self, plugins, choice.launch, parallel ? 2 : 1, error));
     placement_fill_run(&self->placement, self->placement.index, run);
+    LEVIN_TRY(check_other_tasks(self, error));
     const levin_accelerator *table = plugins->accelerator->table;
     const levin_strategy *strategy = plugins->strategy->table;
     self->strategy = plugins->strategy->identity->name;

@@ -7,23 +7,6 @@ static int32_t detect(void *self)
     return 1;
 }
 
-static levin_status require_master(const levin_task *task, const char *because, levin_error *error)
-{
-    if (task->size == 1)
-        return LEVIN_OK;
-    LEVIN_TRY(variable_require("MASTER_ADDR", because, error));
-    return variable_require("MASTER_PORT", because, error);
-}
-
-static levin_status describe_process(levin_task *task, levin_error *error)
-{
-    task->launched = 1;
-    task->reason = "RANK and WORLD_SIZE are set";
-    LEVIN_TRY(task_read_torch_variables(task, error));
-    LEVIN_TRY(variable_number("NODE_RANK", 0, &task->node_rank, error));
-    return require_master(task, "WORLD_SIZE", error);
-}
-
 static levin_status describe_node(const levin_value *nodes, levin_task *task, levin_error *error)
 {
     task->launched = task->local_size = 1;
@@ -42,7 +25,7 @@ static levin_status describe_node(const levin_value *nodes, levin_task *task, le
                           task->node_rank, nodes->text);
     task->rank = task->node_rank;
     LEVIN_TRY(task_read_master(task, error));
-    return require_master(task, "--num-nodes", error);
+    return task_require_master(task, "--num-nodes", error);
 }
 
 static levin_status describe(void *self, levin_task *task, levin_error *error)
@@ -50,8 +33,8 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     const levin_host *host = self;
     const levin_value *nodes = host->run_option(host, "num-nodes");
     task->store = "tcp";
-    if (variable_text("RANK") && variable_text("WORLD_SIZE"))
-        return describe_process(task, error);
+    if (task_is_started_by_hand())
+        return task_read_by_hand(task, error);
     if (nodes->integer > 1)
         return describe_node(nodes, task, error);
     task->size = task->local_size = task->node_count = 1;

@@ -9,7 +9,7 @@
 
 typedef struct lsf {
     buffer hosts; /* The rank file, cut into words. */
-    char job[32];
+    char job[48];
 } lsf;
 
 static const char *const required_variables[] = {"LSB_JOBID", "LSB_DJOB_RANKFILE",
@@ -23,14 +23,6 @@ static int32_t detect(void *self)
         if (!variable_text(required_variables[i]))
             return 0;
     return 1;
-}
-
-/* One of the two may lack its domain. */
-static int is_same_host(const char *a, const char *b)
-{
-    const size_t shorter = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
-    return strncmp(a, b, shorter) == 0 && (!a[shorter] || a[shorter] == '.') &&
-           (!b[shorter] || b[shorter] == '.');
 }
 
 /* The file has a line for the launch node, and then each node's name once for each of its slots. */
@@ -55,6 +47,9 @@ static levin_status read_hosts(lsf *self, levin_task *task, levin_error *error)
         host = next;
     }
     task->node_rank = host ? node : 0;
+    const char *master = variable_text("MASTER_ADDR");
+    if (host && (!master || is_same_host(master, task->main_address)))
+        task_assign_store(task, node == 0);
     return LEVIN_OK;
 }
 
@@ -64,18 +59,30 @@ static levin_status describe(void *opaque, levin_task *task, levin_error *error)
     for (size_t i = 0; i < LEVIN_COUNT(required_variables); i++)
         LEVIN_TRY(variable_require(required_variables[i], "--environment=lsf", error));
     int64_t job = 0;
+    int32_t element = 0;
     LEVIN_TRY(variable_int64("LSB_JOBID", 0, &job, error));
+    LEVIN_TRY(variable_number("LSB_JOBINDEX", 0, &element, error));
     LEVIN_TRY(variable_index_and_count("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", &task->rank,
                                        &task->size, error));
-    LEVIN_TRY(variable_index_and_count("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE",
-                                       &task->local_rank, &task->local_size, error));
-    LEVIN_TRY(read_hosts(self, task, error));
-    (void)snprintf(self->job, sizeof self->job, "lsf-%" PRId64, job);
+    const char *local_size =
+        variable_either("JSM_NAMESPACE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
+    LEVIN_TRY(variable_index_and_count("JSM_NAMESPACE_LOCAL_RANK", local_size, &task->local_rank,
+                                       &task->local_size, error));
+    /* The elements of an array share the job's number. */
+    (void)snprintf(self->job, sizeof self->job, element > 0 ? "lsf-%" PRId64 "_%d" : "lsf-%" PRId64,
+                   job, element);
     task->job = self->job;
     task->launched = 1;
     task->reason = "jsrun started this task of an LSF job";
+    /* jsrun adds Open MPI's variables, unless it has --smpiargs=off. */
+    task->has_mpi = variable_text("OMPI_COMM_WORLD_SIZE") != NULL;
+    if (task->has_mpi && !(variable_text("MASTER_ADDR") && variable_text("MASTER_PORT"))) {
+        task->store = "mpi";
+        return task_read_master(task, error);
+    }
     task->store = "tcp";
-    task->main_port = (int32_t)(10000 + job % 1000);
+    task->main_port = (int32_t)(10000 + job % 1000 + 1000 * (int64_t)(element % 5));
+    LEVIN_TRY(read_hosts(self, task, error));
     return task_read_master(task, error);
 }
 
@@ -96,4 +103,4 @@ static void destroy(void *opaque)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 DEFINE_PLUGIN(environment, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", "1.0.0", 30, "IBM LSF with jsrun");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", "1.0.0", 55, "IBM LSF with jsrun");

@@ -1,21 +1,26 @@
-/* Slurm: the tasks of an srun step, or the lone task of a batch script or of salloc. */
+/* Slurm: the tasks of an srun step, or the lone task of a batch script or an interactive shell.
+ *
+ * A step's tasks meet on the first node of its list, the one host that all of them can name. Task 0
+ * need not run there, so that node's first task serves the store. A step on one node meets at a
+ * Unix socket that is named after it. */
+#include "environments/slurm/command.h"
 #include "environments/slurm/lists.h"
 #include "environments/slurm/requeue.h"
 #include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
-#include "sdk/support/files.h"
 
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Step numbers from here up stand for the batch script, an interactive shell and the like. */
 static const int64_t first_special_step = 0xfffffff0;
 
 typedef struct slurm {
     const levin_host *host;
-    char main_host[HOST_SIZE];
+    char main_address[HOST_SIZE];
     char job[32];
 } slurm;
 
@@ -25,41 +30,67 @@ static int32_t detect(void *self)
     return variable_text("SLURM_NTASKS") || variable_text("SLURM_JOB_ID");
 }
 
+/* Step 0 has Lightning's port. The stride is the golden section of the range, which keeps the first
+ * steps of jobs with nearby numbers apart. */
+static int32_t port_of(int64_t job, int64_t step)
+{
+    enum { FIRST_PORT = 15000, PORTS = 10000, STRIDE = 3821, WITHOUT_JOB = 12910 };
+    return job < 0 ? WITHOUT_JOB : (int32_t)(FIRST_PORT + (job % PORTS + step * STRIDE) % PORTS);
+}
+
 static levin_status find_main_host(slurm *self, levin_task *task, levin_error *error)
 {
     const char *name = variable_either("SLURM_STEP_NODELIST",
                                        variable_either("SLURM_JOB_NODELIST", "SLURM_NODELIST"));
     const char *list = variable_text(name);
-    const char *path = variable_text("SLURM_HOSTFILE");
-    task->main_address = self->main_host;
-    if (variable_text("MASTER_ADDR"))
+    const char *master = variable_text("MASTER_ADDR");
+    task->main_address = "127.0.0.1";
+    if (!list)
         return LEVIN_OK;
-    if (!path && !list) {
-        task->main_address = "127.0.0.1";
+    if (!list_first_host(list, strlen(list), self->main_address))
+        return master ? LEVIN_OK
+                      : levin_fail(error, LEVIN_INVALID, "%s=%.200s is not a list of hosts.", name,
+                                   list);
+    task->main_address = self->main_address;
+    /* In a heterogeneous job, SLURM_NODEID is no index into the list. */
+    const char *node = variable_text("SLURMD_NODENAME");
+    if (!master || is_same_host(master, self->main_address))
+        task_assign_store(task,
+                          node ? strcmp(node, self->main_address) == 0 : task->node_rank == 0);
+    return LEVIN_OK;
+}
+
+static levin_status find_store(slurm *self, int64_t job, int64_t step, levin_task *task,
+                               levin_error *error)
+{
+    if (job >= 0 && task->size > 1 && task->local_size == task->size &&
+        !variable_text("MASTER_ADDR") && !variable_text("MASTER_PORT")) {
+        (void)snprintf(self->main_address, sizeof self->main_address, "@levin-%u-%s.%" PRId64,
+                       (unsigned)getuid(), self->job, step);
+        task->main_address = self->main_address;
         return LEVIN_OK;
     }
-    if (!path)
-        return list_first_host(list, strlen(list), self->main_host)
-                   ? LEVIN_OK
-                   : levin_fail(error, LEVIN_INVALID, "%s=%.200s is not a list of hosts.", name,
-                                list);
+    task->main_port = port_of(job, step);
+    LEVIN_TRY(find_main_host(self, task, error));
+    return task_read_master(task, error);
+}
 
-    buffer text = {0};
-    levin_status status = variable_file("SLURM_HOSTFILE", &text, error);
-    int found = 0;
-    char *rest = text.data;
-    for (char *line = NULL; status == LEVIN_OK && !found && (line = strsep(&rest, "\n"));)
-        found = list_first_host(line, strcspn(line, "#*"), self->main_host); /* HOST*COUNT */
-    buffer_free(&text);
-    if (status == LEVIN_OK && !found)
-        status = levin_fail(error, LEVIN_INVALID, "SLURM_HOSTFILE=%s names no host.", path);
-    return status;
+/* SLURM_GTIDS lists this node's tasks. Returns 0 if it is not set, as for a very long list. */
+static int32_t count_listed_tasks(void)
+{
+    int32_t count = 0;
+    for (const char *item = variable_text("SLURM_GTIDS"); item; item = strchr(item + 1, ','))
+        count++;
+    return count;
 }
 
 static levin_status count_local_tasks(levin_task *task, levin_error *error)
 {
     const char *name = variable_either("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE");
     const char *list = variable_text(name);
+    task->local_size = count_listed_tasks();
+    if (task->local_size > 0)
+        return LEVIN_OK;
     if (!list) {
         task->local_size = task->node_count == 1 ? task->size : 0;
         return LEVIN_OK;
@@ -82,12 +113,22 @@ static const char *job_nodes_variable(void)
     return variable_either("SLURM_NNODES", "SLURM_JOB_NUM_NODES");
 }
 
-static levin_status describe_step(levin_task *task, levin_error *error)
+/* Many builds of Open MPI abort under the plugins other than PMIx, so there MPI must be asked for.
+ */
+static int can_start_mpi(const levin_host *host)
+{
+    const char *collective = host->run_option(host, "collective")->text;
+    return variable_text("PMIX_RANK") ||
+           (collective && strcmp(collective, "mpi") == 0 &&
+            (variable_text("PMI_RANK") || variable_text("PALS_RANKID")));
+}
+
+static levin_status describe_step(const slurm *self, levin_task *task, levin_error *error)
 {
     const char *tasks = variable_either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
     const char *nodes = variable_either("SLURM_STEP_NUM_NODES", job_nodes_variable());
     task->launched = 1;
-    task->has_mpi = variable_text("PMIX_RANK") != NULL;
+    task->has_mpi = can_start_mpi(self->host);
     task->reason = "srun started this task";
     LEVIN_TRY(variable_require(tasks, "a step of srun", error));
     LEVIN_TRY(variable_index_and_count("SLURM_PROCID", tasks, &task->rank, &task->size, error));
@@ -98,37 +139,15 @@ static levin_status describe_step(levin_task *task, levin_error *error)
     return count_local_tasks(task, error);
 }
 
-/* This process's command, as a shell would take it back. */
-static levin_status quote_command(buffer *line, levin_error *error)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-                                "-_=+.,:/@%";
-    buffer words = {0};
-    const levin_sink sink = buffer_sink(&words);
-    levin_status status = file_read_all("/proc/self/cmdline", &sink, error);
-    for (size_t at = 0; status == LEVIN_OK && at < words.size; at += strlen(words.data + at) + 1) {
-        const char *word = words.data + at;
-        const char *quote = !word[0] || word[strspn(word, plain)] ? "'" : "";
-        status = buffer_printf(line, error, " %s", quote);
-        for (; status == LEVIN_OK && *word; word++)
-            status = *word == '\'' ? buffer_printf(line, error, "'\\''")
-                                   : buffer_append(line, word, 1, error);
-        if (status == LEVIN_OK)
-            status = buffer_printf(line, error, "%s", quote);
-    }
-    buffer_free(&words);
-    return status;
-}
-
-static levin_status ask_for_srun(int32_t nodes, levin_error *error)
+static levin_status ask_for_srun(int32_t nodes, int is_in_step, levin_error *error)
 {
     buffer line = {0};
-    const int quoted = quote_command(&line, error) == LEVIN_OK && line.size > 0 && line.size < 700;
+    const int quoted = command_quote(&line, error) == LEVIN_OK && line.size > 0 && line.size < 700;
     levin_error_set(error,
                     "Slurm gave this job %d nodes, but only srun can start tasks on the others. "
                     "To use this node alone, add --environment=local. To use them all, run:\n"
-                    "    srun%s",
-                    nodes, quoted ? line.data : " levin fit ...");
+                    "    srun%s%s",
+                    nodes, is_in_step ? " --overlap" : "", quoted ? line.data : " levin fit ...");
     buffer_free(&line);
     return LEVIN_INVALID;
 }
@@ -141,18 +160,56 @@ static int needs_one_process(const levin_host *host)
             (strcmp(strategy, "single_device") == 0 || strcmp(strategy, "single-device") == 0));
 }
 
-static levin_status describe_only_task(const slurm *self, levin_task *task, levin_error *error)
+static levin_status describe_only_task(const slurm *self, int is_in_step, levin_task *task,
+                                       levin_error *error)
 {
     int32_t nodes = 1;
     LEVIN_TRY(variable_number(job_nodes_variable(), 1, &nodes, error));
     if (nodes > 1 && !needs_one_process(self->host))
-        return ask_for_srun(nodes, error);
+        return ask_for_srun(nodes, is_in_step, error);
     /* A batch script is a task that Slurm started; the shell of salloc is not. */
     task->launched = variable_text("SLURM_PROCID") != NULL;
     task->size = task->local_size = task->node_count = 1;
     task->default_devices = task->launched ? -1 : 0;
-    task->reason = "this is a Slurm job's only task, since srun did not start it";
-    return nodes > 1 ? LEVIN_OK : variable_number("SLURM_NTASKS", 1, &task->default_devices, error);
+    task->reason = is_in_step
+                       ? "this is the job's only task, since it runs in the shell of srun --pty"
+                       : "this is a Slurm job's only task, since srun did not start it";
+    if (nodes > 1)
+        return LEVIN_OK;
+    LEVIN_TRY(variable_number("SLURM_NTASKS", 1, &task->default_devices, error));
+    if (task->default_devices > 1 && task->cpus <= INT32_MAX / task->default_devices)
+        task->cpus *= task->default_devices;
+    return LEVIN_OK;
+}
+
+/* Tells how this process was started, and describes its task but for the store. */
+static levin_status describe_task(const slurm *self, int is_step, levin_task *task,
+                                  levin_error *error)
+{
+    int32_t rank = 0, tasks = 1, nodes = 0, by_hand = 0;
+    LEVIN_TRY(variable_number("SLURM_PROCID", 0, &rank, error));
+    LEVIN_TRY(
+        variable_number(variable_either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), 1, &tasks, error));
+    LEVIN_TRY(variable_number("SLURM_STEP_NUM_NODES", 1, &nodes, error));
+    /* A batch script inherits the variables of a step from which it was submitted. */
+    if (nodes == 1 && tasks > 1 && count_listed_tasks() == 1)
+        is_step = 0;
+    const task_terminal terminal =
+        is_step && rank == 0 && tasks > 1 ? command_find_terminal() : NO_TERMINAL;
+    const int is_alone = (!is_step && rank == 0) || terminal == TERMINAL_SHELL;
+    if ((is_alone || tasks == 1) && task_is_started_by_hand())
+        LEVIN_TRY(variable_number("WORLD_SIZE", 1, &by_hand, error));
+    if (by_hand > 1)
+        return task_read_by_hand(task, error);
+    if (is_alone)
+        return describe_only_task(self, is_step, task, error);
+    if (terminal == TERMINAL_PROGRAM && !needs_one_process(self->host))
+        levin_say(self->host, LEVIN_WARNING,
+                  "srun --pty started %d tasks, and this one waits for the others to run the same "
+                  "command. If it was typed at a prompt, they never will: put `srun --overlap` "
+                  "before it, or add --environment=local.",
+                  tasks);
+    return describe_step(self, task, error);
 }
 
 static levin_status describe(void *opaque, levin_task *task, levin_error *error)
@@ -160,27 +217,23 @@ static levin_status describe(void *opaque, levin_task *task, levin_error *error)
     slurm *self = opaque;
     int64_t job = -1;
     int64_t step = first_special_step;
-    int32_t rank = 0;
     int32_t restarts = 0;
     LEVIN_TRY(variable_int64("SLURM_JOB_ID", 0, &job, error));
     /* Some versions write the special steps as negative numbers. */
     LEVIN_TRY(variable_int64("SLURM_STEP_ID", -16, &step, error));
-    LEVIN_TRY(variable_number("SLURM_PROCID", 0, &rank, error));
     LEVIN_TRY(variable_number("SLURM_RESTART_COUNT", 0, &restarts, error));
+    LEVIN_TRY(variable_number("SLURM_CPUS_PER_TASK", 1, &task->cpus, error));
     const int is_step = step >= 0 && step < first_special_step;
-    LEVIN_TRY(is_step || rank > 0 ? describe_step(task, error)
-                                  : describe_only_task(self, task, error));
+    LEVIN_TRY(describe_task(self, is_step, task, error));
 
     task->store = "tcp";
-    task->main_port = 12910;
     if (job >= 0) {
         (void)snprintf(self->job, sizeof self->job, "slurm-%" PRId64, job);
         task->job = self->job;
         task->restarted = restarts > 0;
-        task->main_port = (int32_t)(15000 + job % 10000 + (is_step ? step % 5000 : 0));
     }
-    LEVIN_TRY(find_main_host(self, task, error));
-    return task_read_master(task, error);
+    /* Tasks that were started by hand have their address already. */
+    return task->main_address ? LEVIN_OK : find_store(self, job, is_step ? step : 0, task, error);
 }
 
 static int requeue_signal(const levin_host *host)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 const char *variable_text(const char *name)
 {
@@ -113,4 +114,41 @@ levin_status task_read_torch_variables(levin_task *task, levin_error *error)
                                        error));
     LEVIN_TRY(variable_at_most("LOCAL_WORLD_SIZE", "WORLD_SIZE", error));
     return task_read_master(task, error);
+}
+
+int task_is_started_by_hand(void)
+{
+    return variable_text("RANK") && variable_text("WORLD_SIZE");
+}
+
+levin_status task_read_by_hand(levin_task *task, levin_error *error)
+{
+    task->launched = 1;
+    task->reason = "RANK and WORLD_SIZE are set";
+    LEVIN_TRY(task_read_torch_variables(task, error));
+    LEVIN_TRY(variable_number("NODE_RANK", 0, &task->node_rank, error));
+    return task_require_master(task, "WORLD_SIZE", error);
+}
+
+levin_status task_require_master(const levin_task *task, const char *because, levin_error *error)
+{
+    if (task->size == 1)
+        return LEVIN_OK;
+    LEVIN_TRY(variable_require("MASTER_ADDR", because, error));
+    return variable_require("MASTER_PORT", because, error);
+}
+
+int is_same_host(const char *a, const char *b)
+{
+    const size_t shorter = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
+    return strncmp(a, b, shorter) == 0 && (!a[shorter] || a[shorter] == '.') &&
+           (!b[shorter] || b[shorter] == '.');
+}
+
+void task_assign_store(levin_task *task, int is_on_main_host)
+{
+    if (task->rank == 0)
+        task->store_served = !is_on_main_host;
+    else
+        task->serves_store = is_on_main_host && task->local_rank == 0;
 }

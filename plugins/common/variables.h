@@ -30,4 +30,16 @@ levin_status task_read_master(levin_task *task, levin_error *error);
 /* Reads RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, and MASTER_* as above. */
 levin_status task_read_torch_variables(levin_task *task, levin_error *error);
 
+/* Whether RANK and WORLD_SIZE are set, as for torch.distributed's env:// method. */
+int task_is_started_by_hand(void);
+/* Describes such a task. */
+levin_status task_read_by_hand(levin_task *task, levin_error *error);
+/* Fails if there are several tasks, and MASTER_ADDR or MASTER_PORT is not set. */
+levin_status task_require_master(const levin_task *task, const char *because, levin_error *error);
+
+/* Whether the launcher's names for a host agree. One of the two may lack its domain. */
+int is_same_host(const char *a, const char *b);
+/* Lets the first task on the main host serve the store, since task 0 may run elsewhere. */
+void task_assign_store(levin_task *task, int is_on_main_host);
+
 #endif

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -21,22 +22,48 @@ static void set_flag(int descriptor, int level, int name, int value)
     (void)setsockopt(descriptor, level, name, &value, sizeof value);
 }
 
-static int look_up(const char *name, int32_t port, int flags, struct addrinfo **found)
+/* What a name stands for. */
+typedef struct address_list {
+    struct addrinfo *first;
+    struct addrinfo local; /* The only entry for a Unix socket. */
+    struct sockaddr_un path;
+} address_list;
+
+/* Returns 0 or an error of getaddrinfo. */
+static int look_up(const char *name, int32_t port, int flags, address_list *found)
 {
+    *found = (address_list){.path.sun_family = AF_UNIX};
+    if (name[0] == '@') {
+        const size_t length = strnlen(name, sizeof found->path.sun_path);
+        memcpy(found->path.sun_path + 1, name + 1, length - 1);
+        found->local = (struct addrinfo){
+            .ai_family = AF_UNIX,
+            .ai_addr = (struct sockaddr *)&found->path,
+            .ai_addrlen = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)};
+        found->first = &found->local;
+        return 0;
+    }
     const struct addrinfo hints = {.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     char service[16];
     (void)snprintf(service, sizeof service, "%d", port);
-    return getaddrinfo(name, service, &hints, found);
+    return getaddrinfo(name, service, &hints, &found->first);
+}
+
+static void address_list_free(address_list *self)
+{
+    if (self->first != &self->local)
+        freeaddrinfo(self->first);
 }
 
 /* Returns the listener, or -1 with errno set. */
 static int listen_at(const char *address, int32_t port)
 {
-    struct addrinfo *found = NULL;
-    if (look_up(address, port, AI_NUMERICHOST, &found) != 0) {
+    address_list list;
+    if (look_up(address, port, AI_NUMERICHOST, &list) != 0) {
         errno = EADDRNOTAVAIL;
         return -1;
     }
+    const struct addrinfo *found = list.first;
     int listener = socket(found->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
     int cause = errno;
     if (listener >= 0) {
@@ -49,7 +76,7 @@ static int listen_at(const char *address, int32_t port)
             listener = -1;
         }
     }
-    freeaddrinfo(found);
+    address_list_free(&list);
     errno = cause;
     return listener;
 }
@@ -74,6 +101,10 @@ levin_status socket_listen(const char *address, int32_t *port, int *listener, le
     *listener = listen_at(address ? address : "::", *port);
     if (*listener < 0 && !address && errno != EADDRINUSE)
         *listener = listen_at("0.0.0.0", *port);
+    if (address && address[0] == '@')
+        return *listener >= 0 ? LEVIN_OK
+                              : levin_fail(error, LEVIN_FAILED, "cannot listen at %s: %s.", address,
+                                           strerror(errno));
     if (*listener < 0)
         return levin_fail(error, LEVIN_FAILED, "cannot listen on port %d: %s.", *port,
                           strerror(errno));
@@ -133,13 +164,13 @@ levin_status socket_connect(const char *name, int32_t port, socket_deadline wait
                             levin_error *error)
 {
     *connection = -1;
-    struct addrinfo *found = NULL;
+    address_list found;
     const int problem = look_up(name, port, 0, &found);
     if (problem != 0)
         return levin_fail(error, LEVIN_FAILED, "%s", gai_strerror(problem));
 
     levin_status status = LEVIN_FAILED;
-    for (const struct addrinfo *target = found; target; target = target->ai_next) {
+    for (const struct addrinfo *target = found.first; target; target = target->ai_next) {
         socket_deadline brief = {wait.host, clock_seconds() + seconds_per_address};
         if (brief.deadline > wait.deadline)
             brief.deadline = wait.deadline;
@@ -156,7 +187,7 @@ levin_status socket_connect(const char *name, int32_t port, socket_deadline wait
         if (status != LEVIN_FAILED && status != LEVIN_TIMEOUT)
             break;
     }
-    freeaddrinfo(found);
+    address_list_free(&found);
     return status;
 }
 
@@ -209,6 +240,8 @@ int address_is_loopback(const char *address)
 {
     struct in_addr four;
     struct in6_addr six;
+    if (address[0] == '@')
+        return 1;
     if (inet_pton(AF_INET, address, &four) == 1)
         return ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET;
     return inet_pton(AF_INET6, address, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);

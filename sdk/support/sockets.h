@@ -1,4 +1,5 @@
-/* TCP over IPv4 and IPv6. Sockets do not block, are closed on exec, and never raise SIGPIPE. */
+/* TCP over IPv4 and IPv6. An address that starts with "@" is instead an abstract Unix socket, and
+ * has no port. Sockets do not block, are closed on exec, and never raise SIGPIPE. */
 #ifndef LEVIN_SUPPORT_SOCKETS_H
 #define LEVIN_SUPPORT_SOCKETS_H
 
@@ -31,7 +32,7 @@ levin_status socket_read(int connection, void *data, size_t size, socket_deadlin
 
 /* The numeric address of this end; empty if it has none. */
 void socket_address(int connection, char address[ADDRESS_SIZE]);
-/* Whether the text is a numeric address that only this machine can reach. */
+/* Whether the text is a numeric or Unix address that only this machine can reach. */
 int address_is_loopback(const char *address);
 
 /* Closes a descriptor unless it is -1, and leaves it so. */

@@ -67,6 +67,9 @@ def await_job(levin, cluster, job, exit_status=0):
         ("-N2 -n3", [], [(0, 0), (0, 1), (1, 0)], "gloo"),
         ("-N2 -n3 --distribution=cyclic", ["--strategy=fsdp"], [(0, 0), (1, 0), (0, 1)], "gloo"),
         ("-N2 -n2", ["--devices=2"], [(0, 0), (0, 1), (1, 0), (1, 1)], "gloo"),
+        ("-n3 -m arbitrary -w 127.0.0.2,127.0.0.1,127.0.0.2", [], [(1, 0), (0, 0), (1, 1)], "gloo"),
+        ("-N2 -n2 --mpi=pmi2", [], [(0, 0), (1, 0)], "gloo"),
+        ("-N2 -n2 --mpi=cray_shasta", [], [(0, 0), (1, 0)], "gloo"),
         ("-N1 -n2 --mpi=pmi2", ["--strategy=ddp_spawn"], [(0, 0), (0, 1)], "shm"),
     ],
 )
@@ -75,6 +78,78 @@ def test_srun_gives_the_weights_of_one_process(levin, cluster, srun, options, ex
     report = assert_parity(levin, "mlp", "sgd", *TROUBLE, *options, prefix=[*cluster, "srun", *srun.split(), *tasks])
     assert (report["environment"], report["collective"], report["world_size"]) == ("slurm", collective, len(expected))
     assert [(place["node_rank"], place["local_rank"]) for place in places(levin, len(expected))] == expected
+
+
+def test_a_list_of_nodes_beats_the_host_file(levin, cluster):
+    (levin.folder / "hosts").write_text("nowhere\n")
+    srun = [*cluster, "SLURM_HOSTFILE=hosts", "srun", "-N2", "-w", "127.0.0.1,127.0.0.2"]
+    assert assert_parity(levin, "mlp", "sgd", prefix=srun)["world_size"] == 2
+
+
+def test_a_heterogeneous_step_whose_first_part_is_on_the_last_node(levin, cluster):
+    case = Case(levin.folder, "mlp")
+    command = [PROGRAM, "fit", *case.arguments, "--json"]
+    words = ["-n1", "-w", "127.0.0.2", *command, ":", "-n2", "-w", "127.0.0.1", *command]
+    report = json.loads(slurm(levin, cluster, "srun", *words))
+    assert report["world_size"] == 3
+    case.check(levin, report)
+
+
+def test_the_task_count_of_pals_is_read_from_the_file_that_slurm_writes_for_it(levin, cluster):
+    without_slurm = ["sh", "-c", 'exec env -i $(env | grep ^PALS_) "$@" >plan-$PALS_RANKID', "sh"]
+    levin.run("plan", "--json", prefix=[*cluster, "srun", "--mpi=cray_shasta", "-N2", "-n3", *without_slurm])
+    plans = [json.loads((levin.folder / f"plan-{rank}").read_text()) for rank in range(3)]
+    assert [(plan["environment"], plan["global_rank"], plan["world_size"]) for plan in plans] == [
+        ("mpi", rank, 3) for rank in range(3)
+    ]
+
+
+def in_terminal(levin, cluster, options, *command, typed="", status=0):
+    """Runs `srun --pty` on a terminal into which `typed` is entered."""
+    (levin.folder / "typed").write_text(typed)
+    srun = shlex.join(map(str, ["srun", *options.split(), "--pty", *command]))
+    prefix = [*cluster, "sh", "-c", 'exec "$@" <typed', "sh"]
+    return levin.run("-qec", srun, "/dev/null", program="script", prefix=prefix, status=status).stdout
+
+
+def test_a_command_that_is_typed_into_a_pty_shell_starts_its_own_ranks(levin, cluster):
+    case = Case(levin.folder, "mlp")
+    command = shlex.join(map(str, [PROGRAM, "fit", *case.arguments, "--json"]))
+    typed = f"{command} >own; srun --overlap -n2 sh -c {shlex.quote(command + '; true')} >nested; exit\n"
+    assert "warning" not in in_terminal(levin, cluster, "-N1 -n3", "bash", "--norc", typed=typed)
+    for name, ranks in (("own", 3), ("nested", 2)):
+        report = json.loads((levin.folder / name).read_text())
+        assert report["world_size"] == ranks
+        case.check(levin, report)
+
+
+def test_a_pty_shell_on_two_nodes_is_told_to_use_srun(levin, cluster):
+    shown = in_terminal(levin, cluster, "-N2 -n2", "bash", "--norc", typed=f"{PROGRAM} fit; exit\n", status=2)
+    assert f"srun --overlap {PROGRAM} fit" in shown
+
+
+@pytest.mark.parametrize(("wrapper", "warns"), [([], False), (["sh", "-c", '"$@"; exit', "sh"], True)])
+def test_tasks_that_all_run_levin_under_pty_join(levin, cluster, wrapper, warns):
+    shown = in_terminal(levin, cluster, "-n2", *wrapper, PROGRAM, "fit", *TINY, "--json")
+    assert '"world_size": 2' in shown
+    assert ("srun --pty started 2 tasks" in shown) == warns
+
+
+def test_a_batch_script_that_is_submitted_from_a_step_is_not_taken_for_it(levin, cluster):
+    (levin.folder / "job.sh").write_text(f"#!/bin/sh\n{PROGRAM} plan --json\n")
+    once = '[ "$SLURM_PROCID" != 0 ] || sbatch --parsable --output=out --error=err -N1 -n3 job.sh'
+    await_job(levin, cluster, slurm(levin, cluster, "srun", "-N1", "-n2", "sh", "-c", once))
+    assert json.loads((levin.folder / "out").read_text())["world_size"] == 3
+
+
+def test_ranks_that_are_started_by_hand_in_a_batch_script_join(levin, cluster):
+    case = Case(levin.folder, "mlp")
+    command = shlex.join(map(str, [PROGRAM, "fit", *case.arguments, "--json"]))
+    script = f"export WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500; RANK=1 {command} & RANK=0 {command}"
+    await_job(levin, cluster, submit(levin, cluster, "-N1 -n1", "sh", "-c", script))
+    report = json.loads((levin.folder / "out").read_text())
+    assert (report["environment"], report["world_size"]) == ("slurm", 2)
+    case.check(levin, report)
 
 
 def test_srun_with_pmix_uses_mpi(levin, cluster, require):

@@ -1,10 +1,13 @@
 """What `levin plan` makes of each launcher's variables."""
 
 import os
+import shutil
 import signal
 import socket
+import struct
 
 import pytest
+from support.command import PLUGINS, PROGRAM
 from support.ranks import ENDLESS, has_plugin, pids
 
 
@@ -21,6 +24,9 @@ PER_NODE = (
     "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_NNODES=2 SLURM_NODELIST=r[1-2]n[3-4] "
     "SLURM_TASKS_PER_NODE=1(x2) SLURM_PROCID=1 SLURM_NODEID=1 SLURM_LOCALID=0"
 )
+ONE_NODE = "SLURM_JOB_ID=7 SLURM_STEP_ID=3 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NODELIST=n1"
+BY_HAND = "RANK=2 WORLD_SIZE=3 MASTER_ADDR=a MASTER_PORT=5"
+PALS = "PALS_RANKID=3 PMIX_RANK=3 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2"
 BATCH = "SLURM_JOB_ID=7 SLURM_NTASKS=3 SLURM_NNODES=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0"
 TORCHRUN = (
     "TORCHELASTIC_RUN_ID= RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 GROUP_RANK=1 GROUP_WORLD_SIZE=2 "
@@ -37,14 +43,22 @@ PLANS = [
     ("", "--strategy=ddp_spawn", "local ddp_spawn 2 0 0 0"),
     ("NODE_RANK=1 MASTER_ADDR=a MASTER_PORT=5", "--num-nodes=2 --devices=3", "local ddp 6 3 0 1 a 5"),
     ("RANK=2 WORLD_SIZE=3 MASTER_ADDR=a MASTER_PORT=5", "", "local ddp 3 2 0 0 a 5"),
-    (STEP, "", "slurm ddp 3 2 1 0 n003 16236"),
+    (STEP, "", "slurm ddp 3 2 1 0 n003 23876"),
     (STEP, "--strategy=ddp_spawn", "slurm ddp 3 2 1 0"),
     (STEP, "--strategy=ddp_sharded_spawn", "slurm ddp_sharded 3 2 1 0"),
     (STEP, "--strategy=single_device", "slurm single_device 1 0 0 0"),
     (STEP, "--environment=local", "local single_device 1 0 0 0"),
     (f"{STEP} LEVIN_ENVIRONMENT=local", "", "local single_device 1 0 0 0"),
     (f"{STEP} MASTER_ADDR=head MASTER_PORT=7", "", "slurm ddp 3 2 1 0 head 7"),
-    (f"{STEP} SLURM_HOSTFILE=hosts", "", "slurm ddp 3 2 1 0 n004 16236"),
+    (f"{STEP} SLURM_HOSTFILE=missing", "", "slurm ddp 3 2 1 0 n003 23876"),
+    (f"{STEP} PALS_RANKID=2 PALS_APINFO=apinfo", "", "slurm ddp 3 2 1 0"),
+    (f"{ONE_NODE} SLURM_PROCID=1 SLURM_LOCALID=1", "", f"slurm ddp 2 1 1 0 @levin-{os.getuid()}-slurm-7.3 None"),
+    (f"{ONE_NODE} MASTER_PORT=7", "", "slurm ddp 2 0 0 0 n1 7"),
+    (f"{BATCH} {BY_HAND}", "", "slurm ddp 3 2 0 0 a 5"),
+    (f"{BATCH} SLURM_NNODES=2 {BY_HAND}", "", "slurm ddp 3 2 0 0 a 5"),
+    (f"{ONE_NODE} SLURM_STEP_NUM_TASKS=1 {BY_HAND}", "", "slurm ddp 3 2 0 0 a 5"),
+    (f"{BATCH} RANK=0 WORLD_SIZE=1", "", "slurm ddp 3 0 0 0"),
+    (f"{BATCH} WORLD_SIZE=3", "--devices=2", "slurm ddp 2 0 0 0"),
     (f"{STEP} PMI_SIZE=3 PMI_RANK=2", "", "slurm ddp 3 2 1 0"),
     (PER_NODE, "", "slurm ddp 2 1 0 1 r1n3 15007"),
     (PER_NODE, "--devices=4 --num-nodes=2", "slurm ddp 8 4 0 1"),
@@ -65,7 +79,15 @@ PLANS = [
     (f"{TRAIN_JOB} PET_NPROC_PER_NODE=2", "", "kubeflow ddp 6 4 0 2"),
     (f"{OPEN_MPI} {PER_NODE}", "", "mpi ddp 4 3 1 0"),
     (f"PMI_SIZE=4 PMI_RANK=2 MPI_LOCALRANKID=2 MPI_LOCALNRANKS=4 {PER_NODE}", "", "mpi ddp 4 2 2 0"),
+    ("PMI_SIZE=4 PMI_RANK=3 PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=2 PALS_RANKID=3", "", "mpi ddp 4 3 1 0"),
+    (f"{PALS} PALS_APINFO=apinfo", "", "mpi ddp 6 3 1 0"),
+    (f"{PALS} PALS_APINFO=apinfo {BY_HAND}", "", "local ddp 3 2 0 0 a 5"),
+    ("MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_LOCAL_RANK=1", "", "mpi ddp 4 3 1 0"),
     (LSF, "", "lsf ddp 4 3 1 1 elsewhere 10234"),
+    (f"{LSF} LSB_JOBINDEX=2", "", "lsf ddp 4 3 1 1 elsewhere 12234"),
+    (f"{LSF} {OPEN_MPI}", "", "lsf ddp 4 3 1 0 None None"),
+    ("WORLD_SIZE=4 NODE_RANK=0", "--devices=4", "local ddp 4 0 0 0"),
+    ("PET_NNODES=1:1 PMIX_RANK=0 PALS_RANKID=0 PALS_LOCAL_SIZE=1", "", "local single_device 1 0 0 0"),
 ]
 KEYS = ["environment", "strategy", "world_size", "global_rank", "local_rank", "node_rank", "main_address", "main_port"]
 
@@ -77,7 +99,10 @@ REFUSALS = [
     (f"{STEP} SLURM_PROCID=3", "", ["SLURM_PROCID=3", "SLURM_STEP_NUM_TASKS=3"]),
     (f"{STEP} SLURM_NODEID=1", "", ["SLURM_STEP_TASKS_PER_NODE=2,1", "SLURM_LOCALID=1"]),
     (f"{STEP} SLURM_STEP_NODELIST=n[3-", "", ["SLURM_STEP_NODELIST=n[3-"]),
-    (f"{STEP} SLURM_HOSTFILE=missing", "", ["SLURM_HOSTFILE", "missing"]),
+    (STEP, "--devices=1", ["Drop --devices, or start 1 task on each node."]),
+    (STEP, "--collective=shm", ["several machines"]),
+    (STEP, "--collective=mpi", ["mpi"]),
+    (f"{BATCH} RANK=0 WORLD_SIZE=2", "", ["MASTER_ADDR is not set"]),
     (f"{BATCH} SLURM_NNODES=2", "--default-root-dir=it's", ["2 nodes", "srun ", "plan '--default-root-dir=it'\\''s'"]),
     (f"{TORCHRUN} MASTER_PORT=70000", "", ["MASTER_PORT=70000"]),
     (f"{TORCHRUN} LOCAL_RANK=2", "", ["LOCAL_RANK=2", "LOCAL_WORLD_SIZE=2"]),
@@ -95,7 +120,8 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("given", "options", "expected"), PLANS, ids=[row[2] for row in PLANS])
 def test_plan_places_the_task(levin, given, options, expected):
-    (levin.folder / "hosts").write_text("# Chosen by hand\nn004*2\nn003\n")
+    # The start of pals_header_t: the version, and then the size, offset and count of each table. The third lists tasks.
+    (levin.folder / "apinfo").write_bytes(struct.pack("@iN" + "NNi" * 3, 5, 0, *[0, 0, 1] * 2, 0, 0, 6))
     (levin.folder / "ranks").write_text(f"batch1\nelsewhere\nelsewhere\n{socket.gethostname()}\n")
     plan = levin.json("plan", "--accelerator=cpu", *options.split(), env=variables(given))
     assert [str(plan[key]) for key in KEYS[: len(expected.split())]] == expected.split()
@@ -105,6 +131,60 @@ def test_plan_places_the_task(levin, given, options, expected):
 def test_a_contradiction_is_refused_by_name(levin, given, options, words):
     message = levin.refusal("plan", *options.split(), env=variables(given))
     assert all(word in message for word in words), message
+
+
+# Launches of several tasks that no environment can join, and the variable that shows it.
+UNKNOWN = [
+    ("KUBERNETES_PORT=tcp://cluster:443 PET_NNODES=1:3 PET_RDZV_ENDPOINT=job-worker-0:23456", "PET_NNODES=1:3"),
+    ("KUBERNETES_PORT=tcp://cluster:443 PET_NNODES=2", "PET_NNODES=2"),
+    ("PALS_RANKID=0 PMIX_RANK=0 PALS_LOCAL_SIZE=2 PALS_APINFO=missing", "PALS_LOCAL_SIZE=2"),
+    ("PALS_RANKID=1 PMIX_RANK=1 PALS_LOCAL_SIZE=1", "PALS_RANKID=1"),
+    ("PMIX_RANK=1", "PMIX_RANK=1"),
+    ("FLUX_JOB_SIZE=2 FLUX_TASK_RANK=0", "FLUX_JOB_SIZE=2"),
+    ("WORLD_SIZE=8 NODE_RANK=0 MASTER_ADDR=a MASTER_PORT=5", "WORLD_SIZE=8"),
+    ("NODE_RANK=1 MASTER_ADDR=a MASTER_PORT=5", "NODE_RANK=1"),
+    ("LOCAL_RANK=1", "LOCAL_RANK=1"),
+    (f"OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_RANK=0 {BY_HAND}", "WORLD_SIZE=3"),
+    (f"TORCHELASTIC_RUN_ID=a RANK=0 WORLD_SIZE=1 {ONE_NODE} SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=2"),
+]
+
+
+@pytest.mark.parametrize(("given", "sign"), UNKNOWN, ids=[row[1] for row in UNKNOWN])
+def test_several_tasks_never_become_lone_runs_unless_that_is_asked_for(levin, given, sign):
+    env = variables(given)
+    for options in ([], ["--strategy=ddp", "--devices=2"]):
+        message = levin.refusal("fit", *options, env=env)
+        assert f"{sign} shows that this is one of several tasks" in message
+        assert "--strategy=single_device" in message
+    assert not (levin.folder / "levin_logs").exists()
+    assert "several tasks" not in levin.run("plan", "--strategy=single_device", env=env).stderr
+
+
+def test_naming_an_environment_that_ignores_the_other_tasks_gets_a_warning(levin):
+    stderr = levin.run("plan", "--environment=local", env=variables(STEP)).stderr
+    assert "warning: SLURM_STEP_NUM_TASKS=3 shows that this is one of several tasks" in stderr
+
+
+def test_the_first_steps_of_neighbouring_jobs_have_different_ports(levin):
+    steps = [f"{PER_NODE} SLURM_JOB_ID={job} SLURM_STEP_ID={step}" for job in range(9998, 10002) for step in range(4)]
+    assert len({levin.json("plan", env=variables(step))["main_port"] for step in steps}) == len(steps)
+
+
+@pytest.mark.parametrize("added", ["PMI_RANK=1 PMI_SIZE=2", "PALS_RANKID=1"])
+def test_under_sruns_other_mpi_plugins_mpi_is_used_when_asked_for(levin, require, added):
+    require(has_plugin("collective_mpi") and has_plugin("collective_gloo"), "Levin was built without MPI or Gloo")
+    env = variables(f"{PER_NODE} {added}")
+    assert levin.json("plan", env=env)["collective"] == "gloo"
+    assert levin.json("plan", "--collective=mpi", env=env)["collective"] == "mpi"
+
+
+def test_a_plan_for_two_nodes_fails_in_a_build_with_no_collective_for_them(levin):
+    ignored = shutil.ignore_patterns("*.l*", "*.o", "collective_gloo*", "collective_mpi*")
+    shutil.copytree(PLUGINS, levin.folder / "lib/levin/plugins", ignore=ignored, copy_function=os.symlink)
+    (levin.folder / "bin").mkdir()
+    program = shutil.copy(PROGRAM, levin.folder / "bin")
+    assert "no collective plugin will do" in levin.refusal("plan", program=program, env=variables(PER_NODE))
+    assert levin.json("plan", program=program, env=variables(BY_HAND))["collective"] == "shm"
 
 
 def test_slurms_second_task_gets_the_second_gpu(levin):

@@ -18,6 +18,7 @@ PLUGINS = BUILD / "plugins" / ".libs"
 LAUNCHER_PREFIXES = (
     "SLURM_", "OMPI_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_", "LSB_", "JSM_", "PET_", "KUBERNETES_",
     "MASTER_", "LEVIN_", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK",
+    "SLURMD_", "PALS_", "MV2_", "FLUX_", "ALPS_", "PBS_", "AWS_BATCH_", "SKYPILOT_", "OMP_", "GOMP_", "GLOO_",
 )  # fmt: skip
 
 

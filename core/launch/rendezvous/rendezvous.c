@@ -51,9 +51,13 @@ static const levin_store *store_of(const rendezvous *self)
 static levin_status open_store(rendezvous *self, levin_error *error)
 {
     const levin_task *task = &self->layout->task;
-    const levin_store_address address = {sizeof address,     task->rank,
-                                         task->size,         task->rank == 0 && !task->store_served,
-                                         task->main_address, task->main_port};
+    const levin_store_address address = {.struct_size = sizeof address,
+                                         .rank = task->rank,
+                                         .size = task->size,
+                                         .serves = task->rank == 0 ? !task->store_served
+                                                                   : task->serves_store,
+                                         .address = task->main_address,
+                                         .port = task->main_port};
     LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_STORE,
                             task->store ? task->store : DEFAULT_STORE, &self->store, error));
     return store_of(self)->open(self->store->self, &address, error);
@@ -241,7 +245,6 @@ levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *err
             status = LEVIN_TIMEOUT;
     }
     buffer_free(&text);
-    rendezvous_close(self);
     return status == LEVIN_TIMEOUT ? rank_zero_is_missing(self, error) : status;
 }
 

@@ -36,9 +36,10 @@ static levin_status suits(void *self, const levin_peers *peers, levin_error *err
     (void)self;
     if (peers->has_mpi)
         return LEVIN_OK;
-    return levin_fail(error, LEVIN_UNSUPPORTED,
-                      "the mpi collective needs each rank to be a task of mpirun or of "
-                      "srun --mpi=pmix. Start the ranks that way, or use --collective=gloo.");
+    return levin_fail(
+        error, LEVIN_UNSUPPORTED,
+        "the mpi collective needs each rank to be a task of mpirun, or of srun with "
+        "--mpi=pmix, pmi2 or cray_shasta. Start the ranks that way, or use --collective=gloo.");
 }
 
 static levin_status open_communicator(void *context, const levin_peers *peers, levin_error *error)

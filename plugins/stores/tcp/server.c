@@ -205,8 +205,9 @@ levin_status server_start(const char *address, int32_t port, int32_t clients, se
     descriptors_reserve(count);
     levin_error cause;
     if (socket_listen(address, &port, &self->listener, &cause) != LEVIN_OK)
-        return levin_fail(error, LEVIN_FAILED, "rank 0 %s Set MASTER_PORT to a free one.",
-                          cause.message);
+        return levin_fail(error, LEVIN_FAILED, "this task %s%s", cause.message,
+                          errno == EADDRINUSE || errno == EACCES ? " Set MASTER_PORT to a free one."
+                                                                 : "");
     watch(self, EPOLL_CTL_ADD, self->listener, EPOLLIN, listener_slot);
     watch(self, EPOLL_CTL_ADD, self->stop_event, EPOLLIN, stop_slot);
     LEVIN_TRY(thread_start_masked(&self->thread, serve, self, error));

@@ -1,4 +1,4 @@
-/* A client of PyTorch's TCPStore, which rank 0 serves unless the launcher already does. */
+/* A client of PyTorch's TCPStore, which one task serves unless the launcher already does. */
 #include "plugins/common/plugin.h"
 #include "plugins/stores/tcp/frames.h"
 #include "plugins/stores/tcp/server.h"
@@ -79,8 +79,11 @@ static levin_status round_trip_with_retries(tcp_store *self, const buffer *reque
             return levin_fail(error, status, "%s", cause.message);
         LEVIN_TRY(self->host->check(self->host, error));
         if (clock_seconds() >= wait.deadline)
-            return levin_fail(error, LEVIN_TIMEOUT, "the store at %s, port %d: %s.", self->address,
-                              self->port, cause.message);
+            return self->port > 0
+                       ? levin_fail(error, LEVIN_TIMEOUT, "the store at %s, port %d: %s.",
+                                    self->address, self->port, cause.message)
+                       : levin_fail(error, LEVIN_TIMEOUT, "the store at %s: %s.", self->address,
+                                    cause.message);
         clock_sleep(pause);
         pause = pause < 0.05 ? 2 * pause : 0.1;
     }
@@ -146,7 +149,7 @@ static levin_status get(void *self, const char *key, double seconds, const levin
 static levin_status open_store(void *opaque, const levin_store_address *where, levin_error *error)
 {
     tcp_store *self = opaque;
-    if (!where->address || where->port <= 0)
+    if (!where->address || (where->port <= 0 && where->address[0] != '@'))
         return levin_fail(error, LEVIN_INVALID,
                           "the tasks do not know where to meet. Set MASTER_ADDR and MASTER_PORT.");
     const char *name = where->address;
@@ -174,8 +177,8 @@ static levin_status open_store(void *opaque, const levin_store_address *where, l
         return status;
     const levin_error cause = *error;
     return levin_fail(error, status,
-                      "rank 0 did not arrive within %g s (--timeout), or cannot be reached: %s",
-                      timeout, cause.message);
+                      "%s did not arrive within %g s (--timeout), or cannot be reached: %s",
+                      where->rank > 0 ? "rank 0" : "the store's server", timeout, cause.message);
 }
 
 static const char *local_address(void *opaque)

@@ -26,6 +26,9 @@ typedef struct levin_task {
     const char *reason;   /* Why this is the environment: "SLURM_JOB_ID is set". */
     int32_t is_one_rank;  /* --devices was spent on starting the tasks, so each is one rank. */
     int32_t threads;      /* The CPUs reserved for each rank, or 0 if it shares what it finds. */
+    /* Since 1.1. */
+    int32_t cpus;         /* The CPUs reserved for all of this task's ranks together, or 0. */
+    int32_t serves_store; /* This task serves the store for task 0, which has `store_served`. */
 } levin_task;
 
 typedef struct levin_environment {

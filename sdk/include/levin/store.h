@@ -2,7 +2,8 @@
  *
  * Levin opens one in each of a launcher's tasks for every trainer call, so `rank` and `size` count
  * tasks. Task 0 sets a key to its address and keeps the store until the call ends. The others get
- * that key, again if its value is left from before a restart, and then destroy the store. */
+ * that key, again if its value is left from before a restart, and destroy the store once all have
+ * joined. */
 #ifndef LEVIN_STORE_H
 #define LEVIN_STORE_H
 
