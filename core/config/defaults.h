@@ -37,4 +37,7 @@
         "AWS_BATCH_JOB_NUM_NODES", "SKYPILOT_NUM_NODES"
 #define KNOWN_LAUNCHERS "torchrun, srun or mpirun"
 
+/* With any of these, GCC's OpenMP runtime pins the thread that loads it to one core. */
+#define OPENMP_BINDING_VARIABLES "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"
+
 #endif

@@ -186,10 +186,7 @@ static levin_status start_workers(loader *self, levin_error *error)
     if (!self->workers)
         return out_of_memory(error);
     for (; self->worker_count < self->config.workers; self->worker_count++)
-        if (pthread_create(&self->workers[self->worker_count], NULL, work, self) != 0)
-            return levin_fail(error, LEVIN_FAILED,
-                              "cannot start %d loader threads. Lower --num-workers.",
-                              self->config.workers);
+        LEVIN_TRY(thread_start_masked(&self->workers[self->worker_count], work, self, error));
     return LEVIN_OK;
 }
 

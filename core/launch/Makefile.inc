@@ -1,6 +1,8 @@
 LAUNCH_FILES = \
+	core/launch/affinity.c core/launch/affinity.h \
 	core/launch/crash.c core/launch/crash.h \
 	core/launch/job.c core/launch/job.h \
+	core/launch/limits.c core/launch/limits.h \
 	core/launch/machine.c core/launch/machine.h \
 	core/launch/other_tasks.c core/launch/other_tasks.h \
 	core/launch/placement.c core/launch/placement.h \

@@ -1,16 +1,19 @@
 #include "core/launch/job.h"
 
+#include "core/launch/affinity.h"
 #include "core/launch/crash.h"
 #include "core/launch/rank_zero.h"
 #include "core/launch/rendezvous/rendezvous.h"
 #include "core/launch/shared_memory.h"
 #include "core/launch/signals.h"
+#include "core/launch/spawn/parent.h"
 #include "core/launch/spawn/process.h"
 #include "core/launch/spawn/workers.h"
 #include "sdk/support/clock.h"
 #include "sdk/support/threads.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -30,6 +33,8 @@ struct job {
     rendezvous rendezvous;
 };
 
+static uint64_t generations;
+
 static int has_workers(const job *self)
 {
     return self->layout.request.launch == LEVIN_LAUNCH_EXEC && self->layout.ranks_per_task > 1;
@@ -38,7 +43,6 @@ static int has_workers(const job *self)
 levin_status job_create(const placement *layout, const plugin_context *context, job **created,
                         levin_error *error)
 {
-    static uint64_t generations;
     job *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
@@ -292,13 +296,35 @@ levin_status job_run(job *self, rank_function body, void *context, levin_error *
     self->context = context;
     self->timeout = options_get(self->plugins->options, "timeout")->real;
     descriptors_reserve(3 * (int64_t)count);
+    const cpu_mask callers_mask = affinity_get();
+    if (affinity_is_requested())
+        affinity_unbind();
 
     const levin_status status = launch(self, error);
 
+    if (affinity_is_requested())
+        affinity_set(&callers_mask);
     for (int32_t index = 0; index < count; index++)
         descriptor_close(&self->sockets[index]);
-    rendezvous_close(&self->rendezvous);
     coordinator_destroy(self->coordinator);
+    rendezvous_close(&self->rendezvous);
     self->coordinator = NULL;
     return status;
+}
+
+void job_announce_failure(const job *created, const levin_task *task, const plugin_context *context,
+                          levin_status status, const levin_error *cause)
+{
+    if (task->size <= 1 || (created && (created->body || created->layout.task.size == 1)))
+        return;
+    const uint64_t generation = created ? created->generation : ++generations;
+    /* A worker's parent speaks for the task. An MPI launcher ends the other tasks itself. */
+    if (parent_info_get()->index > 0 || (task->has_mpi && !task->main_address))
+        return;
+    const placement tasks = {.task = *task, .world_size = task->size, .ranks_per_task = 1};
+    const double seconds = fmin(ABORT_SECONDS, options_get(context->options, "timeout")->real);
+    rendezvous failed;
+    rendezvous_init(&failed, &tasks, context, seconds, generation);
+    rendezvous_abort(&failed, status, cause);
+    rendezvous_close(&failed);
 }

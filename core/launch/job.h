@@ -31,6 +31,11 @@ void job_set_abort_handler(job *self, job_abort_handler abort_handler);
 /* Whether Levin started this process. A worker need not report a result: its parent has it too. */
 int job_is_worker(const job *self);
 
+/* Tells a launcher's other tasks that this one has failed before `job_run`, so that they end with
+ * its message instead of waiting for it. Takes a few seconds at most. `created` may be NULL. */
+void job_announce_failure(const job *created, const levin_task *task, const plugin_context *context,
+                          levin_status status, const levin_error *cause);
+
 /* Implements `levin_host.share`. A standalone job may call it before `job_run`, with no client. */
 levin_status job_share(job *self, rank_client *client, const char *key, uint64_t size,
                        levin_fill fill, void *context, const void **memory, levin_error *error);

@@ -1,23 +1,18 @@
 #include "core/launch/machine.h"
 
+#include "core/launch/affinity.h"
 #include "sdk/support/cgroup.h"
 
 #include <fcntl.h>
 #include <levin/types.h>
 #include <limits.h>
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
-
-/* One cpu_set_t stops at 1,024 cores. */
-typedef struct core_mask {
-    cpu_set_t sets[8];
-} core_mask;
 
 /* Leaves the text empty if the file cannot be read. */
 static void read_text(const char *folder, const char *name, char *text, size_t size)
@@ -31,16 +26,9 @@ static void read_text(const char *folder, const char *name, char *text, size_t s
         close(file);
 }
 
-static core_mask allowed_cores(void)
-{
-    core_mask mask = {0};
-    (void)sched_getaffinity(0, sizeof mask, mask.sets);
-    return mask;
-}
-
 int32_t machine_cores(void)
 {
-    const core_mask mask = allowed_cores();
+    const cpu_mask mask = affinity_get();
     const int count = CPU_COUNT_S(sizeof mask, mask.sets);
     return count > 0 ? count : 1;
 }
@@ -99,6 +87,6 @@ uint64_t machine_memory_id(void)
 
 uint64_t machine_cpuset_id(void)
 {
-    const core_mask mask = allowed_cores();
+    const cpu_mask mask = affinity_get();
     return XXH3_64bits_withSeed(&mask, sizeof mask, kernel_id());
 }

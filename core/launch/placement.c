@@ -3,11 +3,12 @@
 #include "core/launch/machine.h"
 #include "core/launch/spawn/parent.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_RANKS = 1 << 20 };
+enum { MAX_RANKS = 1 << 20, MAX_THREADS = 4096 };
 
 static const char *plural(int64_t count)
 {
@@ -214,6 +215,14 @@ void placement_choose_device(const placement *self, levin_run *run)
     run->device = (int32_t)strtol(item, NULL, 10);
 }
 
+/* Returns the first number of an OpenMP variable, which may list one for each level; or 0. */
+static int32_t openmp_count(const char *name)
+{
+    const char *text = getenv(name);
+    const long count = text ? strtol(text, NULL, 10) : 0;
+    return count > 0 && count <= MAX_THREADS ? (int32_t)count : 0;
+}
+
 void placement_assign_threads(const placement *self, int32_t on_cores, int32_t on_quota,
                               levin_run *run)
 {
@@ -222,9 +231,16 @@ void placement_assign_threads(const placement *self, int32_t on_cores, int32_t o
     double cores = (double)machine_cores() / on_cores;
     if (quota > 0 && quota < cores)
         cores = quota;
+    if (self->task.cpus > 0)
+        cores = fmin(cores, (double)self->task.cpus / self->ranks_per_task);
     run->threads = cores >= 1 ? (int32_t)cores : 1;
     if (self->task.threads > 0 && self->task.threads < run->threads)
         run->threads = self->task.threads;
+    const int32_t asked = openmp_count("OMP_NUM_THREADS"), limit = openmp_count("OMP_THREAD_LIMIT");
+    if (asked > 0)
+        run->threads = asked;
+    if (limit > 0 && limit < run->threads)
+        run->threads = limit;
     if (threads && threads->text && threads->integer > 0)
         run->threads = (int32_t)threads->integer;
     run->crowded = run->threads > cores;

@@ -1,6 +1,7 @@
 #include "core/registry/registry.h"
 
 #include "config.h"
+#include "core/config/defaults.h"
 #include "core/config/json.h"
 #include "core/config/names.h"
 #include "core/registry/note.h"
@@ -11,6 +12,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct plugin_entry {
     plugin_entry *next;
@@ -242,6 +244,29 @@ const levin_identity *plugin_identity(const plugin_entry *entry)
     return &entry->identity;
 }
 
+/* As dlopen, but a plugin's OpenMP runtime does not see the binding variables: it would put every
+ * rank on the same cores. core/launch/affinity.h applies them instead. The entries are replaced in
+ * place, so that other threads can go on reading the environment. */
+static void *open_library(const char *path)
+{
+    static const char *const names[] = {OPENMP_BINDING_VARIABLES};
+    static char placeholders[LEVIN_COUNT(names)][1];
+    char *hidden[LEVIN_COUNT(names)] = {0};
+    for (char **entry = environ; entry && *entry; entry++)
+        for (size_t i = 0; i < LEVIN_COUNT(names); i++)
+            if (!hidden[i] && strncmp(*entry, names[i], strlen(names[i])) == 0 &&
+                (*entry)[strlen(names[i])] == '=') {
+                hidden[i] = *entry;
+                *entry = placeholders[i];
+            }
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    for (char **entry = environ; entry && *entry; entry++)
+        for (size_t i = 0; i < LEVIN_COUNT(names); i++)
+            if (*entry == placeholders[i])
+                *entry = hidden[i];
+    return library;
+}
+
 static levin_status load_file(plugin_entry *entry, levin_error *error)
 {
     /* The file is vetted again: it may have changed, and dlopen crashes on a truncated one. */
@@ -251,8 +276,7 @@ static levin_status load_file(plugin_entry *entry, levin_error *error)
         return levin_fail(error, LEVIN_INVALID, "it has been replaced by another plugin");
     /* Symbolic links are resolved, so that $ORIGIN in the library path is the real folder. */
     char target[PATH_MAX];
-    void *library =
-        dlopen(realpath(entry->path, target) ? target : entry->path, RTLD_NOW | RTLD_LOCAL);
+    void *library = open_library(realpath(entry->path, target) ? target : entry->path);
     if (!library)
         return levin_fail(error, LEVIN_INVALID, "%s", dlerror());
     const levin_plugin *(*get_plugin)(void) =

@@ -192,6 +192,7 @@ levin_status rank_main(rank_state *self, rank_client *client, levin_error *error
 {
     self->device.client = client;
     rank_client_fill_run(client, &self->run);
+    rank_client_bind(client);
     /* A forked rank has inherited what rank 0 restored. */
     if (self->run.rank != 0)
         metrics_clear(&self->log.pending);

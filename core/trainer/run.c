@@ -1,4 +1,6 @@
 #include "core/trainer/run.h"
+#include "core/config/defaults.h"
+#include "core/config/names.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/files.h"
 
@@ -173,6 +175,45 @@ levin_status run_execute(trainer_run *self, bool owns_process, levin_error *erro
     if (has_model && chosen->placement.standalone)
         LEVIN_TRY(rank_set_up(primary, error));
     return plans ? LEVIN_OK : launch_ranks(self, owns_process, error);
+}
+
+/* The options that say how to reach the other tasks, without those that may have been at fault. */
+static levin_status copy_launch_options(const options *from, options **copy, levin_error *error)
+{
+    static const char *const names[] = {"environment", "timeout", "plugin-dir", "num-nodes",
+                                        "strategy"};
+    LEVIN_TRY(options_create(copy, error));
+    for (size_t i = 0; i < LEVIN_COUNT(names); i++) {
+        const levin_value *value = options_get(from, names[i]);
+        if (value->text && value->source == LEVIN_FROM_USER)
+            LEVIN_TRY(options_set(*copy, names[i], value->text, LEVIN_FROM_USER, error));
+    }
+    return LEVIN_OK;
+}
+
+void run_announce_failure(const trainer_run *self, levin_status status, const levin_error *cause)
+{
+    const run_config *config = &self->primary.config;
+    if (config->command == LEVIN_COMMAND_PLAN || !config->options ||
+        (self->shared.selection.task.size == 1))
+        return;
+    /* The run may have failed before it chose its environment, so a second one does that. */
+    trainer_run *bare = calloc(1, sizeof *bare);
+    if (!bare)
+        return;
+    bare->shared.registry = self->shared.registry;
+    selection *chosen = &bare->shared.selection;
+    const plugin_context *context = &bare->primary.plugins.context;
+    options *given = NULL;
+    levin_error ignored;
+    if (copy_launch_options(config->options, &given, &ignored) == LEVIN_OK &&
+        run_configure(bare, given, config->command, &ignored) == LEVIN_OK &&
+        !names_equal(chosen->config->strategy, LONE_STRATEGY) &&
+        select_environment(chosen, context, &ignored) == LEVIN_OK)
+        job_announce_failure(self->shared.job, &chosen->task, context, status, cause);
+    run_destroy(bare);
+    options_destroy(given);
+    free(bare);
 }
 
 void run_destroy(trainer_run *self)

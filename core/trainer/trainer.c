@@ -2,6 +2,7 @@
 #include "config.h"
 #include "core/checkpoint/weight_cache.h"
 #include "core/config/json.h"
+#include "core/launch/limits.h"
 #include "core/launch/signals.h"
 #include "core/launch/spawn/process.h"
 #include "core/trainer/run.h"
@@ -228,6 +229,11 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
     if (status == LEVIN_OK) {
         running->shared.to_gather = to_gather;
         status = run_execute(running, self->flags & LEVIN_TRAINER_OWNS_PROCESS, error);
+    }
+    if (status != LEVIN_OK && status != LEVIN_STOPPED) {
+        limits_explain(error);
+        if (running)
+            run_announce_failure(running, status, error);
     }
     /* Only now, since what a program gathers may point into the last outcome. */
     forget_outcome(self);

@@ -95,7 +95,8 @@ static void *run_main_thread(void *argument)
 {
     blocking_call *pending = argument;
     int provided = 0;
-    pending->code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    /* With MPI_THREAD_MULTIPLE, Open MPI would drop a UCX that was built without thread support. */
+    pending->code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
     sem_post(&pending->done);
     while (sem_wait(&main_thread.exiting) != 0)
         continue;
@@ -141,11 +142,12 @@ static levin_status start_once(const levin_host *host, levin_error *error)
     if (!started)
         LEVIN_TRY(initialise(host, error));
     MPI_TRY(MPI_Query_thread, &level);
-    if (level < MPI_THREAD_MULTIPLE)
-        return levin_fail(error, LEVIN_UNSUPPORTED,
-                          "Levin calls MPI from several threads, but this MPI runs without "
-                          "MPI_THREAD_MULTIPLE. A program that starts MPI itself must ask for that "
-                          "level.");
+    if (level < MPI_THREAD_SERIALIZED)
+        return levin_fail(
+            error, LEVIN_UNSUPPORTED,
+            "Levin calls MPI from several threads, but this MPI runs without "
+            "MPI_THREAD_SERIALIZED. A program that starts MPI itself must ask for that "
+            "level.");
     return LEVIN_OK;
 }
 

@@ -7,10 +7,10 @@
 #include <levin/host.h>
 #include <mpi.h>
 
-/* Starts MPI for use from any thread, unless the program or another plugin already has. If it was
- * started here, it is finalised when the process exits with status 0 and nothing was abandoned:
- * finalising waits for all ranks, which after a failure would hang. Fails unless MPI agrees
- * with the launcher on `rank` and `size`. Blocks. */
+/* Starts MPI for use from any one thread at a time, unless the program or another plugin already
+ * has. If it was started here, it is finalised when the process exits with status 0 and nothing was
+ * abandoned: finalising waits for all ranks, which after a failure would hang. Fails unless MPI
+ * agrees with the launcher on `rank` and `size`. Blocks. */
 levin_status mpi_start(const levin_host *host, int32_t rank, int32_t size, levin_error *error);
 
 /* Turns what the MPI function `call` returned into a status. */

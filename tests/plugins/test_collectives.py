@@ -101,6 +101,15 @@ def test_an_interface_that_does_not_exist_is_named(levin, gloo):
     assert "Gloo cannot listen on absent0" in message
 
 
+def test_gloo_takes_its_interface_from_the_usual_variable_unless_the_option_names_one(levin, gloo):
+    run = ["fit", "--devices=2", "--collective=gloo", "--max-steps=1"]
+    message = levin.refusal(*run, env={"GLOO_SOCKET_IFNAME": "absent0,lo"})
+    assert "Gloo cannot listen on absent0:" in message
+    assert "GLOO_SOCKET_IFNAME" in message
+    env = {"GLOO_SOCKET_IFNAME": "absent0", "GLOO_DEVICE_TRANSPORT": "TCP_TLS"}
+    assert "TCP_TLS is ignored" in levin.run(*run, "--collective.interface=lo", env=env).stderr
+
+
 def test_mpi_without_its_launcher_is_refused(levin, require):
     require(has_plugin("collective_mpi"), "Levin was built without MPI")
     message = levin.refusal("fit", "--devices=2", "--collective=mpi", env=MPI_VARIABLES)

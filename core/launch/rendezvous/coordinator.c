@@ -7,6 +7,7 @@
 #include "sdk/support/threads.h"
 
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -27,6 +28,8 @@ struct coordinator {
     uint32_t pending_count, next_pending;
     int events, listener;
     handshake expected;
+    int32_t tasks, other_tasks_heard;
+    double aborted_at;     /* Set when a task fails before it joins. */
     levin_error rejection; /* The latest, which may explain a missing rank. */
     char address[ADDRESS_SIZE];
     byte_table values;
@@ -79,6 +82,13 @@ static void publish_result(coordinator *self, levin_status status, const char *t
     eventfd_write(self->result_event, 1);
 }
 
+void coordinator_abort(coordinator *self, levin_status status, const char *text)
+{
+    if (!self->has_result)
+        self->aborted_at = clock_seconds();
+    publish_result(self, status, text);
+}
+
 static void fail_out_of_memory(coordinator *self)
 {
     publish_result(self, LEVIN_NO_MEMORY, "rank 0: out of memory.");
@@ -122,6 +132,7 @@ static void send_topology(coordinator *self)
     byte_table ids = {0};
     int ready = body != NULL;
     for (int32_t rank = 0; ready && rank < size; rank++) {
+        ranks[rank].index_on_cpuset = colocated_with(&ids, &ranks[rank].info.cpuset_id).count;
         ready = count_colocated(&ids, &ranks[rank].info.memory_id, rank) == LEVIN_OK &&
                 count_colocated(&ids, &ranks[rank].info.cpuset_id, rank) == LEVIN_OK;
         ((int32_t *)(body + 1))[rank] = colocated_with(&ids, &ranks[rank].info.memory_id).first;
@@ -129,6 +140,7 @@ static void send_topology(coordinator *self)
     for (int32_t rank = 0; ready && rank < size; rank++) {
         body->rank_zero = ranks[0].info;
         body->ranks_on_cpuset = colocated_with(&ids, &ranks[rank].info.cpuset_id).count;
+        body->index_on_cpuset = ranks[rank].index_on_cpuset;
         memcpy(body->address, self->address, sizeof body->address);
         message_send(&ranks[rank].connection, (message_header){.kind = MESSAGE_TOPOLOGY}, NULL,
                      (levin_bytes){body, length});
@@ -270,7 +282,7 @@ static void on_message(coordinator *self, rank_state *sender, const message *rec
     case MESSAGE_FAILED:
         on_end(self, sender, received);
         break;
-    case MESSAGE_RESULT: /* The rank timed out while this process was suspended. */
+    case MESSAGE_RESULT: /* The rank cannot wait for one, or gave up on this process. */
         publish_result(self, received->header.status, message_text(received));
         break;
     default:
@@ -330,6 +342,28 @@ static void register_rank(coordinator *self, stream *candidate, const handshake 
     watch(self, EPOLL_CTL_MOD, taken->connection.socket, (uint32_t)hello->rank);
 }
 
+/* Takes a HELLO or an ABORT with the right nonce. */
+static void on_greeting(coordinator *self, stream *candidate, const message *received,
+                        const handshake *hello)
+{
+    const int is_ours = hello->job == self->expected.job;
+    /* Each task is counted by its first rank. */
+    const int32_t ranks_per_task = hello->world_size / self->tasks;
+    self->other_tasks_heard += is_ours && ranks_per_task > 0 && hello->rank % ranks_per_task == 0;
+    if (received->header.kind == MESSAGE_HELLO && !self->has_result) {
+        register_rank(self, candidate, hello);
+        return;
+    }
+    const message rest = {{.size = received->header.size - (uint32_t)sizeof *hello},
+                          received->body + sizeof *hello};
+    if (is_ours && received->header.kind == MESSAGE_ABORT && self->joined < self->table.size)
+        coordinator_abort(self, received->header.status, message_text(&rest));
+    if (is_ours && self->aborted_at > 0)
+        message_send(candidate, (message_header){.kind = MESSAGE_RESULT, .status = self->status},
+                     self->result.message, no_bytes);
+    disconnect(self, candidate);
+}
+
 static void serve_pending(coordinator *self, stream *candidate)
 {
     if (candidate->socket < 0)
@@ -337,10 +371,11 @@ static void serve_pending(coordinator *self, stream *candidate)
     const int open = stream_receive(candidate);
     message received;
     handshake hello;
-    const int more = message_next(candidate, sizeof hello, &received);
-    if (more > 0 && !self->has_result && received.header.kind == MESSAGE_HELLO &&
+    const int more = message_next(candidate, sizeof hello + sizeof(levin_error), &received);
+    if (more > 0 &&
+        (received.header.kind == MESSAGE_HELLO || received.header.kind == MESSAGE_ABORT) &&
         message_read(&received, &hello, sizeof hello) && hello.nonce == self->expected.nonce)
-        register_rank(self, candidate, &hello);
+        on_greeting(self, candidate, &received, &hello);
     else if (more != 0 || !open)
         disconnect(self, candidate);
 }
@@ -398,6 +433,9 @@ static int can_exit(const coordinator *self)
 {
     if (!self->has_result)
         return self->stopping;
+    if (self->aborted_at > 0 && self->other_tasks_heard < self->tasks - 1 &&
+        clock_seconds() - self->aborted_at < fmin(ABORT_SECONDS, self->table.timeout))
+        return 0;
     for (int32_t rank = 0; rank < self->table.size; rank++)
         if (self->table.ranks[rank].connection.socket >= 0 && !self->table.ranks[rank].suspect)
             return clock_seconds() >= self->exit_at;
@@ -457,7 +495,7 @@ void coordinator_add_rank(coordinator *self, int32_t rank, int socket, pid_t chi
 }
 
 levin_status coordinator_listen(coordinator *self, const char *address, const handshake *expected,
-                                int32_t *port, levin_error *error)
+                                int32_t tasks, int32_t *port, levin_error *error)
 {
     const uint32_t count = (uint32_t)self->table.size + SPARE_CONNECTIONS;
     self->pending = calloc(count, sizeof *self->pending);
@@ -466,6 +504,7 @@ levin_status coordinator_listen(coordinator *self, const char *address, const ha
     while (self->pending_count < count)
         self->pending[self->pending_count++].socket = -1;
     self->expected = *expected;
+    self->tasks = tasks;
     LEVIN_TRY(socket_listen(address, port, &self->listener, error));
     watch(self, EPOLL_CTL_ADD, self->listener, listener_slot);
     return LEVIN_OK;

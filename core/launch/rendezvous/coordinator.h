@@ -17,10 +17,12 @@ void coordinator_destroy(coordinator *self);
 /* Registers a rank of this task, and takes over its socket. `child` is the rank's process if this
  * process started it, and otherwise 0. Call it before `coordinator_start`. */
 void coordinator_add_rank(coordinator *self, int32_t rank, int socket, pid_t child);
-/* Accepts the ranks of other tasks whose nonce and job match `expected`. `address` and `port` are
- * as for `socket_listen`. Call it before `coordinator_start`. */
+/* Accepts the ranks of `tasks` tasks in all, whose nonce and job match `expected`. `address` and
+ * `port` are as for `socket_listen`. Call it before `coordinator_start`. */
 levin_status coordinator_listen(coordinator *self, const char *address, const handshake *expected,
-                                int32_t *port, levin_error *error);
+                                int32_t tasks, int32_t *port, levin_error *error);
+/* Ends the job for task 0's failure. Call it before `coordinator_start`. */
+void coordinator_abort(coordinator *self, levin_status status, const char *text);
 
 levin_status coordinator_start(coordinator *self, levin_error *error);
 /* Waits up to `seconds` for the job's result. Returns 0 if there is none yet. */

@@ -6,6 +6,9 @@
  * FAILED, and waits for RESULT. The coordinator sends RESULT once: when all ranks are done, shortly
  * after the first failure, or when a connection closes or a deadline passes.
  *
+ * A task that fails before it can join sends ABORT in place of HELLO. The coordinator then answers
+ * each later HELLO with RESULT, until it has heard from every task or ABORT_SECONDS have passed.
+ *
  * A message is a header and a body. Integers are in native byte order, like the tensors. */
 #ifndef LEVIN_CORE_PROTOCOL_H
 #define LEVIN_CORE_PROTOCOL_H
@@ -25,10 +28,11 @@ enum {
     MESSAGE_REPLY,              /* The value for a GET; empty for a COMPARE. */
     MESSAGE_DONE,               /* The rank's message, if it was stopped. */
     MESSAGE_FAILED,             /* The rank's error message. */
-    MESSAGE_RESULT              /* The job's message. */
+    MESSAGE_RESULT,             /* The job's message. */
+    MESSAGE_ABORT               /* A `handshake` that counts tasks, then a `levin_error`. */
 };
 
-enum { MESSAGE_LIMIT = 1 << 24 };
+enum { MESSAGE_LIMIT = 1 << 24, ABORT_SECONDS = 5 };
 
 typedef struct message_header {
     uint32_t kind, size;
@@ -56,7 +60,8 @@ typedef struct rank_info {
 
 typedef struct topology {
     rank_info rank_zero;
-    int64_t ranks_on_cpuset;    /* Ranks that run on the receiver's cores, itself included. */
+    int32_t ranks_on_cpuset;    /* Ranks that run on the receiver's cores, itself included. */
+    int32_t index_on_cpuset;    /* The receiver's number among them. */
     char address[ADDRESS_SIZE]; /* Rank 0's address, as other machines reach it. */
 } topology;
 

@@ -1,5 +1,6 @@
 #include "core/launch/rendezvous/rank_client.h"
 
+#include "core/launch/affinity.h"
 #include "core/launch/crash.h"
 #include "core/launch/machine.h"
 #include "core/launch/rank_zero.h"
@@ -295,7 +296,13 @@ void rank_client_fill_run(const rank_client *self, levin_run *run)
     if (layout->node_count == 0 && run->node_rank == 0) /* MPI's launchers do not number nodes. */
         for (int32_t rank = 0; rank < self->machines[self->rank]; rank++)
             run->node_rank += self->machines[rank] == rank;
-    placement_assign_threads(layout, (int32_t)self->topology.ranks_on_cpuset, local_ranks, run);
+    placement_assign_threads(layout, self->topology.ranks_on_cpuset, local_ranks, run);
+}
+
+void rank_client_bind(const rank_client *self)
+{
+    if (self->topology.ranks_on_cpuset > 1 && affinity_is_requested())
+        affinity_bind(self->topology.index_on_cpuset, self->topology.ranks_on_cpuset);
 }
 
 /* A rank with a local control connection is on rank 0's machine, and shares its address. */
@@ -366,8 +373,12 @@ static levin_status run_connected(rank_client *self, levin_error *error)
 {
     pthread_t listener;
     socket_address(self->connection.socket, self->own_address);
-    LEVIN_TRY(thread_start_masked(&listener, heartbeat_thread, self, error));
-    levin_status status = join(self, error);
+    levin_status status = thread_start_masked(&listener, heartbeat_thread, self, error);
+    if (status != LEVIN_OK) {
+        send_message(self, MESSAGE_RESULT, status, error->message, no_bytes);
+        return status;
+    }
+    status = join(self, error);
     if (status == LEVIN_OK)
         status = run_body(self, error);
     finish(self, status, error);

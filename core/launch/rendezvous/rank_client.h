@@ -32,6 +32,9 @@ double teardown_seconds(levin_status result);
 
 /* As `placement_fill_run`, corrected by the topology: which ranks share a machine or its cores. */
 void rank_client_fill_run(const rank_client *self, levin_run *run);
+/* Binds the calling thread to this rank's own cores, if the user asked for that (affinity.h). Call
+ * it after `rank_client_fill_run`, which counts the cores that the ranks share. */
+void rank_client_bind(const rank_client *self);
 int32_t rank_client_rank(const rank_client *self);
 /* The lowest rank that can share memory with `rank`. It identifies that rank's machine. */
 int32_t rank_client_machine(const rank_client *self, int32_t rank);

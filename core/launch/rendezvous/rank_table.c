@@ -68,7 +68,8 @@ levin_status rank_table_report_missing(rank_table *self, levin_error *result)
     const rank_state *first = NULL;
     return levin_fail(result, LEVIN_TIMEOUT,
                       "%s did not arrive within %g s (--timeout); the job has %d ranks. Check that "
-                      "every task started and can reach rank 0.",
+                      "every task runs this command and can reach rank 0, and look for an error in "
+                      "its own output.",
                       name_suspects(self, &first).text, self->timeout, self->size);
 }
 

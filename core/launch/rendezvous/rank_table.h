@@ -14,6 +14,7 @@ typedef struct rank_state {
     int state;
     pid_t child; /* The rank's process, if the coordinator's process started it. */
     rank_info info;
+    int32_t index_on_cpuset;
     double last_heard;
     int64_t step, collectives;
     char *awaited_key; /* The key of its pending GET. */

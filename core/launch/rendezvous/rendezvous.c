@@ -123,8 +123,8 @@ levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_err
     (void)!getrandom(&nonce, sizeof nonce, GRND_NONBLOCK);
     const handshake expected = make_handshake(self, nonce, 0);
     int32_t port = 0;
-    LEVIN_TRY(
-        coordinator_listen(server, private_address(&self->layout->task), &expected, &port, error));
+    LEVIN_TRY(coordinator_listen(server, private_address(&self->layout->task), &expected,
+                                 self->layout->task.size, &port, error));
 
     buffer text = {0};
     levin_status status = buffer_printf(&text, error, "%016" PRIx64 " %d", nonce, port);
@@ -137,20 +137,31 @@ levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_err
     return status;
 }
 
-static levin_status send_handshake(int socket, handshake hello, socket_deadline wait,
-                                   levin_error *error)
+static levin_status send_handshake(const rendezvous *self, int socket, handshake hello,
+                                   socket_deadline wait, levin_error *error)
 {
+    const int aborts = self->failure != LEVIN_OK;
     const struct {
         message_header header;
         handshake body;
-    } sent = {{.kind = MESSAGE_HELLO, .size = sizeof hello}, hello};
+        levin_error cause;
+    } sent = {{.kind = aborts ? MESSAGE_ABORT : MESSAGE_HELLO,
+               .size = sizeof hello + (aborts ? sizeof self->cause : 0),
+               .status = self->failure},
+              hello,
+              self->cause};
     message_header header;
     levin_error reason = {""};
-    LEVIN_TRY(socket_write(socket, &sent, sizeof sent, wait, error));
+    LEVIN_TRY(socket_write(socket, &sent, sizeof header + sent.header.size, wait, error));
     LEVIN_TRY(socket_read(socket, &header, sizeof header, wait, error));
-    if (header.kind != MESSAGE_HELLO_REPLY || header.size >= sizeof reason.message)
+    if ((header.kind != MESSAGE_HELLO_REPLY && header.kind != MESSAGE_RESULT) ||
+        header.size > sizeof reason.message)
         return levin_fail(error, LEVIN_FAILED, "something other than this Levin answers there");
     LEVIN_TRY(socket_read(socket, reason.message, header.size, wait, error));
+    reason.message[sizeof reason.message - 1] = '\0';
+    if (header.kind == MESSAGE_RESULT)
+        return levin_fail(error, header.status == LEVIN_INVALID ? LEVIN_INVALID : LEVIN_ABORTED,
+                          "%s", reason.message);
     if (header.status != LEVIN_OK)
         return levin_fail(error, LEVIN_INVALID,
                           "rank 0 turned this task away: %s. Check the launcher's variables and "
@@ -179,8 +190,8 @@ static levin_status connect_rank(rendezvous *self, const endpoint *where, int32_
         const socket_deadline wait = {&self->store->host, fmin(deadline, clock_seconds() + 20)};
         status = socket_connect(address, where->port, wait, socket, error);
         if (status == LEVIN_OK)
-            status =
-                send_handshake(*socket, make_handshake(self, where->nonce, index), wait, error);
+            status = send_handshake(self, *socket, make_handshake(self, where->nonce, index), wait,
+                                    error);
         if (status != LEVIN_OK)
             descriptor_close(socket);
         const levin_error cause = *error;
@@ -246,6 +257,32 @@ levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *err
     }
     buffer_free(&text);
     return status == LEVIN_TIMEOUT ? rank_zero_is_missing(self, error) : status;
+}
+
+void rendezvous_abort(rendezvous *self, levin_status status, const levin_error *cause)
+{
+    const levin_task *task = &self->layout->task;
+    char host[72] = "";
+    (void)gethostname(host, sizeof host - 1);
+    self->failure = status == LEVIN_UNSUPPORTED ? LEVIN_INVALID : status;
+    levin_error_set(&self->cause, "task %d (%s) could not start: %s", task->rank, host,
+                    cause->message);
+    levin_error ignored;
+    if (task->rank > 0) {
+        int socket = -1;
+        (void)rendezvous_connect(self, &socket, &ignored);
+        descriptor_close(&socket);
+        if (task->serves_store) /* Other tasks may still be looking for the coordinator. */
+            clock_sleep(1);
+        return;
+    }
+    coordinator *server = NULL;
+    if (coordinator_create(task->size, self->run.timeout, &server, &ignored) == LEVIN_OK &&
+        rendezvous_publish(self, server, &ignored) == LEVIN_OK) {
+        coordinator_abort(server, self->failure, self->cause.message);
+        (void)coordinator_start(server, &ignored);
+    }
+    coordinator_destroy(server);
 }
 
 void rendezvous_close(rendezvous *self)

@@ -15,6 +15,8 @@ typedef struct rendezvous {
     char key[48];
     double noticed; /* For `signals_check_startup`. */
     instance *store;
+    levin_status failure; /* With `cause`, what `rendezvous_abort` reports. */
+    levin_error cause;
 } rendezvous;
 
 /* `generation` counts this process's jobs, so that each has its own key in the store. */
@@ -24,6 +26,9 @@ void rendezvous_init(rendezvous *self, const placement *layout, const plugin_con
 levin_status rendezvous_publish(rendezvous *self, coordinator *server, levin_error *error);
 /* In the other tasks: opens a control connection for each of the task's ranks. */
 levin_status rendezvous_connect(rendezvous *self, int *sockets, levin_error *error);
+/* In place of either: passes this task's failure to the tasks that arrive within the timeout. The
+ * layout has one rank for each task. */
+void rendezvous_abort(rendezvous *self, levin_status status, const levin_error *cause);
 /* Safe on a zeroed struct. */
 void rendezvous_close(rendezvous *self);
 

@@ -14,8 +14,10 @@
 #include <gloo/transport/tcp/device.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <ifaddrs.h>
+#include <system_error>
 #include <thread>
 
 namespace
@@ -44,6 +46,14 @@ bool has_address(const std::string &interface)
     const bool found = each != nullptr;
     freeifaddrs(all);
     return found;
+}
+
+/* PyTorch spreads its operations over all the interfaces that the variable lists. Levin runs one
+ * exchange at a time, so it takes the first. */
+std::string interface_from_variable()
+{
+    const char *list = std::getenv("GLOO_SOCKET_IFNAME");
+    return list ? std::string(list, std::strcspn(list, ",")) : "";
 }
 
 /* Connections to all other ranks. `connect` is a separate call, so that it can be interrupted. */
@@ -125,18 +135,27 @@ class gloo_backend
         if (peers->size == 1)
             return LEVIN_OK;
         gloo::transport::tcp::attr where;
-        if (const char *interface = host->option(host, "interface")->text)
-            where.iface = interface;
-        else
+        const char *option = host->option(host, "interface")->text;
+        where.iface = option ? option : interface_from_variable();
+        const char *transport = std::getenv("GLOO_DEVICE_TRANSPORT");
+        if (transport && *transport && std::strcmp(transport, "TCP") != 0)
+            levin_say(host, LEVIN_WARNING,
+                      "GLOO_DEVICE_TRANSPORT=%s is ignored: Levin uses Gloo over plain TCP.",
+                      transport);
+        if (where.iface.empty())
             where.hostname = peers->local_address ? peers->local_address : "127.0.0.1";
         if (!where.iface.empty() && !has_address(where.iface))
             return levin_fail(error, LEVIN_INVALID,
                               "Gloo cannot listen on %s: no interface of that name has an address. "
-                              "`ip address` lists those for --collective.interface.",
-                              where.iface.c_str());
+                              "`ip address` lists those for %s.",
+                              where.iface.c_str(),
+                              option ? "--collective.interface" : "GLOO_SOCKET_IFNAME");
         try {
             context = std::make_shared<full_mesh>(*peers, where);
             watchdog = std::thread(&gloo_backend::watch, this);
+        } catch (const std::system_error &failure) {
+            return levin_fail(error, LEVIN_FAILED, "cannot start a thread for Gloo: %s.",
+                              failure.what());
         } catch (const std::exception &failure) {
             return levin_fail(error, LEVIN_INVALID,
                               "Gloo cannot listen on %s%s. Name a network interface with "
@@ -323,7 +342,8 @@ void abort_exchanges(void *self)
 
 const levin_option options[] = {
     {"interface", LEVIN_OPTION_TEXT, nullptr,
-     "Network interface to use, such as ib0; by default the one that reaches the main address"},
+     "Network interface to use, such as ib0; by default GLOO_SOCKET_IFNAME, or the route to rank "
+     "0"},
 };
 
 const levin_collective collective = {sizeof collective, 0,       suits,   open_backend,

@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from support.command import wait_until
+from support.command import PROGRAM, wait_until
 from support.ranks import ENDLESS, TINY, TROUBLE, complaints, pids, trouble
 
 LAST = "levin_logs/version_0/checkpoints/last.safetensors"
@@ -82,3 +82,25 @@ def test_closed_standard_streams_change_no_file(levin, strategy):
     assert closed.keys() == opened.keys()
     assert closed["metrics.csv"] == opened["metrics.csv"]
     assert not [name for name, content in closed.items() if b"levin: " in content]
+
+
+@pytest.mark.parametrize(
+    ("limit", "options", "advice"),
+    [
+        ("--nofile=4", [], "open files is 4; raise it with `ulimit -n`"),
+        ("--nofile=12", ["--devices=4"], "open files is 12; raise it with `ulimit -n`"),
+        ("--fsize=2000", [], "size is 2000 bytes; raise it with `ulimit -f`"),
+        ("--as=20480000", [], "virtual memory is 20000 KiB; raise it with `ulimit -v`"),
+        ("--data=102400000", ["--model.hidden=4000,4000"], "data is 100000 KiB; raise it with `ulimit -d`"),
+        ("--nproc=1", ["--devices=2"], "processes and threads is 1; raise it with `ulimit -u`"),
+        ("--nproc=1", ["--num-workers=1"], "processes and threads is 1; raise it with `ulimit -u`"),
+    ],
+)
+def test_a_low_limit_is_named(levin, limit, options, advice):
+    if b"libasan" in PROGRAM.read_bytes() and not limit.startswith("--fsize"):
+        pytest.skip("the sanitizers cannot run under this limit")
+    # The limit on processes holds for any real user but root, unless the process has capabilities.
+    user = ["setpriv", "--ruid=54321", "--bounding-set=-all"] if os.geteuid() == 0 and "nproc" in limit else []
+    finished = levin.run("fit", *TINY, *options, prefix=[*user, "prlimit", limit], status=None)
+    assert finished.returncode in (1, 2)
+    assert finished.stderr.count(advice) == 1

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import struct
@@ -12,7 +13,7 @@ from datetime import timedelta
 import pytest
 from support.command import wait_until
 from support.parity import Case
-from support.ranks import ENDLESS, TINY, await_end, free_port, has_plugin, pids, places
+from support.ranks import ENDLESS, TINY, await_end, complaints, free_port, has_plugin, pids, places
 
 VALIDATE = struct.pack("=BI", 0, 0x3C85F7CE)
 
@@ -115,6 +116,36 @@ def test_ranks_with_different_data_are_refused_with_the_difference(levin, tmp_pa
         difference = levin.finish(task, status=2).stderr.partition("the ranks differ")[2]
         assert "41" in difference
         assert "40" in difference
+
+
+@pytest.mark.parametrize(
+    ("option", "lacking"),
+    [("--config=run.yaml", 0), ("--config=run.yaml", 2), ("--init-weights=w.safetensors", 1), ("--data=table.csv", 1)],
+)
+def test_a_file_that_one_task_lacks_is_named_by_all(levin, tmp_path, option, lacking):
+    """Each task has a folder of its own, and two ranks."""
+    name = option.partition("=")[2]
+    (tmp_path / "run.yaml").write_text("max-steps: 1\n")
+    (tmp_path / "table.csv").write_text("a,y\n" + "".join(f"{i % 7},{i % 2}\n" for i in range(40)))
+    levin.run("fit", "--max-steps=1")
+    levin.run("export", "--ckpt-path=last", "--output=w.safetensors")
+    job = Job(levin, 3)
+    tasks = []
+    for task in range(3):
+        levin.folder = tmp_path / str(task)
+        levin.folder.mkdir()
+        if task != lacking:
+            shutil.copy(tmp_path / name, levin.folder)
+        tasks.append(job.start(task, option, "--devices=2", NODE_RANK=task, LOCAL_WORLD_SIZE=1))
+    for number, task in enumerate(tasks):
+        (line,) = complaints(levin.finish(task, status=2, timeout=30).stderr, name)
+        assert number == lacking or line.startswith(f"levin: task {lacking} (") or name == "table.csv"
+
+
+def test_a_task_that_fails_with_nobody_to_tell_keeps_its_own_message(levin):
+    tasks = [Job(levin, 2).start(rank, "--model=absent", "--timeout=0.5") for rank in range(2)]
+    for task in tasks:
+        assert "absent" in levin.finish(task, status=2, timeout=30).stderr
 
 
 def test_strangers_do_not_disturb_the_run(levin):
