@@ -139,24 +139,32 @@ static void find_overwrites(scheduler *self, instruction *next)
     }
 }
 
-static instruction single_instruction(scheduler *self, ir_node *node, uint32_t *kernels)
+static instruction single_instruction(scheduler *self, ir_node *node)
 {
     ir_graph *g = self->graph;
     instruction next = instruction_of(g, node);
     const ir_layer *layer = &node->attributes.layer;
     const bool backward = node->op == &op_layer_gradient;
-    const ir_node *owner = !next.code && layer->forward ? layer->forward : node;
     if (!next.code)
         next.name =
             backward ? ir_format(g->context, &g->pool, "%s backward", layer->name) : layer->name;
     if (backward)
         find_overwrites(self, &next);
+    return next;
+}
+
+/* Numbers kernels in the order of their first use. `kernels` has those of the earlier layers. */
+static uint32_t kernel_for(scheduler *self, const instruction *next, uint32_t *kernels)
+{
+    const ir_graph *g = self->graph;
+    if (next->code)
+        return self->program->kernel_count++;
+    const ir_node *node = next->node, *forward = node->attributes.layer.forward;
+    const ir_node *owner = forward ? forward : node;
     /* An original that nothing reads has been dropped, and its `number` means nothing. */
     const bool shares =
         owner != node && owner->number < g->node_count && g->nodes[owner->number] == owner;
-    next.kernel = kernels[node->number] =
-        shares ? kernels[owner->number] : self->program->kernel_count++;
-    return next;
+    return kernels[node->number] = shares ? kernels[owner->number] : self->program->kernel_count++;
 }
 
 /* Lists each group's members, in order: those of group i start at `starts[i]`. */
@@ -193,14 +201,12 @@ void pass_schedule(compilation *compiling)
             give_block(&self, node->outputs[0]);
             continue;
         }
-        instruction next;
-        if (flags & (OP_ELEMENTWISE | OP_VIRTUAL)) {
-            next = fused_instruction(g, members + first, starts[self.position + 1] - first);
-            next.kernel = made->kernel_count++;
-        } else {
-            next = single_instruction(&self, node, kernels);
-        }
-        place_outputs(&self, &next);
+        instruction next =
+            flags & (OP_ELEMENTWISE | OP_VIRTUAL)
+                ? fused_instruction(g, members + first, starts[self.position + 1] - first)
+                : single_instruction(&self, node);
+        place_outputs(&self, &next); /* It may put a copy first. */
+        next.kernel = kernel_for(&self, &next, kernels);
         append(&self, &next);
     }
 
