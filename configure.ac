@@ -31,7 +31,7 @@ LEVIN_NEED([utf8proc 2 or later], [utf8proc.h], [utf8proc], [utf8proc_map], [UTF
            [libutf8proc-dev], [libutf8proc])
 LEVIN_CPU
 LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx])
-LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays])
+LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays model/pt2])
 LEVIN_NEED_REPORT
 
 LEVIN_MPI

@@ -12,3 +12,5 @@ plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/pretr
 	plugins/models/gpt/pretrained.h
 plugins_model_gpt_la_LDFLAGS = $(AS_PLUGIN)
 plugins_model_gpt_la_LIBADD = $(SUPPORT_LIBS) -ljansson
+
+include plugins/models/pt2/Makefile.inc

@@ -20,10 +20,12 @@ import numpy as np
 from runners import PEER, TIMEOUT, Bench, medians_of, ratio
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
+from support.recordings import read_archive
 from workloads import MAIN, WORKLOADS
 
 PROGRAMS = BUILD / "tests" / "bench"
 GPT_GFLOP = 20.5  # A step's GEMMs, with attention's masked half left out.
+LLAMA_LAYERS = 30, 300
 LINK_RATE = "1gbit"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 CELLS = [(name, ranks, threads) for name in MAIN for ranks, threads in ((1, 1), (2, 1), (1, 2))]
@@ -187,6 +189,36 @@ def growth(bench):
     table(["Model", "Step, ms", "Parameters, times", "Its step, times", "Step at ten times the batch, times"], rows)
 
 
+def imported(bench):
+    """Imported models, on one core"""
+    require((PLUGINS / "model_pt2.so").exists(), "Levin was built without libzip")
+    output_of(bench, sys.executable, Path(__file__).with_name("exports.py"), *LLAMA_LAYERS)
+
+    def step_ms(name, is_imported):
+        words = bench.arguments(name)
+        if is_imported:
+            words = [*(word for word in words if not word.startswith("--model")), f"--model={name}.pt2"]
+        return bench.command.json(*words, timeout=TIMEOUT)["step_ms"]
+
+    rows = []
+    for name in MAIN:
+        own, copy = bench.samples(step_ms, [(name, False), (name, True)], 3 * bench.rounds).values()
+        rows.append([f"`{name}`", np.median(own), np.median(copy), ratio(copy, own)])
+    table(["Model", "Built in, ms", "Imported, ms", "Imported over built in"], rows)
+
+    def plan_ms(layers):
+        begin = time.perf_counter()
+        bench.command.run("plan", f"--model=llama-{layers}.pt2", "--data=llama.npz", "--threads=1", timeout=TIMEOUT)
+        return (time.perf_counter() - begin) * 1e3
+
+    rows = []
+    for (layers,), taken in bench.medians(plan_ms, [(layers,) for layers in LLAMA_LAYERS], 5).items():
+        program = read_archive(bench.folder / f"llama-{layers}.pt2")["models/model.json"]
+        nodes = len(program["graph_module"]["graph"]["nodes"])
+        rows.append([layers, nodes, taken, taken / nodes])
+    table(["Llama's layers", "Nodes", "`levin plan`, ms", "For each node, ms"], rows)
+
+
 def strategies(bench):
     """Samples per second on two ranks, over `ddp`'s"""
 
@@ -286,7 +318,7 @@ def rendezvous(bench):
 
 
 def main():
-    usual = [steps, scaling, distance, peak, start, shapes, growth, strategies, crowded, busy, link]
+    usual = [steps, scaling, distance, peak, start, shapes, growth, imported, strategies, crowded, busy, link]
     usual += [kernels, all_reduce, rendezvous]
     sections = {section.__name__: section for section in (*usual, warm)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -1,0 +1,30 @@
+/* Connects a program's inputs to the data's fields, and its outputs to the graph's. */
+#ifndef LEVIN_PT2_PORTS_H
+#define LEVIN_PT2_PORTS_H
+
+#include "plugins/models/pt2/lowering/lowering.h"
+
+/* inputs.c */
+
+/* Binds an input, and the symbols of its sizes. */
+void bind_input(lowering *self, const program_port *input);
+/* The targets for a program that computes no loss. */
+levin_node find_targets(lowering *self);
+
+/* outputs.c */
+
+/* A program's results. */
+typedef struct program_results {
+    const program *program;
+    levin_node loss;
+    levin_node *outputs; /* By port; 0 for the loss. */
+} program_results;
+
+/* The output named "loss", or else the first real scalar; NULL for a plain network. */
+const program_port *loss_port(const program *source);
+program_results collect_results(lowering *self);
+/* `evaluation` may be NULL. */
+void declare_outputs(lowering *self, const program_results *training,
+                     const program_results *evaluation);
+
+#endif
