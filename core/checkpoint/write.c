@@ -113,13 +113,12 @@ static int all_finite(const float *values, int64_t count)
     return !bad;
 }
 
-static levin_status refuse_value(const writer *self, size_t index, const char *advice,
-                                 levin_error *error)
+static levin_status refuse_value(const writer *self, size_t index, levin_error *error)
 {
     return levin_fail(error, LEVIN_FAILED,
                       "%s is not finite after step %" PRId64 ", so it was not saved, and the last "
-                      "checkpoint is unchanged. %s",
-                      self->entries[index].name, self->state->strategy->host.run->step, advice);
+                      "checkpoint is unchanged. Lower --optimizer.lr, or set --gradient-clip-val.",
+                      self->entries[index].name, self->state->strategy->host.run->step);
 }
 
 static levin_status emit_parameter(writer *self, size_t index, levin_error *error)
@@ -134,8 +133,7 @@ static levin_status emit_parameter(writer *self, size_t index, levin_error *erro
         LEVIN_TRY(table->read(strategy->self, parameter->unit, source->plane, self->values, error));
     const float *values = self->values + parameter->offset;
     if (!all_finite(values, parameter->count))
-        return refuse_value(self, index, "Lower --optimizer.lr, or set --gradient-clip-val.",
-                            error);
+        return refuse_value(self, index, error);
     return emit(self, values, (size_t)parameter->count * sizeof(float), error);
 }
 
@@ -148,10 +146,7 @@ static levin_status emit_buffer(writer *self, size_t index, levin_error *error)
     const bool is_checked = tensor.type == LEVIN_F32 && self->spec->buffers[number].sum >= 0;
     for (int64_t i = 0; is_checked && i < tensor.count; i++)
         if (isnan(self->values[i]))
-            return refuse_value(self, index,
-                                "If a micro-batch has only one sample, use --drop-last or other "
-                                "batch sizes.",
-                                error);
+            return refuse_value(self, index, error);
     return emit(self, self->values, model_tensor_bytes(&tensor), error);
 }
 

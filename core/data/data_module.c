@@ -165,12 +165,13 @@ const char *data_module_coupling(const data_module *self)
 
 int64_t data_module_longest(const data_module *self, const network *net)
 {
+    const model_data *model = &network_spec(net)->data;
     int64_t longest = 0;
     for (int32_t part = 0; part < PART_COUNT; part++)
         if (is_used(self, part))
-            longest =
-                max_i64(longest, fields_longest(&self->parts[part].set, &network_spec(net)->data));
-    return longest;
+            longest = max_i64(longest, fields_longest(&self->parts[part].set, model));
+    /* A model with variable axes needs some length even where no data supplies one. */
+    return longest ? longest : fields_longest_axis(model->fields, model->field_count);
 }
 
 levin_status data_module_bind(data_module *self, const network *net, levin_error *error)

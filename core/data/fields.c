@@ -110,13 +110,13 @@ levin_status fields_check_schema(const levin_dataset *set, const model_data *mod
     return LEVIN_OK;
 }
 
-static int64_t longest_axis(const levin_dataset *set)
+int64_t fields_longest_axis(const levin_field *fields, uint32_t count)
 {
     int64_t longest = 0;
-    for (const levin_field *field = set->fields; field < set->fields + set->field_count; field++)
-        for (int32_t axis = 0; axis < field->rank; axis++)
-            if (varies(field, axis))
-                longest = max_i64(longest, field->shape[axis]);
+    for (uint32_t i = 0; i < count; i++)
+        for (int32_t axis = 0; axis < fields[i].rank; axis++)
+            if (varies(&fields[i], axis))
+                longest = max_i64(longest, fields[i].shape[axis]);
     return longest;
 }
 
@@ -130,7 +130,7 @@ static int64_t forced_length(const levin_field *found, const levin_field *wanted
 
 int64_t fields_longest(const levin_dataset *set, const model_data *model)
 {
-    int64_t longest = model->field_count ? longest_axis(set) : 0;
+    int64_t longest = model->field_count ? fields_longest_axis(set->fields, set->field_count) : 0;
     for (uint32_t i = 0; i < model->field_count; i++) {
         const levin_field *wanted = &model->fields[i], *found = find_field(set, wanted->name);
         for (int32_t axis = 0; found && found->rank == wanted->rank && axis < found->rank; axis++)

@@ -30,6 +30,8 @@ levin_status fields_check(const instance *plugin, const levin_dataset *set, cons
 levin_status fields_check_schema(const levin_dataset *set, const model_data *model,
                                  bool with_target, const char *part, const char *name,
                                  levin_error *error);
+/* The longest variable axis of any of the fields, or 0. */
+int64_t fields_longest_axis(const levin_field *fields, uint32_t count);
 /* A bound on the `longest` of any binding of the two, for planning. */
 int64_t fields_longest(const levin_dataset *set, const model_data *model);
 
