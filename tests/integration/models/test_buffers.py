@@ -77,8 +77,11 @@ def test_init_weights_may_hold_a_tied_weight_under_either_name(levin):
 
 
 def test_a_buffer_that_is_not_a_number_is_never_saved(levin):
-    """The variance of the epoch's last sample alone is 0 / 0."""
+    """Training does not read a running mean, so its loss stays finite."""
     model = Normed(levin)
-    failed = levin.run("fit", *model.options, "--batch-size=10", status=1)
-    assert "--drop-last" in failed.stderr.splitlines()[-1]
+    model.fit("--default-root-dir=first")
+    weights = export(levin, "--ckpt-path=last", "--default-root-dir=first")
+    tensors.save(levin.folder / "nan.safetensors", weights | {"norm.running_mean": np.full(6, np.nan, np.float32)})
+    failed = levin.run("fit", *model.options, "--init-weights=nan.safetensors", "--limit-val-batches=0", status=1)
+    assert "norm.running_mean is not finite after step 1" in failed.stderr
     assert not list(levin.folder.glob("levin_logs/*/checkpoints/*.safetensors"))

@@ -97,6 +97,12 @@ def test_predict_writes_any_output_for_data_without_labels(levin, layout):
         np.testing.assert_allclose(found[: len(each["logits"])], each["logits"], atol=1e-5)
 
 
+def test_predict_names_a_missing_field_of_variable_length(levin):
+    Tagger(levin).fit()
+    data = save(levin.folder / "new.npz", {"words": np.ones((2, 3), int)})
+    assert "no field named tokens" in levin.refusal("predict", *COMMON, "--ckpt-path=last", data, "--output=out.npy")
+
+
 def test_predict_needs_only_the_fields_of_the_chosen_output(levin):
     model = Contrastive(levin)
     report = model.fit()
