@@ -63,17 +63,46 @@ static levin_status check_tied(const safetensors *file, const safetensors_entry 
     return status;
 }
 
-static levin_status match_entry(weight_source *self, const safetensors_entry *entry,
+/* Returns the model's name for a tensor in a file, or NULL to pass the tensor over. */
+static const char *import_name(const instance *importer, const char *name)
+{
+    const levin_model *model = importer ? importer->table : NULL;
+    return model && model->import_name ? model->import_name(importer->self, name) : name;
+}
+
+/* Returns the length of a wrapper's prefix, such as torch.compile's "_orig_mod." or DDP's
+ * "module.": of those that all names share, the one whose removal matches the most tensors. */
+static size_t wrapper_prefix(const safetensors *file, const model_spec *spec,
+                             const instance *importer)
+{
+    if (!importer || file->count == 0)
+        return 0;
+    /* The entries are sorted by name, so all share what the first and the last share. */
+    const char *first = file->entries[0].name, *last = file->entries[file->count - 1].name;
+    size_t best = 0, most = 0;
+    for (size_t length = 0;
+         strncmp(first, last, length) == 0 && length < strlen(first) && most < file->count;
+         length += strcspn(first + length, ".") + 1) {
+        size_t matches = 0;
+        for (size_t i = 0; i < file->count; i++) {
+            const char *name = import_name(importer, file->entries[i].name + length);
+            matches += name && find_tensor(spec, name) >= 0;
+        }
+        best = matches > most ? length : best;
+        most = matches > most ? matches : most;
+    }
+    return best;
+}
+
+static levin_status match_entry(weight_source *self, const safetensors_entry *entry, size_t prefix,
                                 const model_spec *spec, const instance *importer,
                                 levin_error *error)
 {
-    const levin_model *model = importer ? importer->table : NULL;
-    const char *name = entry->name;
+    const char *name = entry->name + prefix;
     if (strncmp(name, CHECKPOINT_STATE_PREFIX, strlen(CHECKPOINT_STATE_PREFIX)) == 0 &&
         find_tensor(spec, name) < 0)
         return LEVIN_OK;
-    if (model && model->import_name)
-        name = model->import_name(importer->self, name);
+    name = import_name(importer, name);
     if (!name)
         return LEVIN_OK;
     const int64_t index = find_tensor(spec, name);
@@ -99,8 +128,14 @@ levin_status weight_source_match(weight_source *self, const safetensors *file, c
     self->entries = calloc(model_tensor_count(spec) + 1, sizeof *self->entries);
     if (!self->entries)
         return out_of_memory(error);
+    const size_t prefix = wrapper_prefix(file, spec, importer);
+    if (prefix > 0)
+        levin_say(
+            &importer->host, LEVIN_NOTE,
+            "%s: every name starts with '%.*s', which is taken for a wrapper's prefix and dropped.",
+            file->path, (int)prefix, file->entries[0].name);
     for (size_t i = 0; i < file->count; i++)
-        LEVIN_TRY(match_entry(self, &file->entries[i], spec, importer, error));
+        LEVIN_TRY(match_entry(self, &file->entries[i], prefix, spec, importer, error));
     for (uint32_t i = 0; i < model_tensor_count(spec); i++)
         if (!self->entries[i] && model_tensor_at(spec, i).exported)
             return levin_fail(error, LEVIN_INVALID,

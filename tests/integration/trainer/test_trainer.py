@@ -47,6 +47,16 @@ def test_validation_counts_each_sample_once(levin, table, count):
     assert report["run_dir"] is None and not (levin.folder / "levin_logs").exists()
 
 
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module._orig_mod.", "model.layers."])
+def test_a_wrappers_prefix_is_dropped_from_the_names_of_weights(levin, table, prefix):
+    options, losses, _ = table
+    path = levin.folder / "weights.safetensors"
+    tensors.save(path, {prefix + name: values for name, values in tensors.load(path).items()})
+    assert levin.json("validate", *options)["metrics"]["val_loss"] == pytest.approx(losses.mean(), rel=1e-6)
+    assert f"every name starts with '{prefix}'" in levin.run("validate", *options).stderr
+    assert "has the shape" in levin.refusal("validate", *options, "--model.hidden=8")
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_batch_limit_means_the_same_samples_on_any_layout(levin, table, count):
     options, losses, _ = table
