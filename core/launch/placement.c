@@ -2,6 +2,7 @@
 
 #include "core/launch/machine.h"
 #include "core/launch/spawn/parent.h"
+#include "sdk/support/plural.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,11 +10,6 @@
 #include <unistd.h>
 
 enum { MAX_RANKS = 1 << 20, MAX_THREADS = 4096 };
-
-static const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 static int is_list(const levin_value *devices)
 {
