@@ -307,6 +307,7 @@ DOUBTS = {
         "09:30 10:45",
     ],
     "has IDs or consecutive numbers": ["0 1 2 3 4", "1004 1001 1003 1002"],
+    "has a different value in most rows": ["k1 k2 k3 k4 k5 k6 k7 k8"],
     None: ["1 2 3 5 8", "0.5 1.5 2.5 3.5", "0-4 5-9 10-14", "1000-2000 2000-3000", "May June"],
 }
 

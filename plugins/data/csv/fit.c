@@ -1,6 +1,7 @@
 /* Fits the encoding: decides each column's type, and collects its categories. */
 #include "plugins/data/csv/table.h"
 
+#include "sdk/support/integers.h"
 #include "sdk/support/plural.h"
 
 #include <inttypes.h>
@@ -252,7 +253,8 @@ static levin_status check_features(fitter *self, levin_error *error)
             doubt(self, DATES, from);
         else if (is_doubtful && !from->strings.count && holds_ids(from))
             doubt(self, ROW_NUMBERS, from);
-        else if (count >= 50 && 2 * count > rows->rows)
+        else if ((count >= 50 && 2 * count > rows->rows) ||
+                 (is_doubtful && count >= 8 && count == rows->rows))
             doubt(self, MANY_VALUES, from);
     }
     /* The size limit is checked now, so that the first checkpoint cannot fail on it. */
@@ -302,6 +304,7 @@ static levin_status fit(fitter *self, levin_error *error)
 levin_status table_fit(table *self, encoding *result, levin_error *error)
 {
     const size_t width = self->layout.width;
+    const size_t classes = (size_t)min_i64(self->rows, ENCODING_MAX_CATEGORIES);
     *result = (encoding){calloc(width, sizeof(feature)),
                          0,
                          json_array(),
@@ -309,12 +312,12 @@ levin_status table_fit(table *self, encoding *result, levin_error *error)
                          self->match_case,
                          self->layout.has_header ? 0 : (int64_t)width};
     fitter state = {result, self, calloc(width, sizeof(size_t)),
-                    calloc(ENCODING_MAX_CATEGORIES, sizeof(class_entry))};
+                    calloc(classes, sizeof(class_entry))};
     const levin_status status =
         result->features && result->class_names && state.columns && state.classes
             ? fit(&state, error)
             : out_of_memory(error);
-    for (size_t i = 0; state.classes && i < ENCODING_MAX_CATEGORIES; i++)
+    for (size_t i = 0; state.classes && i < classes; i++)
         json_decref(state.classes[i].name);
     free(state.classes);
     free(state.columns);
