@@ -6,7 +6,9 @@ CHECKPOINT_FILES = \
 	core/checkpoint/policy.h \
 	core/checkpoint/resume.c core/checkpoint/resume.h \
 	core/checkpoint/run_folder.c core/checkpoint/run_folder.h \
-	core/checkpoint/run_search.c \
+	core/checkpoint/run_inherit.c \
+	core/checkpoint/run_record.c core/checkpoint/run_record.h \
+	core/checkpoint/run_search.c core/checkpoint/run_search.h \
 	core/checkpoint/schema.c core/checkpoint/schema.h \
 	core/checkpoint/tensors.h \
 	core/checkpoint/verify.c \

@@ -21,6 +21,9 @@
 /* Opens a checkpoint and reads it through. A damaged one is LEVIN_INVALID; an intact one of a newer
  * format is LEVIN_UNSUPPORTED. */
 levin_status checkpoint_open(safetensors *file, const char *path, levin_error *error);
+/* The same for a file that is already open. It takes the descriptor, even if it fails. */
+levin_status checkpoint_adopt(safetensors *file, int descriptor, uint64_t size, const char *path,
+                              levin_error *error);
 /* Where the checksum's digits are within the first bytes of a file, or NULL. */
 char *checkpoint_find_checksum(char *head, size_t size);
 /* XXH3-64 of any whole file, with a checkpoint's own checksum taken as zeros. */

@@ -2,6 +2,7 @@
 #include "core/checkpoint/schema.h"
 #include "core/config/config.h"
 #include "core/config/json.h"
+#include "core/config/paths.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -67,7 +68,12 @@ static json_t *options_to_json(const plugin_context *context)
                              text) &&
             realpath(text, absolute))
             text = absolute;
-        json_put(&json, name, json_text(text));
+        buffer encoded = {0};
+        levin_error ignored;
+        const levin_status status =
+            options_encode(context->options, name, text, &encoded, &ignored);
+        json_put(&json, name, status == LEVIN_OK ? json_text(encoded.data) : NULL);
+        buffer_free(&encoded);
     }
     return json;
 }
@@ -173,7 +179,7 @@ levin_status metadata_put_state(json_t *metadata, const training_state *state,
     if (state->model_checksum)
         LEVIN_TRY(metadata_put(metadata, "model", fields_to_json(MODEL_FIELDS, state), error));
     if (state->init_weights &&
-        json_object_set_new(metadata, key_of("init_weights").text, json_text(state->init_weights)))
+        json_object_set_new(metadata, key_of("init_weights").text, json_path(state->init_weights)))
         return out_of_memory(error);
     return LEVIN_OK;
 }

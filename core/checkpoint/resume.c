@@ -1,26 +1,103 @@
 #include "core/checkpoint/resume.h"
-#include "sdk/support/files.h"
+#include "core/config/paths.h"
+#include "core/launch/spawn/parent.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* NFS keeps the lock of a machine that has died for its lease time, 90 s by default. */
+static const double REMOTE_LOCK_SECONDS = 120;
+
+static levin_status open_run(resume_source *self, const run_config *config, const levin_host *host,
+                             const levin_task *task, levin_error *error)
+{
+    if (config->command == LEVIN_COMMAND_FIT && config_saves(config) && task->rank == 0 &&
+        parent_info_get()->index == 0) {
+        const double seconds = fmin(REMOTE_LOCK_SECONDS, config->timeout / 2);
+        const levin_status status = run_folder_lock(&self->folder, seconds, host, error);
+        /* With other tasks waiting, rank 0 tries again once they have met and can hear why. */
+        if (status != LEVIN_OK && task->size <= 1)
+            return status;
+    }
+    return run_open_newest(&self->folder, host, &self->opened, error);
+}
+
+static void leave_run(resume_source *self)
+{
+    run_folder_unlock(&self->folder);
+    self->folder.path[0] = '\0';
+}
+
+static levin_status open_own_run(resume_source *self, const run_config *config,
+                                 const levin_host *host, const levin_task *task, levin_error *error)
+{
+    run_match match = RUN_UNRELATED;
+    const char *path = config->ckpt_path;
+    LEVIN_TRY(
+        run_find_own(config->default_root_dir, self->command, self->folder.path, &match, error));
+    if (match == RUN_SAME_JOB && !path)
+        levin_say(host, LEVIN_NOTE,
+                  "this job's run %s has other options, so this starts a run of its own",
+                  self->folder.path);
+    if (match >= RUN_SAME_TRAINING)
+        LEVIN_TRY(open_run(self, config, host, task, error));
+    self->is_inferred = match == RUN_SAME_TRAINING && self->opened.path;
+    /* Without a checkpoint of its own, the job starts as it did the first time. */
+    if (match < RUN_SAME_TRAINING || (!self->opened.path && path && strcmp(path, "last") != 0))
+        leave_run(self);
+    return LEVIN_OK;
+}
+
+/* The newest run has no checkpoint. Only the same training may start again in its folder. */
+static levin_status restart_run(resume_source *self, const levin_host *host, levin_error *error)
+{
+    const char *run = self->folder.path;
+    run_match match = RUN_UNRELATED;
+    LEVIN_TRY(run_record_match(run, self->command, true, &match, error));
+    if (match < RUN_SAME_TRAINING && !run_command_names_model(self->command))
+        return levin_fail(error, LEVIN_INVALID,
+                          "the newest run, %s, has no checkpoint to take the model and the data "
+                          "from. Start it again with --config=%s/" RUN_OPTIONS
+                          ", or give --ckpt-path an older run's checkpoint.",
+                          run, run);
+    levin_say(host, LEVIN_WARNING,
+              "the newest run, %s, has no checkpoint, so this starts anew%s. To resume an older "
+              "run, give --ckpt-path the path of its checkpoint.",
+              run, match >= RUN_SAME_TRAINING ? " there" : "");
+    if (match < RUN_SAME_TRAINING)
+        leave_run(self);
+    return LEVIN_OK;
+}
+
+static levin_status open_last(resume_source *self, const run_config *config, const levin_host *host,
+                              const levin_task *task, levin_error *error)
+{
+    LEVIN_TRY(run_find_newest(config->default_root_dir, !config->trains, self->folder.path, error));
+    if (self->folder.path[0])
+        LEVIN_TRY(open_run(self, config, host, task, error));
+    if (config->trains)
+        return self->folder.path[0] && !self->opened.path ? restart_run(self, host, error)
+                                                          : LEVIN_OK;
+    leave_run(self);
+    if (self->opened.path)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "--ckpt-path=last, but no run under %s/levin_logs has a checkpoint.",
+                      config->default_root_dir);
+}
 
 static levin_status open_checkpoint(resume_source *self, const run_config *config,
                                     const levin_host *host, const levin_task *task, bool has_cached,
                                     levin_error *error)
 {
     const char *path = config->ckpt_path;
-    run_search search = {config->default_root_dir, task->job, !config->trains, host};
-    if (config->trains && task->restarted && task->job) {
-        LEVIN_TRY(run_find(&search, self->folder, &self->opened, error));
-        /* Without a checkpoint of its own, the job starts as it did the first time. */
-        if (self->opened.path || (self->folder[0] && (!path || strcmp(path, "last") == 0)))
-            return LEVIN_OK;
-        self->folder[0] = '\0';
-    }
-    if (!path || (has_cached && !config->trains))
+    if (config->trains && task->restarted && task->job)
+        LEVIN_TRY(open_own_run(self, config, host, task, error));
+    if (self->folder.path[0] || !path || (has_cached && !config->trains))
         return LEVIN_OK;
     if (strcmp(path, "best") == 0 && access(path, F_OK) != 0)
         return levin_fail(
@@ -29,16 +106,7 @@ static levin_status open_checkpoint(resume_source *self, const run_config *confi
             "best is the first in the run's kept_checkpoints.json.");
     if (strcmp(path, "last") != 0)
         return checkpoint_open(&self->opened, path, error);
-    search.job = NULL;
-    LEVIN_TRY(run_find(&search, self->folder, &self->opened, error));
-    if (config->trains)
-        return LEVIN_OK;
-    self->folder[0] = '\0';
-    if (self->opened.path)
-        return LEVIN_OK;
-    return levin_fail(error, LEVIN_INVALID,
-                      "--ckpt-path=last, but no run under %s/levin_logs has a checkpoint.",
-                      config->default_root_dir);
+    return open_last(self, config, host, task, error);
 }
 
 /* An option that the user changed gets a warning. Another model or optimizer is refused. */
@@ -46,7 +114,8 @@ static levin_status compare_option(resume_source *self, const plugin_context *co
                                    const char *name, const char *saved, levin_error *error)
 {
     const levin_value *given = options_get(context->options, name);
-    if (given->source != LEVIN_FROM_USER || options_same(given->text, saved))
+    if (given->source != LEVIN_FROM_USER || options_same(given->text, saved) ||
+        paths_same(given->text, saved))
         return LEVIN_OK;
     const int32_t kind = plugin_kind_named(name);
     if (kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_OPTIMIZER) {
@@ -121,6 +190,9 @@ levin_status resume_source_find(resume_source *self, const run_config *config,
                                 const plugin_context *context, const levin_task *task,
                                 const safetensors *cached, levin_error *error)
 {
+    self->command = run_command_describe(context->options, task);
+    if (!self->command)
+        return out_of_memory(error);
     LEVIN_TRY(open_checkpoint(self, config, &context->services, task, cached, error));
     self->resumes = self->opened.path && config->trains;
     self->checkpoint = self->opened.path ? &self->opened : cached;
@@ -141,6 +213,8 @@ void resume_source_close(resume_source *self)
     safetensors_close(&self->opened);
     safetensors_close(&self->init_weights);
     free((levin_field *)self->saved.data.fields);
+    run_folder_unlock(&self->folder);
+    json_decref(self->command);
 }
 
 levin_status resume_restore_plugin(const resume_source *self, const instance *plugin,
@@ -157,6 +231,11 @@ levin_status resume_check_data(const resume_source *self, const levin_dataset *t
 {
     if (self->saved.samples == train->count && self->saved.fingerprint == train->fingerprint)
         return LEVIN_OK;
+    if (self->is_inferred)
+        return levin_fail(error, LEVIN_INVALID,
+                          "this job left %s unfinished, but it was trained on other data. Give "
+                          "each fit of the job its own --default-root-dir.",
+                          self->folder.path);
     if (self->saved.progress.cursor > 0)
         return levin_fail(error, LEVIN_INVALID,
                           "%s stands in the middle of an epoch of other data (%" PRId64

@@ -7,7 +7,7 @@
 #define LEVIN_CORE_RESUME_H
 
 #include "core/checkpoint/metadata.h"
-#include "core/checkpoint/run_folder.h"
+#include "core/checkpoint/run_search.h"
 #include "core/config/config.h"
 
 #include <levin/environment.h>
@@ -20,14 +20,22 @@ typedef struct resume_source {
     bool resumes;             /* Training goes on from the checkpoint's position. */
     const char *split_option; /* "seed" or "shuffle" if the user changed it, and with it
                                  --val-split's choice. */
-    char folder[PATH_MAX];    /* The run folder that is continued, or empty. */
+    json_t *command;          /* This command, as run_record.h describes it. */
+    run_folder folder;        /* The run that is continued, or an empty path. */
+    bool is_inferred; /* A restarted job took that run as its own although its options differ. */
 } resume_source;
 
-/* `cached` may be NULL. */
+/* `cached` may be NULL. The process that is to run rank 0 locks a run before it reads it. */
 levin_status resume_source_find(resume_source *self, const run_config *config,
                                 const plugin_context *context, const levin_task *task,
                                 const safetensors *cached, levin_error *error);
 void resume_source_close(resume_source *self);
+
+/* The --init-weights that the run began with, however often it has been resumed; or NULL. */
+static inline const char *resume_init_weights(const resume_source *self, const run_config *config)
+{
+    return self->resumes ? self->saved.init_weights : config->init_weights;
+}
 
 /* Gives a new plugin its saved state: any plugin on a resume, and otherwise the model and the data.
  */

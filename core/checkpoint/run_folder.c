@@ -1,130 +1,179 @@
-/* Takes over a run's folder. */
 #include "core/checkpoint/run_folder.h"
+#include "core/launch/signals.h"
 #include "sdk/support/clock.h"
-#include "sdk/support/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOCK_FILE ".lock"
-#define JOB_FILE ".job"
-
 /* A restarted job may come back while its old rank 0 is still on its way out. */
-static const double LOCK_WAIT_SECONDS = 3;
+static const double LOCAL_WAIT_SECONDS = 3;
 
-levin_status run_claim(const char *folder, const char *job, int *lock, levin_error *error)
+typedef struct claim_text {
+    char text[sizeof((run_folder *)NULL)->claim];
+} claim_text;
+
+/* The file is opened anew, which makes an NFS client fetch it. Empty if there is no claim. */
+static claim_text read_claim(const run_folder *self)
 {
-    char path[PATH_MAX];
-    LEVIN_TRY(path_join(path, folder, LOCK_FILE, error));
-    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*lock < 0)
-        return file_fail(error, LEVIN_FAILED, "write in", folder);
-    /* Any other failure means a file system without locks, which is no reason to refuse. */
-    const double deadline = clock_seconds() + LOCK_WAIT_SECONDS;
-    while (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        if (clock_seconds() > deadline)
-            return levin_fail(error, LEVIN_INVALID,
-                              "another run is writing to %s. Let it end, or use another "
-                              "--default-root-dir.",
-                              folder);
-        clock_sleep(0.02);
+    claim_text claim = {0};
+    const int file = openat(self->descriptor, RUN_LOCK, O_RDONLY | O_CLOEXEC);
+    if (file >= 0) {
+        (void)!read(file, claim.text, sizeof claim.text - 1);
+        close(file);
     }
-    if (!job)
-        return LEVIN_OK;
-    LEVIN_TRY(path_join(path, folder, JOB_FILE, error));
-    return file_replace(path, job, strlen(job), error);
+    return claim;
 }
 
-int run_belongs_to(const char *folder, const char *job)
+static claim_text own_claim(void)
 {
-    char path[PATH_MAX];
-    char noted[1024];
-    levin_error ignored;
-    int descriptor = -1;
-    uint64_t size = 0;
-    if (path_join(path, folder, JOB_FILE, &ignored) != LEVIN_OK ||
-        file_open(path, &descriptor, &size, &ignored) != LEVIN_OK)
-        return 0;
-    const int same = size == strlen(job) && size <= sizeof noted &&
-                     file_read(descriptor, path, 0, noted, size, &ignored) == LEVIN_OK &&
-                     memcmp(noted, job, size) == 0;
-    close(descriptor);
-    return same;
+    claim_text claim;
+    char host[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(host, sizeof host - 1);
+    (void)snprintf(claim.text, sizeof claim.text, "%s pid %d\n%.6f\n", host, (int)getpid(),
+                   clock_seconds());
+    return claim;
 }
 
-void run_set_aside_damaged(const char *folder, const char *resumed)
+static int name_length(const claim_text *claim)
 {
-    static const char *const rotated[] = {RUN_LAST, RUN_PREVIOUS};
-    for (size_t i = 0; i < LEVIN_COUNT(rotated); i++) {
-        char path[PATH_MAX + 64];
-        char aside[PATH_MAX + 128];
-        (void)snprintf(path, sizeof path, "%s/" RUN_CHECKPOINTS "/%s", folder, rotated[i]);
-        if (strcmp(path, resumed) == 0)
-            return;
-        (void)snprintf(aside, sizeof aside, "%s.damaged", path);
-        (void)rename(path, aside);
-    }
+    return (int)strcspn(claim->text, "\n");
 }
 
-static levin_status copy_contents(int source, const char *from, uint64_t size, staged_file *copy,
+static levin_status wait_for_lock(const run_folder *self, double seconds, const levin_host *host,
                                   levin_error *error)
 {
-    char chunk[1 << 16];
-    for (uint64_t at = 0; at < size; at += sizeof chunk) {
-        const size_t count = size - at < sizeof chunk ? size - at : sizeof chunk;
-        LEVIN_TRY(file_read(source, from, at, chunk, count, error));
-        LEVIN_TRY(staged_file_write(copy, chunk, count, error));
+    const double begin = clock_seconds();
+    bool told = false;
+    /* Any other failure means a file system without locks, where the claim alone must do. */
+    while (flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        clock_sleep(0.02);
+        if (clock_seconds() - begin < LOCAL_WAIT_SECONDS)
+            continue;
+        const claim_text holder = read_claim(self), own = own_claim();
+        const bool remote =
+            holder.text[0] && strncmp(holder.text, own.text, strcspn(own.text, " ") + 1) != 0;
+        if (!remote || clock_seconds() - begin > seconds || signals_pending())
+            return levin_fail(error, LEVIN_INVALID,
+                              "another run is writing to %s%s%.*s. Let it end, or use another "
+                              "--default-root-dir.",
+                              self->path, holder.text[0] ? ", on " : "", name_length(&holder),
+                              holder.text);
+        if (!told)
+            levin_say(host, LEVIN_NOTE,
+                      "%s is locked by %.*s. Waiting up to %.0f s, since a file server keeps the "
+                      "lock of a machine that has died.",
+                      self->path, name_length(&holder), holder.text, ceil(seconds));
+        told = true;
     }
-    return staged_file_commit(copy, NULL, error);
+    return LEVIN_OK;
 }
 
-static levin_status copy_log(const char *run, const char *name, const char *folder,
+levin_status run_folder_lock(run_folder *self, double seconds, const levin_host *host,
                              levin_error *error)
 {
-    char from[PATH_MAX];
-    char to[PATH_MAX];
-    int source = -1;
-    uint64_t size = 0;
-    LEVIN_TRY(path_join(from, run, name, error));
-    LEVIN_TRY(path_join(to, folder, name, error));
-    if (file_open(from, &source, &size, error) != LEVIN_OK)
-        return LEVIN_OK; /* A folder, such as the checkpoints'. */
-    staged_file copy = {0};
-    levin_status status = staged_file_open(&copy, to, error);
-    if (status == LEVIN_OK)
-        status = copy_contents(source, from, size, &copy, error);
-    staged_file_close(&copy);
-    close(source);
+    self->descriptor = open(self->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (self->descriptor < 0)
+        return file_fail(error, LEVIN_FAILED, "open", self->path);
+    self->is_locked = true;
+    self->lock = openat(self->descriptor, RUN_LOCK, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    const levin_status status = self->lock < 0
+                                    ? file_fail(error, LEVIN_FAILED, "write in", self->path)
+                                    : wait_for_lock(self, seconds, host, error);
+    if (status != LEVIN_OK)
+        run_folder_unlock(self);
     return status;
 }
 
-levin_status run_inherit_logs(const char *folder, const char *checkpoint, levin_error *error)
+levin_status run_folder_share(run_folder *self, const run_folder *from, levin_error *error)
 {
-    char resolved[PATH_MAX];
-    char lock[PATH_MAX];
-    if (!realpath(checkpoint, resolved))
+    *self = *from;
+    if (!from->is_locked)
         return LEVIN_OK;
-    char *holder = dirname(resolved);
-    if (strcmp(basename(holder), RUN_CHECKPOINTS) != 0)
+    self->descriptor = fcntl(from->descriptor, F_DUPFD_CLOEXEC, 0);
+    self->lock = fcntl(from->lock, F_DUPFD_CLOEXEC, 0);
+    return self->descriptor < 0 || self->lock < 0
+               ? file_fail(error, LEVIN_FAILED, "open", self->path)
+               : LEVIN_OK;
+}
+
+void run_folder_unlock(run_folder *self)
+{
+    if (self->is_locked && self->lock >= 0)
+        close(self->lock);
+    if (self->is_locked && self->descriptor >= 0)
+        close(self->descriptor);
+    self->is_locked = false;
+}
+
+levin_status run_folder_claim(run_folder *self, levin_error *error)
+{
+    memcpy(self->claim, own_claim().text, sizeof self->claim);
+    const size_t size = strlen(self->claim);
+    LEVIN_TRY(file_write(self->lock, self->path, 0, self->claim, size, error));
+    if (ftruncate(self->lock, (off_t)size) != 0 || fdatasync(self->lock) != 0)
+        return file_fail(error, LEVIN_FAILED, "write in", self->path);
+    return LEVIN_OK;
+}
+
+levin_status run_folder_check_claim(const run_folder *self, levin_error *error)
+{
+    const claim_text found = read_claim(self);
+    if (!found.text[0] || strcmp(found.text, self->claim) == 0)
         return LEVIN_OK;
-    const char *run = dirname(holder);
-    LEVIN_TRY(path_join(lock, run, LOCK_FILE, error));
-    DIR *listing = access(lock, F_OK) == 0 ? opendir(run) : NULL;
-    if (!listing)
+    return levin_fail(error, LEVIN_FAILED,
+                      "another run, on %.*s, has taken over %s, so this one stops without saving. "
+                      "The lock did not keep it out: give each run its own --default-root-dir.",
+                      name_length(&found), found.text, self->path);
+}
+
+levin_status run_folder_follow(run_folder *self, const levin_host *host, levin_error *error)
+{
+    if (!self->is_locked || file_is_at(self->descriptor, AT_FDCWD, self->path))
         return LEVIN_OK;
-    levin_status status = LEVIN_OK;
-    for (const struct dirent *entry; status == LEVIN_OK && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        if (name[0] != '.' && strcmp(name, RUN_OPTIONS) != 0 && !strstr(name, ".safetensors"))
-            status = copy_log(run, name, folder, error);
-    }
-    closedir(listing);
+    char link[32], moved[PATH_MAX] = "";
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", self->descriptor);
+    if (readlink(link, moved, sizeof moved - 1) < 0 ||
+        !file_is_at(self->descriptor, AT_FDCWD, moved))
+        return levin_fail(error, LEVIN_FAILED,
+                          "this run's folder, %s, was removed, so there is nowhere to save.",
+                          self->path);
+    if (strcmp(moved, self->path) != 0)
+        levin_say(host, LEVIN_NOTE, "this run's folder has moved from %s to %s", self->path, moved);
+    memcpy(self->path, moved, sizeof moved);
+    return LEVIN_OK;
+}
+
+levin_status run_checkpoint_path(const char *run, const char *name, char path[PATH_MAX],
+                                 levin_error *error)
+{
+    char folder[PATH_MAX];
+    LEVIN_TRY(path_join(folder, run, RUN_CHECKPOINTS, error));
+    return path_join(path, folder, name, error);
+}
+
+levin_status run_folder_stage(const run_folder *self, const char *name, staged_file *file,
+                              levin_error *error)
+{
+    char inside[PATH_MAX];
+    LEVIN_TRY(path_join(inside, RUN_CHECKPOINTS, name, error));
+    /* The user may have removed checkpoints/ to make room. */
+    (void)mkdirat(self->descriptor, RUN_CHECKPOINTS, 0777);
+    return staged_file_open_at(file, self->descriptor, self->path, inside, error);
+}
+
+levin_status run_folder_check_room(const run_folder *self, uint64_t size, levin_error *error)
+{
+    staged_file file = {0};
+    levin_status status = run_folder_stage(self, RUN_LAST, &file, error);
+    /* Any other failure means a file system that cannot reserve space. */
+    if (status == LEVIN_OK && fallocate(file.descriptor, 0, 0, (off_t)size) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+        status = file_fail(error, LEVIN_FAILED, "write", file.path);
+    staged_file_close(&file);
     return status;
 }

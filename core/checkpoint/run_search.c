@@ -1,9 +1,8 @@
-/* Finds what --ckpt-path=last means, and numbers new runs. */
-#include "core/checkpoint/run_folder.h"
-#include "sdk/support/files.h"
+#include "core/checkpoint/run_search.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -39,8 +38,7 @@ static void free_listing(struct dirent **entries, int count)
     free(entries);
 }
 
-/* A folder that does not exist is empty. One that cannot be read is not: taking it for empty would
- * start a long run all over again. */
+/* A folder that does not exist is empty. */
 static levin_status list(const char *folder, int (*wanted)(const struct dirent *),
                          int (*order)(const struct dirent **, const struct dirent **),
                          struct dirent ***entries, int *count, levin_error *error)
@@ -50,6 +48,8 @@ static levin_status list(const char *folder, int (*wanted)(const struct dirent *
         return LEVIN_OK;
     *count = 0;
     *entries = NULL;
+    if (errno == ENOMEM)
+        return out_of_memory(error);
     return errno == ENOENT ? LEVIN_OK : file_fail(error, LEVIN_FAILED, "list", folder);
 }
 
@@ -76,19 +76,40 @@ static int preferred_first(const struct dirent **a, const struct dirent **b)
     return order ? order : strverscmp((*b)->d_name, (*a)->d_name);
 }
 
-static levin_status open_newest(const levin_host *host, const char *folder, safetensors *file,
-                                levin_error *error)
+static levin_status list_checkpoints(const char *run, struct dirent ***entries, int *count,
+                                     levin_error *error)
+{
+    char folder[PATH_MAX];
+    LEVIN_TRY(path_join(folder, run, RUN_CHECKPOINTS, error));
+    return list(folder, is_checkpoint, preferred_first, entries, count, error);
+}
+
+/* `*is_damaged` tells a fault in the file's contents from a failure to read it. */
+static levin_status open_checkpoint(const char *run, const char *name, safetensors *file,
+                                    bool *is_damaged, levin_error *error)
+{
+    char path[PATH_MAX];
+    int descriptor = -1;
+    uint64_t size = 0;
+    *is_damaged = false;
+    LEVIN_TRY(run_checkpoint_path(run, name, path, error));
+    LEVIN_TRY(file_open(path, &descriptor, &size, error));
+    const levin_status status = checkpoint_adopt(file, descriptor, size, path, error);
+    *is_damaged = status == LEVIN_INVALID;
+    return status;
+}
+
+levin_status run_open_newest(const run_folder *run, const levin_host *host, safetensors *file,
+                             levin_error *error)
 {
     struct dirent **entries = NULL;
     int count = 0;
-    LEVIN_TRY(list(folder, is_checkpoint, preferred_first, &entries, &count, error));
+    LEVIN_TRY(list_checkpoints(run->path, &entries, &count, error));
     levin_status status = LEVIN_OK;
     for (int i = 0; i < count; i++) {
-        char path[PATH_MAX];
-        status = path_join(path, folder, entries[i]->d_name, error);
-        if (status == LEVIN_OK)
-            status = checkpoint_open(file, path, error);
-        if (status != LEVIN_INVALID || i + 1 == count)
+        bool is_damaged = false;
+        status = open_checkpoint(run->path, entries[i]->d_name, file, &is_damaged, error);
+        if (!is_damaged || i + 1 == count)
             break;
         levin_say(host, LEVIN_WARNING, "%s Skipping it for the older %s.", error->message,
                   entries[i + 1]->d_name);
@@ -97,37 +118,130 @@ static levin_status open_newest(const levin_host *host, const char *folder, safe
     return status;
 }
 
-static levin_status try_run(const run_search *search, const char *run, int *found,
-                            safetensors *file, levin_error *error)
+static levin_status overtaken(const run_folder *run, levin_error *error)
 {
-    char checkpoints[PATH_MAX];
-    LEVIN_TRY(path_join(checkpoints, run, RUN_CHECKPOINTS, error));
-    if (access(checkpoints, F_OK) != 0 || (search->job && !run_belongs_to(run, search->job)))
-        return LEVIN_OK;
-    LEVIN_TRY(open_newest(search->host, checkpoints, file, error));
-    *found = file->path || !search->needs_checkpoint;
+    return levin_fail(error, LEVIN_INVALID,
+                      "another run saved to %s while this one was starting. Start it again.",
+                      run->path);
+}
+
+/* `name` comes before the resumed checkpoint, so it was damaged, or was written since. */
+static levin_status set_aside(const run_folder *run, const char *name, levin_error *error)
+{
+    char inside[PATH_MAX], aside[PATH_MAX + 16];
+    safetensors file = {0};
+    bool is_damaged = false;
+    const levin_status status = open_checkpoint(run->path, name, &file, &is_damaged, error);
+    safetensors_close(&file);
+    if (!is_damaged)
+        return status == LEVIN_OK ? overtaken(run, error) : status;
+    LEVIN_TRY(path_join(inside, RUN_CHECKPOINTS, name, error));
+    (void)snprintf(aside, sizeof aside, "%s.damaged", inside);
+    if (priority(name) > 0 && renameat(run->descriptor, inside, run->descriptor, aside) != 0)
+        return file_fail(error, LEVIN_FAILED, "write in", run->path);
     return LEVIN_OK;
 }
 
-levin_status run_find(const run_search *search, char folder[PATH_MAX], safetensors *file,
-                      levin_error *error)
+levin_status run_confirm_newest(const run_folder *run, const safetensors *resumed,
+                                levin_error *error)
+{
+    char inside[PATH_MAX];
+    const char *own = resumed->path ? strrchr(resumed->path, '/') + 1 : "";
+    LEVIN_TRY(path_join(inside, RUN_CHECKPOINTS, own, error));
+    if (resumed->path && !file_is_at(resumed->descriptor, run->descriptor, inside))
+        return overtaken(run, error);
+    struct dirent **entries = NULL;
+    int count = 0;
+    LEVIN_TRY(list_checkpoints(run->path, &entries, &count, error));
+    levin_status status = LEVIN_OK;
+    for (int i = 0; status == LEVIN_OK && i < count && strcmp(entries[i]->d_name, own) != 0; i++)
+        status = set_aside(run, entries[i]->d_name, error);
+    free_listing(entries, count);
+    return status;
+}
+
+/* A visitor sees each run that has a checkpoints folder, newest first, until it sets `*done`. */
+typedef levin_status (*run_visitor)(const char *run, void *context, bool *done, levin_error *error);
+
+static levin_status visit_run(const char *logs, const char *name, run_visitor visit, void *context,
+                              bool *done, levin_error *error)
+{
+    char run[PATH_MAX], checkpoints[PATH_MAX];
+    LEVIN_TRY(path_join(run, logs, name, error));
+    LEVIN_TRY(path_join(checkpoints, run, RUN_CHECKPOINTS, error));
+    if (access(checkpoints, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))
+        return LEVIN_OK;
+    return visit(run, context, done, error);
+}
+
+static levin_status each_run(const char *root, run_visitor visit, void *context, levin_error *error)
 {
     char logs[PATH_MAX];
     struct dirent **runs = NULL;
     int count = 0;
-    LEVIN_TRY(logs_folder(search->root, logs, error));
+    LEVIN_TRY(logs_folder(root, logs, error));
     LEVIN_TRY(list(logs, is_version, newest_first, &runs, &count, error));
     levin_status status = LEVIN_OK;
-    int found = 0;
-    for (int i = 0; i < count && status == LEVIN_OK && !found; i++) {
-        status = path_join(folder, logs, runs[i]->d_name, error);
-        if (status == LEVIN_OK)
-            status = try_run(search, folder, &found, file, error);
-    }
-    if (!found)
-        folder[0] = '\0';
+    bool done = false;
+    for (int i = 0; i < count && status == LEVIN_OK && !done; i++)
+        status = visit_run(logs, runs[i]->d_name, visit, context, &done, error);
     free_listing(runs, count);
     return status;
+}
+
+typedef struct run_search {
+    char *found;
+    bool needs_checkpoint;
+    const json_t *command;
+    run_match match;
+} run_search;
+
+static levin_status take_newest(const char *run, void *context, bool *done, levin_error *error)
+{
+    const run_search *search = context;
+    struct dirent **entries = NULL;
+    int count = 0;
+    LEVIN_TRY(list_checkpoints(run, &entries, &count, error));
+    free_listing(entries, count);
+    *done = count > 0 || !search->needs_checkpoint;
+    return *done ? path_join(search->found, "", run, error) : LEVIN_OK;
+}
+
+levin_status run_find_newest(const char *root, bool needs_checkpoint, char folder[PATH_MAX],
+                             levin_error *error)
+{
+    folder[0] = '\0';
+    return each_run(root, take_newest, &(run_search){folder, needs_checkpoint}, error);
+}
+
+/* A root that several users share may hold runs that are private to the others. */
+static bool belongs_to_another_user(const char *run)
+{
+    struct stat about;
+    return stat(run, &about) == 0 && about.st_uid != geteuid() && access(run, R_OK | X_OK) != 0;
+}
+
+static levin_status take_best_match(const char *run, void *context, bool *done, levin_error *error)
+{
+    run_search *search = context;
+    run_match match = RUN_UNRELATED;
+    *done = false;
+    if (!belongs_to_another_user(run))
+        LEVIN_TRY(run_record_match(run, search->command, false, &match, error));
+    if (match <= search->match && match != RUN_SAME_COMMAND)
+        return LEVIN_OK;
+    search->match = match;
+    return path_join(search->found, "", run, error);
+}
+
+levin_status run_find_own(const char *root, const json_t *command, char folder[PATH_MAX],
+                          run_match *match, levin_error *error)
+{
+    run_search search = {.found = folder, .command = command};
+    folder[0] = '\0';
+    LEVIN_TRY(each_run(root, take_best_match, &search, error));
+    *match = search.match;
+    return LEVIN_OK;
 }
 
 levin_status run_create(const char *root, char folder[PATH_MAX], levin_error *error)

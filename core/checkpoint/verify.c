@@ -72,7 +72,14 @@ static levin_status verify(const safetensors *file, levin_error *error)
 
 levin_status checkpoint_open(safetensors *file, const char *path, levin_error *error)
 {
-    levin_status status = safetensors_open(file, path, error);
+    LEVIN_TRY(file_open(path, &file->descriptor, &file->file_size, error));
+    return checkpoint_adopt(file, file->descriptor, file->file_size, path, error);
+}
+
+levin_status checkpoint_adopt(safetensors *file, int descriptor, uint64_t size, const char *path,
+                              levin_error *error)
+{
+    levin_status status = safetensors_adopt(file, descriptor, size, path, error);
     if (status == LEVIN_OK)
         status = verify(file, error);
     if (status != LEVIN_OK) {

@@ -6,5 +6,6 @@ CONFIG_FILES = \
 	core/config/json.c core/config/json.h \
 	core/config/names.c core/config/names.h \
 	core/config/options.c core/config/options.h \
+	core/config/paths.c core/config/paths.h \
 	core/config/values.c core/config/values.h \
 	core/config/yaml.c

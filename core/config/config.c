@@ -1,5 +1,6 @@
 #include "core/config/config.h"
 #include "core/config/defaults.h"
+#include "core/config/paths.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,6 +14,7 @@ enum {
     INTEGER = LEVIN_OPTION_INTEGER,
     REAL = LEVIN_OPTION_REAL,
     DURATION = LEVIN_OPTION_DURATION,
+    PATH = LEVIN_OPTION_PATH,
     LIST = LEVIN_OPTION_LIST,
     TEXTS = TEXT | LIST,
     OF_MODEL = OPTION_OF_MODEL,
@@ -45,7 +47,7 @@ typedef struct row {
 
 static const row ROWS[] = {
     {.section = "Plugins"},
-    ROW(config_file, MAY_DIFFER, "config", TEXT, NULL,
+    ROW(config_file, MAY_DIFFER, "config", PATH, NULL,
         "Read options from this YAML file; the command line wins"),
     ROW(strategy, 0, "strategy", TEXT, "auto",
         "How ranks start and share the work; see `levin plugins`"),
@@ -56,7 +58,7 @@ static const row ROWS[] = {
     ROW(logger, 0, "logger", TEXTS, DEFAULT_LOGGER, "Loggers, or false for none"),
     ROW(callbacks, 0, "callbacks", TEXTS, NULL,
         "Callbacks; giving one of a callback's options also adds it"),
-    ROW(plugin_dir, MAY_DIFFER, "plugin-dir", TEXTS, NULL,
+    ROW(plugin_dir, MAY_DIFFER, "plugin-dir", PATH | LIST, NULL,
         "Folders to search for plugins before the usual ones"),
     {.section = "Layout"},
     ROW(devices, MAY_DIFFER, "devices", INTEGER | LIST, NULL,
@@ -69,11 +71,11 @@ static const row ROWS[] = {
     ROW(timeout, MAY_DIFFER, "timeout", DURATION, "300", "How long a rank waits for the others",
         "(0,1000000000]"),
     {.section = "Model"},
-    ROW(model, OF_MODEL, "model", TEXT, DEFAULT_MODEL,
+    ROW(model, OF_MODEL, "model", PATH, DEFAULT_MODEL,
         "A model plugin's name, or a path whose format is recognised"),
     ROW(loss, OF_MODEL, "loss", TEXT, "auto", "The loss of an imported model that returns none",
         "auto|cross_entropy|mse|l1|bce"),
-    ROW(init_weights, MAY_DIFFER, "init-weights", TEXT, NULL,
+    ROW(init_weights, MAY_DIFFER, "init-weights", PATH, NULL,
         "Start from this safetensors file, or a folder that holds one"),
     ROW(seed, OF_MODEL, "seed", INTEGER, "0",
         "Decides the initial weights, the data's order and dropout"),
@@ -82,10 +84,10 @@ static const row ROWS[] = {
     ROW(activation_checkpointing, 0, "activation-checkpointing", BOOLEAN, "false",
         "Recompute each unit in the backward pass, to save memory"),
     {.section = "Data"},
-    ROW(data, DATA_PATH, "data", TEXT, DEFAULT_DATA,
+    ROW(data, DATA_PATH, "data", PATH, DEFAULT_DATA,
         "A data plugin's name, or a path whose format is recognised"),
-    ROW(val_data, DATA_PATH, "val-data", TEXT, NULL, "Validate on this instead"),
-    ROW(test_data, DATA_PATH, "test-data", TEXT, NULL, "Test on this instead"),
+    ROW(val_data, DATA_PATH, "val-data", PATH, NULL, "Validate on this instead"),
+    ROW(test_data, DATA_PATH, "test-data", PATH, NULL, "Test on this instead"),
     ROW(val_split, OF_MODEL, "val-split", REAL, "0",
         "Hold out this share, or number, of the training samples", "[0,1e15]"),
     ROW(shuffle, OF_MODEL, "shuffle", BOOLEAN, "true", "Take each epoch in a new order"),
@@ -127,14 +129,14 @@ static const row ROWS[] = {
     ROW(check_val_every_n_epoch, 0, "check-val-every-n-epoch", INTEGER, "1",
         "Validate only in every Nth epoch", COUNT),
     {.section = "Output"},
-    ROW(default_root_dir, MAY_DIFFER, "default-root-dir", TEXT, ".", "Where levin_logs goes"),
+    ROW(default_root_dir, MAY_DIFFER, "default-root-dir", PATH, ".", "Where levin_logs goes"),
     ROW(log_every_n_steps, 0, "log-every-n-steps", INTEGER, "50", "Steps between logged rows",
         COUNT),
     ROW(enable_checkpointing, 0, "enable-checkpointing", BOOLEAN, "true",
         "Save at the end of each epoch and of the run"),
-    ROW(ckpt_path, MAY_DIFFER, "ckpt-path", TEXT, NULL,
+    ROW(ckpt_path, MAY_DIFFER, "ckpt-path", PATH, NULL,
         "Resume from this checkpoint, or `last` for the newest run's"),
-    ROW(output, MAY_DIFFER, "output", TEXT, NULL, "What `predict` or `export` writes"),
+    ROW(output, MAY_DIFFER, "output", PATH, NULL, "What `predict` or `export` writes"),
     ROW(dump_graph, 0, "dump-graph", TEXT, NULL,
         "For `plan`: print the compiled graph, or as it is after the named pass"),
     ROW(enable_progress_bar, 0, "enable-progress-bar", BOOLEAN, "false",
@@ -266,8 +268,11 @@ levin_status config_create(run_config *self, const options *given, int32_t comma
     self->trains = command == LEVIN_COMMAND_FIT || command == LEVIN_COMMAND_PLAN;
     LEVIN_TRY(options_copy(given, &self->options, error));
     const char *file = options_get(self->options, "config")->text;
-    if (file)
-        LEVIN_TRY(options_load(self->options, file, error));
+    char path[PATH_MAX];
+    if (file) {
+        LEVIN_TRY(path_expand("config", file, path, error));
+        LEVIN_TRY(options_load(self->options, path, error));
+    }
     LEVIN_TRY(translate_spellings(self->options, error));
     LEVIN_TRY(declare(self, verbose, error));
     self->dev_batches = parse_dev_batches(self->fast_dev_run);

@@ -51,6 +51,11 @@ typedef struct run_config {
     double temperature;
 } run_config;
 
+static inline bool config_saves(const run_config *self)
+{
+    return self->trains && self->enable_checkpointing && !self->dev_batches;
+}
+
 /* Copies the given options, reads --config, and expands shorthands. `self` must not move after
  * this. The caller destroys `self->options`, even after a failure. */
 levin_status config_create(run_config *self, const options *given, int32_t command, bool verbose,

@@ -16,6 +16,9 @@
 /* The callback whose options --help lists even if it was not chosen. */
 #define DEFAULT_CHECKPOINT_CALLBACK "model_checkpoint"
 
+/* The files of the tensorboard logger. Any other log is named metrics.LOGGER or LOGGER.*. */
+#define EVENT_FILE_PATTERN "events.out.tfevents.*"
+
 /* The strategy that ignores a launcher's other tasks. */
 #define LONE_STRATEGY "single_device"
 

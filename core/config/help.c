@@ -11,6 +11,8 @@ static const char *placeholder(int32_t type)
     switch (type) {
     case LEVIN_OPTION_TEXT:
         return "TEXT";
+    case LEVIN_OPTION_PATH:
+        return "PATH";
     case LEVIN_OPTION_BOOLEAN:
         return "BOOLEAN";
     case LEVIN_OPTION_INTEGER:

@@ -17,6 +17,8 @@ typedef struct option {
      * holds, until it is withdrawn. */
     const declaration *declared;
     levin_value value;
+    buffer expanded; /* The text of a path option's value. */
+    int is_fixed;
     void *field; /* See `options_bind`. */
     size_t field_offset, field_size;
     char name[NAME_SIZE];
@@ -26,6 +28,7 @@ struct options {
     pthread_mutex_t lock;
     option *first;
     declaration *declarations;
+    int all_fixed;
 };
 
 static void lock(const options *self)
@@ -85,14 +88,26 @@ static void update_field(const option *entry)
         memcpy(entry->field, (const char *)&entry->value + entry->field_offset, entry->field_size);
 }
 
+static levin_status parse(const levin_option *schema, const char *given, buffer *expanded,
+                          levin_value *value, levin_error *error)
+{
+    const char *text = given ? given : schema->fallback;
+    if (text && (schema->type & ~LEVIN_OPTION_LIST) == LEVIN_OPTION_PATH)
+        LEVIN_TRY(value_expand(schema, text, expanded, error));
+    return value_parse(schema, schema->name, expanded->data ? expanded->data : text, value, error);
+}
+
 /* Gives an option a declaration and a text, either of which may be NULL; or changes nothing. */
 static levin_status assign(option *entry, const declaration *declared, const char *text,
                            int32_t source, levin_error *error)
 {
     levin_value value = {.text = text};
-    if (declared)
-        LEVIN_TRY(value_parse(&declared->schema, entry->name,
-                              text ? text : declared->schema.fallback, &value, error));
+    buffer expanded = {0};
+    const levin_status status =
+        declared ? parse(&declared->schema, text, &expanded, &value, error) : LEVIN_OK;
+    buffer_free(status == LEVIN_OK ? &entry->expanded : &expanded);
+    LEVIN_TRY(status);
+    entry->expanded = expanded;
     value.source = text ? source : LEVIN_FROM_DEFAULT;
     for (uint32_t i = 0; i < value.count; i++)
         ((levin_value *)value.items)[i].source = value.source;
@@ -134,6 +149,7 @@ void options_destroy(options *self)
     for (option *entry = self->first, *next = NULL; entry; entry = next) {
         next = entry->next;
         value_free(&entry->value);
+        buffer_free(&entry->expanded);
         free(entry->given);
         free(entry);
     }
@@ -376,6 +392,44 @@ const levin_value *options_get(const options *self, const char *name)
     const option *entry = find(self, NULL, name);
     unlock(self);
     return entry ? &entry->value : &nothing;
+}
+
+const char *options_given(const options *self, const char *name)
+{
+    lock(self);
+    const option *entry = find(self, NULL, name);
+    unlock(self);
+    return entry ? entry->given : NULL;
+}
+
+levin_status options_encode(const options *self, const char *name, const char *text,
+                            buffer *encoded, levin_error *error)
+{
+    lock(self);
+    const option *entry = find(self, NULL, name);
+    const levin_option *schema = entry && entry->declared ? &entry->declared->schema : NULL;
+    const levin_status status = value_encode(schema, text, encoded, error);
+    unlock(self);
+    return status;
+}
+
+void options_fix(options *self, const char *name)
+{
+    lock(self);
+    option *entry = name ? find(self, NULL, name) : NULL;
+    if (entry)
+        entry->is_fixed = 1;
+    self->all_fixed |= !name;
+    unlock(self);
+}
+
+int options_is_fixed(const options *self, const char *name)
+{
+    lock(self);
+    const option *entry = name ? find(self, NULL, name) : NULL;
+    const int fixed = self->all_fixed || (entry && entry->is_fixed);
+    unlock(self);
+    return fixed;
 }
 
 const char *options_name(const options *self, size_t index)

@@ -38,8 +38,19 @@ levin_status options_check_known(const options *self, const char *const *later, 
  * copy of the set has no bindings. */
 void options_bind(options *self, const char *name, void *field, size_t offset, size_t size);
 
+/* Marks an option as having taken effect, after which a change would be stored but not used. NULL
+ * stands for all options. Neither a copy nor `options_set` heeds the mark. */
+void options_fix(options *self, const char *name);
+int options_is_fixed(const options *self, const char *name);
+
+/* Appends a value of the option `name` in the form for a file: paths as `path_to_text` has them. */
+levin_status options_encode(const options *self, const char *name, const char *text,
+                            buffer *encoded, levin_error *error);
+
 /* Never NULL. The pointer lasts as long as the set; the text, until that option is set again. */
 const levin_value *options_get(const options *self, const char *name);
+/* The text as it was set, before any path in it was expanded; NULL for a default. */
+const char *options_given(const options *self, const char *name);
 /* The names of all options that are set or declared, in a stable order; then NULL. */
 const char *options_name(const options *self, size_t index);
 

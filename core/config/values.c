@@ -1,6 +1,7 @@
 #include "core/config/values.h"
 
 #include "core/config/names.h"
+#include "core/config/paths.h"
 #include "sdk/support/buffer.h"
 
 #include <errno.h>
@@ -95,6 +96,7 @@ static const struct {
     const char *wanted;
 } types[] = {
     [LEVIN_OPTION_TEXT] = {parse_text, "text"},
+    [LEVIN_OPTION_PATH] = {parse_text, "a path"},
     [LEVIN_OPTION_BOOLEAN] = {parse_boolean, "true or false"},
     [LEVIN_OPTION_INTEGER] = {parse_integer, "a whole number"},
     [LEVIN_OPTION_REAL] = {parse_real, "a number"},
@@ -202,6 +204,49 @@ static levin_status parse_list(const levin_option *schema, const char *name, lev
     return LEVIN_OK;
 }
 
+static levin_status convert_path(const char *name, const char *item, int encodes, buffer *converted,
+                                 levin_error *error)
+{
+    char path[PATH_MAX];
+    if (encodes)
+        return buffer_printf(converted, error, "%s", path_to_text(item).text);
+    LEVIN_TRY(path_expand(name, item, path, error));
+    return buffer_printf(converted, error, "%s", path);
+}
+
+/* Expands or encodes each path in an option's text. Other types of option are copied. */
+static levin_status convert_paths(const levin_option *schema, const char *text, int encodes,
+                                  buffer *converted, levin_error *error)
+{
+    if (!schema || item_type(schema) != LEVIN_OPTION_PATH)
+        return buffer_printf(converted, error, "%s", text);
+    if (!(schema->type & LEVIN_OPTION_LIST))
+        return convert_path(schema->name, text, encodes, converted, error);
+    for (const char *at = text;; at++) {
+        char item[sizeof(path_text)];
+        at += strspn(at, " ");
+        const int length = (int)strcspn(at, ",");
+        (void)snprintf(item, sizeof item, "%.*s", length, at);
+        LEVIN_TRY(convert_path(schema->name, item, encodes, converted, error));
+        at += length;
+        if (!*at)
+            return LEVIN_OK;
+        LEVIN_TRY(buffer_append(converted, ",", 1, error));
+    }
+}
+
+levin_status value_expand(const levin_option *schema, const char *text, buffer *expanded,
+                          levin_error *error)
+{
+    return convert_paths(schema, text, 0, expanded, error);
+}
+
+levin_status value_encode(const levin_option *schema, const char *text, buffer *encoded,
+                          levin_error *error)
+{
+    return convert_paths(schema, text, 1, encoded, error);
+}
+
 levin_status value_parse(const levin_option *schema, const char *name, const char *text,
                          levin_value *value, levin_error *error)
 {
@@ -226,7 +271,7 @@ levin_status value_check_schema(const levin_option *schema, levin_error *error)
 {
     const int32_t type = item_type(schema);
     interval range;
-    if (type < LEVIN_OPTION_TEXT || type > LEVIN_OPTION_DURATION)
+    if (type < LEVIN_OPTION_TEXT || type > LEVIN_OPTION_PATH)
         return levin_fail(error, LEVIN_INVALID, "its type, %d, is none of LEVIN_OPTION_*.",
                           schema->type);
     if (schema->allowed && type != LEVIN_OPTION_TEXT && !parse_interval(schema->allowed, &range))

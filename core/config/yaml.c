@@ -1,4 +1,5 @@
 /* Options as YAML: --config reads it, and --print-config and hparams.yaml are written in it. */
+#include "core/config/json.h"
 #include "core/config/names.h"
 #include "core/config/options.h"
 #include "sdk/support/buffer.h"
@@ -176,7 +177,7 @@ static int add_text(yaml_document_t *document, const char *text)
     int node = yaml_document_add_scalar(document, NULL, (yaml_char_t *)text, -1, style);
     if (node)
         return node;
-    /* YAML cannot hold bytes that are not UTF-8, and such a file name should not end a run. */
+    /* YAML cannot hold bytes that are not UTF-8, and such a prompt should not end a run. */
     char *ascii = name_to_ascii(text);
     node = ascii ? yaml_document_add_scalar(document, NULL, (yaml_char_t *)ascii, -1, style) : 0;
     free(ascii);
@@ -193,7 +194,15 @@ static int fill_document(const options *self,
         const levin_value *value = options_get(self, name);
         if (!value->text || (wanted && !wanted(name, value)))
             continue;
-        const int key = add_text(document, name), text = add_text(document, value->text);
+        const char *given = options_given(self, name);
+        const char *plain = given && text_is_utf8(given) ? given : value->text;
+        buffer encoded = {0};
+        levin_error ignored;
+        const int key = options_encode(self, name, plain, &encoded, &ignored) == LEVIN_OK
+                            ? add_text(document, name)
+                            : 0;
+        const int text = key ? add_text(document, encoded.data) : 0;
+        buffer_free(&encoded);
         if (!key || !text || !yaml_document_append_mapping_pair(document, root, key, text))
             return 0;
     }

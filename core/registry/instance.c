@@ -24,7 +24,21 @@ static const levin_value *own_option(const levin_host *host, const char *name)
     char full[256];
     (void)snprintf(full, sizeof full, "%s.%s", instance_prefix(((const instance *)host)->identity),
                    name);
+    options_fix(((const instance *)host)->context->options, full);
     return run_option(host, full);
+}
+
+/* A plugin may revise its own options until the run has been set up. Stores and collectives are
+ * created after that, and theirs do not affect the result. */
+static int is_too_late(const instance *self, const char *name)
+{
+    const int32_t kind = self->identity->kind;
+    char prefix[64];
+    (void)snprintf(prefix, sizeof prefix, "%.*s", (int)strcspn(name, "."), name);
+    if (!strchr(name, '.') || !names_equal(prefix, instance_prefix(self->identity)))
+        return options_is_fixed(self->context->options, name);
+    return kind != LEVIN_KIND_STORE && kind != LEVIN_KIND_COLLECTIVE &&
+           options_is_fixed(self->context->options, NULL);
 }
 
 static levin_status set_option(const levin_host *host, const char *name, const char *text,
@@ -32,11 +46,18 @@ static levin_status set_option(const levin_host *host, const char *name, const c
 {
     const instance *self = (const instance *)host;
     const levin_value *present = run_option(host, name);
+    const char *kind = plugin_kind_name(self->identity->kind);
+    if (is_too_late(self, name) && !options_same(present->text, text))
+        return levin_fail(error, LEVIN_INVALID,
+                          "the %s %s sets --%s=%s, but that option has already taken effect, so "
+                          "the new value would not be used. Give it as an option instead.",
+                          self->identity->name, kind, name, text ? text : "");
+    if (is_too_late(self, name))
+        return LEVIN_OK;
     if (present->source <= LEVIN_FROM_PLUGIN)
         return options_set(self->context->options, name, text, LEVIN_FROM_PLUGIN, error);
     if (!text || options_same(present->text, text) || names_equal(present->text, text))
         return LEVIN_OK;
-    const char *kind = plugin_kind_name(self->identity->kind);
     if (present->source == LEVIN_FROM_USER)
         return levin_fail(error, LEVIN_INVALID,
                           "--%s=%s, but the %s %s sets it to %s. Drop the option, or make the two "

@@ -1,7 +1,9 @@
 TRAINER_FILES = \
+	core/trainer/agreement.c \
 	core/trainer/batch.c \
 	core/trainer/evaluate.c \
 	core/trainer/fit.c \
+	core/trainer/folder.c \
 	core/trainer/metric_log.c core/trainer/metric_log.h \
 	core/trainer/metrics.c core/trainer/metrics.h \
 	core/trainer/model.c core/trainer/model.h \

@@ -184,7 +184,8 @@ static levin_status train(fit_loop *self, levin_error *error)
     rank_state *rank = self->rank;
     LEVIN_TRY(step_stats_sync_flags(&rank->stats, error));
     /* A smaller --limit-train-batches can leave a resumed run past its epoch's end. */
-    if (!rank->stats.signal && (rank->progress.unfinished || epoch_is_over(rank)))
+    if (!rank->stats.signal && rank->run.step <= rank->length.last_step &&
+        (rank->progress.unfinished || epoch_is_over(rank)))
         LEVIN_TRY(finish_boundary(self, error));
     while (!run_is_over(rank))
         LEVIN_TRY(step(self, error));

@@ -99,9 +99,11 @@ levin_status plugin_set_create(plugin_set *self, const run_config *config, data_
     const plugin_context *context = &self->context;
     LEVIN_TRY(resume_restore_plugin(data->source, self->strategy, error));
     LEVIN_TRY(plugin_set_find_model(self, config, error));
+    options_fix(context->options, "model");
     LEVIN_TRY(resume_restore_plugin(data->source, self->model, error));
     LEVIN_TRY(
         instance_open(context, LEVIN_KIND_OPTIMIZER, config->optimizer, &self->optimizer, error));
+    options_fix(context->options, "optimizer");
     LEVIN_TRY(resume_restore_plugin(data->source, self->optimizer, error));
     LEVIN_TRY(data_module_create_plugins(data, error));
     LEVIN_TRY(create_observers(self, config, data->source, run, error));

@@ -1,5 +1,4 @@
 /* One rank's life, from the rendezvous to its report. */
-#include "config.h"
 #include "core/launch/signals.h"
 #include "core/predict/predict.h"
 #include "core/trainer/stages.h"
@@ -7,69 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-
-static levin_status add_line(buffer *lines, const char *prefix, const char *name, const char *value,
-                             levin_error *error)
-{
-    const size_t start = lines->size;
-    LEVIN_TRY(buffer_printf(lines, error, "%s%s=%s\n", prefix, name, value));
-    for (size_t i = start; i + 1 < lines->size; i++)
-        if (lines->data[i] == '\n')
-            lines->data[i] = ' ';
-    return LEVIN_OK;
-}
-
-static levin_status add_plugin(buffer *lines, const instance *plugin, levin_error *error)
-{
-    if (!plugin)
-        return LEVIN_OK;
-    const levin_identity *identity = plugin->identity;
-    return buffer_printf(lines, error, "the version of the %s %s=%s\n",
-                         plugin_kind_name(identity->kind), identity->name, identity->version);
-}
-
-static levin_status describe_rank(const rank_state *self, buffer *lines, levin_error *error)
-{
-    static const char *const parts[] = {"training", "validation", "test", "input"};
-    const safetensors *checkpoint =
-        self->shared->source.opened.path ? &self->shared->source.opened : NULL;
-    LEVIN_TRY(buffer_printf(lines, error, "Levin's version=%s\nthe command's number=%d\n",
-                            PACKAGE_VERSION, self->run.command));
-    const char *name = NULL;
-    for (size_t i = 0; (name = options_name(self->config.options, i)); i++) {
-        const char *text = options_get(self->config.options, name)->text;
-        if (text && !(option_role(name) & OPTION_MAY_DIFFER))
-            LEVIN_TRY(add_line(lines, "--", name, text, error));
-    }
-    const instance *plugins[] = {self->plugins.accelerator, self->plugins.strategy,
-                                 self->plugins.model, self->plugins.optimizer,
-                                 self->data.plugins[0]};
-    for (size_t i = 0; i < LEVIN_COUNT(plugins); i++)
-        LEVIN_TRY(add_plugin(lines, plugins[i], error));
-    for (size_t i = 0; i < self->plugins.observer_count; i++)
-        LEVIN_TRY(add_plugin(lines, self->plugins.observers[i], error));
-    for (int part = 0; part < PART_COUNT; part++)
-        LEVIN_TRY(buffer_printf(lines, error, "the %s data=%" PRId64 " samples (%016" PRIx64 ")\n",
-                                parts[part], self->data.parts[part].count,
-                                self->data.parts[part].set.fingerprint));
-    LEVIN_TRY(buffer_printf(lines, error, "the checksum of the --model file=%016" PRIx64 "\n",
-                            self->model.checksum));
-    LEVIN_TRY(buffer_printf(lines, error, "the size of --init-weights=%" PRIu64 "\n",
-                            self->shared->source.init_weights.file_size));
-    return add_line(lines, "", "the checksum of the checkpoint, which all ranks must see",
-                    checkpoint ? safetensors_metadata(checkpoint, CHECKPOINT_CHECKSUM_KEY) : "none",
-                    error);
-}
-
-static levin_status check_ranks_agree(rank_state *self, levin_error *error)
-{
-    buffer lines = {0};
-    levin_status status = describe_rank(self, &lines, error);
-    if (status == LEVIN_OK)
-        status = rank_client_require_equal(self->device.client, lines.data, error);
-    buffer_free(&lines);
-    return status;
-}
 
 static levin_status connect_ranks(rank_state *self, levin_error *error)
 {
@@ -114,13 +50,15 @@ static levin_status start_run(rank_state *self, levin_error *error)
 {
     if (!self->model.network)
         LEVIN_TRY(rank_set_up(self, error));
-    LEVIN_TRY(check_ranks_agree(self, error));
+    options_fix(self->config.options, NULL);
+    LEVIN_TRY(rank_check_agreement(self, error));
     LEVIN_TRY(connect_ranks(self, error));
+    LEVIN_TRY(rank_agree_on_checkpoint(self, error));
     const levin_status status = place_model(self, error);
     /* Before training, too little memory means that the options ask for too much. */
     LEVIN_TRY(status == LEVIN_NO_MEMORY ? LEVIN_INVALID : status);
     rank_print_summary(self);
-    LEVIN_TRY(rank_open_outputs(self, error));
+    LEVIN_TRY(rank_open_folder(self, error));
     return rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_START}, error);
 }
 
@@ -161,12 +99,14 @@ static levin_status run_command(rank_state *self, levin_error *error)
 {
     LEVIN_TRY(start_run(self, error));
     LEVIN_TRY(dispatch(self, error));
+    LEVIN_TRY(run_folder_follow(&self->folder, rank_host(self), error));
     LEVIN_TRY(rank_emit(rank_host(self), (levin_event){.kind = LEVIN_EVENT_END}, error));
     LEVIN_TRY(rank_save(self, false, error));
     /* A stopped run's pending metrics are in its checkpoint. */
     if (!self->stats.signal)
         LEVIN_TRY(rank_publish(self, error));
     LEVIN_TRY(metric_log_flush(&self->log, error));
+    LEVIN_TRY(rank_finish_folder(self, error));
     LEVIN_TRY(rank_cache_weights(self, error));
     LEVIN_TRY(report_write(self, error));
     return self->stats.signal ? report_stop(self, error) : LEVIN_OK;

@@ -111,7 +111,6 @@ void rank_state_init(rank_state *self, const run_shared *shared)
     self->plugins.context = (plugin_context){shared->registry, self->config.options, services};
     self->data = (data_module){&self->config, &self->plugins.context, &shared->source};
     self->progress = (progress){.loss = NAN, .validated_step = -1};
-    self->folder.lock = -1;
     self->checkpoints.last_step = -1;
     pthread_mutex_init(&self->span_lock, NULL);
 }
@@ -140,9 +139,7 @@ void rank_state_release(rank_state *self, bool failed)
     self->device.group = NULL;
     drop(&plugins->accelerator);
     data_module_close(&self->data);
-    if (self->shared && self->folder.lock >= 0)
-        close(self->folder.lock);
-    self->folder.lock = -1;
+    run_folder_unlock(&self->folder);
     self->device.client = NULL;
 }
 
@@ -151,6 +148,7 @@ void rank_state_destroy(rank_state *self)
     rank_state_release(self, true);
     free(self->model.parameters);
     weight_source_free(&self->model.weights);
+    safetensors_close(&self->reopened);
     metrics_free(&self->log.pending);
     metrics_free(&self->log.latest);
     metrics_free(&self->log.step);
@@ -195,6 +193,7 @@ levin_status rank_log_all(rank_state *self, const metrics *values, levin_error *
 
 levin_status rank_publish(rank_state *self, levin_error *error)
 {
+    LEVIN_TRY(run_folder_follow(&self->folder, rank_host(self), error));
     const bool between_epochs = self->progress.cursor == 0 && self->run.epoch > 0;
     return metric_log_publish(&self->log, self->device.group, self->run.step,
                               self->run.epoch - between_epochs, error);

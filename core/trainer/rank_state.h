@@ -39,6 +39,7 @@ typedef struct rank_state {
     plugin_set plugins;
     data_module data;
     rank_model model;
+    safetensors reopened; /* Stands in for the source's checkpoint, if that has been replaced. */
     run_length length;
     device device;
     step_stats stats;
@@ -46,6 +47,7 @@ typedef struct rank_state {
     progress progress;
     metric_log log;
     run_folder folder;
+    bool options_are_old; /* hparams.yaml is still that of the run that was resumed. */
     checkpoint_policy checkpoints;
 
     int64_t timed_steps, timed_nanoseconds;

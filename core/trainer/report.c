@@ -1,6 +1,7 @@
 /* A run's result, as the JSON of --json. A rank writes it to a file, followed by a zero byte
  * and its answer, since the caller may be another process. */
 #include "core/config/json.h"
+#include "core/config/paths.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/files.h"
 
@@ -65,8 +66,8 @@ static json_t *describe_run(const rank_state *self, const levin_bytes *peaks)
                         self->device.group ? process_group_backend_name(self->device.group) : NULL);
     json_object_update_new(
         json, json_pack("{sI so so so s{sososo} so so so}", "global_step",
-                        (json_int_t)self->run.step, "run_dir", json_text(self->run.directory),
-                        "checkpoint", json_text(checkpoint), "metrics", describe_metrics(self),
+                        (json_int_t)self->run.step, "run_dir", json_path(self->run.directory),
+                        "checkpoint", json_path(checkpoint), "metrics", describe_metrics(self),
                         "samples", "train", count_or_null(samples[LEVIN_PART_TRAIN]), "val",
                         count_or_null(samples[LEVIN_PART_VALIDATION]), "test",
                         count_or_null(samples[LEVIN_PART_TEST]), "step_ms", json_measure(step_ms),
@@ -74,7 +75,7 @@ static json_t *describe_run(const rank_state *self, const levin_bytes *peaks)
     const int32_t command = self->run.command;
     if (command == LEVIN_COMMAND_PREDICT || command == LEVIN_COMMAND_EXPORT)
         json_object_set_new(json, "output",
-                            json_text(self->stats.signal ? NULL : self->config.output));
+                            json_path(self->stats.signal ? NULL : self->config.output));
     if (command == LEVIN_COMMAND_PREDICT) {
         json_object_set_new(json, "text", json_text(self->answer.data));
         json_object_set_new(json_object_get(json, "samples"), "predict",

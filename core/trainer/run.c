@@ -44,6 +44,7 @@ static levin_status delegate(trainer_run *self, levin_error *error)
     if (!strategy->launch)
         return levin_fail(error, LEVIN_FAILED, "the strategy %s cannot launch its ranks.",
                           chosen->identity->name);
+    run_folder_unlock(&self->shared.source.folder); /* Rank 0 will lock it. */
     buffer words = {0};
     levin_status status = read_command_line(&words, error);
     const char **arguments = calloc(words.size + 1, sizeof(const char *));

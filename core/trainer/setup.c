@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 /* A checkpoint's model keeps its shapes, whatever data it meets now. */
 static levin_status build_from_checkpoint(rank_state *self, levin_error *error)
@@ -67,6 +68,14 @@ static levin_status open_data_and_model(rank_state *self, levin_error *error)
     return data_module_size_batches(&self->data, error);
 }
 
+static void restore_position(rank_state *self, const training_state *saved)
+{
+    self->run.step = saved->step;
+    self->run.epoch = saved->epoch;
+    self->run.learning_rate = saved->learning_rate;
+    self->progress = (progress){.loss = NAN, .cursor = saved->progress.cursor};
+}
+
 /* An evaluation takes only the position, for its logs. A fit that does not resume starts at step 0.
  */
 static levin_status restore_progress(rank_state *self, levin_error *error)
@@ -74,10 +83,7 @@ static levin_status restore_progress(rank_state *self, levin_error *error)
     const resume_source *source = &self->shared->source;
     if (!source->checkpoint || (self->config.trains && !source->resumes))
         return LEVIN_OK;
-    self->run.step = source->saved.step;
-    self->run.epoch = source->saved.epoch;
-    self->run.learning_rate = source->saved.learning_rate;
-    self->progress = (progress){.loss = NAN, .cursor = source->saved.progress.cursor};
+    restore_position(self, &source->saved);
     if (!source->resumes)
         return LEVIN_OK;
     self->progress = source->saved.progress;
@@ -87,6 +93,20 @@ static levin_status restore_progress(rank_state *self, levin_error *error)
     if (self->run.rank != 0)
         metrics_clear(&self->log.pending);
     return LEVIN_OK;
+}
+
+levin_status rank_reopen_checkpoint(rank_state *self, levin_error *error)
+{
+    rank_model *model = &self->model;
+    training_state saved = {0};
+    weight_source_free(&model->weights);
+    safetensors_close(&self->reopened);
+    LEVIN_TRY(checkpoint_open(&self->reopened, self->shared->source.opened.path, error));
+    const levin_status status = metadata_get_state(&self->reopened, &saved, error);
+    free((levin_field *)saved.data.fields);
+    LEVIN_TRY(status);
+    restore_position(self, &saved);
+    return weight_source_match(&model->weights, &self->reopened, model->network, NULL, error);
 }
 
 levin_status rank_set_up(rank_state *self, levin_error *error)

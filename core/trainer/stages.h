@@ -7,9 +7,17 @@
 /* rank_main.c: a rank's life, from the rendezvous to its report. */
 levin_status rank_main(rank_state *self, rank_client *client, levin_error *error);
 
+/* agreement.c. The first fails on all ranks, naming the differences, unless they are alike. */
+levin_status rank_check_agreement(rank_state *self, levin_error *error);
+/* For an evaluation, once the ranks are connected. A fit that is still running may have replaced
+ * the checkpoint between two ranks' opening it, so they open it again until they have the same. */
+levin_status rank_agree_on_checkpoint(rank_state *self, levin_error *error);
+
 /* setup.c: all that needs no device or other rank. Opens the data, builds the model, restores the
  * progress and plans the memory. */
 levin_status rank_set_up(rank_state *self, levin_error *error);
+/* Takes the weights and the position from whatever file now has the checkpoint's path. */
+levin_status rank_reopen_checkpoint(rank_state *self, levin_error *error);
 
 /* warnings.c: describes the run before it begins. */
 void rank_print_summary(const rank_state *self);
@@ -28,11 +36,17 @@ levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sum
                               levin_error *error);
 
 /* outputs.c. Every rank calls these. */
-levin_status rank_open_outputs(rank_state *self, levin_error *error);
 /* Writes the checkpoints that are due; last.safetensors only `with_last`, because it must hold
  * nothing that a run did only because it was ending. */
 levin_status rank_save(rank_state *self, bool with_last, levin_error *error);
 levin_status rank_cache_weights(rank_state *self, levin_error *error);
+
+/* folder.c. Every rank calls these, and rank 0 writes. */
+levin_status rank_open_folder(rank_state *self, levin_error *error);
+/* Rewrites hparams.yaml, once a resumed run has trained with its own options. */
+levin_status rank_update_options(rank_state *self, levin_error *error);
+/* Records that the command has done its work, for a job that is restarted after it. */
+levin_status rank_finish_folder(rank_state *self, levin_error *error);
 
 /* report.c. A rank writes its report to a file, which the caller then reads. The caller describes a
  * plan, or a run that was `delegated` to another program, itself. */

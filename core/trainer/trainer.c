@@ -2,6 +2,7 @@
 #include "config.h"
 #include "core/checkpoint/weight_cache.h"
 #include "core/config/json.h"
+#include "core/config/paths.h"
 #include "core/launch/limits.h"
 #include "core/launch/signals.h"
 #include "core/launch/spawn/process.h"
@@ -25,7 +26,7 @@ struct levin_trainer {
     levin_outcome outcome;
     json_t *report;
     char *json;
-    char device[48];
+    char device[48], run_dir[PATH_MAX], checkpoint[PATH_MAX];
     buffer answer;
     levin_bytes *gathered;
 };
@@ -158,6 +159,14 @@ static const char *report_text(const levin_trainer *self, const char *key)
     return json_string_value(json_object_get(self->report, key));
 }
 
+/* The report holds a path that is not UTF-8 as a URL, and the program gets its bytes. */
+static const char *report_path(const levin_trainer *self, const char *key, char path[PATH_MAX])
+{
+    const char *text = report_text(self, key);
+    levin_error ignored;
+    return text && path_expand(key, text, path, &ignored) == LEVIN_OK ? path : text;
+}
+
 static levin_status take_results(levin_trainer *self, trainer_run *finished, levin_error *error)
 {
     const selection *chosen = &finished->shared.selection;
@@ -179,8 +188,8 @@ static levin_status take_results(levin_trainer *self, trainer_run *finished, lev
     outcome->collective = report_text(self, "collective");
     outcome->device = self->device;
     outcome->global_step = json_integer_value(json_object_get(self->report, "global_step"));
-    outcome->run_dir = report_text(self, "run_dir");
-    outcome->checkpoint = report_text(self, "checkpoint");
+    outcome->run_dir = report_path(self, "run_dir", self->run_dir);
+    outcome->checkpoint = report_path(self, "checkpoint", self->checkpoint);
     outcome->text =
         finished->primary.run.command == LEVIN_COMMAND_PREDICT ? self->answer.data : NULL;
     outcome->json = self->json;

@@ -65,12 +65,7 @@ static void print_source(const rank_state *self)
     if (source->resumes)
         levin_say(host, LEVIN_NOTE, "resuming from %s at step %" PRId64, source->opened.path,
                   self->run.step);
-    else if (source->folder[0])
-        levin_say(host, LEVIN_WARNING,
-                  "the newest run, %s, has no checkpoint, so this starts anew there. To resume an "
-                  "older run, give --ckpt-path the path of its checkpoint.",
-                  source->folder);
-    else if (self->config.ckpt_path)
+    else if (self->config.ckpt_path || source->folder.path[0])
         levin_say(host, LEVIN_NOTE,
                   "there is no checkpoint to resume from yet, so this starts anew");
 }

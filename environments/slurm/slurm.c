@@ -230,7 +230,7 @@ static levin_status describe(void *opaque, levin_task *task, levin_error *error)
     if (job >= 0) {
         (void)snprintf(self->job, sizeof self->job, "slurm-%" PRId64, job);
         task->job = self->job;
-        task->restarted = restarts > 0;
+        task->restarted = restarts;
     }
     /* Tasks that were started by hand have their address already. */
     return task->main_address ? LEVIN_OK : find_store(self, job, is_step ? step : 0, task, error);

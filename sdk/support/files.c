@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { MAX_WRITERS = 100 };
 
 levin_status file_fail(levin_error *error, levin_status status, const char *verb, const char *path)
 {
@@ -85,29 +88,88 @@ levin_status file_write(int descriptor, const char *path, uint64_t offset, const
     return LEVIN_OK;
 }
 
-static int folder_length(const char *path)
+int file_is_at(int descriptor, int folder, const char *name)
+{
+    struct stat opened, named;
+    return fstat(descriptor, &opened) == 0 && fstatat(folder, name, &named, 0) == 0 &&
+           opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+int files_same(const char *first, const char *second)
+{
+    struct stat a, b;
+    return first && second && stat(first, &a) == 0 && stat(second, &b) == 0 &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static const char *base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash - path) + 1 : 0;
+    return slash ? slash + 1 : path;
+}
+
+/* Whether `name` is this open file, now locked. A file system without locks grants every lock. */
+static int lock_temporary(int descriptor, int folder, const char *name)
+{
+    return (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+           file_is_at(descriptor, folder, name);
+}
+
+static void remove_if_abandoned(int folder, const char *name)
+{
+    const int old = openat(folder, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (old < 0)
+        return;
+    if (lock_temporary(old, folder, name))
+        unlinkat(folder, name, 0);
+    close(old);
+}
+
+static levin_status create_temporary(staged_file *file, levin_error *error)
+{
+    for (int number = 0; number < MAX_WRITERS; number++) {
+        (void)snprintf(file->temporary, sizeof file->temporary, ".%.230s%s%.0d.tmp",
+                       base_name(file->path), number ? "." : "", number);
+        remove_if_abandoned(file->folder, file->temporary);
+        file->descriptor =
+            openat(file->folder, file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->descriptor < 0 && errno != EEXIST)
+            return file_fail(error, LEVIN_FAILED, "write", file->path);
+        if (file->descriptor < 0)
+            continue;
+        if (lock_temporary(file->descriptor, file->folder, file->temporary))
+            return LEVIN_OK;
+        close(file->descriptor);
+    }
+    return levin_fail(error, LEVIN_FAILED, "cannot write %s: %d other processes are writing it.",
+                      file->path, MAX_WRITERS);
+}
+
+levin_status staged_file_open_at(staged_file *file, int folder, const char *folder_path,
+                                 const char *name, levin_error *error)
+{
+    char parent[PATH_MAX + 1];
+    LEVIN_TRY(path_join(file->path, folder_path, name, error));
+    /* A rename would replace a device or a pipe, such as /dev/null, instead of writing to it. */
+    struct stat about;
+    if (fstatat(folder, name, &about, 0) == 0 && !S_ISREG(about.st_mode))
+        return levin_fail(error, LEVIN_INVALID, "cannot write %s: it is not a regular file.",
+                          file->path);
+    (void)snprintf(parent, sizeof parent, "%.*s.", (int)(base_name(name) - name), name);
+    file->folder = openat(folder, parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (file->folder < 0)
+        return file_fail(error, LEVIN_FAILED, "write", file->path);
+    const levin_status status = create_temporary(file, error);
+    if (status != LEVIN_OK)
+        close(file->folder);
+    file->is_open = status == LEVIN_OK;
+    file->size = 0;
+    return status;
 }
 
 levin_status staged_file_open(staged_file *file, const char *path, levin_error *error)
 {
-    const int folder = folder_length(path);
-    if (snprintf(file->temporary, PATH_MAX, "%.*s.%s.tmp", folder, path, path + folder) >= PATH_MAX)
-        return too_long(path, error);
-    memcpy(file->path, path, strlen(path) + 1);
-    /* A rename would replace a device or a pipe, such as /dev/null, instead of writing to it. */
-    struct stat about;
-    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
-        return levin_fail(error, LEVIN_INVALID, "cannot write %s: it is not a regular file.", path);
-    unlink(file->temporary);
-    file->descriptor = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file->descriptor < 0)
-        return file_fail(error, LEVIN_FAILED, "write", path);
-    file->is_open = 1;
-    file->size = 0;
-    return LEVIN_OK;
+    return staged_file_open_at(file, AT_FDCWD, "", path, error);
 }
 
 levin_status staged_file_write(staged_file *file, const void *data, size_t size, levin_error *error)
@@ -117,28 +179,48 @@ levin_status staged_file_write(staged_file *file, const void *data, size_t size,
     return LEVIN_OK;
 }
 
-/* Makes a rename durable. Some network file systems refuse this, and need none. */
-static void sync_folder_of(const char *path)
+void folder_sync(int folder)
 {
-    char folder[PATH_MAX];
-    (void)snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
-    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor >= 0) {
         fsync(descriptor);
         close(descriptor);
     }
 }
 
+/* The old file gets a second name, so that its own stays in place until the new file takes it. */
+static int keep_backup(int folder, const char *name, const char *backup)
+{
+    char second[NAME_MAX + 1];
+    (void)snprintf(second, sizeof second, ".%.230s.tmp", backup);
+    unlinkat(folder, second, 0);
+    if (linkat(folder, name, folder, second, 0) == 0) {
+        const int renamed = renameat(folder, second, folder, backup) == 0;
+        /* Renaming one link to a file over another leaves both. */
+        if (renamed)
+            unlinkat(folder, second, 0);
+        return renamed;
+    }
+    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS) /* There are no hard links. */
+        return renameat(folder, name, folder, backup) == 0 || errno == ENOENT;
+    return errno == ENOENT;
+}
+
 levin_status staged_file_commit(staged_file *file, const char *backup, levin_error *error)
 {
+    const char *name = base_name(file->path);
     if (fsync(file->descriptor) != 0)
         return file_fail(error, LEVIN_FAILED, "write", file->path);
-    if (backup && rename(file->path, backup) != 0 && errno != ENOENT)
-        return file_fail(error, LEVIN_FAILED, "replace", backup);
-    if (rename(file->temporary, file->path) != 0)
+    if (!file_is_at(file->descriptor, file->folder, file->temporary))
+        return levin_fail(error, LEVIN_FAILED,
+                          "cannot write %s: another process removed its temporary file.",
+                          file->path);
+    if ((backup && !keep_backup(file->folder, name, backup)) ||
+        renameat(file->folder, file->temporary, file->folder, name) != 0)
         return file_fail(error, LEVIN_FAILED, "replace", file->path);
     file->temporary[0] = '\0';
-    sync_folder_of(file->path);
+    (void)flock(file->descriptor, LOCK_UN);
+    folder_sync(file->folder);
     return LEVIN_OK;
 }
 
@@ -146,22 +228,29 @@ void staged_file_close(staged_file *file)
 {
     if (!file->is_open)
         return;
+    if (file->temporary[0] && file_is_at(file->descriptor, file->folder, file->temporary))
+        unlinkat(file->folder, file->temporary, 0);
     close(file->descriptor);
-    if (file->temporary[0])
-        unlink(file->temporary);
+    close(file->folder);
     file->is_open = 0;
 }
 
-levin_status file_replace(const char *path, const void *data, size_t size, levin_error *error)
+levin_status file_replace_at(int folder, const char *folder_path, const char *name,
+                             const void *data, size_t size, levin_error *error)
 {
     staged_file file = {0};
-    levin_status status = staged_file_open(&file, path, error);
+    levin_status status = staged_file_open_at(&file, folder, folder_path, name, error);
     if (status == LEVIN_OK)
         status = staged_file_write(&file, data, size, error);
     if (status == LEVIN_OK)
         status = staged_file_commit(&file, NULL, error);
     staged_file_close(&file);
     return status;
+}
+
+levin_status file_replace(const char *path, const void *data, size_t size, levin_error *error)
+{
+    return file_replace_at(AT_FDCWD, "", path, data, size, error);
 }
 
 static levin_status read_to_end(int file, const char *path, const levin_sink *sink,

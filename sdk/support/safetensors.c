@@ -191,6 +191,14 @@ static levin_status check_coverage(safetensors *file, levin_error *error)
 levin_status safetensors_open(safetensors *file, const char *path, levin_error *error)
 {
     LEVIN_TRY(file_open(path, &file->descriptor, &file->file_size, error));
+    return safetensors_adopt(file, file->descriptor, file->file_size, path, error);
+}
+
+levin_status safetensors_adopt(safetensors *file, int descriptor, uint64_t size, const char *path,
+                               levin_error *error)
+{
+    file->descriptor = descriptor;
+    file->file_size = size;
     file->path = strdup(path);
     if (!file->path) {
         close(file->descriptor);

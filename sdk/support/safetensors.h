@@ -35,6 +35,9 @@ typedef struct safetensors {
 /* Validates the header, and that the tensors cover the rest of the file exactly. An invalid file
  * is LEVIN_INVALID, with its path in the message. */
 levin_status safetensors_open(safetensors *file, const char *path, levin_error *error);
+/* The same for a file that is already open. It takes the descriptor, even if it fails. */
+levin_status safetensors_adopt(safetensors *file, int descriptor, uint64_t size, const char *path,
+                               levin_error *error);
 /* Safe on a zeroed struct, and after a failed open. */
 void safetensors_close(safetensors *file);
 

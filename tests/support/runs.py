@@ -1,5 +1,7 @@
 """A small run with everything that makes resuming hard, for the trainer's tests."""
 
+import json
+
 from support import tensors
 from support.command import BUILD
 
@@ -34,3 +36,16 @@ def meddle(**settings):
 def state(levin, report):
     """The weights and optimizer state that a run ended with."""
     return tensors.load(levin.folder / report["checkpoint"])
+
+
+def saved_step(path):
+    """The step that a checkpoint holds."""
+    with open(path, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return json.loads(header["__metadata__"]["levin.position"])["step"]
+
+
+def contents(folder):
+    """The bytes of every file below a folder, by relative name, apart from the locks."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

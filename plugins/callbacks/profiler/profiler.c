@@ -120,7 +120,7 @@ static void destroy(void *opaque)
 }
 
 static const levin_option options[] = {
-    {"trace", LEVIN_OPTION_TEXT, NULL,
+    {"trace", LEVIN_OPTION_PATH, NULL,
      "Where to write the Chrome trace (default: trace.json in the run's folder)", NULL},
     {"max-spans", LEVIN_OPTION_INTEGER, "100000",
      "How many spans of each rank the trace takes; the report counts all", "[0,)"},

@@ -32,7 +32,7 @@ levin_status source_share(data_source *self, const char *path, const char *what,
 
 #define SOURCE_PATH_OPTION                                                                         \
     {                                                                                              \
-        "path", LEVIN_OPTION_TEXT, NULL, "What to read in this format, whatever its name"          \
+        "path", LEVIN_OPTION_PATH, NULL, "What to read in this format, whatever its name"          \
     }
 
 /* Returns the request's path, or else --data.path. */

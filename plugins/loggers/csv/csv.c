@@ -131,6 +131,8 @@ static levin_status read_header(csv_logger *self, existing_rows *old, levin_erro
 
 static levin_status replace_file(csv_logger *self, existing_rows *old, levin_error *error)
 {
+    /* The run's folder may have been moved. */
+    LEVIN_TRY(path_join(self->path, self->host->run->directory, "metrics.csv", error));
     staged_file file = {0};
     levin_status status = old->next ? read_header(self, old, error) : LEVIN_OK;
     if (status == LEVIN_OK)

@@ -24,8 +24,8 @@ static const levin_option options[] = {
      "GPUs to reserve for each rank (default: 1 if the accelerator is cuda, else 0)", "[0,1]"},
     {"placement", LEVIN_OPTION_TEXT, "pack", "How Ray distributes the ranks over its nodes",
      "pack|spread|strict_pack|strict_spread"},
-    {"python", LEVIN_OPTION_TEXT, "python3", "A Python that has the cluster's version of Ray"},
-    {"program", LEVIN_OPTION_TEXT, NULL, "Where levin is on the workers (default: as here)"},
+    {"python", LEVIN_OPTION_PATH, "python3", "A Python that has the cluster's version of Ray"},
+    {"program", LEVIN_OPTION_PATH, NULL, "Where levin is on the workers (default: as here)"},
 };
 
 static levin_status create(const levin_host *host, void **self, levin_error *error)

@@ -99,7 +99,7 @@ static levin_status configure(void *opaque, levin_error *error)
 }
 
 const levin_option deepspeed_options[] = {
-    {"config", LEVIN_OPTION_TEXT, NULL, "A DeepSpeed configuration, such as ds_config.json", NULL},
+    {"config", LEVIN_OPTION_PATH, NULL, "A DeepSpeed configuration, such as ds_config.json", NULL},
     ENGINE_BUCKET_OPTION,
 };
 

@@ -22,7 +22,7 @@ typedef struct levin_task {
     int32_t has_mpi;      /* The tasks can start MPI. */
     const char *strategy; /* What --strategy=auto should mean here, or NULL. */
     const char *job;      /* The same in all tasks and after a restart, and in no other job. */
-    int32_t restarted;    /* This job ran before: continue its own run, if it left one. */
+    int32_t restarted;    /* How often this job ran before, or just 1: it continues its own run. */
     const char *reason;   /* Why this is the environment: "SLURM_JOB_ID is set". */
     int32_t is_one_rank;  /* --devices was spent on starting the tasks, so each is one rank. */
     int32_t threads;      /* The CPUs reserved for each rank, or 0 if it shares what it finds. */

@@ -81,7 +81,8 @@ struct levin_host {
      * been created yet has only `text` and `source`. */
     const levin_value *(*run_option)(const levin_host *host, const char *name);
     /* Sets any option by its full name, for a plugin that reads a configuration of its own. It is
-     * an error if the user gave another value; a checkpoint's value stays, with a warning. */
+     * an error if the user gave another value; a checkpoint's value stays, with a warning.
+     * Call it while the plugin is created: changing an option that has taken effect is an error. */
     levin_status (*set_option)(const levin_host *host, const char *name, const char *text,
                                levin_error *error);
 

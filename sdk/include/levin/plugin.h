@@ -29,7 +29,9 @@ enum {
     LEVIN_OPTION_BOOLEAN,
     LEVIN_OPTION_INTEGER,
     LEVIN_OPTION_REAL,
-    LEVIN_OPTION_DURATION,    /* Seconds; or 90s, 30m, 12h, 2d, HH:MM:SS or DD:HH:MM:SS. */
+    LEVIN_OPTION_DURATION, /* Seconds; or 90s, 30m, 12h, 2d, HH:MM:SS or DD:HH:MM:SS. */
+    /* Since 1.1. Text in which Levin expands ~ and file://, and refuses other URLs. */
+    LEVIN_OPTION_PATH,
     LEVIN_OPTION_LIST = 0x100 /* Added to a type: any number of values, with commas between. */
 };
 
