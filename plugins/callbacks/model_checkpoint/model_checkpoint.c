@@ -1,21 +1,38 @@
 /* Saves more often than the trainer does, and keeps the best or the newest checkpoints under names
- * of their own. Every rank keeps the same ranking, so that all of them ask for the same files. */
+ * of their own.
+ *
+ * All ranks must ask for the same files, so each ranks the scores in the same way, from the
+ * callback's state. That ranking may let too many through, but never too few: rank 0 then prunes by
+ * its list in the run's folder (top_k.h). A file is listed only after the last.safetensors of its
+ * step is written, so a resumed run never trains a listed step again. */
 #include "plugins/callbacks/model_checkpoint/top_k.h"
 #include "plugins/common/plugin.h"
+#include "sdk/support/integers.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define LAST "last.safetensors"
+
 typedef struct model_checkpoint {
     const levin_host *host;
     monitor metric;
     int64_t every_n_steps; /* Steps between saves, or 0. */
-    int64_t top_k;         /* Entries to keep. */
+    int64_t top_k;         /* The ranking's length: INT64_MAX for all, or -1 if it is not known. */
     buffer ranking;
-    entry latest;  /* The last entry that entered the top k. */
     int64_t epoch; /* The epoch of the latest step. */
+
+    kept_list kept; /* On rank 0, as are the next two. */
+    entry latest;   /* The last entry that entered the ranking. */
+    int is_written; /* Its file exists, but is not yet listed. */
 } model_checkpoint;
+
+static int64_t given_top_k(const levin_host *host)
+{
+    const levin_value *option = host->option(host, "save-top-k");
+    return !option->text ? -1 : option->integer < 0 ? INT64_MAX : option->integer;
+}
 
 /* Requests a checkpoint if `score` is among the top k. */
 static levin_status save_if_in_top_k(model_checkpoint *self, double score, levin_error *error)
@@ -30,16 +47,56 @@ static levin_status save_if_in_top_k(model_checkpoint *self, double score, levin
     if (position >= self->top_k)
         return LEVIN_OK;
     self->latest = candidate;
-    return self->host->save_as(self->host, entry_name(&candidate).text, error);
+    LEVIN_TRY(self->host->save_as(self->host, entry_name(&candidate).text, error));
+    return self->host->save_as(self->host, LAST, error);
 }
 
-static levin_status on_saved(const model_checkpoint *self, const char *path, levin_error *error)
+/* Without the option, k is the larger of what the checkpoint and the list remember. */
+static levin_status open_list(model_checkpoint *self, levin_error *error)
 {
-    const char *slash = strrchr(path, '/');
-    if (self->host->run->rank != 0 ||
-        strcmp(slash ? slash + 1 : path, entry_name(&self->latest).text) != 0)
+    kept_list *kept = &self->kept;
+    LEVIN_TRY(kept_list_read(kept, error));
+    const int64_t given = given_top_k(self->host), remembered = max_i64(kept->top_k, self->top_k);
+    const int64_t count = max_i64(ranking_length(&kept->ranking), ranking_length(&self->ranking));
+ const int64_t fallback = max_i64(count, self->metric.name != NULL);
+    kept->top_k = given >= 0 ? given : remembered >= 0 ? remembered : fallback;
+    /* A kill may have come between a checkpoint and the list. */
+    const entry *ranked = (const entry *)self->ranking.data;
+    for (int64_t index = 0; kept->top_k > 0 && index < ranking_length(&self->ranking); index++)
+        if (!kept_list_has(kept, ranked[index].step))
+            LEVIN_TRY(kept_list_add(kept, &ranked[index], error));
+    return kept_list_flush(kept, error);
+}
+
+static levin_status on_start(model_checkpoint *self, const levin_event *event, levin_error *error)
+{
+    const levin_run *run = self->host->run;
+    self->epoch = run->epoch - (event->batch == 0 && run->epoch > 0);
+    if (run->rank == 0)
+        LEVIN_TRY(open_list(self, error));
+    /* Only rank 0 can know the k of a run that went on without this callback. */
+    if (self->top_k < 0)
+        self->top_k = !self->metric.name ? 0 : run->step > 0 ? INT64_MAX : 1;
+    return LEVIN_OK;
+}
+
+static levin_status update_list(model_checkpoint *self, const levin_event *event,
+                                levin_error *error)
+{
+    if (self->is_written) {
+        self->is_written = 0;
+        LEVIN_TRY(kept_list_add(&self->kept, &self->latest, error));
+        /* Without a limit the ranking decides nothing, and need only hold what is not listed. */
+        if (self->top_k == INT64_MAX && self->kept.unwritten == 0)
+            self->ranking.size = 0;
+    }
+    if (event->kind == LEVIN_EVENT_SAVED && event->path)
+        self->is_written =
+            strcmp(strrchr(event->path, '/') + 1, entry_name(&self->latest).text) == 0;
+    if (event->kind != LEVIN_EVENT_END)
         return LEVIN_OK;
-    return top_k_add(&self->metric, &self->latest, self->top_k, error);
+    LEVIN_TRY(kept_list_flush(&self->kept, error));
+    return self->metric.name ? kept_list_report_best(&self->kept, error) : LEVIN_OK;
 }
 
 static levin_status on_event(void *opaque, const levin_event *event, levin_error *error)
@@ -48,15 +105,17 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     const levin_run *run = self->host->run;
     if (run->command != LEVIN_COMMAND_FIT || !run->directory)
         return LEVIN_OK;
-    if (event->kind == LEVIN_EVENT_START || event->kind == LEVIN_EVENT_STEP_BEGIN)
+    if (event->kind == LEVIN_EVENT_START)
+        return on_start(self, event, error);
+    if (event->kind == LEVIN_EVENT_STEP_BEGIN)
         self->epoch = run->epoch;
-    if (event->kind == LEVIN_EVENT_SAVED && event->path)
-        return on_saved(self, event->path, error);
+    if (run->rank == 0)
+        LEVIN_TRY(update_list(self, event, error));
 
     const int periodic = self->every_n_steps > 0 && event->kind == LEVIN_EVENT_STEP_END &&
                          run->step % self->every_n_steps == 0;
     if (periodic)
-        LEVIN_TRY(self->host->save_as(self->host, "last.safetensors", error));
+        LEVIN_TRY(self->host->save_as(self->host, LAST, error));
     /* Without a metric, newer is better. */
     if (!self->metric.name &&
         (self->every_n_steps > 0 ? periodic : event->kind == LEVIN_EVENT_EPOCH_END))
@@ -65,11 +124,7 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
     int due = 0;
     double score = 0;
     LEVIN_TRY(monitor_check(&self->metric, event, &due, &score, error));
-    if (due)
-        return save_if_in_top_k(self, score, error);
-    if (event->kind == LEVIN_EVENT_END && self->metric.name && run->rank == 0)
-        return top_k_report_best(&self->metric, error);
-    return LEVIN_OK;
+    return due ? save_if_in_top_k(self, score, error) : LEVIN_OK;
 }
 
 static levin_status check(void *opaque, levin_error *error)
@@ -83,23 +138,22 @@ static levin_status check(void *opaque, levin_error *error)
     return LEVIN_OK;
 }
 
+/* The state is the ranking and then k, which release 1.0 did not store. */
 static levin_status save_state(void *opaque, const levin_sink *sink, levin_error *error)
 {
     const model_checkpoint *self = opaque;
-    return monitor_save(&self->metric, self->ranking.data, self->ranking.size, sink, error);
+    LEVIN_TRY(monitor_save(&self->metric, self->ranking.data, self->ranking.size, sink, error));
+    return sink->write(sink->context, &self->kept.top_k, sizeof self->kept.top_k, error);
 }
 
 static levin_status load_state(void *opaque, levin_bytes state, levin_error *error)
 {
     model_checkpoint *self = opaque;
     const levin_bytes saved = monitor_load(&self->metric, state);
-    if (saved.size == 0 || saved.size % sizeof(entry) != 0)
-        return LEVIN_OK;
-    LEVIN_TRY(buffer_append(&self->ranking, saved.data, saved.size, error));
-    /* A resume without save-top-k must not delete the files that the option kept. */
-    if (self->metric.name && !self->host->option(self->host, "save-top-k")->text)
-        self->top_k = ranking_length(&self->ranking);
-    return LEVIN_OK;
+    const size_t rest = saved.size % sizeof(entry), size = saved.size - rest;
+    if (rest == sizeof self->top_k && self->top_k < 0)
+        memcpy(&self->top_k, (const char *)saved.data + size, rest);
+    return buffer_append(&self->ranking, saved.data, size, error);
 }
 
 static levin_status create(const levin_host *host, void **created, levin_error *error)
@@ -107,15 +161,13 @@ static levin_status create(const levin_host *host, void **created, levin_error *
     model_checkpoint *self = *created = calloc(1, sizeof *self);
     if (!self)
         return out_of_memory(error);
-    const levin_value *top_k = host->option(host, "save-top-k");
     self->host = host;
     self->metric = monitor_create(host, "model-checkpoint");
     if (!self->metric.name)
         self->metric.sign = -1;
     self->every_n_steps = host->option(host, "every-n-train-steps")->integer;
-    self->top_k = !top_k->text         ? self->metric.name != NULL
-                  : top_k->integer < 0 ? INT64_MAX
-                                       : top_k->integer;
+    self->top_k = given_top_k(host);
+    self->kept.metric = &self->metric;
     return LEVIN_OK;
 }
 
@@ -123,6 +175,7 @@ static void destroy(void *opaque)
 {
     model_checkpoint *self = opaque;
     buffer_free(&self->ranking);
+    kept_list_free(&self->kept);
     free(self);
 }
 
@@ -132,8 +185,8 @@ static const levin_option options[] = {
     {"monitor", LEVIN_OPTION_TEXT, NULL, "Keep the checkpoints that are best by this metric", NULL},
     MONITOR_MODE_OPTION,
     {"save-top-k", LEVIN_OPTION_INTEGER, NULL,
-     "How many of the best to keep, or without a metric of the newest; -1 for all (default: 1 with "
-     "a metric, else 0)",
+     "How many of the best to keep, or without a metric of the newest; -1 for all (default: as "
+     "before a resume; else 1 with a metric, and 0 without)",
      "[-1,)"},
 };
 

@@ -1,13 +1,15 @@
 /* The top-k list of checkpoints, and the files that rank 0 keeps for it.
  *
- * The list exists twice: in the callback's state, and in kept_checkpoints.json. The file can be
- * ahead of the state that a run resumes with, because a crash, or a run's closing validation, comes
- * after last.safetensors. So only the file decides what is deleted. */
+ * kept_checkpoints.json alone decides what is deleted. It holds k, so that it outlasts a resume
+ * without the callback, and it keeps the lists of metrics that were monitored earlier, whose files
+ * are never deleted. */
 #ifndef LEVIN_CALLBACKS_TOP_K_H
 #define LEVIN_CALLBACKS_TOP_K_H
 
 #include "plugins/callbacks/common/monitor.h"
 #include "sdk/support/buffer.h"
+
+#include <jansson.h>
 
 /* One checkpoint. A ranking is a buffer of entries, lowest score first. */
 typedef struct entry {
@@ -30,9 +32,22 @@ static inline int64_t ranking_length(const buffer *ranking)
 levin_status ranking_insert(buffer *ranking, const entry *added, int64_t *position,
                             levin_error *error);
 
-/* Lists a file that has been written, and removes all but the best `most`. */
-levin_status top_k_add(const monitor *metric, const entry *added, int64_t top_k,
-                       levin_error *error);
-levin_status top_k_report_best(const monitor *metric, levin_error *error);
+/* Rank 0's copy of the file. Starts zeroed, but for `metric`. */
+typedef struct kept_list {
+    const monitor *metric;
+    int64_t top_k; /* INT64_MAX for all; -1 while the file does not say. */
+    buffer ranking;
+    int64_t unwritten; /* Entries that the file lacks. */
+    json_t *earlier;   /* The lists of other metrics. */
+} kept_list;
+
+levin_status kept_list_read(kept_list *self, levin_error *error);
+/* Lists an entry, if its file exists, and removes all files but the best k. A long list to which
+ * files are only added is rewritten at intervals, which keeps the cost per file constant. */
+levin_status kept_list_add(kept_list *self, const entry *added, levin_error *error);
+int kept_list_has(const kept_list *self, int64_t step);
+levin_status kept_list_flush(kept_list *self, levin_error *error);
+levin_status kept_list_report_best(const kept_list *self, levin_error *error);
+void kept_list_free(kept_list *self);
 
 #endif
