@@ -121,6 +121,26 @@ static int32_t promote(int32_t a, int32_t b)
     return ranks[a] > ranks[b] ? a : b;
 }
 
+/* An operand that is broadcast is read many times, so it pays to copy it if the innermost loop
+ * would otherwise stride through it, as it does through the transposed tables of rotary positions.
+ */
+static void align_broadcasts(ir_graph *g, ir_node *node)
+{
+    const ir_order order = inherited_order(g, node);
+    for (int i = 0; i < IR_INPUTS && node->inputs[i]; i++) {
+        ir_value *x = node->inputs[i];
+        if (!ir_is(x, &op_expand) || ir_is_virtual(x) || !ir_broadcast_axes(&x->layout))
+            continue;
+        const levin_dim stride = x->layout.strides[order.axes[x->layout.rank - 1]];
+        if (stride == 0 || stride == 1)
+            continue;
+        ir_value *small = x->node->inputs[0];
+        while (small->layout.rank < x->layout.rank)
+            small = ir_unsqueeze(g, small, 0);
+        node->inputs[i] = ir_expand_as(g, ir_conform(g, small, order), x);
+    }
+}
+
 /* Applies a function to operands, the last `count` of which are first cast to `type`. */
 static ir_value *apply(ir_graph *g, ir_node node, int count, int32_t type)
 {
@@ -141,6 +161,7 @@ static ir_value *apply(ir_graph *g, ir_node node, int count, int32_t type)
         node.inputs[i] = ir_expand(g, x, rank, shape);
     }
     node.op = &op_map;
+    align_broadcasts(g, &node);
     return ir_append(g, &node)->outputs[0];
 }
 

@@ -41,7 +41,7 @@ ir_value *ir_by_mode(ir_graph *g, ir_value *training, ir_value *evaluation);
 
 /* view.c */
 
-extern const ir_op op_slice;
+extern const ir_op op_slice, op_expand;
 
 ir_value *ir_reshape(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape);
 ir_value *ir_reshape_as(ir_graph *g, ir_value *x, const ir_value *like);

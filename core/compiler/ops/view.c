@@ -184,7 +184,7 @@ static void infer_expand(ir_graph *g, ir_node *node)
     batch_broadcast(g, node);
 }
 
-static const ir_op op_expand = {"expand", OP_VIEW, .infer = infer_expand};
+const ir_op op_expand = {"expand", OP_VIEW, .infer = infer_expand};
 
 ir_value *ir_expand(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape)
 {

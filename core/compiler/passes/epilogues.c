@@ -24,14 +24,19 @@ static bool merge(ir_graph *g, ir_node *fused, const ir_node *next, int through)
         layer->activation = code;
         return true;
     }
-    if (!ir_is_whole(next->inputs[through]))
-        return false;
+    const ir_value *link = next->inputs[through];
     if (layer->code == LEVIN_OP_LINEAR && code == LEVIN_OP_ADD) {
-        const ir_value *residual = fused->inputs[3] = next->inputs[!through];
-        return dim_has_batch(g->context, ir_count(g, &residual->layout)) &&
-               ir_same_strides(&residual->layout, &fused->outputs[0]->layout);
+        ir_value *residual = next->inputs[!through];
+        /* A layer of graph.h is not fused across a reshape, since that would change its rounding.
+         */
+        if (!dim_has_batch(g->context, ir_count(g, &residual->layout)) ||
+            !ir_same_strides(&residual->layout, &link->layout) ||
+            (next->op == &op_layer && !ir_is_whole(link)))
+            return false;
+        fused->inputs[3] = ir_restride(g, residual, &link->root->layout);
+        return true;
     }
-    if (layer->code == LEVIN_OP_CONVOLUTION && code == LEVIN_OP_MAX_POOL) {
+    if (layer->code == LEVIN_OP_CONVOLUTION && code == LEVIN_OP_MAX_POOL && ir_is_whole(link)) {
         layer->ints[2] = second->ints[0];
         fused->outputs[0] = next->outputs[0];
         return second->ints[1] == second->ints[0] && second->ints[2] == 0;

@@ -10,11 +10,13 @@ typedef struct compilation {
     const compile_options *options;
     program *program;  /* Its graph is the one being compiled. */
     ir_graph previous; /* While a pass rewrites it. */
+    ir_node **shared;  /* The hash table of `pass_share`. */
 } compilation;
 
 #define ALL_PREDICTIONS UINT32_MAX
 
 void pass_specialise(compilation *self);
+void pass_share(compilation *self);
 void pass_patterns(compilation *self);
 void pass_legalise(compilation *self);
 void pass_totals(compilation *self);

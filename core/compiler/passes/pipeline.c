@@ -8,6 +8,7 @@ static const struct pass {
     void (*run)(compilation *self);
 } passes[] = {
     {"specialise", pass_specialise},       /* Keep what one mode needs. */
+    {"share", pass_share},                 /* Merge equal masks, constants and counts. */
     {"patterns", pass_patterns},           /* Recognise composites that were spelled out. */
     {"legalise", pass_legalise},           /* Decompose what the accelerator declines. */
     {"totals", pass_totals},               /* Weight the outputs, and add them to the step's. */
@@ -110,6 +111,7 @@ static void run_coupling_search(void *argument)
 {
     coupling_search *self = argument;
     pass_specialise(&self->compilation);
+    pass_share(&self->compilation);
     *self->reason = coupling_of(&self->compilation.program->graph);
 }
 
