@@ -44,12 +44,13 @@ static const char *merge_inputs(const ir_node *node, uint32_t first, uint32_t ot
         const ir_batching *next = &input->batching;
         if (next->kind != BATCH_PER_SAMPLE)
             return "a function of a total over the batch";
-        if (!((i == 0 ? first : others) & 1U << next->axis))
-            return "an operation along the batch axis";
+        const bool independent = (i == 0 ? first : others) & 1U << next->axis;
         if (merged->kind == BATCH_PER_SAMPLE &&
-            (merged->axis != next->axis ||
+            (!independent || merged->axis != next->axis ||
              (merged->inner && next->inner && merged->inner != next->inner)))
             return "an operation on pairs of samples";
+        if (!independent)
+            return "an operation along the batch axis";
         if (merged->kind != BATCH_PER_SAMPLE || !merged->inner)
             *merged = *next;
     }

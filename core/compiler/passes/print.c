@@ -82,6 +82,8 @@ static void put_operation(const printer *self, const ir_node *node)
         put(self, "%s", reductions[attributes->function]);
     else if (node->op == &op_layer || node->op == &op_layer_gradient)
         put(self, "%s%s", attributes->layer.name, node->op == &op_layer ? "" : " backward");
+    else if (node->op->instruction == LEVIN_INSTRUCTION_ATTENTION && attributes->flags)
+        put(self, "causal attention");
     else
         put(self, "%s", node->op->name);
 }

@@ -1,5 +1,5 @@
 /* What a model may declare, what it is told when it errs, and its initial weights. */
-#include "tests/unit/graph/rig.h"
+#include "tests/unit/compiler/rig.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tests/unit/graph/rig.h"
+#include "tests/unit/compiler/rig.h"
 
 #include <stdlib.h>
 
@@ -17,6 +17,15 @@ static levin_status describe(void *context, const levin_op *op, levin_op_needs *
     if (fused && !((rig *)context)->fuses)
         return levin_fail(error, LEVIN_UNSUPPORTED, "no fusions.");
     needs->tensors = op->code == LEVIN_OP_ADD ? 0 : 3;
+    return LEVIN_OK;
+}
+
+static levin_status accepts(void *context, const levin_instruction *instruction, levin_error *error)
+{
+    (void)context;
+    if (instruction->step_count > LEVIN_MAX_STEPS ||
+        instruction->input_count + instruction->output_count > LEVIN_MAX_VIEWS)
+        return levin_fail(error, LEVIN_UNSUPPORTED, "the program is too long.");
     return LEVIN_OK;
 }
 
@@ -108,6 +117,7 @@ levin_status rig_build(rig *self)
         .prepare = prepare,
         .forward = forward,
         .backward = backward,
+        .accepts = self->has_instructions ? accepts : NULL,
     };
     self->device = (levin_device){sizeof self->device, &self->accelerator_table, self, finish};
     self->model = self->accelerator = self->strategy =
@@ -117,13 +127,31 @@ levin_status rig_build(rig *self)
     self->model.table = &self->model_table;
     self->accelerator.table = &self->accelerator_table;
     self->strategy.table = &strategy;
-    return network_build(&self->model, &(model_data){self->schema}, &self->network, &self->error);
+    static const levin_field fields[RIG_FIELDS] = {{"x", LEVIN_F32, 2, {RIG_LENGTH, 8}, 1},
+                                                   {"labels", LEVIN_I64, 1, {RIG_LENGTH}, 1},
+                                                   {"y", LEVIN_F32, 1, {1}}};
+    const model_data data = self->has_sequences
+                                ? (model_data){.fields = fields, .field_count = RIG_FIELDS}
+                                : (model_data){self->schema};
+    return network_build(&self->model, &data, &self->network, &self->error);
 }
 
 levin_status rig_plan(rig *self, int32_t mode, int64_t samples, bool recompute)
 {
-    return network_plan(self->network, &self->accelerator, &(network_use){samples, mode, recompute},
-                        &self->activation_bytes, &self->error);
+    return network_plan(
+        self->network, &self->accelerator,
+        &(network_use){samples, mode, recompute, self->has_sequences ? RIG_LENGTH : 0},
+        &self->activation_bytes, &self->error);
+}
+
+const char *rig_dump(rig *self, const char *pass)
+{
+    const network_use use = {4, LEVIN_PASS_TRAIN, .length = RIG_LENGTH, .dump = &self->dump, pass};
+    cr_assert_eq(rig_build(self), LEVIN_OK, "%s", self->error.message);
+    cr_assert_eq(network_plan(self->network, &self->accelerator, &use, &self->activation_bytes,
+                              &self->error),
+                 LEVIN_OK, "%s", self->error.message);
+    return self->dump.data;
 }
 
 void rig_start(rig *self)
@@ -149,6 +177,7 @@ void rig_pass(rig *self, int32_t mode, int64_t samples, uint32_t index)
 void rig_free(rig *self)
 {
     network_destroy(self->network);
+    buffer_free(&self->dump);
     buffer_free(&self->visits);
     buffer_free(&self->spans);
 }

@@ -1,5 +1,5 @@
 /* What the strategy and the accelerator see of a pass, and what it costs. */
-#include "tests/unit/graph/rig.h"
+#include "tests/unit/compiler/rig.h"
 
 /* Unit 0 holds an unused parameter, and a matrix that unit 2 uses again. */
 static void tied(levin_graph *graph)
