@@ -5,7 +5,8 @@ pkginclude_HEADERS = \
 	sdk/include/levin/model.h \
 	sdk/include/levin/operation.h sdk/include/levin/optimizer.h sdk/include/levin/plugin.h \
 	sdk/include/levin/random.h sdk/include/levin/store.h sdk/include/levin/strategy.h \
-	sdk/include/levin/tensor.h sdk/include/levin/trainer.h sdk/include/levin/types.h
+	sdk/include/levin/tensor.h sdk/include/levin/tokenizer.h sdk/include/levin/trainer.h \
+	sdk/include/levin/types.h
 
 examplesdir = $(docdir)/examples
 dist_examples_DATA = \

@@ -3,7 +3,7 @@
 #ifndef LEVIN_DATA_H
 #define LEVIN_DATA_H
 
-#include <levin/plugin.h>
+#include <levin/tokenizer.h>
 
 LEVIN_BEGIN_DECLS
 
@@ -44,6 +44,8 @@ typedef struct levin_data_request {
     /* Since 1.1. The model has LEVIN_MODEL_TAKES_FIELDS, so a set may give fields and no schema. */
     int32_t takes_fields;
     int32_t reserved;
+    /* Since 1.1. The run's tokenizer, or NULL if it has none. It outlives the plugin. */
+    const levin_tokenizer_ref *tokenizer;
 } levin_data_request;
 
 /* Arrives zeroed but for its size. */
