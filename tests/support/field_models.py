@@ -6,8 +6,8 @@ from support import tensors
 from support.command import BUILD
 from support.runs import QUIET
 
-PLUGINS = f"--plugin-dir={BUILD / 'tests' / 'integration' / 'models' / '.libs'}"
-COMMON = [PLUGINS, *QUIET]
+FOLDER = BUILD / "tests" / "integration" / "models" / ".libs"
+COMMON = [f"--plugin-dir={FOLDER}", *QUIET]
 # With a global batch of 12, an epoch has three steps, and the last has 7 samples.
 TRAIN, VALIDATION = 31, 17
 

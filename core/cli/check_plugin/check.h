@@ -75,9 +75,30 @@ levin_status check_create(check_env *self, instance **created, levin_error *erro
 levin_status check_open_cpu(check_env *self, instance **cpu, device *opened, levin_error *error);
 /* Opens the training part of --data, with the plugin in `*data`, or if that is NULL a suitable
  * one. */
-levin_status check_open_data(check_env *self, int64_t context, instance **data, levin_dataset *set,
-                             levin_error *error);
-uint64_t check_sample_size(const levin_tensor *tensor);
+levin_status check_open_data(check_env *self, int64_t context, int takes_fields, instance **data,
+                             levin_dataset *set, levin_error *error);
+
+/* samples.c */
+
+/* Room for samples of each of a set's tensors, by SLOT_*, padded to the longest. */
+typedef struct check_samples {
+    const instance *data;
+    const levin_dataset *set;
+    int64_t length;
+    uint32_t slot_count;
+    uint64_t *sizes;         /* Of one sample. */
+    unsigned char **tensors; /* NULL for one that the set lacks, or that is not to be filled. */
+    void **views;
+} check_samples;
+
+/* Every byte starts as `byte`. */
+void check_samples_allocate(check_samples *self, const instance *data, const levin_dataset *set,
+                            int64_t count, int byte);
+/* The tensors from sample `first` on. The list is valid until the next call. */
+void *const *check_samples_from(check_samples *self, int64_t first);
+/* Fills samples `first` to `first + count`, from the indices at those places. */
+levin_status check_samples_fill(check_samples *self, const int64_t *indices, int64_t first,
+                                int64_t count, levin_error *error);
 
 /* runs.c: bodies of checks that run `levin fit` with the check's options. */
 

@@ -28,8 +28,8 @@ typedef struct fixture {
     uint32_t unit_count;
     int relocates;
     int64_t samples;
-    char *inputs, *targets;
-    uint64_t input_size, target_size;
+    levin_dataset set;
+    check_samples data;
 } fixture;
 
 static levin_status enter(void *opaque, levin_visit *visit, levin_error *error)
@@ -56,38 +56,36 @@ static levin_status leave(void *opaque, const levin_visit *visit, levin_error *e
 }
 
 static levin_status read_samples(check_env *plugin, const instance *model, fixture *self,
-                                 levin_dataset *set, levin_error *error)
+                                 model_data *described, levin_error *error)
 {
     const levin_model *table = model->table;
+    const bool takes_fields = table->flags & LEVIN_MODEL_TAKES_FIELDS;
+    const levin_dataset *set = &self->set;
     instance *data = NULL;
-    LEVIN_TRY(check_open_data(plugin, table->context ? table->context(model->self) : 0, &data, set,
-                              error));
+    LEVIN_TRY(check_open_data(plugin, table->context ? table->context(model->self) : 0,
+                              takes_fields, &data, &self->set, error));
     EXPECT(set->count > 0, "--data has no training samples.");
+    *described = (model_data){set->schema, set->fields, takes_fields ? set->field_count : 0,
+                              set->ignores_labels != 0};
     const int64_t indices[SAMPLES] = {0, 1 % set->count, 2 % set->count};
     self->samples = SAMPLES;
-    self->input_size = check_sample_size(&set->schema.input);
-    self->target_size = check_sample_size(&set->schema.target);
-    self->inputs = check_alloc(SAMPLES * self->input_size);
-    self->targets = check_alloc(SAMPLES * self->target_size);
-    const levin_batch batch = {sizeof batch, SAMPLES, indices, 0, 0, self->inputs, self->targets};
-    return ((const levin_data *)data->table)->fill(data->self, set->handle, &batch, error);
+    check_samples_allocate(&self->data, data, set, SAMPLES, 0);
+    return check_samples_fill(&self->data, indices, 0, SAMPLES, error);
 }
 
 static levin_status prepare(check_env *plugin, fixture *self, levin_error *error)
 {
     static const levin_strategy table = {sizeof table, .enter = enter, .leave = leave};
-    const network_use use = {.samples = SAMPLES, .mode = LEVIN_PASS_TRAIN};
     instance *model = NULL, *cpu = NULL;
-    levin_dataset set;
+    model_data data;
     uint64_t activation_bytes = 0;
     LEVIN_TRY(check_create(plugin, &model, error));
-    LEVIN_TRY(read_samples(plugin, model, self, &set, error));
+    LEVIN_TRY(read_samples(plugin, model, self, &data, error));
     levin_error reason;
-    const levin_status status = network_build(
-        model, &(model_data){.schema = set.schema, .ignores_labels = set.ignores_labels},
-        &self->net, &reason);
+    const levin_status status = network_build(model, &data, &self->net, &reason);
     EXPECT(status == LEVIN_OK, "%.900s If it needs other data, add --data=PATH.", reason.message);
     LEVIN_TRY(check_open_cpu(plugin, &cpu, &self->host, error));
+    const network_use use = {SAMPLES, LEVIN_PASS_TRAIN, .length = self->data.length};
     LEVIN_TRY(network_plan(self->net, cpu, &use, &activation_bytes, error));
     LEVIN_TRY(network_open(self->net, &self->host.table, error));
 
@@ -111,16 +109,21 @@ static levin_status run(fixture *self, int32_t mode, uint32_t passes, double *lo
 {
     levin_totals totals = {0};
     for (uint32_t index = 0; index < passes; index++) {
+        void *const *tensors = check_samples_from(&self->data, index);
         const levin_pass pass = {.struct_size = sizeof pass,
                                  .mode = mode,
                                  .count = index + 1 < passes ? 1 : self->samples - index,
                                  .first_sample = index,
                                  .random_key = 1,
-                                 .inputs = self->inputs + index * self->input_size,
-                                 .targets = self->targets + index * self->target_size,
+                                 .inputs = tensors[SLOT_INPUT],
+                                 .targets = tensors[SLOT_TARGET],
                                  .totals = &totals};
-        const network_batch batch = {
-            .pass = pass, .step_samples = self->samples, .index = index, .per_step = passes};
+        const network_batch batch = {.pass = pass,
+                                     .fields = (const void *const *)tensors + SLOT_FIELDS,
+                                     .length = self->data.length,
+                                     .step_samples = self->samples,
+                                     .index = index,
+                                     .per_step = passes};
         LEVIN_TRY(network_run(self->net, &self->strategy, &batch, error));
     }
     EXPECT(totals.weight > 0, "it adds no weight to `totals`.");
@@ -243,7 +246,8 @@ static levin_status matches_differences(check_env *plugin, levin_error *error)
     fixture self = {0};
     LEVIN_TRY(prepare(plugin, &self, error));
     /* Long sequences are slow, and one of them already has many targets. */
-    if (self.target_size >= MANY_TARGETS * sizeof(int32_t))
+    if (self.data.sizes[SLOT_TARGET] >= MANY_TARGETS * sizeof(int32_t) &&
+        !network_coupling(self.net, LEVIN_PASS_TRAIN))
         self.samples = 1;
     char *matched = check_alloc(network_spec(self.net)->parameter_count);
     levin_status status = LEVIN_FAILED;
@@ -259,6 +263,9 @@ static levin_status is_unchanged(check_env *plugin, int relocates, uint32_t pass
     fixture self = {0};
     double before = 0, after = 0;
     LEVIN_TRY(prepare(plugin, &self, error));
+    const char *coupling = network_coupling(self.net, LEVIN_PASS_TRAIN);
+    if (coupling && passes > 1)
+        return levin_fail(error, CHECK_SKIPPED, "its samples are coupled (%s).", coupling);
     LEVIN_TRY(run(&self, LEVIN_PASS_TRAIN, 1, &before, error));
     float **gradients = keep_gradients(&self);
     self.relocates = relocates;

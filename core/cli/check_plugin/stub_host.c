@@ -1,6 +1,7 @@
 /* The host's services for a plugin that is checked outside a run, and the plugins that it needs
  * beside it. */
 #include "core/cli/check_plugin/check.h"
+#include "core/data/fields.h"
 
 #include <string.h>
 
@@ -108,8 +109,8 @@ static levin_status recognises(instance *candidate, void *path, levin_error *err
     return levin_fail(error, LEVIN_UNSUPPORTED, "%s is not in its format", (const char *)path);
 }
 
-levin_status check_open_data(check_env *self, int64_t context, instance **data, levin_dataset *set,
-                             levin_error *error)
+levin_status check_open_data(check_env *self, int64_t context, int takes_fields, instance **data,
+                             levin_dataset *set, levin_error *error)
 {
     const char *named = options_get(self->context.options, "data")->text;
     plugin_entry *entry = registry_lookup(self->context.plugins, LEVIN_KIND_DATA, named);
@@ -120,13 +121,9 @@ levin_status check_open_data(check_env *self, int64_t context, instance **data, 
     const levin_data_request wanted = {.struct_size = sizeof wanted,
                                        .part = LEVIN_PART_TRAIN,
                                        .path = entry ? NULL : named,
-                                       .context = context};
+                                       .context = context,
+                                       .takes_fields = takes_fields};
     *set = (levin_dataset){.struct_size = sizeof *set};
-    return ((const levin_data *)(*data)->table)->open((*data)->self, &wanted, set, error);
-}
-
-uint64_t check_sample_size(const levin_tensor *tensor)
-{
-    return tensor->type ? (uint64_t)(levin_tensor_count(tensor) * levin_type_size(tensor->type))
-                        : 0;
+    LEVIN_TRY(((const levin_data *)(*data)->table)->open((*data)->self, &wanted, set, error));
+    return fields_check(*data, set, named, error);
 }

@@ -1,11 +1,13 @@
 """Data with named fields and variable lengths, on its way into a model and out of `predict`."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
 from support import tensors
-from support.field_models import COMMON, Contrastive, Normed, Tagger, save
+from support.command import PLUGINS
+from support.field_models import COMMON, FOLDER, Contrastive, Normed, Tagger, save
 from support.runs import ranks, state
 
 
@@ -75,6 +77,20 @@ def test_data_that_does_not_fit_is_refused_before_training(levin, right, words):
 
 def test_a_model_that_takes_an_input_and_a_target_refuses_other_fields(levin):
     assert "left" in levin.refusal("fit", Contrastive(levin).data, "--model=mlp")
+
+
+def statuses(levin, plugin, data):
+    return [result["status"] for result in json.loads(levin.run("check-plugin", plugin, data, "--json").stdout)]
+
+
+@pytest.mark.parametrize(("kind", "skipped"), [(Tagger, 0), (Normed, 1), (Contrastive, 1)])
+def test_check_plugin_passes_such_models_and_splits_no_coupled_batch(levin, kind, skipped):
+    found = statuses(levin, FOLDER / f"model_{kind.__name__.lower()}.so", kind(levin).data)
+    assert (found.count("skipped"), found.count("ok")) == (skipped, len(found) - skipped)
+
+
+def test_check_plugin_passes_data_with_only_fields(levin):
+    assert set(statuses(levin, PLUGINS / "data_arrays.so", Tagger(levin).data)) == {"ok"}
 
 
 def predict(levin, report, samples, *options):

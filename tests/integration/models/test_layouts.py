@@ -60,7 +60,7 @@ def test_ranks_sharding_accumulation_and_recomputation_change_nothing(levin, kin
         assert_same_result(levin, model.fit(*TRAINING, *layout), alone)
 
 
-@pytest.mark.parametrize("strategy", ["dp", "ddp_spawn", "ddp_sharded", "deepspeed_stage_1"])
+@pytest.mark.parametrize("strategy", ["dp", "ddp_spawn", "ddp_sharded", "deepspeed_stage_1", "horovod"])
 def test_every_strategy_gives_the_same_buffers_and_metrics(levin, strategy):
     model = Normed(levin)
     report = model.fit(*TRAINING, *SIZES, *ranks(2, strategy), "--num-workers=2")

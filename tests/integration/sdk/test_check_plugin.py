@@ -10,6 +10,7 @@ from support import datasets, tensors
 from support.command import PLUGINS, SOURCE, wait_until
 from support.installed import SANITIZERS, build_plugin
 from support.ranks import await_end
+from support.recordings import FIXTURES
 
 BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so"))
 # The quick suite has the templates for the checks themselves, and one of each family that trains.
@@ -18,6 +19,7 @@ SMALL = {
     "model_gpt": ["--model.layers=2", "--model.heads=2", "--model.width=16", "--model.context=8"],
     "model_cnn": ["--model.channels=3,5", "--model.hidden=7"],
     "model_mlp": ["--model.hidden=17,9"],
+    "model_pt2": [f"--model={FIXTURES / 'llama' / 'model.pt2'}", f"--data={FIXTURES / 'llama' / 'data.npz'}"],
 }
 NOTHING_SKIPPED = (*QUICK, "accelerator_cpu", "collective_shm", "collective_gloo", "strategy_ddp", *SMALL)
 
