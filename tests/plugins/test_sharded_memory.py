@@ -1,12 +1,8 @@
 """Sharding saves the memory that the ZeRO paper says it does."""
 
-import contextlib
-import time
-from pathlib import Path
-
 import pytest
+from support.memory import MIB, peak_size
 
-MIB = 1 << 20
 RANKS = 4
 LAYERS, WIDTH, CONTEXT, VOCAB = 16, 512, 64, 256
 BLOCK = 12 * WIDTH**2 + 13 * WIDTH
@@ -31,27 +27,6 @@ OPTIONS = [
 def test_planned_state_is_the_papers_and_the_block_at_work(levin, strategy, bytes_per_weight, whole_blocks):
     planned = levin.json("plan", *OPTIONS, f"--strategy={strategy}")["memory"]["state_bytes"]
     assert planned == pytest.approx(bytes_per_weight * WEIGHTS + 4 * whole_blocks * BLOCK, rel=0.02)
-
-
-def proportional_size(pid):
-    """The bytes of a process and its descendants, with shared pages counted once."""
-    with contextlib.suppress(OSError, StopIteration):
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        own = next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
-        children = [
-            child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-        ]
-        return own + sum(map(proportional_size, children))
-    return 0
-
-
-def peak_size(levin, *options):
-    process, peak = levin.start("fit", *options), 0
-    while process.poll() is None:
-        peak = max(peak, proportional_size(process.pid))
-        time.sleep(0.02)
-    levin.finish(process)
-    return peak
 
 
 @pytest.mark.release
