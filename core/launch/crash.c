@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { MAX_FRAMES = 32, LINE_SIZE = PATH_MAX + 256 };
@@ -75,6 +76,19 @@ static const char *find_responsible_file(void *const *frames, int count)
     return NULL;
 }
 
+static void describe_crash(int number, const char *code, char cause[LINE_SIZE])
+{
+    size_t kind = 0;
+    while (faults[kind].number != number)
+        kind++;
+    (void)snprintf(cause, PATH_MAX, "%s%s%s", faults[kind].description, code ? " in " : "",
+                   code ? code : "");
+    struct rlimit stack;
+    if (number == SIGSEGV && getrlimit(RLIMIT_STACK, &stack) == 0 && stack.rlim_cur < 1 << 20)
+        (void)snprintf(strchr(cause, '\0'), 64, ". The stack has only %d KiB; raise `ulimit -s`",
+                       (int)(stack.rlim_cur >> 10));
+}
+
 static void report(const char *verb, const char *cause)
 {
     char host[72] = "", when[48] = "", text[2 * LINE_SIZE];
@@ -112,11 +126,7 @@ static void on_fault(int number, siginfo_t *fault, void *context)
         const int count = is_first ? backtrace(frames, MAX_FRAMES) : 0;
         /* The first two frames are this handler and the kernel's trampoline. */
         const char *code = find_responsible_file(frames + 2, count - 2);
-        size_t kind = 0;
-        while (faults[kind].number != number)
-            kind++;
-        (void)snprintf(cause, sizeof cause, "%s%s%s", faults[kind].description, code ? " in " : "",
-                       code ? code : "");
+        describe_crash(number, code, cause);
         report("crashed", cause);
     }
     (void)signal(number, SIG_DFL);

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from support.command import PROGRAM, wait_until
 from support.jobs import JobFiles
+from support.mpich import build_with_mpich
 from support.parity import Case, assert_parity
 from support.ranks import ENDLESS, TINY, TROUBLE, Host, await_end, has_plugin, pids, places, trouble
 
@@ -156,6 +157,15 @@ def test_srun_with_pmix_uses_mpi(levin, cluster, require):
     require(has_plugin("collective_mpi"), "Levin was built without MPI")
     env = {"OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
     report = assert_parity(levin, "mlp", "sgd", prefix=[*cluster, "srun", "--mpi=pmix", "-N2", "-n3"], env=env)
+    assert (report["environment"], report["collective"], report["world_size"]) == ("slurm", "mpi", 3)
+
+
+@pytest.mark.release
+def test_srun_with_pmi2_uses_mpich_when_asked(levin, cluster, require, tmp_path):
+    _, tree = build_with_mpich(require, tmp_path)
+    options = [f"--plugin-dir={tree / 'plugins' / '.libs'}", "--collective=mpi"]
+    srun = [*cluster, "srun", "--mpi=pmi2", "-N2", "-n3"]
+    report = assert_parity(levin, "mlp", "sgd", *options, prefix=srun, env={"UCX_TLS": "self,sm,tcp"})
     assert (report["environment"], report["collective"], report["world_size"]) == ("slurm", "mpi", 3)
 
 

@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 from support import tensors
-from support.command import BUILD, SOURCE
-from support.conda import conda_prefix
+from support.command import BUILD
+from support.mpich import build_with_mpich
 from support.parity import Case, assert_parity
 from support.ranks import free_port, has_plugin
 
@@ -119,18 +118,7 @@ def test_mpi_without_its_launcher_is_refused(levin, require):
 @pytest.mark.release
 def test_the_plugins_build_and_train_with_mpich(levin, require, tmp_path):
     require(UNDER_MPI.exists(), "needs a build with MPI")
-    mpich = conda_prefix(require, "mpich", "mpich")
-    # A copy, since a tree that was configured in place cannot be configured again elsewhere.
-    tree = tmp_path / "tree"
-    built = shutil.ignore_patterns(".*", "build", "*.o", "*.l[ao]", "*_test", "autom4te.cache", "config.status")
-    shutil.copytree(SOURCE, tree, ignore=built)
-    # This MPICH's pkg-config file asks for libraries that its package does not bring.
-    flags = [f"MPI_CFLAGS=-I{mpich}/include", f"MPI_LIBS=-L{mpich}/lib -Wl,-rpath,{mpich}/lib -lmpi"]
-    configure = ["./configure", *flags, "--without-cuda", "--without-gloo", "--enable-werror"]
-    assert "yes (from MPI_LIBS)" in subprocess.check_output(configure, cwd=tree, text=True)
-    plugins = [f"plugins/{name}.la" for name in ("collective_mpi", "store_mpi", "collective_shm")]
-    subprocess.run(["make", "-s", "-j2", *plugins], cwd=tree, check=True)
-
+    mpich, tree = build_with_mpich(require, tmp_path)
     launcher = [mpich / "bin" / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
     for machines in ("abc", "abab"):
         exchange_under(levin, launcher, machines, build=tree)

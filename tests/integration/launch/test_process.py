@@ -36,6 +36,12 @@ def test_a_plugins_crash_names_the_rank_the_step_and_the_plugin(levin, strategy,
     assert "callback_trouble.so" in line or deed == "jump"
 
 
+def test_a_stack_overflow_under_a_low_limit_names_the_limit(levin):
+    options = [*ENDLESS, *trouble(0, "overflow")]
+    stderr = levin.run("fit", *options, prefix=["prlimit", "--stack=524288"], status=-signal.SIGSEGV, **CRASHING).stderr
+    assert "The stack has only 512 KiB; raise `ulimit -s`" in stderr
+
+
 @pytest.mark.parametrize("options", [["--num-workers=0"], ["--num-workers=2", "--devices=2"]])
 def test_a_data_file_that_is_truncated_during_the_run_is_named(levin, options):
     path = levin.folder / "my tokens.bin"
