@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import tensors
 from support.command import PROGRAM, wait_until
 from support.jobs import JobFiles
 from support.mpich import build_with_mpich
@@ -209,6 +210,27 @@ def test_the_manuals_job_is_signalled_requeued_once_and_finishes_its_own_run(
     assert stderr.count("requeueing Slurm job") == 1
     assert "version_0/checkpoints/last.safetensors at step " in stderr
     files.check(ranks_by_node)
+
+
+@pytest.mark.parametrize("signalled", [0, 1])
+def test_each_fit_of_a_requeued_script_finishes_its_own_run(levin, cluster, signalled):
+    fits = [[*TINY, "--max-epochs=3", f"--seed={seed}", f"--optimizer.lr={seed / 100}"] for seed in (1, 2)]
+    lines = []
+    for number, fit in enumerate(fits):
+        pause = [*TROUBLE, *trouble(0, "await-signal")] if number == signalled else []
+        lines.append(f"srun {shlex.join(map(str, [PROGRAM, 'fit', *fit, *pause, '--json']))} >report-{number}")
+    job = submit(levin, cluster, "-N1 -n2 --requeue --open-mode=append", "sh", "-ec", "\n".join(lines))
+    wait_until((levin.folder / "troubled").exists)
+    slurm(levin, cluster, "scancel", "--signal=USR1", job)
+    wait_until(lambda: "Restarts=1" in slurm(levin, cluster, "scontrol", "show", "job", job) or time.sleep(0.2))
+    await_job(levin, cluster, job)
+    assert f"version_{signalled}/checkpoints/last.safetensors at step " in (levin.folder / "err").read_text()
+    assert sorted(run.name for run in levin.folder.glob("levin_logs/version_*")) == ["version_0", "version_1"]
+    for number, fit in enumerate(fits):
+        report = json.loads((levin.folder / f"report-{number}").read_text())
+        assert report["run_dir"] == f"levin_logs/version_{number}"
+        alone = levin.json("fit", *fit, "--devices=2", "--default-root-dir=alone")
+        tensors.assert_same(*(tensors.load(levin.folder / run["checkpoint"]) for run in (report, alone)))
 
 
 def test_a_cancelled_job_saves_and_stays_away(levin, cluster):
