@@ -6,29 +6,33 @@
 #include <string.h>
 #include <strings.h>
 
-/* A launcher's own environment, whose name is the variable's prefix, has accounted for it. */
-static int is_read_by(const char *variable, const placement *layout)
+/* Returns 0 if the variable is not set. A range such as 1:3 counts as its end. */
+static long number_of(const char *name)
 {
-    const char *environment = layout->request.environment;
-    const size_t length = strlen(environment);
-    return layout->task.launched && strncasecmp(variable, environment, length) == 0 &&
-           variable[length] == '_';
+    const char *text = getenv(name);
+    const char *range = text ? strchr(text, ':') : NULL;
+    return text ? strtol(range ? range + 1 : text, NULL, 10) : 0;
 }
 
-/* Returns the first of the variables whose number is above `limit`, or NULL. A range such as 1:3
- * counts as its end. */
-static const char *find_above(const char *const *names, size_t count, long limit,
-                              const placement *layout)
+/* Returns the first of the variables whose number is above `limit`, or NULL. */
+static const char *find_above(const char *const *names, size_t count, long limit)
 {
-    for (size_t i = 0; i < count; i++) {
-        const char *text = getenv(names[i]);
-        if (!text || is_read_by(names[i], layout))
-            continue;
-        const char *range = strchr(text, ':');
-        if (strtol(range ? range + 1 : text, NULL, 10) > limit)
+    for (size_t i = 0; i < count; i++)
+        if (number_of(names[i]) > limit)
             return names[i];
-    }
     return NULL;
+}
+
+/* An environment that has read its launcher's count, and still finds one task, knows that the
+ * others do not run Levin, as in an interactive shell. That count's variable starts with its name.
+ */
+static long count_known_tasks(const char *const *names, size_t count, const char *environment)
+{
+    const size_t length = strlen(environment);
+    for (size_t i = 0; i < count; i++)
+        if (strncasecmp(names[i], environment, length) == 0 && number_of(names[i]) > 1)
+            return number_of(names[i]);
+    return 1;
 }
 
 levin_status other_tasks_check(const placement *layout, levin_error *error)
@@ -42,11 +46,13 @@ levin_status other_tasks_check(const placement *layout, levin_error *error)
         return LEVIN_OK;
     const long own_ranks =
         task->default_devices > layout->world_size ? task->default_devices : layout->world_size;
-    const char *name = find_above(task_counts, LEVIN_COUNT(task_counts), 1, layout);
+    const long own_tasks =
+        count_known_tasks(task_counts, LEVIN_COUNT(task_counts), layout->request.environment);
+    const char *name = find_above(task_counts, LEVIN_COUNT(task_counts), own_tasks);
     if (!name)
-        name = find_above(rank_counts, LEVIN_COUNT(rank_counts), own_ranks, layout);
+        name = find_above(rank_counts, LEVIN_COUNT(rank_counts), own_ranks);
     if (!name)
-        name = find_above(ranks, LEVIN_COUNT(ranks), 0, layout);
+        name = find_above(ranks, LEVIN_COUNT(ranks), 0);
     if (!name)
         return LEVIN_OK;
     return levin_fail(

@@ -12,9 +12,30 @@ static int32_t detect(void *self)
             variable_text("LOCAL_WORLD_SIZE"));
 }
 
+/* `srun torchrun --standalone` starts a whole job in each of srun's tasks. A sweep may mean that.
+ */
+static void warn_of_separate_jobs(const levin_host *host, const levin_task *task)
+{
+    static const char *const counts[] = {"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+                                         "PET_NNODES"};
+    if (task->node_count != 1 || task->size == 1 || task->rank > 0 ||
+        variable_text("SLURM_PTY_PORT"))
+        return;
+    for (size_t i = 0; i < LEVIN_COUNT(counts); i++) {
+        const char *count = variable_text(counts[i]);
+        if (count && strtol(count, NULL, 10) > 1) {
+            levin_say(
+                host, LEVIN_WARNING,
+                "%s=%.40s, but this torchrun has joined no other, so each trains a run of its "
+                "own. For one run, give torchrun --nnodes and --rdzv-endpoint.",
+                counts[i], count);
+            return;
+        }
+    }
+}
+
 static levin_status describe(void *self, levin_task *task, levin_error *error)
 {
-    (void)self;
     task->launched = 1;
     task->store = "tcp";
     task->main_address = "127.0.0.1";
@@ -30,6 +51,7 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     LEVIN_TRY(task_read_torch_variables(task, error));
     LEVIN_TRY(variable_index_and_count("GROUP_RANK", "GROUP_WORLD_SIZE", &task->node_rank,
                                        &task->node_count, error));
+    warn_of_separate_jobs(self, task);
     if (task->size > 0)
         return LEVIN_OK;
     /* Only a job on one node can do without. */

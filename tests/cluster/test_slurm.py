@@ -118,7 +118,7 @@ def test_a_command_that_is_typed_into_a_pty_shell_starts_its_own_ranks(levin, cl
     case = Case(levin.folder, "mlp")
     command = shlex.join(map(str, [PROGRAM, "fit", *case.arguments, "--json"]))
     typed = f"{command} >own; srun --overlap -n2 sh -c {shlex.quote(command + '; true')} >nested; exit\n"
-    assert "warning" not in in_terminal(levin, cluster, "-N1 -n3", "bash", "--norc", typed=typed)
+    assert "warning" not in in_terminal(levin, cluster, "-N1 -n3 --mpi=pmi2", "bash", "--norc", typed=typed)
     for name, ranks in (("own", 3), ("nested", 2)):
         report = json.loads((levin.folder / name).read_text())
         assert report["world_size"] == ranks

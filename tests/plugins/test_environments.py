@@ -1,6 +1,8 @@
 """What `levin plan` makes of each launcher's variables."""
 
+import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -8,7 +10,7 @@ import struct
 
 import pytest
 from support.command import PLUGINS, PROGRAM
-from support.ranks import ENDLESS, has_plugin, pids
+from support.ranks import ENDLESS, TINY, free_port, has_plugin, pids
 
 
 def variables(text):
@@ -163,6 +165,32 @@ def test_several_tasks_never_become_lone_runs_unless_that_is_asked_for(levin, gi
 def test_naming_an_environment_that_ignores_the_other_tasks_gets_a_warning(levin):
     stderr = levin.run("plan", "--environment=local", env=variables(STEP)).stderr
     assert "warning: SLURM_STEP_NUM_TASKS=3 shows that this is one of several tasks" in stderr
+
+
+def test_a_standalone_torchrun_in_each_task_of_a_step_gets_a_warning(levin):
+    env = variables(f"{PER_NODE} SLURM_STEP_NUM_TASKS=2 {TORCHRUN} RANK=0 LOCAL_RANK=0 GROUP_RANK=0")
+    assert "warning" not in levin.run("plan", env=env).stderr
+    stderr = levin.run("plan", env=env | {"WORLD_SIZE": 2, "GROUP_WORLD_SIZE": 1}).stderr
+    assert "SLURM_STEP_NUM_TASKS=2, but this torchrun has joined no other" in stderr
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_steps_tasks_meet_in_any_distribution(levin, require, seed):
+    """They do only if exactly one of them serves the store."""
+    require(has_plugin("collective_gloo"), "Levin was built without Gloo")
+    chance = random.Random(seed)
+    nodes = [0, 1, 2, chance.randrange(3)]
+    chance.shuffle(nodes)
+    step = variables("SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=3")
+    step |= {"SLURM_STEP_NODELIST": "127.0.0.[1-3]", "MASTER_PORT": free_port()}
+    tasks = []
+    for rank, node in enumerate(nodes):
+        local = [str(other) for other, its_node in enumerate(nodes) if its_node == node]
+        place = f"SLURM_PROCID={rank} SLURM_NODEID={node} SLURM_LOCALID={local.index(str(rank))}"
+        place += f" SLURM_GTIDS={','.join(local)} SLURMD_NODENAME=127.0.0.{node + 1}"
+        tasks.append(levin.start("fit", *TINY, "--timeout=20", "--json", env=step | variables(place)))
+    outputs = [levin.finish(task).stdout for task in tasks]
+    assert json.loads(outputs[0])["world_size"] == 4
 
 
 def test_the_first_steps_of_neighbouring_jobs_have_different_ports(levin):
