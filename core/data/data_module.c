@@ -2,6 +2,7 @@
 #include "sdk/support/integers.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const PART_NAMES[] = {"training", "validation", "test", "input"};
@@ -141,18 +142,36 @@ static bool is_used(const data_module *self, int32_t part)
     return self->parts[part].count > 0 && (self->config->trains || part != LEVIN_PART_TRAIN);
 }
 
-levin_status data_module_open_rest(data_module *self, const instance *model, const network *net,
-                                   levin_error *error)
+levin_status data_module_open_rest(data_module *self, const instance *model,
+                                   const model_data *expected, levin_error *error)
 {
-    const data_demand demand = {model, &network_spec(net)->data};
-    if (self->config->trains) {
-        LEVIN_TRY(open_validation(self, demand, error));
-        LEVIN_TRY(open_part(self, demand, LEVIN_PART_TEST, false, error));
-    }
+    const data_demand demand = {model, expected};
+    if (!self->config->trains)
+        return LEVIN_OK;
+    LEVIN_TRY(open_validation(self, demand, error));
+    return open_part(self, demand, LEVIN_PART_TEST, false, error);
+}
+
+levin_status data_module_merge_fields(data_module *self, model_data *data, levin_error *difference,
+                                      levin_error *error)
+{
+    const size_t size = data->field_count * sizeof *data->fields;
+    self->merged_fields = malloc(size);
+    if (!self->merged_fields)
+        return out_of_memory(error);
+    data->fields = memcpy(self->merged_fields, data->fields, size);
+    for (int32_t part = 0; part < PART_COUNT; part++)
+        if (is_used(self, part))
+            fields_merge(self->merged_fields, data->field_count, &self->parts[part].set,
+                         self->parts[part].name, difference);
+    return LEVIN_OK;
+}
+
+void data_module_find_coupling(data_module *self, const network *net)
+{
     for (int32_t part = 0; part < PART_COUNT; part++)
         if (is_used(self, part))
             self->coupling[part] = network_coupling(net, data_part_mode(part));
-    return LEVIN_OK;
 }
 
 const char *data_module_coupling(const data_module *self)
@@ -200,6 +219,8 @@ void data_module_close(data_module *self)
         instance_destroy(self->plugins[part]);
         self->plugins[part] = NULL;
     }
+    free(self->merged_fields);
+    self->merged_fields = NULL;
 }
 
 levin_status data_module_start_loader(const data_module *self, int32_t part, int64_t first,

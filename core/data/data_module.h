@@ -2,8 +2,9 @@
  *
  * The main part is the one that the command is about. Unless a checkpoint has fixed the schema, the
  * main part is opened first and decides it; the model is built; and the other parts are then opened
- * and checked against the model. Once the model is planned, each part is bound to what it reads.
- * Every rank opens the same parts in the same order. */
+ * and checked against the model. For named fields, all parts are opened before the model is built.
+ * Once it is planned, each part is bound to what it reads. Every rank opens the same parts in the
+ * same order. */
 #ifndef LEVIN_CORE_DATA_MODULE_H
 #define LEVIN_CORE_DATA_MODULE_H
 
@@ -18,6 +19,7 @@ typedef struct data_module {
     instance
         *plugins[PART_COUNT]; /* The first is --data's; the others exist only if they differ. */
     subset parts[PART_COUNT];
+    levin_field *merged_fields;
     const char *coupling[PART_COUNT]; /* Why the model couples that part's samples, or NULL. */
     int64_t global_batch, micro_batch;
     int64_t requested_micro_batch; /* Before clamping to the data set. */
@@ -58,9 +60,14 @@ levin_status data_module_open_main(data_module *self, const instance *model,
                                    const model_data *expected, levin_error *error);
 /* What the main part offers to the model. */
 model_data data_module_describe(const data_module *self, const instance *model);
-/* Opens the other parts, for a fit, and finds where the model couples samples. */
-levin_status data_module_open_rest(data_module *self, const instance *model, const network *net,
-                                   levin_error *error);
+/* Opens the other parts, for a fit. */
+levin_status data_module_open_rest(data_module *self, const instance *model,
+                                   const model_data *expected, levin_error *error);
+/* Replaces `data`'s fields with a copy that covers all open parts; see `fields_merge`. */
+levin_status data_module_merge_fields(data_module *self, model_data *data, levin_error *difference,
+                                      levin_error *error);
+/* Notes for each part whether the built network couples its samples. */
+void data_module_find_coupling(data_module *self, const network *net);
 /* The reason why --batch-size is part of this command's result, or NULL. */
 const char *data_module_coupling(const data_module *self);
 levin_status data_module_size_batches(data_module *self, levin_error *error);

@@ -139,6 +139,43 @@ int64_t fields_longest(const levin_dataset *set, const model_data *model)
     return longest;
 }
 
+static levin_status refuse_shape(const levin_field *found, const levin_field *wanted,
+                                 const char *name, levin_error *error)
+{
+    return levin_fail(error, LEVIN_INVALID,
+                      "a sample's %s is %s in %s, but the model was built for %s%s.", wanted->name,
+                      describe(found).text, name, describe(wanted).text,
+                      wanted->variable_axes ? ", with one length for all variable axes" : "");
+}
+
+/* Labels that a set lacks must still fit its inputs, so their axes of the old size vary too. */
+static void vary_missing(levin_field *fields, uint32_t count, const levin_dataset *set,
+                         int64_t size)
+{
+    for (levin_field *field = fields; field < fields + count; field++)
+        for (int32_t axis = 0; !find_field(set, field->name) && axis < field->rank; axis++)
+            field->variable_axes |= (uint32_t)(field->shape[axis] == size) << axis;
+}
+
+void fields_merge(levin_field *fields, uint32_t count, const levin_dataset *set, const char *name,
+                  levin_error *difference)
+{
+    for (levin_field *field = fields; field < fields + count; field++) {
+        const levin_field *found = find_field(set, field->name);
+        for (int32_t axis = 0; found && found->rank == field->rank && axis < field->rank; axis++) {
+            const int64_t size = field->shape[axis], other = found->shape[axis];
+            if (!varies(field, axis) && (varies(found, axis) ? other > size : other != size)) {
+                if (!difference->message[0])
+                    (void)refuse_shape(found, field, name, difference);
+                field->variable_axes |= 1U << axis;
+                vary_missing(fields, count, set, size);
+            }
+            if (varies(field, axis))
+                field->shape[axis] = max_i64(size, other);
+        }
+    }
+}
+
 static levin_status refuse_missing(const levin_dataset *set, const char *name, const char *field,
                                    levin_error *error)
 {
@@ -175,10 +212,7 @@ static levin_status bind_field(field_binding *self, const levin_dataset *set, co
     if (!found)
         return refuse_missing(set, name, wanted->name, error);
     if (!fits(found, wanted, &self->shortest))
-        return levin_fail(error, LEVIN_INVALID,
-                          "a sample's %s is %s in %s, but the model was built for %s%s.",
-                          wanted->name, describe(found).text, name, describe(wanted).text,
-                          wanted->variable_axes ? ", with one length for all variable axes" : "");
+        return refuse_shape(found, wanted, name, error);
     bound_tensor *bound = &self->tensors[self->count++];
     *bound = (bound_tensor){slot, SLOT_FIELDS + (uint32_t)(found - set->fields),
                             levin_type_size(found->type)};

@@ -30,6 +30,10 @@ levin_status fields_check(const instance *plugin, const levin_dataset *set, cons
 levin_status fields_check_schema(const levin_dataset *set, const model_data *model,
                                  bool with_target, const char *part, const char *name,
                                  levin_error *error);
+/* Widens `fields` to cover a set's too, as when each file is padded to a length of its own. An axis
+ * whose sizes differ becomes variable; `difference`, if it is empty, then says which. */
+void fields_merge(levin_field *fields, uint32_t count, const levin_dataset *set, const char *name,
+                  levin_error *difference);
 /* The longest variable axis of any of the fields, or 0. */
 int64_t fields_longest_axis(const levin_field *fields, uint32_t count);
 /* A bound on the `longest` of any binding of the two, for planning. */

@@ -6,23 +6,35 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A checkpoint's model keeps its shapes, whatever data it meets now. */
-static levin_status build_from_checkpoint(rank_state *self, levin_error *error)
+/* Opens the parts that are still closed: with a checkpoint, that includes the main one. */
+static levin_status open_other_parts(rank_state *self, const model_data *expected,
+                                     levin_error *error)
 {
-    const resume_source *source = &self->shared->source;
-    rank_model *model = &self->model;
-    LEVIN_TRY(rank_model_build(model, &source->saved.data, &self->plugins, &self->config, error));
-    LEVIN_TRY(data_module_open_main(&self->data, self->plugins.model,
-                                    &network_spec(model->network)->data, error));
-    LEVIN_TRY(
-        weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
-    if (model->checksum != source->saved.model_checksum)
-        levin_say(rank_host(self), LEVIN_WARNING,
-                  "--model=%s is not the file that %s was trained with. The weights fit, but it "
-                  "may compute something else%s.",
-                  self->config.model.text, source->checkpoint->path,
-                  source->resumes ? ", and then this is no exact resume" : "");
-    return LEVIN_OK;
+    if (self->shared->source.checkpoint)
+        LEVIN_TRY(data_module_open_main(&self->data, self->plugins.model, expected, error));
+    return data_module_open_rest(&self->data, self->plugins.model, expected, error);
+}
+
+/* The model may take more classes and tokens than `data` has, and so may the other parts. */
+static levin_status build_for_schema(rank_state *self, model_data data, levin_error *error)
+{
+    LEVIN_TRY(rank_model_build(&self->model, &data, &self->plugins, &self->config, error));
+    return open_other_parts(self, &network_spec(self->model.network)->data, error);
+}
+
+/* The parts may differ in length, and only the model knows whether it can take that. */
+static levin_status build_for_fields(rank_state *self, model_data data, levin_error *error)
+{
+    levin_error difference = {""};
+    LEVIN_TRY(open_other_parts(self, &data, error));
+    LEVIN_TRY(data_module_merge_fields(&self->data, &data, &difference, error));
+    const levin_status status =
+        rank_model_build(&self->model, &data, &self->plugins, &self->config, error);
+    if (status != LEVIN_INVALID || self->model.network || !difference.message[0])
+        return status;
+    const levin_error cause = *error;
+    return levin_fail(error, status, "%.400s With that size left variable, %.550s",
+                      difference.message, cause.message);
 }
 
 static bool brings_weights(const model_spec *spec)
@@ -41,30 +53,51 @@ static levin_status refuse_without_weights(levin_error *error)
 }
 
 /* A model that has weights of its own can be evaluated as it comes. */
-static levin_status build_from_data(rank_state *self, levin_error *error)
+static bool needs_own_weights(const rank_state *self)
 {
-    const safetensors *weights = &self->shared->source.init_weights;
-    const instance *plugin = self->plugins.model;
+    const resume_source *source = &self->shared->source;
+    return !self->config.trains && !source->checkpoint && !source->init_weights.path;
+}
+
+static levin_status match_weights(rank_state *self, levin_error *error)
+{
+    const resume_source *source = &self->shared->source;
     rank_model *model = &self->model;
-    const bool needs_weights = !self->config.trains && !weights->path;
-    if (needs_weights && (self->config.command == LEVIN_COMMAND_EXPORT ||
-                          !((const levin_model *)plugin->table)->initial_values))
+    if (needs_own_weights(self) && !brings_weights(network_spec(model->network)))
         return refuse_without_weights(error);
-    LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
-    const model_data data = data_module_describe(&self->data, plugin);
-    LEVIN_TRY(rank_model_build(model, &data, &self->plugins, &self->config, error));
-    if (needs_weights && !brings_weights(network_spec(model->network)))
-        return refuse_without_weights(error);
-    if (!weights->path)
-        return LEVIN_OK;
-    return weight_source_match(&model->weights, weights, model->network, plugin, error);
+    if (!source->checkpoint)
+        return source->init_weights.path
+                   ? weight_source_match(&model->weights, &source->init_weights, model->network,
+                                         self->plugins.model, error)
+                   : LEVIN_OK;
+    LEVIN_TRY(
+        weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
+    if (model->checksum != source->saved.model_checksum)
+        levin_say(rank_host(self), LEVIN_WARNING,
+                  "--model=%s is not the file that %s was trained with. The weights fit, but it "
+                  "may compute something else%s.",
+                  self->config.model.text, source->checkpoint->path,
+                  source->resumes ? ", and then this is no exact resume" : "");
+    return LEVIN_OK;
 }
 
 static levin_status open_data_and_model(rank_state *self, levin_error *error)
 {
-    LEVIN_TRY(self->shared->source.checkpoint ? build_from_checkpoint(self, error)
-                                              : build_from_data(self, error));
-    LEVIN_TRY(data_module_open_rest(&self->data, self->plugins.model, self->model.network, error));
+    const resume_source *source = &self->shared->source;
+    const instance *plugin = self->plugins.model;
+    if (needs_own_weights(self) && (self->config.command == LEVIN_COMMAND_EXPORT ||
+                                    !((const levin_model *)plugin->table)->initial_values))
+        return refuse_without_weights(error);
+    /* A checkpoint's model keeps its shapes, whatever data it meets now. */
+    model_data data = source->saved.data;
+    if (!source->checkpoint) {
+        LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
+        data = data_module_describe(&self->data, plugin);
+    }
+    LEVIN_TRY(data.field_count ? build_for_fields(self, data, error)
+                               : build_for_schema(self, data, error));
+    LEVIN_TRY(match_weights(self, error));
+    data_module_find_coupling(&self->data, self->model.network);
     return data_module_size_batches(&self->data, error);
 }
 

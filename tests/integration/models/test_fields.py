@@ -52,11 +52,25 @@ def test_other_data_may_differ_in_order_lengths_and_unread_fields(levin):
     # A model that was built for a fixed length has shorter samples padded to it.
     fixed = model.fit(other, model.data.replace("--data", "--val-data"))
     assert fixed["metrics"]["val_padded"] == 26
-    too_long = save(levin.folder / "long.npz", sequences([3, 27]))
-    refusal = levin.refusal("validate", *COMMON, f"--ckpt-path={fixed['checkpoint']}", too_long)
-    assert "a sample of length 27" in refusal
-    assert "fixes the length at 26" in refusal
     assert "does not read the data's id" in levin.run("fit", *model.options, other).stderr
+
+
+def test_each_file_may_be_padded_to_a_length_of_its_own(levin):
+    model = Tagger(levin)
+    options = ["--optimizer=sgd", "--optimizer.lr=0.1", "--batch-size=6"]
+    expected = model.fit(*options)
+    train = save(levin.folder / "train.npz", padded(model.train, 22))
+    save(levin.folder / "longer.npz", padded(model.validation, 30))
+    report = model.fit(*options, train, "--val-data=longer.npz")
+    assert (report["metrics"]["train_padded"], report["metrics"]["val_padded"]) == (22, 30)
+    assert report["metrics"]["val_loss"] == pytest.approx(expected["metrics"]["val_loss"], rel=1e-5)
+
+    # So may data that a checkpoint of one fixed length meets later, with or without its labels.
+    report = model.fit(*options, train)
+    later = levin.json("validate", *COMMON, "--ckpt-path=last", "--data=longer.npz")
+    assert later["metrics"]["val_loss"] == pytest.approx(expected["metrics"]["val_loss"], rel=1e-5)
+    context = Tagger.outputs(model.weights(report), np.arange(40) % 5 + 1)["context"]
+    np.testing.assert_allclose(predict(levin, report, {"tokens": sequences([2, 40])["tokens"]})[1], context, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +91,14 @@ def test_data_that_does_not_fit_is_refused_before_training(levin, right, words):
 
 def test_a_model_that_takes_an_input_and_a_target_refuses_other_fields(levin):
     assert "left" in levin.refusal("fit", Contrastive(levin).data, "--model=mlp")
+
+
+def test_a_fixed_length_that_another_field_exceeds_is_refused(levin):
+    data = save(levin.folder / "data.npz", sequences([3, 5]))
+    save(levin.folder / "other.npz", sequences([3, 27]) | {"labels": np.ones((2, 26), int)})
+    refusal = levin.refusal("fit", *COMMON, "--model=tagger", data, "--val-data=other.npz")
+    assert "other.npz has a sample of length 27" in refusal
+    assert "fixes the length at 26" in refusal
 
 
 def statuses(levin, plugin, data):
