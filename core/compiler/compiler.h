@@ -32,7 +32,8 @@ levin_status compile_commit(source_model *source, const compile_options *options
                             levin_error *error);
 void program_free(program *self);
 
-/* Sets `*reason` to why samples are coupled in that mode, or to NULL if they are independent. */
+/* Sets `*reason` to why samples are coupled in that mode, or to NULL if they are independent. May
+ * set the spec's `coupled_metric`. */
 levin_status find_coupling(source_model *source, int32_t mode, const char **reason,
                            levin_error *error);
 /* Fails unless every tensor of a program is sound at these sizes, and fits what was planned. */

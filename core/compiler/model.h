@@ -63,6 +63,8 @@ typedef struct model_spec {
     /* The doubles that a training step sums over its micro-batches: a sum and a weight for each
      * metric and then, if any buffer is updated, the samples and those buffers' new values. */
     int64_t sum_count;
+    /* A metric that depends on how a batch is cut, in a mode where the loss does not; or NULL. */
+    const char *coupled_metric;
 } model_spec;
 
 #endif

@@ -1,6 +1,7 @@
 #include "core/predict/inference.h"
 #include "core/predict/writer.h"
 
+#include <inttypes.h>
 #include <sys/stat.h>
 
 static int is_same_file(const char *first, const char *second)
@@ -91,6 +92,12 @@ static levin_status open_output(predictor *self, levin_error *error)
     if (context->config->probabilities && layout->classes == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "this model predicts values, not classes. Drop --probabilities.");
+    if (layout->classes && !layout->is_target && layout->shape.rank > 0)
+        levin_say(context->host, LEVIN_WARNING,
+                  "--probabilities takes the output's last axis, of %" PRId64
+                  ", as the classes. If "
+                  "they lie along another, drop the option to get the scores.",
+                  layout->classes);
     self->output = (prediction_writer){layout, samples->data,
                                        context->config->probabilities ? layout->classes : 0};
     if (context->host->run->rank != 0)

@@ -22,6 +22,13 @@ static void print_coupling(const rank_state *self)
     const levin_host *host = rank_host(self);
     const data_module *data = &self->data;
     const char *reason = data_module_coupling(data);
+    const char *name = network_spec(self->model.network)->coupled_metric;
+    const int32_t command = self->run.command;
+    if (name && command != LEVIN_COMMAND_PREDICT && command != LEVIN_COMMAND_EXPORT)
+        levin_say(host, LEVIN_WARNING,
+                  "the metric %s is no mean over samples. It is averaged over micro-batches, so it "
+                  "changes with --batch-size and the ranks.",
+                  name);
     if (!reason)
         return;
     const int64_t micro = data->requested_micro_batch;

@@ -102,6 +102,14 @@ static const char *coupling_of(const ir_graph *g)
     return NULL;
 }
 
+static const char *first_coupled_metric(const ir_graph *g)
+{
+    for (const ir_output *output = g->outputs; output < g->outputs + g->output_count; output++)
+        if (output->role == OUTPUT_METRIC && output->value->batching.kind == BATCH_COUPLED)
+            return g->model->metrics[output->index];
+    return NULL;
+}
+
 typedef struct coupling_search {
     compilation compilation;
     const char **reason;
@@ -122,6 +130,8 @@ levin_status find_coupling(source_model *source, int32_t mode, const char **reas
     const compile_options options = {mode, .prediction = ALL_PREDICTIONS};
     coupling_search search = {{&source->graph, &options, &scratch}, reason};
     const levin_status status = ir_try(&source->context, run_coupling_search, &search, error);
+    if (status == LEVIN_OK && !*reason && !source->spec.coupled_metric)
+        source->spec.coupled_metric = first_coupled_metric(&scratch.graph);
     ir_pool_free(&search.compilation.previous.pool);
     program_free(&scratch);
     return status;

@@ -153,6 +153,13 @@ def test_predict_needs_only_the_fields_of_the_chosen_output(levin):
     assert "--prompt needs" in levin.refusal("predict", *COMMON, "--ckpt-path=last", "--prompt=a")
 
 
+def test_probabilities_of_an_output_with_several_axes_say_which_they_take(levin):
+    Tagger(levin).fit()
+    command = ["predict", *COMMON, "--ckpt-path=last", "--output=out.npy", "--prediction=logits", "--probabilities"]
+    assert "last axis, of 7, as the classes" in levin.run(*command).stderr
+    np.testing.assert_allclose(np.load(levin.folder / "out.npy").sum(2), 1, rtol=1e-5)
+
+
 def test_probabilities_take_the_last_axis_as_classes(levin):
     model = Normed(levin)
     report = model.fit()

@@ -1,5 +1,7 @@
 """--model=FILE, --loss, and a model's own metrics."""
 
+import json
+
 import numpy as np
 import pytest
 from support import tensors
@@ -75,6 +77,14 @@ def test_what_is_no_model_is_refused_with_the_cause(levin, options):
 @pytest.mark.parametrize("name", ["loss", "loss_epoch", "m" * 106], ids=["loss", "loss_epoch", "long"])
 def test_a_metric_that_cannot_be_logged_is_refused(levin, options, name):
     assert name in levin.refusal("fit", *options, f"--model.metric={name}")
+
+
+def test_a_metric_that_is_no_mean_is_averaged_over_micro_batches_with_a_warning(levin, options):
+    run = levin.run("test", *options, "--model.worst", "--batch-size=10", "--json")
+    assert "the metric error is no mean over samples" in run.stderr
+    expected = abs(MISS).reshape(2, 10).max(1).mean()
+    assert json.loads(run.stdout)["metrics"]["test_error"] == pytest.approx(expected, rel=1e-5)
+    assert "no mean" not in levin.run("test", *options).stderr + levin.run("fit", *Normed(levin).options).stderr
 
 
 def test_the_last_steps_metrics_outlive_a_resume(levin, options):

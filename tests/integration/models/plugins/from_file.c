@@ -6,7 +6,8 @@
 enum { MOST_WEIGHTS = 64 };
 
 static const levin_option options[] = {
-    {"metric", LEVIN_OPTION_TEXT, "error", "The name of the mean absolute error"}};
+    {"metric", LEVIN_OPTION_TEXT, "error", "The name of the mean absolute error"},
+    {"worst", LEVIN_OPTION_BOOLEAN, "false", "Report the largest error instead"}};
 
 static int32_t recognise(void *self, const char *path)
 {
@@ -54,8 +55,11 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     const levin_node miss = ops->binary(graph, LEVIN_FN_SUBTRACT, value, target);
     ops->output(graph, LEVIN_OUTPUT_PREDICTION, "value", value);
     ops->output(graph, LEVIN_OUTPUT_LOSS, "loss", ops->chosen_loss(graph, value, target));
+    const levin_node size = ops->unary(graph, LEVIN_FN_ABS, miss);
     ops->output(graph, LEVIN_OUTPUT_METRIC, host->option(host, "metric")->text,
-                ops->mean(graph, ops->unary(graph, LEVIN_FN_ABS, miss), LEVIN_ALL_AXES));
+                host->option(host, "worst")->integer
+                    ? ops->reduce(graph, LEVIN_REDUCE_MAX, size, LEVIN_ALL_AXES)
+                    : ops->mean(graph, size, LEVIN_ALL_AXES));
     return LEVIN_OK;
 }
 
