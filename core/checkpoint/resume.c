@@ -1,6 +1,7 @@
 #include "core/checkpoint/resume.h"
 #include "core/config/paths.h"
 #include "core/launch/spawn/parent.h"
+#include "sdk/support/model_folder.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -171,17 +172,16 @@ static levin_status open_init_weights(resume_source *self, const run_config *con
     const char *path = config->init_weights;
     if (!path)
         return LEVIN_OK;
-    char inside[PATH_MAX];
     struct stat about;
-    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
-        LEVIN_TRY(path_join(inside, path, "model.safetensors", error));
-        path = inside;
-    }
-    LEVIN_TRY(safetensors_open(&self->init_weights, path, error));
+    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode))
+        LEVIN_TRY(model_folder_open_weights(&self->init_weights, path, error));
+    else
+        LEVIN_TRY(safetensors_open(&self->init_weights, path, error));
     /* An intact checkpoint is evaluated with its own model sizes and data encoding. An edited one
      * is only weights. */
     levin_error ignored;
-    if (!config->trains && checkpoint_open(&self->opened, path, &ignored) == LEVIN_OK)
+    if (!config->trains &&
+        checkpoint_open(&self->opened, self->init_weights.path, &ignored) == LEVIN_OK)
         self->checkpoint = &self->opened;
     return LEVIN_OK;
 }

@@ -187,8 +187,12 @@ static levin_status try_candidate(candidate_search *self, plugin_entry *entry, i
     if (status == LEVIN_OK) {
         error->message[0] = '\0';
         status = self->accepts ? self->accepts(*chosen, self->user, error) : LEVIN_OK;
-    } else if (status != LEVIN_NO_MEMORY)
+    } else if (status != LEVIN_NO_MEMORY) {
+        /* A model reads its configuration as it is created, and may have found it at fault. */
+        if (status == LEVIN_INVALID && identity->kind == LEVIN_KIND_MODEL)
+            self->wrong_option = *error;
         status = LEVIN_UNSUPPORTED;
+    }
     if (status != LEVIN_OK) {
         instance_destroy(*chosen);
         *chosen = NULL;

@@ -1,6 +1,7 @@
 /* Chooses the plugin for --model, and identifies the file that the option may name. */
 #include "core/trainer/plugin_set.h"
 #include "sdk/support/files.h"
+#include "sdk/support/model_folder.h"
 
 #include <errno.h>
 #include <string.h>
@@ -18,6 +19,20 @@ static levin_status recognises(instance *candidate, void *path, levin_error *err
 static bool reads_files(const void *table)
 {
     return ((const levin_model *)table)->recognise != NULL;
+}
+
+static levin_status refuse_folder(const char *folder, levin_error *error)
+{
+    json_t *config = NULL;
+    LEVIN_TRY(model_folder_read(folder, MODEL_FOLDER_CONFIG, &config, error));
+    const char *type = json_string_value(json_object_get(config, "model_type"));
+    levin_error_set(error,
+                    "%s/" MODEL_FOLDER_CONFIG " has the model_type \"%.100s\", which no model "
+                    "plugin implements; `levin plugins` lists them. Save the model with "
+                    "torch.export.save, and give that file to --model.",
+                    folder, type ? type : "");
+    json_decref(config);
+    return LEVIN_INVALID;
 }
 
 /* A plugin's name wins over a file of that name, which can be written ./NAME. A plugin may also
@@ -40,6 +55,8 @@ levin_status plugin_set_find_model(plugin_set *self, const run_config *config, l
         context, LEVIN_KIND_MODEL, reads_files, recognises, (void *)text, &self->model, error);
     if (status != LEVIN_UNSUPPORTED)
         return status;
+    if (model_folder_has(text, MODEL_FOLDER_CONFIG))
+        return refuse_folder(text, error);
     return levin_fail(error, LEVIN_INVALID,
                       "no model plugin recognises --model=%s. Save a PyTorch model with "
                       "torch.export.save; give weights alone to --init-weights. `levin plugins` "

@@ -8,9 +8,22 @@ plugins_model_cnn_la_SOURCES = plugins/models/cnn/cnn.c
 plugins_model_cnn_la_LDFLAGS = $(AS_PLUGIN)
 plugins_model_cnn_la_LIBADD = -lm
 
-plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/pretrained.c \
-	plugins/models/gpt/pretrained.h
+noinst_LTLIBRARIES += plugins/models/common/libmodels.la
+plugins_models_common_libmodels_la_SOURCES = \
+	plugins/models/common/language.c plugins/models/common/language.h \
+	plugins/models/common/pretrained.h plugins/models/common/pretrained_config.c \
+	plugins/models/common/pretrained_export.c plugins/models/common/pretrained_weights.c
+PRETRAINED_LIBS = plugins/models/common/libmodels.la $(SAFETENSORS_LIBS) $(SUPPORT_LIBS) -lm
+
+plugin_LTLIBRARIES += plugins/model_llama.la
+plugins_model_llama_la_SOURCES = plugins/models/llama/llama.c plugins/models/llama/config.c \
+	plugins/models/llama/config.h
+plugins_model_llama_la_LDFLAGS = $(AS_PLUGIN)
+plugins_model_llama_la_LIBADD = $(PRETRAINED_LIBS)
+
+plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/config.c \
+	plugins/models/gpt/config.h
 plugins_model_gpt_la_LDFLAGS = $(AS_PLUGIN)
-plugins_model_gpt_la_LIBADD = $(SUPPORT_LIBS) -ljansson
+plugins_model_gpt_la_LIBADD = $(PRETRAINED_LIBS)
 
 include plugins/models/pt2/Makefile.inc

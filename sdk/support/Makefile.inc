@@ -18,5 +18,6 @@ sdk_support_libsupport_la_SOURCES = \
 # beside $(SUPPORT_LIBS).
 SAFETENSORS_LIBS = sdk/support/libsafetensors.la
 noinst_LTLIBRARIES += sdk/support/libsafetensors.la
-sdk_support_libsafetensors_la_SOURCES = sdk/support/safetensors.c sdk/support/safetensors.h
+sdk_support_libsafetensors_la_SOURCES = sdk/support/safetensors.c sdk/support/safetensors.h \
+	sdk/support/model_folder.c sdk/support/model_folder.h
 sdk_support_libsafetensors_la_LIBADD = -ljansson

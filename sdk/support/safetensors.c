@@ -216,13 +216,45 @@ levin_status safetensors_adopt(safetensors *file, int descriptor, uint64_t size,
     return status;
 }
 
-void safetensors_close(safetensors *file)
+levin_status safetensors_join_shards(safetensors *file, levin_error *error)
 {
-    if (file->path)
+    const safetensors *end = file->shards + file->shard_count;
+    size_t count = 0;
+    for (const safetensors *shard = file->shards; shard < end; shard++)
+        count += shard->count;
+    file->entries = calloc(count + 1, sizeof *file->entries);
+    if (!file->entries)
+        return out_of_memory(error);
+    for (const safetensors *shard = file->shards; shard < end; shard++) {
+        file->file_size += shard->file_size;
+        for (size_t i = 0; i < shard->count; i++) {
+            file->entries[file->count] = shard->entries[i];
+            file->entries[file->count++].shard = shard;
+        }
+    }
+    qsort(file->entries, count, sizeof *file->entries, by_name);
+    for (const safetensors_entry *entry = file->entries + 1; entry < file->entries + count; entry++)
+        if (by_name(entry - 1, entry) == 0)
+            return levin_fail(error, LEVIN_INVALID, "the tensor '%.200s' is both in %s and in %s.",
+                              entry->name, entry[-1].shard->path, entry->shard->path);
+    return LEVIN_OK;
+}
+
+static void release(const safetensors *file)
+{
+    if (file->path && file->descriptor >= 0)
         close(file->descriptor);
     free(file->path);
     free(file->entries);
     json_decref(file->header);
+}
+
+void safetensors_close(safetensors *file)
+{
+    for (size_t i = 0; i < file->shard_count; i++)
+        release(&file->shards[i]);
+    free(file->shards);
+    release(file);
     *file = (safetensors){0};
 }
 
@@ -240,6 +272,7 @@ const char *safetensors_metadata(const safetensors *file, const char *key)
 levin_status safetensors_read_floats(const safetensors *file, const safetensors_entry *entry,
                                      float *values, levin_error *error)
 {
+    file = entry->shard ? entry->shard : file;
     if (!entry->type.kind)
         return levin_fail(error, LEVIN_INVALID,
                           "%s: the tensor '%.200s' is of type %.20s, which Levin does not read. "
@@ -283,6 +316,7 @@ static levin_status read_booleans(const safetensors *file, const safetensors_ent
 levin_status safetensors_read(const safetensors *file, const safetensors_entry *entry, int32_t type,
                               void *values, levin_error *error)
 {
+    file = entry->shard ? entry->shard : file;
     if (type == LEVIN_F32)
         return safetensors_read_floats(file, entry, values, error);
     if (type == LEVIN_BOOL)

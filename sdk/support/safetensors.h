@@ -19,7 +19,8 @@ typedef struct safetensors_entry {
     int32_t rank;
     int64_t shape[LEVIN_MAX_RANK];
     int64_t count;
-    uint64_t offset, size; /* In bytes, from the start of the file. */
+    uint64_t offset, size;           /* In bytes, from the start of the file. */
+    const struct safetensors *shard; /* That file, if the tensors are spread over several. */
 } safetensors_entry;
 
 /* Starts zeroed. */
@@ -30,6 +31,8 @@ typedef struct safetensors {
     size_t count;
     safetensors_entry *entries; /* Sorted by name. */
     json_t *header;
+    struct safetensors *shards; /* If there are any, the struct has no file of its own. */
+    size_t shard_count;
 } safetensors;
 
 /* Validates the header, and that the tensors cover the rest of the file exactly. An invalid file
@@ -38,6 +41,8 @@ levin_status safetensors_open(safetensors *file, const char *path, levin_error *
 /* The same for a file that is already open. It takes the descriptor, even if it fails. */
 levin_status safetensors_adopt(safetensors *file, int descriptor, uint64_t size, const char *path,
                                levin_error *error);
+/* Lists the tensors of the open `shards` as the struct's own. No name may occur twice. */
+levin_status safetensors_join_shards(safetensors *file, levin_error *error);
 /* Safe on a zeroed struct, and after a failed open. */
 void safetensors_close(safetensors *file);
 

@@ -1,9 +1,10 @@
 /* GPT-2, with the names and layouts of its published weights. */
+#define LEVIN_TARGET_ABI_MINOR 1
+
 #include "plugins/common/plugin.h"
-#include "plugins/models/gpt/pretrained.h"
+#include "plugins/models/gpt/config.h"
 
 #include <inttypes.h>
-#include <levin/graph.h>
 
 static const levin_option options[] = {
     {"layers", LEVIN_OPTION_INTEGER, "4", "Transformer blocks", "[1,2048]"},
@@ -16,47 +17,56 @@ static const levin_option options[] = {
      "[1,2147483647]"},
 };
 
-static int64_t integer_option(const levin_host *host, const char *name, int64_t fallback)
+static levin_node projection(gpt *self, levin_graph *graph, const char *name, levin_node x,
+                             int64_t inputs, int64_t outputs)
 {
-    const levin_value *value = host->option(host, name);
-    return value->text ? value->integer : fallback;
-}
-
-static levin_node projection(levin_graph *graph, const char *name, levin_node x, int64_t outputs)
-{
-    const int64_t shape[] = {levin_size(graph, x, -1), outputs};
-    const levin_node weight =
-        levin_layer_weights(graph, name, "weight", 2, shape, LEVIN_INIT_NORMAL, 0.02);
+    const levin_node weight = pretrained_parameter(&self->files, graph, name, "weight", inputs,
+                                                   outputs, LEVIN_INIT_NORMAL, 0.02);
     const levin_node bias =
-        levin_layer_weights(graph, name, "bias", 1, &outputs, LEVIN_INIT_CONSTANT, 0);
+        pretrained_parameter(&self->files, graph, name, "bias", outputs, 0, LEVIN_INIT_CONSTANT, 0);
     return levin_linear_transposed(graph, x, weight, bias);
 }
 
-static levin_node block(levin_graph *graph, levin_node x, int64_t width, int64_t heads)
+static levin_node norm(gpt *self, levin_graph *graph, const char *name, levin_node x)
 {
-    levin_node y = levin_layer_norm_layer(graph, "ln_1", x);
-    y = levin_causal_attention(graph, projection(graph, "attn.c_attn", y, 3 * width), heads);
-    x = levin_add(graph, x, projection(graph, "attn.c_proj", y, width));
-
-    y = levin_layer_norm_layer(graph, "ln_2", x);
-    y = levin_gelu(graph, projection(graph, "mlp.c_fc", y, 4 * width));
-    return levin_add(graph, x, projection(graph, "mlp.c_proj", y, width));
+    const levin_node weight = pretrained_parameter(&self->files, graph, name, "weight", self->width,
+                                                   0, LEVIN_INIT_CONSTANT, 1);
+    const levin_node bias = pretrained_parameter(&self->files, graph, name, "bias", self->width, 0,
+                                                 LEVIN_INIT_CONSTANT, 0);
+    return levin_layer_norm(graph, x, weight, bias, 1e-5);
 }
 
-static levin_status resolve_sizes(gpt *self, const levin_schema *data, levin_error *error)
+static levin_node block(gpt *self, levin_graph *graph, levin_node x)
 {
-    const levin_host *host = self->host;
-    const int64_t tokens = data->input.shape[0];
-    if (data->input.type != LEVIN_I32 || data->input.rank != 1)
-        return levin_fail(error, LEVIN_INVALID,
-                          "model gpt needs sequences of tokens. Give it --data=FILE.txt or "
-                          "--data=FILE.bin, or use --model=mlp.");
-    self->layers = integer_option(host, "layers", 0);
-    self->heads = integer_option(host, "heads", 1);
-    self->width = integer_option(host, "width", 0);
-    self->positions = integer_option(host, "positions", tokens);
-    self->vocab = integer_option(
-        host, "vocab", data->vocabulary > data->classes ? data->vocabulary : data->classes);
+    const int64_t width = self->width;
+    levin_node y = norm(self, graph, "ln_1", x);
+    y = projection(self, graph, "attn.c_attn", y, width, 3 * width);
+    y = levin_causal_attention(graph, y, self->heads);
+    x = levin_add(graph, x, projection(self, graph, "attn.c_proj", y, width, width));
+
+    y = norm(self, graph, "ln_2", x);
+    y = levin_gelu(graph, projection(self, graph, "mlp.c_fc", y, width, 4 * width));
+    return levin_add(graph, x, projection(self, graph, "mlp.c_proj", y, 4 * width, width));
+}
+
+/* Declares a unit that is one table. */
+static levin_node table(gpt *self, levin_graph *graph, const char *name, int64_t rows)
+{
+    pretrained_unit(&self->files, graph, "%s", name);
+    return pretrained_parameter(&self->files, graph, "", "weight", rows, self->width,
+                                LEVIN_INIT_NORMAL, 0.02);
+}
+
+static levin_status resolve_sizes(gpt *self, const language_batch *batch, levin_error *error)
+{
+    const pretrained *files = &self->files;
+    const int64_t tokens = batch->longest;
+    self->layers = pretrained_size(files, "layers", 0);
+    self->heads = pretrained_size(files, "heads", 1);
+    self->width = pretrained_size(files, "width", 0);
+    self->positions =
+        pretrained_size(files, "positions", batch->has_fields ? language_context(self) : tokens);
+    self->vocab = batch->vocabulary;
     if (self->width % self->heads != 0)
         return levin_fail(error, LEVIN_INVALID,
                           "--model.heads=%" PRId64 " does not divide --model.width=%" PRId64 ".",
@@ -69,42 +79,48 @@ static levin_status resolve_sizes(gpt *self, const levin_schema *data, levin_err
     return LEVIN_OK;
 }
 
+/* With the schema's input and target, the graph needs only the operations of operation.h, which
+ * every accelerator has. With fields, positions come from `arange`, as a key and value cache needs.
+ */
 static levin_status build(void *opaque, levin_graph *graph, levin_error *error)
 {
     gpt *self = opaque;
-    LEVIN_TRY(resolve_sizes(self, graph->schema, error));
+    const levin_tensor_ops *ops = graph->ops;
+    language_batch batch;
+    LEVIN_TRY(language_begin(&self->files, graph, &batch, error));
+    LEVIN_TRY(resolve_sizes(self, &batch, error));
+    LEVIN_TRY(pretrained_begin(&self->files, error));
 
-    levin_graph_unit(graph, "wte");
-    const levin_node token_table =
-        levin_matrix(graph, "weight", self->vocab, self->width, LEVIN_INIT_NORMAL, 0.02);
-    levin_node x = levin_embedding(graph, graph->input, token_table);
-
-    levin_graph_unit(graph, "wpe");
-    const levin_node position_table =
-        levin_matrix(graph, "weight", self->positions, self->width, LEVIN_INIT_NORMAL, 0.02);
-    x = levin_add(graph, x, levin_first_rows(graph, position_table, levin_size(graph, x, 0)));
-
+    const levin_node tokens = table(self, graph, "wte", self->vocab);
+    levin_node x = language_embed(graph, &batch, tokens);
+    const levin_node positions = table(self, graph, "wpe", self->positions);
+    x = levin_add(graph, x,
+                  batch.has_fields
+                      ? ops->embedding(graph, ops->arange(graph, batch.length), positions)
+                      : levin_first_rows(graph, positions, batch.length));
     for (int64_t layer = 0; layer < self->layers; layer++) {
-        levin_graph_unit(graph, "h.%" PRId64, layer);
-        x = block(graph, x, self->width, self->heads);
+        pretrained_unit(&self->files, graph, "h.%" PRId64, layer);
+        x = block(self, graph, x);
     }
-
-    levin_graph_unit(graph, "ln_f");
-    x = levin_layer_norm_layer(graph, "", x);
-    levin_cross_entropy(graph, levin_linear(graph, x, token_table, 0), graph->target);
-    return LEVIN_OK;
-}
-
-static int64_t context(void *self)
-{
-    return integer_option(((gpt *)self)->host, "context", 0);
+    pretrained_unit(&self->files, graph, "ln_f");
+    const levin_node logits = levin_linear(graph, norm(self, graph, "", x), tokens, 0);
+    if (batch.has_fields)
+        language_end(graph, &batch, logits);
+    else
+        levin_cross_entropy(graph, logits, graph->target);
+    return pretrained_end(&self->files, error);
 }
 
 static const levin_model model = {.struct_size = sizeof model,
-                                  .context = context,
+                                  .flags = LEVIN_MODEL_TAKES_FIELDS,
+                                  .context = language_context,
                                   .build = build,
                                   .import_name = gpt_import_name,
-                                  .export_folder = gpt_export_folder};
-DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = gpt_create, .destroy = gpt_destroy);
+                                  .export_folder = gpt_export_folder,
+                                  .recognise = pretrained_recognise,
+                                  .initial_values = pretrained_initial_values};
+DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = gpt_create, .destroy = pretrained_destroy,
+              .save_state = pretrained_save_state, .load_state = pretrained_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "gpt", "gpt2", "1.0", 0, "The GPT-2 language model");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "gpt", "gpt2", "1.0", 0,
+             "GPT-2 from scratch, or given as --model=FOLDER");

@@ -24,7 +24,9 @@ enum {
 enum {
     LEVIN_PARAMETER_FROZEN = 1,
     LEVIN_PARAMETER_NO_DECAY = 2,
-    LEVIN_PARAMETER_FULL_NAME = 4 /* Since 1.1. Its unit's name does not precede its own. */
+    LEVIN_PARAMETER_FULL_NAME = 4, /* Since 1.1. Its unit's name does not precede its own. */
+    /* Since 1.1. The floats that `initial_values` gives for it are exact in bfloat16. */
+    LEVIN_PARAMETER_BF16 = 8
 };
 
 typedef struct levin_parameter {
