@@ -162,7 +162,7 @@ def test_a_cluster_that_does_not_answer_is_named(levin, ray):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_reaches_the_ranks_which_save(levin, ray, number):
     process, _ = start_training(levin, ray)
     os.killpg(process.pid, number)

@@ -162,6 +162,14 @@ static void on_join(coordinator *self, rank_state *sender, const message *receiv
         send_topology(self);
 }
 
+static void answer_get(coordinator *self, rank_state *requester, levin_bytes value)
+{
+    reply(requester, value);
+    free(requester->awaited_key);
+    requester->awaited_key = NULL;
+    self->waiting--;
+}
+
 static void on_set(coordinator *self, const message *received)
 {
     const char *key = message_text(received);
@@ -172,14 +180,20 @@ static void on_set(coordinator *self, const message *received)
     levin_error ignored;
     if (table_set(&self->values, bytes_of_text(key), value, &ignored) != LEVIN_OK)
         fail_out_of_memory(self);
-    for (rank_state *each = self->table.ranks; self->waiting > 0 && each < end_of(self); each++) {
-        if (!each->awaited_key || strcmp(each->awaited_key, key) != 0)
-            continue;
-        reply(each, value);
-        free(each->awaited_key);
-        each->awaited_key = NULL;
-        self->waiting--;
-    }
+    for (rank_state *each = self->table.ranks; self->waiting > 0 && each < end_of(self); each++)
+        if (each->awaited_key && strcmp(each->awaited_key, key) == 0)
+            answer_get(self, each, value);
+}
+
+/* If some ranks wait in a COMPARE and all others in a GET, nobody will set those keys: the ranks
+ * have opened different data. An empty value lets them go on to the COMPARE, which says so. */
+static void break_deadlock(coordinator *self)
+{
+    if (self->comparing == 0 || self->comparing + self->waiting < self->table.size)
+        return;
+    for (rank_state *each = self->table.ranks; each < end_of(self); each++)
+        if (each->awaited_key)
+            answer_get(self, each, no_bytes);
 }
 
 static void on_get(coordinator *self, rank_state *sender, const char *key)
@@ -274,9 +288,11 @@ static void on_message(coordinator *self, rank_state *sender, const message *rec
         break;
     case MESSAGE_GET:
         on_get(self, sender, message_text(received));
+        break_deadlock(self);
         break;
     case MESSAGE_COMPARE:
         on_compare(self, sender, message_text(received));
+        break_deadlock(self);
         break;
     case MESSAGE_DONE:
     case MESSAGE_FAILED:

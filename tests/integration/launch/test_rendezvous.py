@@ -118,6 +118,15 @@ def test_ranks_with_different_data_are_refused_with_the_difference(levin, tmp_pa
         assert "40" in difference
 
 
+def test_tasks_of_one_machine_that_open_different_files_are_refused_at_once(levin):
+    """The second cannot map the first's copy of the data."""
+    job = Job(levin, 2)
+    for name, rows in (("a.csv", 40), ("b.csv", 41)):
+        (levin.folder / name).write_text("a,y\n" + "".join(f"{i % 7},{i % 2}\n" for i in range(rows)))
+    for task in [job.start(rank, f"--data={name}") for rank, name in enumerate(("a.csv", "b.csv"))]:
+        assert "the ranks differ" in levin.finish(task, status=2, timeout=30).stderr
+
+
 @pytest.mark.parametrize(
     ("option", "lacking"),
     [("--config=run.yaml", 0), ("--config=run.yaml", 2), ("--init-weights=w.safetensors", 1), ("--data=table.csv", 1)],
