@@ -177,17 +177,18 @@ def test_random_operators_have_pytorchs_moments(levin, torch, problem):
 
 
 def test_all_that_is_unsupported_is_listed_at_once_with_its_line(levin, torch, problem):
-    def exotic(net, x, y):
-        a = torch.lgamma(net(x))
-        b = torch.special.i0(a) + torch.lgamma(a)
-        c = x[x > 0].sum()
-        d = x.scatter_reduce(1, y[:, None], x, "amax")
-        with torch.no_grad():
-            net.bias.clamp_(-1, 1)
-        return b.mean() + c + d.mean()
+    class Exotic(torch.nn.Linear):
+        def forward(self, x, y):
+            a = torch.lgamma(super().forward(x))
+            b = torch.special.i0(a) + torch.lgamma(a)
+            c = x[x > 0].sum()
+            d = x.scatter_reduce(1, y[:, None], x, "amax")
+            with torch.no_grad():
+                self.bias.clamp_(-1, 1)
+            return b.mean() + c + d.mean()
 
-    problem.export(exotic)
-    message, first = levin.refusal("fit", *problem.words), exotic.__code__.co_firstlineno
+    problem.export(lambda net, x, y: net(x, y), Exotic(6, 3))
+    message, first = levin.refusal("fit", *problem.words), Exotic.forward.__code__.co_firstlineno
     for line, problem_text in [
         (1, "aten.lgamma.default is not supported."),
         (2, "aten.special_i0.default is not supported."),

@@ -1,6 +1,7 @@
 """Small recorded exports, which need no PyTorch, and what Levin says when they are changed."""
 
 import random
+import re
 import subprocess
 import zipfile
 
@@ -35,6 +36,12 @@ def refusal_of_data(levin, **changes):
 @pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir()))
 def test_a_recorded_export_trains_as_in_pytorch(levin, name):
     Recording(FIXTURES / name).check(levin)
+
+
+def test_layers_become_units(levin):
+    graph = levin.run("plan", *Recording(FIXTURES / "llama").arguments(), "--dump-graph").stdout
+    units = re.findall(r"^unit \d+ 'model\.model\.(.*)', forward", graph, re.MULTILINE)
+    assert units == ["embed_tokens", "layers.0", "layers.1", "norm"]
 
 
 def test_the_manual_lists_the_operators_of_the_code():

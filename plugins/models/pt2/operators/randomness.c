@@ -86,8 +86,9 @@ static levin_node lower_feature_dropout(lowering *self)
     const levin_node x = input_argument(self);
     const levin_shape shape = dropped_shape(self);
     const double p = dropout_rate(self);
-    return p > 0 ? FORMULA(self, "self * $0", emit_dropout(self, emit_full(self, &shape, 1), p))
-                 : x;
+    if (p == 0)
+        return x;
+    return FORMULA(self, "$0 * $1", x, emit_dropout(self, emit_full(self, &shape, 1), p));
 }
 
 static levin_node lower_alpha_dropout(lowering *self)
