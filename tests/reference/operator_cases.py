@@ -116,6 +116,7 @@ FAMILIES["arithmetic"] = lambda: lines("""
     x * ((x > 0) + (y > 0)) + y * ((x > 0) * (y > 0))
     x / x.shape[0] * x.shape[0]
     x * (x.shape[0] / (x.shape[0] + x.shape[0])) + y * b.detach().sum().item()
+    x * torch.heaviside(i - 1.0, p.detach()) + y * x.shape[0] ** 0.5 / x.numel()
     x * (i | 1) + y * (i & 2) + p * (~i ^ 1)
     """)
 
@@ -236,6 +237,8 @@ FAMILIES["indexing"] = lambda: [
     x.index_fill(2, torch.tensor([1, 4]), 0.5) + x.index_copy(2, torch.tensor([5, 0]), y[:, :, :2])
     x.scatter_reduce(1, i, y, "sum", include_self=False) + x.scatter_reduce(1, i, y, "mean")
     w.take(k * 5)
+    x.masked_scatter(i > 1, y)
+    v.scatter(1, k, v[:, :1].expand(-1, 6))
     x * torch.bucketize(x.detach(), torch.tensor([-1.0, 0, 0.5]))
     x * torch.isin(i, torch.tensor([1, 3]))
     """),
@@ -286,6 +289,7 @@ FAMILIES["products"] = lambda: [
     torch.einsum("ai,aj", v, v).mean() / v.shape[0]
     torch.tensordot(x, w, ([2, 3], [1, 0]))
     torch.inner(s, w) + torch.addmv(b, w, b) + F.linear(s, b)[..., None]
+    torch.linalg.vecdot(x, y, dim=1)
     torch.linalg.cross(x[..., :3], y[..., :3])
     F.scaled_dot_product_attention(x, y, p)
     F.scaled_dot_product_attention(x, y, p[..., :4], is_causal=True, scale=0.3)
@@ -323,6 +327,14 @@ FAMILIES["pooling"] = lambda: lines("""
     F.adaptive_avg_pool2d(x, (3, 4)) + F.adaptive_max_pool2d(x, (3, 4))
     F.adaptive_avg_pool2d(x, 7)
     F.lp_pool2d(p, 2, 2)
+    F.max_unpool2d(*F.max_pool2d(x, 3, 2, 1, return_indices=True), 3, 2, 1, (6, 6))
+    F.max_unpool1d(*F.max_pool1d(s, 2, return_indices=True), 2)
+    torch.mul(*F.max_pool3d(x[:, None], 3, 2, ceil_mode=True, return_indices=True)) / 50
+    F.adaptive_max_pool3d(x[:, None], (3, 2, 4))
+    F.grid_sample(x, y[..., :2], align_corners=False) + F.grid_sample(x, y[..., 2:4], "nearest", align_corners=True)
+    F.grid_sample(x, y[..., :2], "bilinear", "border", True) + F.grid_sample(x, y[..., :2], "bilinear", "reflection", False)
+    F.grid_sample(x[:, None], y[:, None, :, :, :3], "bilinear", "reflection", True)
+    F.affine_grid(v.view(-1, 2, 3), (v.shape[0], 1, 3, 4), False) + F.affine_grid(s[:, :2, :3], (v.shape[0], 1, 3, 4), True)
     F.interpolate(x, scale_factor=2) + F.interpolate(x, scale_factor=2, mode="bilinear")
     F.interpolate(x, (9, 4)) + F.interpolate(x, (9, 4), mode="nearest-exact") + F.interpolate(x, (9, 4), mode="area")
     F.interpolate(x, (9, 4), mode="bilinear", align_corners=True) + F.interpolate(x, (9, 4), mode="bicubic")
@@ -350,6 +362,19 @@ FAMILIES["normalization"] = lambda: [
     (nn.BatchNorm1d(6), "m(v) + v"),
     (nn.BatchNorm1d(6), "m(s) * m(t)"),
     (nn.BatchNorm3d(1), "m(x[:, None])"),
+]
+
+
+class Rotary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("turns", torch.polar(torch.ones(9, 3), torch.randn(9, 3)), persistent=False)
+
+
+FAMILIES["complex"] = lambda: [
+    (Rotary(), "torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (3, 2))) * m.turns[2:8].view(1, 1, 6, 3))"),
+    (Rotary(), "(torch.complex(x[..., :3], y[..., :3]) * m.turns[k, None].select(-2, 0)[:, None]).imag"),
+    "(torch.polar(p, x) * y * 2)[..., 1:4].real",
 ]
 
 FAMILIES["losses"] = lambda: lines("""

@@ -32,7 +32,11 @@ TOLERANCE = 2e-3
 # second. In the others, any ReLU whose input rounds to the other side of 0 still moves a gradient by about 1%.
 KINKED = dict(learning_rate=1e-3, tolerance=0.05)
 SETTINGS = dict(
-    resnet18=KINKED, timm_resnet18=KINKED, mobilenet_v3_small=KINKED, efficientnet_b0=dict(learning_rate=1e-4)
+    resnet18=KINKED,
+    timm_resnet18=KINKED,
+    mobilenet_v3_small=KINKED,
+    efficientnet_b0=dict(learning_rate=1e-4),
+    convnext_tiny=dict(learning_rate=1e-4),  # At the usual rate, its loss falls to 0.
 )
 
 # The attributes in which torch.nn, torchvision, timm, transformers and the zoo keep a rate of randomness.

@@ -21,9 +21,11 @@ plugins_models_pt2_libpt2_la_SOURCES = \
 	plugins/models/pt2/lowering/units.c \
 	plugins/models/pt2/operators/activations.c \
 	plugins/models/pt2/operators/arithmetic.c \
+	plugins/models/pt2/operators/complex.c \
 	plugins/models/pt2/operators/contractions.c \
 	plugins/models/pt2/operators/convolution.c \
 	plugins/models/pt2/operators/creation.c \
+	plugins/models/pt2/operators/grids.c \
 	plugins/models/pt2/operators/indexing.c \
 	plugins/models/pt2/operators/losses.c \
 	plugins/models/pt2/operators/normalization.c \

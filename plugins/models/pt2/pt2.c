@@ -10,7 +10,7 @@
 static const char SUFFIX[] = ".pt2";
 
 static const levin_option options[] = {
-    {"eval", LEVIN_OPTION_TEXT, NULL,
+    {"eval", LEVIN_OPTION_PATH, NULL,
      "A second .pt2 file, exported after module.eval(), for validation, tests and predictions",
      NULL},
 };

@@ -44,6 +44,12 @@ void require_all_read(lowering *self)
     }
 }
 
+void check_complex(lowering *self, const program_value *value)
+{
+    if (value->is_complex && !(self->rule->flags & RULE_COMPLEX))
+        refuse(self, "is not supported for complex numbers.");
+}
+
 static term term_of(lowering *self, const argument *given)
 {
     if (!given || given->kind == ARGUMENT_NONE)
@@ -61,6 +67,7 @@ static term term_of(lowering *self, const argument *given)
         refuse(self, "is not supported with this kind of `%.60s`.", given->name ? given->name : "");
     if (declared_empty(given->value))
         refuse(self, "is not supported for an empty tensor.");
+    check_complex(self, given->value);
     const term value = binding_read(self, binding_of(self, given->value));
     if (!value.kind)
         refuse(self, "uses %.60s, a result that Levin does not compute.", given->value->name);
@@ -161,7 +168,11 @@ int text_argument_is(lowering *self, const char *name, const char *text)
 
 int32_t axis_argument(lowering *self, const char *name, int64_t fallback, levin_node x)
 {
-    return checked_axis(self, integer_argument(self, name, fallback), rank_of(self, x));
+    /* The program does not count the axis of a complex tensor's two parts. */
+    const argument *first = argument_at(self, 0);
+    const int is_complex = first && first->kind == ARGUMENT_VALUE && first->value->is_complex;
+    return checked_axis(self, integer_argument(self, name, fallback),
+                        rank_of(self, x) - is_complex);
 }
 
 uint32_t axes_argument(lowering *self, const char *name, levin_node x)

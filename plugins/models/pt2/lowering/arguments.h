@@ -11,6 +11,8 @@ const argument *find_argument(lowering *self, const char *name);
 void ignore_arguments(lowering *self, const char *names);
 /* Refuses the node if one of its arguments has not been read. */
 void require_all_read(lowering *self);
+/* Refuses a complex value unless the rule is written for one. */
+void check_complex(lowering *self, const program_value *value);
 
 term term_argument(lowering *self, const char *name);
 /* A tensor, or a number as a scalar. */

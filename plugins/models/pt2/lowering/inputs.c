@@ -191,6 +191,8 @@ static levin_node convert(lowering *self, const program_port *input, const levin
 void bind_input(lowering *self, const program_port *input)
 {
     const program_value *value = input->value;
+    if (value->is_complex)
+        refuse(self, "the input `%.64s` is complex. Pass its two parts as reals.", input->name);
     if (value->rank == 0)
         refuse(self, "the input `%.64s` is a scalar. Every input starts with the batch axis.",
                input->name);

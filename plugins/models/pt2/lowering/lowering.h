@@ -30,8 +30,9 @@ typedef struct term {
 enum {
     RULE_VIEW = 1,     /* The results share memory with the first argument. */
     RULE_BY_SHAPE = 2, /* Arguments that the rule leaves unread only decide the result's shape. */
-    RULE_NO_GRADIENT = 4,  /* No gradient passes to the arguments. */
-    RULE_RUNNING_STATS = 8 /* It may write to `running_mean` and `running_var`. */
+    RULE_NO_GRADIENT = 4,   /* No gradient passes to the arguments. */
+    RULE_RUNNING_STATS = 8, /* It may write to `running_mean` and `running_var`. */
+    RULE_COMPLEX = 16       /* It also takes or gives complex tensors. */
 };
 
 typedef struct operator_rule {

@@ -91,8 +91,10 @@ static int has_only_empty_results(lowering *self)
     uint32_t empty = 0;
     for (uint32_t i = 0; i < self->node->result_count; i++) {
         const program_value *result = self->node->results[i];
-        if (result && !result->is_number && i == 0)
+        if (result && !result->is_number && i == 0) {
+            check_complex(self, result);
             declared_shape(self, result);
+        }
         empty += result && declared_empty(result);
     }
     return empty > 0 && empty == self->node->result_count;

@@ -30,7 +30,7 @@ const program_port *loss_port(const program *source)
 /* A scalar as a real, a tensor as it is if it has a row for each sample, and 0 for the rest. */
 static levin_node read_output(lowering *self, const program_port *port)
 {
-    if (declared_empty(port->value))
+    if (declared_empty(port->value) || port->value->is_complex)
         return 0;
     const levin_node x = binding_read(self, binding_of(self, port->value)).node;
     if (x && is_scalar(port->value))

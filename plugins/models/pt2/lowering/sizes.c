@@ -247,7 +247,7 @@ void size_bind(lowering *self, const char *name, term value)
 int32_t declared_type(lowering *self, const program_value *value)
 {
     if (!value->type.kind)
-        refuse(self, "has a complex, sparse or quantized tensor, which is not supported.");
+        refuse(self, "has a sparse or quantized tensor, or another of a type that Levin lacks.");
     return element_is_real(value->type)          ? LEVIN_F32
            : value->type.kind == ELEMENT_BOOLEAN ? LEVIN_BOOL
                                                  : LEVIN_I64;

@@ -1,6 +1,12 @@
 /* Element-wise arithmetic, comparisons and logic. */
 #include "plugins/models/pt2/operators/operators.h"
 
+static levin_node lower_multiply(lowering *self)
+{
+    return result_value(self, 0)->is_complex ? emit_complex_product(self)
+                                             : FORMULA(self, "self * other", 0);
+}
+
 static levin_node lower_divide(lowering *self)
 {
     const char *formula = text_argument_is(self, "rounding_mode", "floor") ? "floordiv(self, other)"
@@ -27,7 +33,7 @@ static const operator_rule RULES[] = {
     {"add", .formula = "self + (alpha ?? 1) * other"},
     {"sub subtract", .formula = "self - (alpha ?? 1) * other"},
     {"rsub", .formula = "other - (alpha ?? 1) * self"},
-    {"mul multiply", .formula = "self * other"},
+    {"mul multiply", lower_multiply, .flags = RULE_COMPLEX},
     {"div divide true_divide", .lower = lower_divide},
     {"floor_divide", .formula = "floordiv(self, other)"},
     {"remainder", .formula = "mod(self, other)"},
@@ -40,6 +46,7 @@ static const operator_rule RULES[] = {
     {"abs absolute", .formula = "abs(self)"},
     {"sign sgn", .formula = "sign(self)"},
     {"copysign", .formula = "where(other < 0, -abs(self), abs(self))"},
+    {"heaviside", .formula = "where(self == 0, values, self > 0)"},
     {"square", .formula = "self * self"},
     {"sqrt", .formula = "sqrt(self)"},
     {"rsqrt", .formula = "rsqrt(self)"},

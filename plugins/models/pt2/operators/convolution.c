@@ -44,15 +44,19 @@ static levin_node grid(lowering *self, levin_dim a, int64_t a_step, levin_dim b,
     return formula_node(self, "$0 * $1 + $2 * $3", parts, 4);
 }
 
+levin_node emit_windows(lowering *self, levin_node x, int32_t axis, levin_dim count, int64_t stride,
+                        levin_dim size, int64_t dilation)
+{
+    x = emit_take(self, x, axis, grid(self, count, stride, size, dilation));
+    return emit_move(self, emit_regroup(self, x, axis, 1, SIZES(count, size)), axis + 1, -1);
+}
+
 static levin_node lower_unfold(lowering *self)
 {
     const levin_node x = input_argument(self);
     const int32_t axis = axis_argument(self, "dimension", 0, x);
-    const levin_dim count = result_shape(self, 0).sizes[axis],
-                    size = size_argument(self, "size", 1);
-    const levin_node places = grid(self, count, integer_argument(self, "step", 1), size, 1);
-    const levin_node windows = emit_take(self, x, axis, places);
-    return emit_move(self, emit_regroup(self, windows, axis, 1, SIZES(count, size)), axis + 1, -1);
+    return emit_windows(self, x, axis, result_shape(self, 0).sizes[axis],
+                        integer_argument(self, "step", 1), size_argument(self, "size", 1), 1);
 }
 
 /* Where each element of each window lies in a padded image, whose rows follow one another:

@@ -52,8 +52,10 @@ levin_node emit_overwrite(lowering *self, levin_node x, int32_t axis, levin_node
     if (rank_of(self, values) > 0) {
         const levin_node sums = scatter_into_zeros(self, x, axis, index, values);
         const int is_real = shape_of(self, sums).type == LEVIN_F32;
-        values =
-            FORMULA(self, is_real ? "$0 / max($1, 1)" : "floordiv($0, max($1, 1))", sums, counts);
+        values = FORMULA(self,
+                         is_real ? "$0 - detach(where($1 > 1, $0 - $0 / $1, 0))"
+                                 : "floordiv($0, max($1, 1))",
+                         sums, counts);
     }
     return FORMULA(self, "where($0 > 0, $1, $2)", counts, values, x);
 }
@@ -104,6 +106,19 @@ static levin_node lower_scatter_by_vector(lowering *self)
     const levin_node index =
         emit_along(self, tensor_argument(self, "index"), axis, rank_of(self, x));
     return scatter(self, x, axis, index, FORMULA(self, "(alpha ?? 1) * source ?? value", 0));
+}
+
+/* The true elements of the mask take the source's elements in turn. */
+static levin_node lower_masked_scatter(lowering *self)
+{
+    const levin_shape shape = result_shape(self, 0);
+    const levin_node source = tensor_argument(self, "source");
+    const levin_node mask = emit_expand(self, tensor_argument(self, "mask"), &shape);
+    const levin_node flat = emit_cast(self, emit_merge(self, mask, 0, shape.rank), LEVIN_I64);
+    const levin_node turns = FORMULA(self, "max($0 - 1, 0)", EMIT(self, cumsum, flat, 0));
+    const levin_node values =
+        emit_take(self, emit_merge(self, source, 0, rank_of(self, source)), 0, turns);
+    return FORMULA(self, "where(mask, $0, self)", as_result(self, values));
 }
 
 /* The table's rows for the indices, of which the padding's passes no gradient. */
@@ -169,6 +184,7 @@ static const operator_rule RULES[] = {
     {"scatter", lower_scatter, .variant = SCATTER_SET},
     {"scatter_add", lower_scatter, .variant = SCATTER_ADD},
     {"scatter_reduce", lower_scatter, .variant = SCATTER_REDUCE},
+    {"masked_scatter", .lower = lower_masked_scatter},
     {"index_copy index_fill", lower_scatter_by_vector, .variant = SCATTER_SET},
     {"index_add", lower_scatter_by_vector, .variant = SCATTER_ADD},
 };

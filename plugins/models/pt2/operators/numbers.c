@@ -29,7 +29,7 @@ static const operator_rule RULES[] = {
      .flags = RULE_BY_SHAPE},
     {"_assert_scalar", .lower = lower_assertion},
     {"_assert_tensor_metadata _assert_async sym_constrain_range sym_constrain_range_for_size",
-     .lower = lower_nothing, .flags = RULE_BY_SHAPE},
+     .lower = lower_nothing, .flags = RULE_BY_SHAPE | RULE_COMPLEX},
     {"_operator.add", .formula = "a + b"},
     {"_operator.sub", .formula = "a - b"},
     {"_operator.mul", .formula = "a * b"},

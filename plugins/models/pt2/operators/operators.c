@@ -1,9 +1,10 @@
 #include "plugins/models/pt2/operators/operators.h"
 
 const operator_family *const OPERATOR_FAMILIES[] = {
-    &ARITHMETIC, &ACTIVATIONS,   &REDUCTIONS, &SCANS,    &VIEWS,          &REARRANGING, &CREATION,
-    &RANDOMNESS, &INDEXING,      &SUBSCRIPTS, &PRODUCTS, &CONTRACTIONS,   &CONVOLUTION, &POOLING,
-    &RESAMPLING, &NORMALIZATION, &RECURRENT,  &LOSSES,   &PYTHON_NUMBERS, NULL};
+    &ARITHMETIC,  &ACTIVATIONS, &REDUCTIONS,     &SCANS,      &VIEWS,         &REARRANGING,
+    &CREATION,    &RANDOMNESS,  &INDEXING,       &SUBSCRIPTS, &PRODUCTS,      &CONTRACTIONS,
+    &CONVOLUTION, &POOLING,     &RESAMPLING,     &GRIDS,      &NORMALIZATION, &RECURRENT,
+    &LOSSES,      &COMPLEX,     &PYTHON_NUMBERS, NULL};
 
 static void index_rule(lowering *self, const operator_rule *rule)
 {

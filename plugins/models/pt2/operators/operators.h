@@ -17,7 +17,7 @@ typedef struct operator_family {
 
 extern const operator_family ARITHMETIC, ACTIVATIONS, REDUCTIONS, SCANS, VIEWS, REARRANGING,
     CREATION, RANDOMNESS, INDEXING, SUBSCRIPTS, PRODUCTS, CONTRACTIONS, CONVOLUTION, POOLING,
-    RESAMPLING, NORMALIZATION, RECURRENT, LOSSES, PYTHON_NUMBERS;
+    RESAMPLING, GRIDS, NORMALIZATION, RECURRENT, LOSSES, COMPLEX, PYTHON_NUMBERS;
 
 /* Ends with NULL. */
 extern const operator_family *const OPERATOR_FAMILIES[];
@@ -29,7 +29,13 @@ const operator_rule *find_rule(const lowering *self, const char *target, int *in
 
 /* What one family borrows from another. */
 
-/* indexing.c. Overwrites along an axis; where positions repeat, their values are averaged. */
+/* complex.c. The product of the arguments `self` and `other`. */
+levin_node emit_complex_product(lowering *self);
+/* convolution.c. As Tensor.unfold, for `count` windows of `size` elements, `dilation` apart. */
+levin_node emit_windows(lowering *self, levin_node x, int32_t axis, levin_dim count, int64_t stride,
+                        levin_dim size, int64_t dilation);
+/* indexing.c. Overwrites along an axis. Where positions repeat, their values are averaged, and each
+ * gets the whole gradient, as in PyTorch. */
 levin_node emit_overwrite(lowering *self, levin_node x, int32_t axis, levin_node index,
                           levin_node values);
 /* pooling.c. Gives a tensor with `spatial` axes both a batch and a channel axis. */

@@ -58,10 +58,50 @@ static pooling read_pooling(lowering *self, double value)
     return p;
 }
 
+/* x as [N,C,windows...,a window's elements]. */
+static levin_node windows_of(lowering *self, levin_node x, const pooling *p, double padding)
+{
+    const int32_t spatial = self->rule->variant;
+    for (int32_t i = 0; i < spatial; i++) {
+        const int64_t overhang = size_of(self, p->x, 2 + i) - size_of(self, x, 2 + i);
+        x = emit_pad(self, x, 2 + i, p->window.padding[i], p->window.padding[i] + overhang,
+                     padding);
+        x = emit_windows(self, x, 2 + i, p->output[i], p->window.stride[i], p->kernel[i],
+                         p->window.dilation[i]);
+    }
+    return emit_merge(self, x, 2 + spatial, spatial);
+}
+
+/* The position of each window's maximum among its channel's elements. */
+static levin_node positions_of_maxima(lowering *self, const pooling *p)
+{
+    const int32_t last = 2 + self->rule->variant;
+    levin_shape image = {LEVIN_I64, last, {1, 1, p->input[0], p->input[1], p->input[2]}};
+    const levin_node all = emit_arange(self, size_product(self, &image, 0, last));
+    const levin_node places = windows_of(self, emit_reshape(self, all, &image), p, 0);
+    const levin_node values = windows_of(self, p->x, p, -INFINITY);
+    const levin_shape shape = shape_of(self, values);
+    const levin_node best = emit_reduce_keeping(self, LEVIN_REDUCE_ARGMAX, values, 1U << last);
+    return EMIT(self, gather, emit_expand(self, places, &shape), last, best);
+}
+
 static levin_node lower_max_pool(lowering *self)
 {
     const pooling p = read_pooling(self, -INFINITY);
+    if (self->node->result_count > 1)
+        set_result(self, 1, as_result(self, positions_of_maxima(self, &p)));
     return as_result(self, EMIT(self, max_pool, p.x, p.kernel, &p.window));
+}
+
+static levin_node lower_max_unpool(lowering *self)
+{
+    const int32_t spatial = self->rule->variant;
+    const levin_shape shape = result_shape(self, 0);
+    const int32_t axis = checked_axis(self, -spatial, shape.rank);
+    const levin_node zeros = emit_merge(self, emit_full(self, &shape, 0), axis, spatial);
+    const levin_node values = emit_merge(self, input_argument(self), axis, spatial);
+    const levin_node index = emit_merge(self, tensor_argument(self, "indices"), axis, spatial);
+    return as_result(self, emit_overwrite(self, zeros, axis, index, values));
 }
 
 /* Levin's average is over the whole window. PyTorch's leaves out what overhangs the padding and,
@@ -144,9 +184,11 @@ static levin_node lower_adaptive_max_pool(lowering *self)
 }
 
 static const operator_rule RULES[] = {
-    {"max_pool1d", lower_max_pool, .variant = 1},
+    {"max_pool1d max_pool1d_with_indices", lower_max_pool, .variant = 1},
     {"max_pool2d max_pool2d_with_indices", lower_max_pool, .variant = 2},
-    {"max_pool3d", lower_max_pool, .variant = 3},
+    {"max_pool3d max_pool3d_with_indices", lower_max_pool, .variant = 3},
+    {"max_unpool2d", lower_max_unpool, .variant = 2, .flags = RULE_BY_SHAPE},
+    {"max_unpool3d", lower_max_unpool, .variant = 3, .flags = RULE_BY_SHAPE},
     {"avg_pool1d", lower_average_pool, .variant = 1},
     {"avg_pool2d", lower_average_pool, .variant = 2},
     {"avg_pool3d", lower_average_pool, .variant = 3},

@@ -49,6 +49,13 @@ static levin_node lower_add_product(lowering *self)
                    as_result(self, product(self, a, b)));
 }
 
+static levin_node lower_vecdot(lowering *self)
+{
+    const levin_node products = FORMULA(self, "x * y", 0);
+    return emit_reduce(self, LEVIN_REDUCE_SUM, products,
+                       1U << axis_argument(self, "dim", -1, products));
+}
+
 static levin_node lower_outer(lowering *self)
 {
     return FORMULA(self, "$0 * vec2", emit_unsqueeze(self, input_argument(self), 1));
@@ -121,6 +128,7 @@ static const operator_rule RULES[] = {
     {"bilinear", .lower = lower_bilinear},
     {"matmul linalg_matmul mm bmm mv dot vdot", .lower = lower_matmul},
     {"addmm baddbmm addmv", .lower = lower_add_product},
+    {"linalg_vecdot", .lower = lower_vecdot},
     {"outer", .lower = lower_outer},
     {"cross", .lower = lower_cross},
     {"linalg_cross", lower_cross, .variant = 1},

@@ -202,7 +202,7 @@ static levin_node lower_index_put(lowering *self)
 }
 
 static const operator_rule RULES[] = {
-    {"index _unsafe_index", .lower = lower_index},
+    {"index _unsafe_index", lower_index, .flags = RULE_COMPLEX},
     {"index_put", .lower = lower_index_put},
 };
 

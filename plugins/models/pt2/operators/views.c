@@ -18,7 +18,7 @@ static int keeps_type(lowering *self)
 
 static levin_node lower_view(lowering *self)
 {
-    if (!keeps_type(self))
+    if (!keeps_type(self) || input_value(self)->is_complex != result_value(self, 0)->is_complex)
         refuse(self, "reads a tensor's bits as another type, which is not supported.");
     return as_result(self, input_argument(self));
 }
@@ -33,6 +33,8 @@ static levin_node lower_view_or_copy(lowering *self)
 
 static levin_node lower_conversion(lowering *self)
 {
+    if (input_value(self)->is_complex != result_value(self, 0)->is_complex)
+        refuse(self, "converts between real and complex numbers, which is not supported.");
     if (!keeps_type(self) || integer_argument(self, "copy", 0))
         self->viewed = NULL;
     return input_argument(self);
@@ -151,16 +153,17 @@ static levin_node lower_diagonal(lowering *self)
                          axis_argument(self, "dim1", 0, x), axis_argument(self, "dim2", 1, x));
 }
 
-enum { SHAPED_VIEW = RULE_VIEW | RULE_BY_SHAPE };
+enum { SHAPED_VIEW = RULE_VIEW | RULE_BY_SHAPE | RULE_COMPLEX };
 
 static const operator_rule RULES[] = {
     {"view view_as _unsafe_view alias squeeze unsqueeze unflatten atleast_1d atleast_2d atleast_3d",
      lower_view, .flags = SHAPED_VIEW},
     {"reshape reshape_as flatten ravel contiguous", lower_view_or_copy, .flags = SHAPED_VIEW},
-    {"to type_as positive", lower_conversion, .flags = SHAPED_VIEW},
-    {"clone _to_copy lift_fresh lift_fresh_copy", .formula = "self"},
+    {"to type_as positive requires_grad_", lower_conversion, .flags = SHAPED_VIEW},
+    {"clone lift_fresh lift_fresh_copy", .formula = "self", .flags = RULE_COMPLEX},
+    {"_to_copy", .formula = "self"},
     {"copy", .formula = "src", .flags = RULE_BY_SHAPE},
-    {"detach", lower_detach, .flags = RULE_VIEW | RULE_NO_GRADIENT},
+    {"detach", lower_detach, .flags = RULE_VIEW | RULE_NO_GRADIENT | RULE_COMPLEX},
     {"permute", lower_permute, .flags = RULE_VIEW},
     {"t numpy_T matrix_H", lower_permute, .variant = 1, .flags = RULE_VIEW},
     {"transpose swapaxes swapdims mT mH adjoint", lower_transpose, .flags = RULE_VIEW},
@@ -168,7 +171,7 @@ static const operator_rule RULES[] = {
     {"expand expand_as broadcast_to", lower_expand, .flags = SHAPED_VIEW},
     {"slice narrow", lower_slice, .flags = SHAPED_VIEW},
     {"slice_scatter", lower_slice_scatter, .flags = RULE_BY_SHAPE},
-    {"select", lower_select, .flags = RULE_VIEW},
+    {"select", lower_select, .flags = RULE_VIEW | RULE_COMPLEX},
     {"select_scatter", .lower = lower_select},
     {"split split_with_sizes chunk tensor_split unbind unsafe_split unsafe_chunk", lower_split,
      .flags = SHAPED_VIEW},

@@ -30,7 +30,8 @@ typedef struct program_value {
     int32_t index; /* Counts the program's values from 0. */
     uint8_t is_number;
     uint8_t is_contiguous;
-    element_type type; /* Kind 0 for a type that Levin lacks, such as a complex one. */
+    uint8_t is_complex; /* Its two parts are reals, along a further last axis. */
+    element_type type;  /* Kind 0 for a type that Levin lacks, such as a quantized one. */
     int32_t rank;
     program_size *sizes; /* An integer number has its own expression here, as one size. */
 } program_value;

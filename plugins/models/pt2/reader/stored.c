@@ -18,21 +18,26 @@ static int same_type_and_shape(const program_value *a, const program_value *b)
     return same;
 }
 
+/* -1 for anything but a possible stride or offset. */
 static int64_t integer_in(const json_t *size)
 {
     const json_t *integer = json_object_get(size, "as_int");
-    return json_is_integer(integer) ? json_integer_value(integer) : -1;
+    const json_int_t value = json_is_integer(integer) ? json_integer_value(integer) : -1;
+    return value >= 0 && value <= PROGRAM_MAX_ELEMENTS ? value : -1;
 }
 
 /* Reads the strides, and checks that every element lies within the storage. */
 static levin_status parse_layout(parser *self, const json_t *meta, stored_tensor *tensor)
 {
     const program_value *value = tensor->value;
-    int64_t last = tensor->offset = integer_in(json_object_get(meta, "storage_offset"));
+    const int64_t parts = 1 + value->is_complex;
+    int64_t last = tensor->offset = parts * integer_in(json_object_get(meta, "storage_offset"));
     int wrong = last < 0;
     tensor->count = 1;
     for (int32_t axis = 0; axis < value->rank; axis++) {
-        const int64_t stride = integer_in(json_array_get(json_object_get(meta, "strides"), axis));
+        const json_t *given = json_array_get(json_object_get(meta, "strides"), axis);
+        const int64_t stride =
+            value->is_complex && axis == value->rank - 1 ? 1 : parts * integer_in(given);
         int64_t reach = 0;
         wrong |= stride < 0 ||
                  __builtin_mul_overflow(stride, value->sizes[axis].value - 1, &reach) ||
@@ -72,10 +77,11 @@ static levin_status locate(parser *self, catalogues *known, stored_tensor *tenso
     const archive *file = &self->program->archive;
     const json_t *catalogue = tensor->is_persistent ? known->weights : known->constants;
     const json_t *record = json_object_get(json_object_get(catalogue, "config"), tensor->name);
-    if (json_is_true(json_object_get(record, "use_pickle")) || !tensor->value->type.kind)
+    if (json_is_true(json_object_get(record, "use_pickle")) || !tensor->value->type.kind ||
+        (tensor->value->is_complex && tensor->is_persistent))
         return levin_fail(self->error, LEVIN_INVALID,
                           "%s: %.200s is pickled, sparse, complex or quantized. Levin reads only "
-                          "plain tensors of real numbers, integers and booleans.",
+                          "plain real numbers, integers and booleans from a state dict.",
                           file->path, tensor->name);
     const json_t *meta = json_object_get(record, "tensor_meta");
     program_value listed = {.name = tensor->name};

@@ -3,15 +3,16 @@
 
 #include <math.h>
 
+enum { TYPE_COMPLEX = 10, LAYOUT_STRIDED = 7 };
+
 /* By the number of the schema's ScalarType. */
 static const element_type TYPES[] = {
     [1] = {ELEMENT_UNSIGNED, 1},  [2] = {ELEMENT_SIGNED, 1},    [3] = {ELEMENT_SIGNED, 2},
     [4] = {ELEMENT_SIGNED, 4},    [5] = {ELEMENT_SIGNED, 8},    [6] = {ELEMENT_REAL, 2},
-    [7] = {ELEMENT_REAL, 4},      [8] = {ELEMENT_REAL, 8},      [12] = {ELEMENT_BOOLEAN, 1},
-    [13] = {ELEMENT_BFLOAT, 2},   [28] = {ELEMENT_UNSIGNED, 2}, [34] = {ELEMENT_UNSIGNED, 4},
-    [35] = {ELEMENT_UNSIGNED, 8},
+    [7] = {ELEMENT_REAL, 4},      [8] = {ELEMENT_REAL, 8},      [TYPE_COMPLEX] = {ELEMENT_REAL, 4},
+    [12] = {ELEMENT_BOOLEAN, 1},  [13] = {ELEMENT_BFLOAT, 2},   [28] = {ELEMENT_UNSIGNED, 2},
+    [34] = {ELEMENT_UNSIGNED, 4}, [35] = {ELEMENT_UNSIGNED, 8},
 };
-enum { LAYOUT_STRIDED = 7 };
 
 /* A SymInt's value, in the export's example if it is symbolic. */
 static int64_t example_value(const json_t *size)
@@ -37,16 +38,17 @@ levin_status parse_tensor_meta(parser *self, const json_t *meta, program_value *
     const json_t *strides = json_object_get(meta, "strides");
     if (!json_is_array(sizes))
         return parse_damaged(self, "%.200s has no shape", value->name);
-    if (json_array_size(sizes) > PROGRAM_MAX_RANK)
+    if (json_array_size(sizes) >= PROGRAM_MAX_RANK)
         return levin_fail(self->error, LEVIN_INVALID, "%s: %.200s has %zu axes; the limit is %d.",
                           self->program->archive.path, value->name, json_array_size(sizes),
-                          PROGRAM_MAX_RANK);
+                          PROGRAM_MAX_RANK - 1);
     const uint64_t type = (uint64_t)json_integer_value(json_object_get(meta, "dtype"));
     if (type < LEVIN_COUNT(TYPES) &&
         json_integer_value(json_object_get(meta, "layout")) == LAYOUT_STRIDED)
         value->type = TYPES[type];
     value->rank = (int32_t)json_array_size(sizes);
-    value->sizes = pool_array(&self->program->pool, json_array_size(sizes), sizeof *value->sizes);
+    value->sizes =
+        pool_array(&self->program->pool, json_array_size(sizes) + 1, sizeof *value->sizes);
     if (!value->sizes)
         return out_of_memory(self->error);
 
@@ -62,6 +64,9 @@ levin_status parse_tensor_meta(parser *self, const json_t *meta, program_value *
             return parse_damaged(self, "%.200s has a negative size, or over 2^40 elements",
                                  value->name);
     }
+    value->is_complex = type == TYPE_COMPLEX;
+    if (value->is_complex)
+        value->sizes[value->rank++].value = 2;
     return LEVIN_OK;
 }
 
