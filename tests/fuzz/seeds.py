@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 import struct
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from support import tensors
 from support.datasets import idx_bytes, llmc_header
+from support.recordings import FIXTURES
 
 IMAGES = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
 LABELS = np.array([0, 2, 1], np.uint8)
@@ -72,6 +74,11 @@ def csv():
     return [bytes([option]) + table for option in range(8) for table in tables]
 
 
+def pt2():
+    programs = lzma.decompress((FIXTURES.parent / "operator-programs.xz").read_bytes()).split(b"\n")
+    return [*programs, (FIXTURES / "two_tower" / "model.pt2").read_bytes()]
+
+
 def frames():
     def blob(data):
         return struct.pack("=Q", len(data)) + data
@@ -93,6 +100,7 @@ def main(folder, plugin):
         "idx": idx(),
         "tokens": tokens(),
         "csv": csv(),
+        "pt2": pt2(),
         "note": [plugin.read_bytes()],
         "hosts": [b"r[1-2]n[03-04,7],login", b"node07", b"2(x3),1"],
         "frames": frames(),
