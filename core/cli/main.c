@@ -209,8 +209,14 @@ static int dispatch(invocation *given)
             return run_command(&commands[i], given);
         name_guess_offer(&guess, commands[i].name);
     }
-    fprintf(stderr, "levin: unknown command '%s'. Did you mean '%s'? See levin --help.\n",
-            guess.wanted, strcmp(guess.wanted, "train") == 0 ? "fit" : guess.nearest);
+    const char *meant = name_guess_is_close(&guess) ? guess.nearest : NULL;
+    for (size_t i = 0; name_usual(guess.wanted) && i < LEVIN_COUNT(commands); i++)
+        if (strcmp(commands[i].name, name_usual(guess.wanted)) == 0)
+            meant = commands[i].name;
+    fprintf(stderr, "levin: unknown command '%s'. ", guess.wanted);
+    if (meant)
+        fprintf(stderr, "Did you mean '%s'? ", meant);
+    fputs("See levin --help.\n", stderr);
     return EXIT_WRONG;
 }
 

@@ -101,10 +101,12 @@ static levin_status check_request(const invocation *given, levin_error *error)
         name_guess guess = {.wanted = kind};
         for (int32_t each = LEVIN_KIND_ENVIRONMENT; each <= LEVIN_KIND_CALLBACK; each++)
             name_guess_offer(&guess, plugin_kind_name(each));
+        char hint[48] = "";
+        if (name_guess_is_close(&guess))
+            (void)snprintf(hint, sizeof hint, "Did you mean '%s'? ", guess.nearest);
         return levin_fail(error, LEVIN_INVALID,
-                          "'%.100s' is no kind of plugin. Did you mean '%s'? "
-                          "`levin new-plugin --help` lists them.",
-                          kind, guess.nearest);
+                          "'%.100s' is no kind of plugin. %s`levin new-plugin --help` lists them.",
+                          kind, hint);
     }
     if (!name_is_plain(name) || !isalpha((unsigned char)name[0]) ||
         strlen(name) >= sizeof(levin_identity){0}.name)

@@ -16,6 +16,35 @@
 /* The callback whose options --help lists even if it was not chosen. */
 #define DEFAULT_CHECKPOINT_CALLBACK "model_checkpoint"
 
+/* What other trainers call our options and commands, for the message on an unknown name. Each row
+ * has ours, and then theirs. */
+#define USUAL_NAMES                                                                                \
+    {"fit", "train|finetune"}, {"validate", "eval|evaluate"},                                      \
+        {"predict", "infer|inference|generate"}, {"optimizer.lr", "learning-rate|base-lr|max-lr"}, \
+        {"optimizer.weight-decay", "wd"}, {"max-epochs", "num-epochs|n-epochs|num-train-epochs"},  \
+        {"max-steps", "steps|num-steps|train-steps|max-iters|iterations"},                         \
+        {"batch-size", "bs|micro-batch-size|per-device-train-batch-size"},                         \
+        {"global-batch-size", "train-batch-size|total-batch-size"},                                \
+        {"accumulate-grad-batches", "gradient-accumulation-steps|accumulation-steps|grad-accum"},  \
+        {"gradient-clip-val", "max-grad-norm|clip-grad-norm|grad-clip|gradient-clipping"},         \
+        {"lr-scheduler", "scheduler|sched|lr-scheduler-type"},                                     \
+        {"precision", "amp|bf16|fp16|dtype|mixed-precision"},                                      \
+        {"activation-checkpointing", "gradient-checkpointing|grad-checkpointing"},                 \
+        {"ckpt-path", "resume|resume-from|resume-from-checkpoint|checkpoint|checkpoint-path"},     \
+        {"init-weights", "pretrained|init-from|initial-checkpoint"},                               \
+        {"model", "arch|model-name|model-name-or-path"},                                           \
+        {"data", "dataset|data-dir|data-path|train-data|train-file"},                              \
+        {"default-root-dir", "output-dir|out-dir|save-dir|log-dir|logdir"},                        \
+        {"devices", "nproc-per-node|num-processes|num-gpus|world-size"}, {"num-nodes", "nnodes"},  \
+        {"seed", "random-seed|seed-everything"},                                                   \
+        {"log-every-n-steps", "logging-steps|log-interval"},                                       \
+        {"val-check-interval", "eval-steps|eval-interval"},                                        \
+        {"model-checkpoint.every-n-train-steps", "save-steps|save-every|save-interval"},           \
+        {"model-checkpoint.save-top-k", "save-top-k|save-total-limit"},                            \
+    {                                                                                              \
+        "early-stopping.patience", "patience"                                                      \
+    }
+
 /* The files of the tensorboard logger. Any other log is named metrics.LOGGER or LOGGER.*. */
 #define EVENT_FILE_PATTERN "events.out.tfevents.*"
 

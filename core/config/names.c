@@ -1,4 +1,5 @@
 #include "core/config/names.h"
+#include "core/config/defaults.h"
 #include "sdk/support/integers.h"
 
 #include <ctype.h>
@@ -86,7 +87,19 @@ void name_guess_offer(name_guess *guess, const char *candidate)
 
 int name_guess_is_close(const name_guess *guess)
 {
-    return guess->nearest && 2 * guess->distance <= 3 * strlen(guess->wanted) + 3;
+    /* A prefix such as "model." is shared by many names, so only what follows it counts. */
+    const char *dot = strrchr(guess->wanted, '.');
+    const int64_t edits = min_i64(3, ((int64_t)strlen(dot ? dot + 1 : guess->wanted) + 2) / 4);
+    return guess->nearest && (int64_t)guess->distance <= max_i64(5, 3 * edits + 1);
+}
+
+const char *name_usual(const char *name)
+{
+    static const char *const rows[][2] = {USUAL_NAMES};
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
+        if (names_include(rows[i][1], '|', name))
+            return rows[i][0];
+    return NULL;
 }
 
 char *name_to_ascii(const char *name)

@@ -20,8 +20,9 @@ typedef struct name_guess {
 } name_guess;
 
 void name_guess_offer(name_guess *guess, const char *candidate);
-/* Whether a typing error could explain the difference: about half of the letters, or more, are
- * right. */
+/* Whether a typing error could explain the difference: one edit in four letters, three at most. */
 int name_guess_is_close(const name_guess *guess);
+/* Our name for an option or a command that other trainers call `name`; or NULL. */
+const char *name_usual(const char *name);
 
 #endif

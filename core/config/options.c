@@ -357,20 +357,18 @@ static levin_status refuse_unknown(const options *self, const char *name, levin_
     for (const option *entry = self->first; entry; entry = entry->next)
         if (entry->declared)
             name_guess_offer(&guess, entry->name);
-    if (!guess.nearest)
-        return levin_fail(error, LEVIN_INVALID, "unknown option --%s.", name);
     const option *config = find(self, NULL, "config");
     const char *where = config && config->given ? ", on the command line or in --config" : "";
     const char *hint =
         strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "";
-    if (name_guess_is_close(&guess))
+    const char *meant = name_usual(name);
+    if (meant || name_guess_is_close(&guess))
         return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s. Did you mean --%s?%s", name,
-                          where, guess.nearest, hint);
-    return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s; the nearest is --%s.%s", name,
-                      where, guess.nearest,
-                      *hint ? hint
-                            : " --help lists them all, and the manual's lightning.md has the "
-                              "counterparts of Lightning's arguments.");
+                          where, meant ? meant : guess.nearest, hint);
+    return levin_fail(error, LEVIN_INVALID,
+                      "unknown option --%s%s.%s --help lists them all, and the manual's "
+                      "lightning.md has the counterparts of Lightning's arguments.",
+                      name, where, hint);
 }
 
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error)
