@@ -20,12 +20,17 @@ static key key_of(const char *name)
     return made;
 }
 
-static key state_key(const instance *plugin)
+static key plugin_key(const char *group, int32_t kind, const char *name)
 {
     key made;
-    (void)snprintf(made.text, sizeof made.text, "levin.state.%s.%s",
-                   plugin_kind_name(plugin->identity->kind), plugin->identity->name);
+    (void)snprintf(made.text, sizeof made.text, "levin.%s.%s.%s", group, plugin_kind_name(kind),
+                   name);
     return made;
+}
+
+static key state_key(const instance *plugin)
+{
+    return plugin_key("state", plugin->identity->kind, plugin->identity->name);
 }
 
 static levin_status malformed(const safetensors *file, const char *name, levin_error *error)
@@ -78,17 +83,45 @@ static json_t *options_to_json(const plugin_context *context)
     return json;
 }
 
-const char *metadata_data_plugin(const safetensors *file)
+/* The rest of the `index`th key that starts with `prefix`, or NULL. */
+static const char *find_key(const safetensors *file, key prefix, size_t index, const char **value)
 {
-    static const char prefix[] = "levin.state.data.";
     const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(json_object_get(file->header, "__metadata__"), name, value)
+    json_t *json = NULL;
+    json_object_foreach(json_object_get(file->header, "__metadata__"), name, json)
     {
-        if (strncmp(name, prefix, strlen(prefix)) == 0)
-            return name + strlen(prefix);
+        *value = json_string_value(json);
+        if (*value && strncmp(name, prefix.text, strlen(prefix.text)) == 0 && index-- == 0)
+            return name + strlen(prefix.text);
     }
     return NULL;
+}
+
+const char *metadata_data_plugin(const safetensors *file)
+{
+    return find_key(file, plugin_key("state", LEVIN_KIND_DATA, ""), 0, &(const char *){NULL});
+}
+
+levin_status metadata_put_plugin_use(json_t *metadata, const instance *plugin, levin_error *error)
+{
+    if (!plugin)
+        return LEVIN_OK;
+    const levin_identity *identity = plugin->identity;
+    char folder[PATH_MAX];
+    plugin_folder(identity, folder);
+    const key name = plugin_key("plugin", identity->kind, identity->name);
+    return json_object_set_new(metadata, name.text, json_path(folder)) == 0 ? LEVIN_OK
+                                                                            : out_of_memory(error);
+}
+
+const char *metadata_used_plugin(const safetensors *file, int32_t kind, size_t index,
+                                 const char **folder)
+{
+    if (find_key(file, key_of("plugin."), 0, folder))
+        return find_key(file, plugin_key("plugin", kind, ""), index, folder);
+    const char *name = find_key(file, plugin_key("state", kind, ""), index, folder);
+    *folder = "";
+    return name;
 }
 
 /* A number in `training_state`. One table serves both directions, so whatever is saved is restored.
@@ -105,6 +138,7 @@ typedef struct field {
 static const field DATA_FIELDS[] = {
     {"samples", AT(samples)},
     {"fingerprint", AT(fingerprint), HEX},
+    {"checksum", AT(checksum), HEX},
     {"global_batch", AT(global_batch), INTEGER, 1},
     {"pass", AT(micro_batch), INTEGER, 1},
     {"epoch_samples", AT(epoch_samples)},

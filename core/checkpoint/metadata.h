@@ -23,6 +23,7 @@ typedef struct training_state {
     uint64_t model_checksum; /* Of the file that --model named, or 0. */
     int64_t samples;         /* Of the training set. */
     uint64_t fingerprint;
+    uint64_t checksum; /* Of all its content, or 0 if only the fingerprint is known. */
     int64_t global_batch;
     int64_t micro_batch;   /* As requested, before clamping to the data set. */
     int64_t epoch_samples; /* 0 if the checkpoint does not say. */
@@ -48,6 +49,12 @@ levin_status metadata_get_state(const safetensors *file, training_state *state, 
 levin_status metadata_put_plugin(json_t *metadata, const instance *plugin, levin_error *error);
 levin_status metadata_load_plugin(const safetensors *file, const instance *plugin,
                                   levin_error *error);
+/* Records that the run uses a plugin, and its folder unless it is built in. Ignores NULL. */
+levin_status metadata_put_plugin_use(json_t *metadata, const instance *plugin, levin_error *error);
+/* The name of the `index`th plugin of a kind that the checkpoint's run used, or NULL. A checkpoint
+ * of release 1.0 shows only those that have state. `*folder` is empty if there is none to give. */
+const char *metadata_used_plugin(const safetensors *file, int32_t kind, size_t index,
+                                 const char **folder);
 /* The name of the data plugin whose state the checkpoint holds, or NULL. */
 const char *metadata_data_plugin(const safetensors *file);
 

@@ -2,6 +2,7 @@
 #include "core/config/paths.h"
 #include "core/launch/spawn/parent.h"
 #include "sdk/support/model_folder.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -46,6 +47,7 @@ static levin_status open_own_run(resume_source *self, const run_config *config,
                   self->folder.path);
     if (match >= RUN_SAME_TRAINING)
         LEVIN_TRY(open_run(self, config, host, task, error));
+    self->is_finished = match == RUN_FINISHED && self->opened.path;
     self->is_inferred = match == RUN_SAME_TRAINING && self->opened.path;
     /* Without a checkpoint of its own, the job starts as it did the first time. */
     if (match < RUN_SAME_TRAINING || (!self->opened.path && path && strcmp(path, "last") != 0))
@@ -226,22 +228,38 @@ levin_status resume_restore_plugin(const resume_source *self, const instance *pl
     return LEVIN_OK;
 }
 
+bool resume_is_same_data(const resume_source *self, const levin_dataset *set)
+{
+    const training_state *saved = &self->saved;
+    return saved->samples == set->count && saved->fingerprint == set->fingerprint &&
+           (!saved->checksum || !set->checksum || saved->checksum == set->checksum);
+}
+
 levin_status resume_check_data(const resume_source *self, const levin_dataset *train,
                                const levin_host *host, levin_error *error)
 {
-    if (self->saved.samples == train->count && self->saved.fingerprint == train->fingerprint)
+    const bool is_same = resume_is_same_data(self, train);
+    if (is_same && (!self->saved.checksum || !train->checksum))
+        levin_say(host, LEVIN_NOTE,
+                  "%s only a fingerprint of the data, which samples a large file, so a small edit "
+                  "would not be noticed",
+                  train->checksum ? "the checkpoint holds" : "the data plugin gives");
+    if (is_same)
         return LEVIN_OK;
     if (self->is_inferred)
         return levin_fail(error, LEVIN_INVALID,
                           "this job left %s unfinished, but it was trained on other data. Give "
                           "each fit of the job its own --default-root-dir.",
                           self->folder.path);
+    char how[96] = "as many samples, but other values";
+    if (self->saved.samples != train->count)
+        (void)snprintf(how, sizeof how, "%" PRId64 " sample%s then, %" PRId64 " now",
+                       self->saved.samples, plural(self->saved.samples), train->count);
     if (self->saved.progress.cursor > 0)
         return levin_fail(error, LEVIN_INVALID,
-                          "%s stands in the middle of an epoch of other data (%" PRId64
-                          " samples then, %" PRId64 " now). Give the same data, or start anew from "
-                          "its weights with --init-weights.",
-                          self->checkpoint->path, self->saved.samples, train->count);
+                          "%s stands in the middle of an epoch of other data (%s). Give the same "
+                          "data, or start anew from its weights with --init-weights.",
+                          self->checkpoint->path, how);
     levin_say(host, LEVIN_WARNING,
               "the training data is not what %s was trained on, so this is no exact resume.",
               self->checkpoint->path);

@@ -22,6 +22,7 @@ typedef struct resume_source {
                                  --val-split's choice. */
     json_t *command;          /* This command, as run_record.h describes it. */
     run_folder folder;        /* The run that is continued, or an empty path. */
+    bool is_finished;         /* This command ran to its end before the job was restarted. */
     bool is_inferred; /* A restarted job took that run as its own although its options differ. */
 } resume_source;
 
@@ -41,6 +42,9 @@ static inline const char *resume_init_weights(const resume_source *self, const r
  */
 levin_status resume_restore_plugin(const resume_source *self, const instance *plugin,
                                    levin_error *error);
+/* Whether a set's content is that of the checkpoint's training data, by checksum if both have one.
+ */
+bool resume_is_same_data(const resume_source *self, const levin_dataset *set);
 /* Refuses to resume in the middle of an epoch of other data, and warns between epochs. */
 levin_status resume_check_data(const resume_source *self, const levin_dataset *train,
                                const levin_host *host, levin_error *error);

@@ -93,7 +93,7 @@ static run_match compare(const json_t *recorded, const json_t *command, bool any
     if (!agree(recorded, command, "training"))
         return RUN_SAME_JOB;
     if (agree(recorded, command, "inputs") && agree(recorded, command, "other"))
-        return RUN_SAME_COMMAND;
+        return finished ? RUN_FINISHED : RUN_SAME_COMMAND;
     return !finished && inputs_have_moved(json_object_get(recorded, "inputs"),
                                           json_object_get(command, "inputs"))
                ? RUN_SAME_TRAINING

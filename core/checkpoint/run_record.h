@@ -12,13 +12,14 @@
 
 #include <levin/environment.h>
 
-/* How a folder's record relates to a command. Each implies those before it, or outranks them. */
+/* How a folder's record relates to a command, from the weakest match to the strongest. */
 typedef enum run_match {
     RUN_UNRELATED,
     RUN_SAME_JOB,      /* The job worked here, with another command. */
     RUN_SAME_TRAINING, /* It left the same training unfinished, with other limits, another layout,
                           or inputs that are no longer where they were. */
-    RUN_SAME_COMMAND
+    RUN_SAME_COMMAND,
+    RUN_FINISHED /* The same command, which has done all its work. */
 } run_match;
 
 /* Describes the present command, or returns NULL for want of memory. Call it before a checkpoint or

@@ -228,7 +228,7 @@ static levin_status take_best_match(const char *run, void *context, bool *done, 
     *done = false;
     if (!belongs_to_another_user(run))
         LEVIN_TRY(run_record_match(run, search->command, false, &match, error));
-    if (match <= search->match && match != RUN_SAME_COMMAND)
+    if (match <= search->match && match < RUN_SAME_COMMAND)
         return LEVIN_OK;
     search->match = match;
     return path_join(search->found, "", run, error);

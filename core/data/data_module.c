@@ -1,6 +1,8 @@
 #include "core/data/data_module.h"
 #include "sdk/support/integers.h"
 
+#include "sdk/support/plural.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,8 +78,8 @@ static levin_status split_validation(data_module *self, levin_error *error)
     const int64_t held = config_portion(&self->config->val_split, train->count);
     if (held >= train->count)
         return levin_fail(error, LEVIN_INVALID,
-                          "--val-split=%s leaves none of the %" PRId64 " samples to train on.",
-                          self->config->val_split.text, train->count);
+                          "--val-split=%s leaves none of the %" PRId64 " sample%s to train on.",
+                          self->config->val_split.text, train->count, plural(train->count));
     train->permuted = (int)self->config->shuffle;
     train->count -= held;
     self->parts[LEVIN_PART_VALIDATION] =
@@ -104,7 +106,7 @@ static levin_status open_validation(data_module *self, data_demand demand, levin
         LEVIN_TRY(open_part(self, demand, LEVIN_PART_TRAIN, false, error));
     /* A checkpoint's split is of the data that it was trained on, not of a new file. */
     if (train->count == 0 || (split->source == LEVIN_FROM_CHECKPOINT && !trains &&
-                              self->source->saved.fingerprint != train->set.fingerprint))
+                              !resume_is_same_data(self->source, &train->set)))
         return open_part(self, demand, LEVIN_PART_VALIDATION, !trains, error);
     if (self->source->split_option && !trains)
         return levin_fail(error, LEVIN_INVALID,

@@ -10,6 +10,7 @@ core/registry/search.lo: build-aux/folders.h
 build-aux/folders.h: Makefile
 	@{ echo '#define LEVIN_PLUGIN_FOLDER "$(plugindir)"'; \
 	   echo "#define LEVIN_PLUGINS_FROM_BIN \"$$(realpath -ms --relative-to='$(bindir)' '$(plugindir)')\""; \
+	   echo '#define LEVIN_BUILT_IN "$(plugin_LTLIBRARIES)"' | tr -s ' \t' ' '; \
 	 } >$@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 CLEANFILES += build-aux/folders.h

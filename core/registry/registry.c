@@ -191,12 +191,17 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
         return LEVIN_OK;
     const char *kind_name = plugin_kind_name(kind);
     name_guess guess = {.wanted = name};
+    char all[500] = "";
     for (const plugin_entry *each = self->first; each; each = each->next) {
         if (each->refusal && matches_name(each, kind, name))
             return levin_fail(error, LEVIN_INVALID, "the %s plugin '%s' in %s was refused: %s.",
                               kind_name, name, each->path, each->refusal);
-        if (is_usable(each, kind))
-            name_guess_offer(&guess, each->identity.name);
+        if (!is_unshadowed(self, each, kind))
+            continue;
+        name_guess_offer(&guess, each->identity.name);
+        const size_t used = strlen(all);
+        (void)snprintf(all + used, sizeof all - used, "%s%s", used ? ", " : "",
+                       each->identity.name);
     }
     const left_out_plugin *absent = registry_left_out(kind, name);
     if (absent)
@@ -211,9 +216,8 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
                           kind_name, name);
     if (!name_guess_is_close(&guess))
         return levin_fail(error, LEVIN_INVALID,
-                          "there is no %s plugin '%.200s'; the nearest is '%s'. `levin plugins` "
-                          "lists them all.",
-                          kind_name, name, guess.nearest);
+                          "there is no %s plugin '%.200s'. The choices are: %s.", kind_name, name,
+                          all);
     return levin_fail(error, LEVIN_INVALID,
                       "there is no %s plugin '%.200s'. Did you mean '%s'? `levin plugins` lists "
                       "them all.",
@@ -265,6 +269,23 @@ static void *open_library(const char *path)
             if (*entry == placeholders[i])
                 *entry = hidden[i];
     return library;
+}
+
+static const char *path_of(const levin_identity *identity)
+{
+    return ((const plugin_entry *)((const char *)identity - offsetof(plugin_entry, identity)))
+        ->path;
+}
+
+int plugin_is_built_in(const levin_identity *identity)
+{
+    return path_of(identity) && search_is_built_in(path_of(identity), identity);
+}
+
+void plugin_folder(const levin_identity *identity, char folder[PATH_MAX])
+{
+    const char *path = path_of(identity) && !plugin_is_built_in(identity) ? path_of(identity) : "";
+    (void)snprintf(folder, PATH_MAX, "%.*s", *path ? (int)(strrchr(path, '/') - path) : 0, path);
 }
 
 static levin_status load_file(plugin_entry *entry, levin_error *error)

@@ -7,6 +7,8 @@
 
 #include "core/registry/tables.h"
 
+#include <limits.h>
+
 /* Safe to use from several threads once it is scanned. */
 typedef struct registry registry;
 
@@ -31,6 +33,10 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
 plugin_entry *registry_candidate(registry *self, int32_t kind, size_t index);
 
 const levin_identity *plugin_identity(const plugin_entry *entry);
+/* These two take what `plugin_identity` returned. The folder is empty for a plugin that is built in
+ * or part of the program. */
+int plugin_is_built_in(const levin_identity *identity);
+void plugin_folder(const levin_identity *identity, char folder[PATH_MAX]);
 
 /* A plugin's tables, copied at this core's size, with the required slots checked. */
 typedef struct loaded_plugin {

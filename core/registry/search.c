@@ -2,6 +2,7 @@
 
 #include "core/config/names.h"
 #include "core/registry/note.h"
+#include "core/registry/tables.h"
 #include "folders.h"
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
@@ -189,6 +190,19 @@ const char *search_installed_folder(char folder[PATH_MAX])
             return folder;
     }
     return LEVIN_PLUGIN_FOLDER;
+}
+
+int search_is_built_in(const char *path, const levin_identity *identity)
+{
+    char target[96], folder[PATH_MAX], installed[PATH_MAX];
+    const char *kind = plugin_kind_name(identity->kind);
+    (void)snprintf(target, sizeof target, "/%s_%s.la", kind, identity->name);
+    const int is_listed = strstr(LEVIN_BUILT_IN, target) != NULL;
+    (void)snprintf(target, sizeof target, "%s_%s.so", kind, identity->name);
+    levin_error ignored;
+    return is_listed &&
+           path_join(installed, search_installed_folder(folder), target, &ignored) == LEVIN_OK &&
+           files_same(path, installed);
 }
 
 static levin_status visit_all(search *self, const levin_value *folders, levin_error *error)

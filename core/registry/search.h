@@ -17,6 +17,9 @@ levin_status search_plugins(const levin_value *folders, search_visitor visit, vo
 /* The folder of the built-in plugins: `folder`, filled in, or else the configured one. */
 const char *search_installed_folder(char folder[PATH_MAX]);
 
+/* Whether a file is one of the plugins that were built with this core. */
+int search_is_built_in(const char *path, const levin_identity *identity);
+
 /* Vets one file, by its absolute path, as `note_read` does; and checks who may write to it. */
 levin_status search_vet(const char *path, levin_identity *identity, levin_error *error);
 

@@ -67,6 +67,7 @@ levin_status step_stats_reduce(step_stats *self, int64_t samples, double *model_
     const int requests = atomic_exchange(&self->requests, 0), signal = signals_pending();
     mine->samples = (double)samples;
     mine->stop = (requests & LEVIN_REQUEST_STOP) || clock_seconds() >= self->deadline;
+    mine->overtime = self->cutoff > 0 && clock_seconds() >= self->cutoff;
     mine->save = (requests & LEVIN_REQUEST_SAVE) != 0;
     for (int i = 0; i < STOP_SIGNAL_COUNT; i++)
         mine->signals[i] = SIGNALS[i] == signal;
@@ -113,6 +114,7 @@ levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *err
     LEVIN_TRY(device_wait(self->device, self->marks[slot], error));
     *sums = self->staging->received[slot];
     self->stop |= sums->flags.stop > 0;
+    self->overtime |= sums->flags.overtime > 0;
     self->save |= sums->flags.save > 0;
     for (int i = 0; i < STOP_SIGNAL_COUNT && !self->signal; i++)
         self->signal = sums->flags.signals[i] > 0 ? SIGNALS[i] : 0;

@@ -20,13 +20,14 @@ enum { STEP_STATS_ROUNDS = 4 };
 /* What the host contributes. After the all-reduce, a flag is the number of ranks that set it. */
 typedef struct step_flags {
     double samples;
-    double stop, save;
+    double stop, save, overtime;
     double signals[STOP_SIGNAL_COUNT];
 } step_flags;
 
 typedef struct step_sums {
     levin_totals totals;
     step_flags flags;
+    double state_squares; /* Of this rank's optimizer state, added after the all-reduce; or 0. */
 } step_sums;
 
 typedef struct device_stats {
@@ -42,6 +43,8 @@ typedef struct step_stats {
     double deadline;     /* When --max-time asks to stop. */
     bool stop, save;     /* Agreed by all ranks. The reader clears `save`. */
     int signal;          /* Likewise: a signal that some rank received, or 0. */
+    double cutoff;       /* When to abandon the validation under way, or 0 for never. */
+    bool overtime;       /* Agreed by all ranks: that time has passed. The reader clears it. */
 
     device *device;
     device_stats *on_device;

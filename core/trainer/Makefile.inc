@@ -4,10 +4,12 @@ TRAINER_FILES = \
 	core/trainer/evaluate.c \
 	core/trainer/fit.c \
 	core/trainer/folder.c \
+	core/trainer/load_watch.c core/trainer/load_watch.h \
 	core/trainer/metric_log.c core/trainer/metric_log.h \
 	core/trainer/metrics.c core/trainer/metrics.h \
 	core/trainer/model.c core/trainer/model.h \
 	core/trainer/model_plugin.c \
+	core/trainer/monitors.c \
 	core/trainer/optimizer_step.c core/trainer/optimizer_step.h \
 	core/trainer/outputs.c \
 	core/trainer/plugin_set.c core/trainer/plugin_set.h \

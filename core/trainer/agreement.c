@@ -2,6 +2,7 @@
  * data and checkpoint. */
 #include "config.h"
 #include "core/trainer/stages.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -54,10 +55,12 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
         LEVIN_TRY(add_plugin(lines, plugins[i], error));
     for (size_t i = 0; i < self->plugins.observer_count; i++)
         LEVIN_TRY(add_plugin(lines, self->plugins.observers[i], error));
-    for (int part = 0; part < PART_COUNT; part++)
-        LEVIN_TRY(buffer_printf(lines, error, "the %s data=%" PRId64 " samples (%016" PRIx64 ")\n",
-                                parts[part], self->data.parts[part].count,
-                                self->data.parts[part].set.fingerprint));
+    for (int part = 0; part < PART_COUNT; part++) {
+        const subset *data = &self->data.parts[part];
+        LEVIN_TRY(buffer_printf(lines, error, "the %s data=%" PRId64 " sample%s (%016" PRIx64 ")\n",
+                                parts[part], data->count, plural(data->count),
+                                data->set.checksum ? data->set.checksum : data->set.fingerprint));
+    }
     LEVIN_TRY(buffer_printf(lines, error, "the checksum of the --model file=%016" PRIx64 "\n",
                             self->model.checksum));
     LEVIN_TRY(buffer_printf(lines, error, "the size of --init-weights=%" PRIu64 "\n",

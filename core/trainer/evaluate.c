@@ -8,6 +8,11 @@ typedef struct evaluation {
     metrics own; /* The model's. */
 } evaluation;
 
+static bool is_interrupted(const rank_state *self)
+{
+    return self->stats.signal || self->stats.overtime;
+}
+
 static levin_status add_results(rank_state *self, bool drain, evaluation *sum, levin_error *error)
 {
     for (step_sums batch; step_stats_is_due(&self->stats, drain);) {
@@ -26,14 +31,16 @@ static levin_status run_batches(rank_state *self, loader *from, levin_event even
                                 levin_error *error)
 {
     event.kind = LEVIN_EVENT_PASS_BATCH;
-    while (event.batch < event.batches && !self->stats.signal) {
+    while (event.batch < event.batches && !is_interrupted(self)) {
         LEVIN_TRY(rank_run_batch(self, from, LEVIN_PASS_EVALUATE, &event.samples, error));
         LEVIN_TRY(step_stats_end(&self->stats, error));
         LEVIN_TRY(add_results(self, false, sum, error));
         event.batch++;
         LEVIN_TRY(rank_emit(rank_host(self), event, error));
     }
-    return add_results(self, true, sum, error);
+    LEVIN_TRY(add_results(self, true, sum, error));
+    self->stats.overtime &= event.batch < event.batches;
+    return LEVIN_OK;
 }
 
 static levin_status log_results(rank_state *self, const evaluation *sum, levin_error *error)
@@ -75,10 +82,10 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error)
     device_abort_on_failure(&self->device, status, error);
     loader_stop(from);
     phase_end(self, is_test ? "test" : "validation", begin);
-    if (status == LEVIN_OK && !self->stats.signal)
+    if (status == LEVIN_OK && !is_interrupted(self))
         status = log_results(self, &sum, error);
     metrics_free(&sum.own);
-    if (status != LEVIN_OK || self->stats.signal)
+    if (status != LEVIN_OK || is_interrupted(self))
         return status;
 
     event.kind = LEVIN_EVENT_PASS_END;

@@ -10,6 +10,7 @@
 #include <math.h>
 
 enum { UNTIMED_STEPS = 5 };
+static const double GRACE_SECONDS = 2, CLOSING_GRACE_SHARE = 0.1;
 
 typedef struct fit_loop {
     rank_state *rank;
@@ -47,22 +48,31 @@ static int validation_is_due(const fit_loop *self)
     return rank->progress.batch % self->validation_interval == 0;
 }
 
+static levin_status check_finite(const rank_state *self, const step_sums *sums, levin_error *error)
+{
+    const double loss = sums->totals.loss;
+    if (isfinite(loss) && isfinite(sums->state_squares))
+        return LEVIN_OK;
+    const char *last = self->checkpoints.last_path;
+    return levin_fail(error, LEVIN_FAILED,
+                      "%s step %" PRId64
+                      ". %s%s. Lower --optimizer.lr, or set --gradient-clip-val.",
+                      isnan(loss)   ? "the loss is not finite (NaN) at"
+                      : isinf(loss) ? "the loss is not finite (infinite) at"
+                                    : "the gradients have overflowed: the optimizer's state is not "
+                                      "finite after",
+                      self->run.step - (self->stats.ended - self->stats.taken),
+                      last[0] ? "The last good checkpoint is " : "No checkpoint was written", last);
+}
+
 /* Takes the statistics of finished steps, which on a GPU arrive a few steps late. */
 static levin_status take_results(rank_state *self, bool drain, levin_error *error)
 {
     progress *at = &self->progress;
-    const char *last = self->checkpoints.last_path;
     for (step_sums sums; step_stats_is_due(&self->stats, drain);) {
         LEVIN_TRY(step_stats_take(&self->stats, &sums, error));
         const levin_totals *totals = &sums.totals;
-        if (!isfinite(totals->loss))
-            return levin_fail(
-                error, LEVIN_FAILED,
-                "the loss is not finite (%s) at step %" PRId64 ". %s%s. Lower "
-                "--optimizer.lr, or set --gradient-clip-val.",
-                isnan(totals->loss) ? "NaN" : "infinite",
-                self->run.step - (self->stats.ended - self->stats.taken),
-                last[0] ? "The last good checkpoint is " : "No checkpoint was written", last);
+        LEVIN_TRY(check_finite(self, &sums, error));
         at->loss = totals->weight > 0 ? totals->loss / totals->weight : NAN;
         at->epoch_loss += totals->loss;
         at->epoch_weight += totals->weight;
@@ -85,11 +95,19 @@ static levin_status log_step(rank_state *self, levin_error *error)
     return LEVIN_OK;
 }
 
-static levin_status validate(rank_state *self, levin_error *error)
+/* --max-time abandons a validation `grace` seconds after the limit. One that a resumed run owes
+ * always completes, or a run whose limit is shorter than a validation would never get further. */
+static levin_status validate(fit_loop *self, double grace, bool *complete, levin_error *error)
 {
-    LEVIN_TRY(rank_evaluate(self, LEVIN_PART_VALIDATION, error));
-    if (!self->stats.signal)
-        self->progress.validated_step = self->run.step;
+    rank_state *rank = self->rank;
+    step_stats *stats = &rank->stats;
+    stats->cutoff = self->steps_taken > 0 ? stats->deadline + grace : 0;
+    LEVIN_TRY(rank_evaluate(rank, LEVIN_PART_VALIDATION, error));
+    *complete = !stats->signal && !stats->overtime;
+    stats->cutoff = 0;
+    stats->overtime = false;
+    if (*complete)
+        rank->progress.validated_step = rank->run.step;
     return LEVIN_OK;
 }
 
@@ -111,14 +129,15 @@ static levin_status end_epoch(fit_loop *self, levin_error *error)
     return LEVIN_OK;
 }
 
-/* A signal does not wait for validation, which the resumed run then starts with. */
+/* A validation that a signal or --max-time interrupts is left to the resumed run. */
 static levin_status finish_boundary(fit_loop *self, levin_error *error)
 {
     rank_state *rank = self->rank;
     rank->progress.unfinished = 0;
     if (validation_is_due(self)) {
-        LEVIN_TRY(validate(rank, error));
-        rank->progress.unfinished = rank->stats.signal != 0;
+        bool complete = false;
+        LEVIN_TRY(validate(self, GRACE_SECONDS, &complete, error));
+        rank->progress.unfinished = !complete;
     }
     if (epoch_is_over(rank) && !rank->progress.unfinished)
         LEVIN_TRY(end_epoch(self, error));
@@ -183,9 +202,11 @@ static levin_status train(fit_loop *self, levin_error *error)
 {
     rank_state *rank = self->rank;
     LEVIN_TRY(step_stats_sync_flags(&rank->stats, error));
+    /* A later fit of the job may have continued this run, and its checkpoint must stay as it is. */
+    if (rank->shared->source.is_finished)
+        return LEVIN_OK;
     /* A smaller --limit-train-batches can leave a resumed run past its epoch's end. */
-    if (!rank->stats.signal && rank->run.step <= rank->length.last_step &&
-        (rank->progress.unfinished || epoch_is_over(rank)))
+    if (!rank->stats.signal && (rank->progress.unfinished || epoch_is_over(rank)))
         LEVIN_TRY(finish_boundary(self, error));
     while (!run_is_over(rank))
         LEVIN_TRY(step(self, error));
@@ -193,15 +214,23 @@ static levin_status train(fit_loop *self, levin_error *error)
     return rank_save(rank, true, error);
 }
 
-static levin_status finish_run(rank_state *self, levin_error *error)
+/* The last checkpoint is safe by now, so the closing validation may take longer past --max-time. */
+static levin_status finish_run(fit_loop *self, levin_error *error)
 {
-    if (self->progress.logged_step != self->run.step)
-        LEVIN_TRY(log_step(self, error));
-    if (self->progress.validated_step != self->run.step)
-        LEVIN_TRY(validate(self, error));
+    rank_state *rank = self->rank;
+    const double grace = fmax(GRACE_SECONDS, CLOSING_GRACE_SHARE * rank->config.max_time.real);
+    bool complete = true;
+    if (rank->progress.logged_step != rank->run.step)
+        LEVIN_TRY(log_step(rank, error));
+    if (rank->progress.validated_step != rank->run.step)
+        LEVIN_TRY(validate(self, grace, &complete, error));
+    if (!complete && !rank->stats.signal)
+        levin_say(rank_host(rank), LEVIN_WARNING,
+                  "--max-time ended the validation of step %" PRId64 " before it was complete.",
+                  rank->run.step);
     /* A best checkpoint may come of that validation. */
-    LEVIN_TRY(rank_save(self, false, error));
-    return rank_evaluate(self, LEVIN_PART_TEST, error);
+    LEVIN_TRY(rank_save(rank, false, error));
+    return rank_evaluate(rank, LEVIN_PART_TEST, error);
 }
 
 levin_status rank_fit(rank_state *self, levin_error *error)
@@ -216,5 +245,5 @@ levin_status rank_fit(rank_state *self, levin_error *error)
     if (!isnan(self->progress.loss))
         LEVIN_TRY(metrics_set(&self->log.latest, "train_loss", self->progress.loss, error));
     LEVIN_TRY(metrics_set_all(&self->log.latest, &self->log.step, error));
-    return self->stats.signal ? LEVIN_OK : finish_run(self, error);
+    return self->stats.signal ? LEVIN_OK : finish_run(&loop, error);
 }

@@ -114,8 +114,8 @@ static levin_status prepare_folder(rank_state *self, levin_error *error)
     const run_folder *folder = &self->folder;
     const safetensors *origin = source->resumes && !source->folder.path[0] ? &source->opened : NULL;
     LEVIN_TRY(claim_folder(self, error));
-    LEVIN_TRY(
-        run_record_write(folder, source->command, false, origin ? origin->path : NULL, error));
+    LEVIN_TRY(run_record_write(folder, source->command, source->is_finished,
+                               origin ? origin->path : NULL, error));
     self->options_are_old = source->resumes;
     if (origin || !source->resumes)
         LEVIN_TRY(write_options(self, error));
@@ -124,7 +124,7 @@ static levin_status prepare_folder(rank_state *self, levin_error *error)
     if (!config_saves(&self->config))
         return LEVIN_OK;
     LEVIN_TRY(run_make_checkpoints(folder, origin, error));
-    if (source->resumes && self->run.step >= self->length.last_step)
+    if (source->is_finished || (source->resumes && self->run.step >= self->length.last_step))
         return LEVIN_OK;
     return run_folder_check_room(folder, least_checkpoint_bytes(&self->model), error);
 }

@@ -130,7 +130,9 @@ static levin_status check_accelerator(const rank_model *self, const plugin_set *
                           "the optimizer %s works only in host memory, not on %s. Choose another "
                           "optimizer or accelerator.",
                           plugins->optimizer->identity->name, run->accelerator);
-    if (config->command == LEVIN_COMMAND_PLAN || !accelerator->capacity)
+    /* A plan leaves devices closed, so it knows only the host's memory. */
+    const bool plans = config->command == LEVIN_COMMAND_PLAN;
+    if ((plans && remote) || !accelerator->capacity)
         return LEVIN_OK;
     const double gib = 1 << 30;
     const double free_bytes = (double)accelerator->capacity(plugins->accelerator->self);
@@ -138,16 +140,18 @@ static levin_status check_accelerator(const rank_model *self, const plugin_set *
     const double needed = (double)self->total_bytes * ranks;
     if (free_bytes == 0 || needed <= free_bytes)
         return LEVIN_OK;
-    return levin_fail(
-        error, LEVIN_INVALID,
-        "the model is too large for memory: it needs %.1f GiB on %s (%d x %.1f GiB of "
-        "state and %.1f GiB of activations), and %.1f GiB are free. %s",
-        needed / gib, run->accelerator, ranks, (double)self->state_bytes / gib,
-        (double)self->activation_bytes / gib, free_bytes / gib,
-        self->activation_bytes > self->state_bytes
-            ? "Lower --batch-size and raise --accumulate-grad-batches, or use "
-              "--activation-checkpointing."
-            : "Use a smaller model, or a sharded strategy over more devices.");
+    levin_error_set(error,
+                    "the model is too large for memory: it needs %.1f GiB on %s (%d x %.1f GiB of "
+                    "state and %.1f GiB of activations), and %.1f GiB are free. %s",
+                    needed / gib, run->accelerator, ranks, (double)self->state_bytes / gib,
+                    (double)self->activation_bytes / gib, free_bytes / gib,
+                    self->activation_bytes > self->state_bytes
+                        ? "Lower --batch-size and raise --accumulate-grad-batches, or use "
+                          "--activation-checkpointing."
+                        : "Use a smaller model, or a sharded strategy over more devices.");
+    if (plans)
+        levin_say(&plugins->context.services, LEVIN_WARNING, "on this machine, %s", error->message);
+    return plans ? LEVIN_OK : LEVIN_INVALID;
 }
 
 static levin_status find_prediction(const model_spec *spec, const char *name, uint32_t *index,

@@ -1,6 +1,9 @@
 #include "core/trainer/optimizer_step.h"
 #include "sdk/support/integers.h"
 
+enum { STATE_CHECK_INTERVAL = 32 };
+static const double HUGE_LOSS = 1e12;
+
 /* The part of a slice that lies in one trainable parameter. */
 typedef struct weight_segment {
     const levin_slice *slice;
@@ -47,19 +50,45 @@ static levin_status each_segment(const optimizer_step *self, const levin_slice *
     return LEVIN_OK;
 }
 
-static levin_status add_squares(const optimizer_step *self, const weight_segment *segment,
-                                levin_error *error)
+static levin_status add_squares(const optimizer_step *self, const float *values, int64_t count,
+                                double *sum, levin_error *error)
 {
     const levin_device *table = self->workload.device;
     const levin_op op = {
         .struct_size = sizeof op,
         .code = LEVIN_OP_SUM_SQUARES,
-        .inputs = {levin_device_vector(table, segment->slice->gradients + segment->skip, LEVIN_F32,
-                                       segment->count)},
-        .output =
-            levin_device_vector(table, &self->stats->on_device->gradient_squares, LEVIN_F64, 1),
+        .inputs = {levin_device_vector(table, values, LEVIN_F32, count)},
+        .output = levin_device_vector(table, sum, LEVIN_F64, 1),
     };
     return device_apply(self->stats->device, &op, error);
+}
+
+static levin_status add_gradient_squares(const optimizer_step *self, const weight_segment *segment,
+                                         levin_error *error)
+{
+    return add_squares(self, segment->slice->gradients + segment->skip, segment->count,
+                       &self->stats->on_device->gradient_squares, error);
+}
+
+static levin_status add_state_squares(const optimizer_step *self, const weight_segment *segment,
+                                      levin_error *error)
+{
+    for (uint32_t i = 0; i < self->workload.state_count; i++)
+        LEVIN_TRY(add_squares(self, segment->slice->states[i] + segment->skip, segment->count,
+                              &self->stats->on_device->sums.state_squares, error));
+    return LEVIN_OK;
+}
+
+/* An infinite second moment stays infinite, and freezes its weight while the loss stays finite.
+ * Looking for one costs a pass over the state, so most steps do not. It takes a gradient above
+ * 1e19, which nearly always comes with a huge loss; but only the host's is known without a wait. */
+static bool checks_state(const optimizer_step *self)
+{
+    const levin_run *run = self->optimizer->host.run;
+    if (run->step % STATE_CHECK_INTERVAL == 0 || run->step + 1 == run->last_step)
+        return true;
+    const levin_totals *totals = &self->stats->on_device->sums.totals;
+    return !device_is_remote(self->stats->device) && totals->loss > HUGE_LOSS * totals->weight;
 }
 
 static levin_status apply_optimizer(const optimizer_step *self, const weight_segment *segment,
@@ -88,7 +117,7 @@ levin_status optimizer_step_update(const levin_workload *workload, int32_t holdi
     const levin_device *table = self->workload.device;
     LEVIN_TRY(step_stats_wait(self->stats, error));
     if (self->clip > 0) {
-        LEVIN_TRY(each_segment(self, slices, count, add_squares, error));
+        LEVIN_TRY(each_segment(self, slices, count, add_gradient_squares, error));
         if (holding == LEVIN_SLICES_SHARD && workload->group)
             LEVIN_TRY(levin_group_exchange(workload->group, LEVIN_ALL_REDUCE, LEVIN_F64,
                                            &stats->gradient_squares, 1, error));
@@ -104,5 +133,7 @@ levin_status optimizer_step_update(const levin_workload *workload, int32_t holdi
         .output = levin_device_vector(table, &stats->gradient_scale, LEVIN_F32, 1),
     };
     LEVIN_TRY(device_apply(self->stats->device, &scale, error));
-    return each_segment(self, slices, count, apply_optimizer, error);
+    LEVIN_TRY(each_segment(self, slices, count, apply_optimizer, error));
+    return checks_state(self) ? each_segment(self, slices, count, add_state_squares, error)
+                              : LEVIN_OK;
 }

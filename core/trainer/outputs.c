@@ -23,14 +23,20 @@ static levin_status fill_metadata(rank_state *self, bool resumable, json_t *meta
             return LEVIN_OK;
         LEVIN_TRY(metadata_put_plugin(metadata, plugins->optimizer, error));
         LEVIN_TRY(metadata_put_plugin(metadata, plugins->strategy, error));
-        for (size_t i = 0; i < plugins->observer_count; i++)
+        for (size_t i = 0; i < plugins->observer_count; i++) {
+            LEVIN_TRY(metadata_put_plugin_use(metadata, plugins->observers[i], error));
             LEVIN_TRY(metadata_put_plugin(metadata, plugins->observers[i], error));
+        }
+        LEVIN_TRY(metadata_put_plugin_use(metadata, plugins->model, error));
+        LEVIN_TRY(metadata_put_plugin_use(metadata, plugins->optimizer, error));
+        LEVIN_TRY(metadata_put_plugin_use(metadata, self->data.plugins[0], error));
     }
     const levin_dataset *train = &self->data.parts[LEVIN_PART_TRAIN].set;
     const training_state state = {.data = self->model.data,
                                   .model_checksum = self->model.checksum,
                                   .samples = train->count,
                                   .fingerprint = train->fingerprint,
+                                  .checksum = train->checksum,
                                   .global_batch = self->data.global_batch,
                                   .micro_batch = self->data.requested_micro_batch,
                                   .epoch_samples = self->length.epoch_samples,

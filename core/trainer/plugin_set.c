@@ -1,5 +1,7 @@
 #include "core/trainer/plugin_set.h"
 #include "core/config/defaults.h"
+#include "core/config/names.h"
+#include "sdk/support/plural.h"
 
 #include <levin/callback.h>
 #include <string.h>
@@ -93,7 +95,52 @@ static levin_status create_observers(plugin_set *self, const run_config *config,
     return LEVIN_OK;
 }
 
-levin_status plugin_set_create(plugin_set *self, const run_config *config, data_module *data,
+static bool has_observer(const plugin_set *self, int32_t kind, const char *name)
+{
+    for (size_t i = 0; i < self->observer_count; i++)
+        if (self->observers[i]->identity->kind == kind &&
+            names_equal(self->observers[i]->identity->name, name))
+            return true;
+    return false;
+}
+
+static void warn_of_missing(const plugin_set *self, const safetensors *checkpoint, int32_t kind,
+                            const levin_value *option)
+{
+    char names[600] = "";
+    const char *name = NULL, *folder = NULL;
+    size_t count = 0;
+    for (size_t i = 0; (name = metadata_used_plugin(checkpoint, kind, i, &folder)); i++) {
+        const size_t used = strlen(names);
+        if (!has_observer(self, kind, name) && strcmp(name, DEFAULT_PROGRESS_CALLBACK) != 0)
+            (void)snprintf(names + used, sizeof names - used, "%s%s", count++ ? ", " : "", name);
+    }
+    const char *flag = kind == LEVIN_KIND_LOGGER ? "logger" : "callbacks";
+    if (count > 0 && !means_none(option))
+        levin_say(&self->context.services, LEVIN_WARNING,
+                  "this resume lacks the %s%s %s, which the run had. A checkpoint does not supply "
+                  "them: give their options again, or name them in --%s.",
+                  plugin_kind_name(kind), plural((int64_t)count), names, flag);
+}
+
+/* Adds to the error if a checkpoint's plugin of this kind is not on the search path. */
+static void explain_missing(const plugin_context *context, const safetensors *checkpoint,
+                            int32_t kind, levin_error *error)
+{
+    const levin_value *option = options_get(context->options, plugin_kind_name(kind));
+    const char *folder = "", *name = metadata_used_plugin(checkpoint, kind, 0, &folder);
+    if (!name && option->text && name_is_plain(option->text))
+        name = option->text, folder = "";
+    if (option->source != LEVIN_FROM_CHECKPOINT || !name ||
+        registry_lookup(context->plugins, kind, name) || registry_left_out(kind, name))
+        return;
+    levin_error_set(error, "%s needs the %s plugin '%s', which is not installed. %s%s.",
+                    checkpoint->path, plugin_kind_name(kind), name,
+                    *folder ? "It came from --plugin-dir=" : "Give its folder with --plugin-dir",
+                    folder);
+}
+
+static levin_status create_all(plugin_set *self, const run_config *config, data_module *data,
                                levin_run *run, levin_error *error)
 {
     const plugin_context *context = &self->context;
@@ -110,6 +157,26 @@ levin_status plugin_set_create(plugin_set *self, const run_config *config, data_
     /* These plugins are only chosen once the ranks meet, or not at all. */
     const char *later[] = {"store.", "collective.", data->plugins[0] ? NULL : "data.", NULL};
     return options_check_known(context->options, later, error);
+}
+
+levin_status plugin_set_create(plugin_set *self, const run_config *config, data_module *data,
+                               levin_run *run, levin_error *error)
+{
+    const levin_status status = create_all(self, config, data, run, error);
+    const safetensors *checkpoint = data->source->checkpoint;
+    const bool lacks_data =
+        !data->plugins[0] && (config->trains || data_main_part(config) != LEVIN_PART_TRAIN);
+    if (status == LEVIN_INVALID && checkpoint && (!self->optimizer || lacks_data))
+        explain_missing(&self->context, checkpoint,
+                        !self->model       ? LEVIN_KIND_MODEL
+                        : !self->optimizer ? LEVIN_KIND_OPTIMIZER
+                                           : LEVIN_KIND_DATA,
+                        error);
+    if (status == LEVIN_OK && data->source->resumes && !config->dev_batches) {
+        warn_of_missing(self, checkpoint, LEVIN_KIND_LOGGER, &config->logger);
+        warn_of_missing(self, checkpoint, LEVIN_KIND_CALLBACK, &config->callbacks);
+    }
+    return status;
 }
 
 levin_status plugin_set_declare(plugin_set *self, const run_config *config, data_module *data,

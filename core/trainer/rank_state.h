@@ -19,7 +19,7 @@
 
 /* What the ranks of one process share. It is constant once they have started. */
 typedef struct run_shared {
-    bool verbose;
+    bool verbose, owns_process;
     double started;
     registry *registry;
     const safetensors *cached_weights; /* What an earlier library call left, or NULL. */

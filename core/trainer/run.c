@@ -1,6 +1,7 @@
 #include "core/trainer/run.h"
 #include "core/config/defaults.h"
 #include "core/config/names.h"
+#include "core/trainer/load_watch.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/files.h"
 
@@ -128,7 +129,7 @@ static void abort_process(levin_status status, const levin_error *error, int sil
     _exit(failure_exit_status(status));
 }
 
-static levin_status launch_ranks(trainer_run *self, bool owns_process, levin_error *error)
+static levin_status launch_ranks(trainer_run *self, levin_error *error)
 {
     const instance *chosen = self->primary.plugins.accelerator;
     const levin_accelerator *accelerator = chosen->table;
@@ -137,12 +138,24 @@ static levin_status launch_ranks(trainer_run *self, bool owns_process, levin_err
         LEVIN_TRY(accelerator->before_fork(chosen->self, error));
     if (launch == LEVIN_LAUNCH_THREADS)
         LEVIN_TRY(config_copy(&self->thread_config, &self->primary.config, error));
-    if (owns_process)
+    if (self->shared.owns_process)
         job_set_abort_handler(self->shared.job, abort_process);
     return job_run(self->shared.job, run_rank, self, error);
 }
 
-levin_status run_execute(trainer_run *self, bool owns_process, levin_error *error)
+static levin_status find_source(trainer_run *self, levin_error *error)
+{
+    run_shared *shared = &self->shared;
+    load_watch watch;
+    load_watch_begin(&watch, shared->owns_process);
+    const levin_status status =
+        resume_source_find(&shared->source, &self->primary.config, &self->primary.plugins.context,
+                           &shared->selection.task, shared->cached_weights, error);
+    load_watch_end(&watch);
+    return status;
+}
+
+levin_status run_execute(trainer_run *self, levin_error *error)
 {
     run_shared *shared = &self->shared;
     selection *chosen = &shared->selection;
@@ -153,8 +166,7 @@ levin_status run_execute(trainer_run *self, bool owns_process, levin_error *erro
     const bool has_model = config->command != LEVIN_COMMAND_GATHER;
     LEVIN_TRY(select_environment(chosen, context, error));
     if (has_model)
-        LEVIN_TRY(resume_source_find(&shared->source, config, context, &chosen->task,
-                                     shared->cached_weights, error));
+        LEVIN_TRY(find_source(self, error));
     LEVIN_TRY(select_placement(chosen, &primary->plugins, &primary->run, error));
     if (!plans)
         LEVIN_TRY(check_config_file(config->config_file, &chosen->placement, error));
@@ -175,7 +187,7 @@ levin_status run_execute(trainer_run *self, bool owns_process, levin_error *erro
         return delegate(self, error);
     if (has_model && chosen->placement.standalone)
         LEVIN_TRY(rank_set_up(primary, error));
-    return plans ? LEVIN_OK : launch_ranks(self, owns_process, error);
+    return plans ? LEVIN_OK : launch_ranks(self, error);
 }
 
 /* The options that say how to reach the other tasks, without those that may have been at fault. */

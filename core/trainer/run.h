@@ -21,7 +21,7 @@ typedef struct trainer_run {
 /* Reads the options and scans for plugins. The caller has filled `shared` up to `weights_file`. */
 levin_status run_configure(trainer_run *self, const options *given, int32_t command,
                            levin_error *error);
-levin_status run_execute(trainer_run *self, bool owns_process, levin_error *error);
+levin_status run_execute(trainer_run *self, levin_error *error);
 /* After either call has failed: tells a launcher's other tasks, if they may be waiting for it. */
 void run_announce_failure(const trainer_run *self, levin_status status, const levin_error *cause);
 void run_destroy(trainer_run *self);

@@ -1,6 +1,8 @@
 /* Everything that can be found wrong before a device is opened: data, model, sizes and memory. */
 #include "core/predict/predict.h"
+#include "core/trainer/load_watch.h"
 #include "core/trainer/stages.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -142,13 +144,15 @@ levin_status rank_reopen_checkpoint(rank_state *self, levin_error *error)
     return weight_source_match(&model->weights, &self->reopened, model->network, NULL, error);
 }
 
-levin_status rank_set_up(rank_state *self, levin_error *error)
+static levin_status set_up(rank_state *self, levin_error *error)
 {
     const run_config *config = &self->config;
     if (config->command == LEVIN_COMMAND_PREDICT)
         LEVIN_TRY(predict_check_options(config, &self->shared->source, error));
     LEVIN_TRY(config_check_portions(config, error));
     LEVIN_TRY(open_data_and_model(self, error));
+    if (config->trains)
+        LEVIN_TRY(rank_check_monitors(self, error));
     self->run.global_batch = self->data.global_batch;
     LEVIN_TRY(restore_progress(self, error));
     if (config->trains)
@@ -159,9 +163,9 @@ levin_status rank_set_up(rank_state *self, levin_error *error)
     const int64_t then = source->saved.epoch_samples, now = self->length.epoch_samples;
     if (source->resumes && !config->dev_batches && then > 0 && then != now)
         levin_say(rank_host(self), LEVIN_WARNING,
-                  "an epoch had %" PRId64 " samples and now has %" PRId64 ", so this is no exact "
+                  "an epoch had %" PRId64 " sample%s and now has %" PRId64 ", so this is no exact "
                   "resume. A checkpoint does not supply --limit-train-batches.",
-                  then, now);
+                  then, plural(then), now);
     const levin_workload workload = {.struct_size = sizeof workload,
                                      .world_size = self->run.world_size,
                                      .collective_flags = self->shared->selection.collective_flags,
@@ -171,4 +175,13 @@ levin_status rank_set_up(rank_state *self, levin_error *error)
     LEVIN_TRY(
         rank_model_plan(&self->model, &self->plugins, &self->data, &self->update.workload, error));
     return data_module_bind(&self->data, self->model.network, error);
+}
+
+levin_status rank_set_up(rank_state *self, levin_error *error)
+{
+    load_watch watch;
+    load_watch_begin(&watch, self->shared->owns_process);
+    const levin_status status = set_up(self, error);
+    load_watch_end(&watch);
+    return status;
 }

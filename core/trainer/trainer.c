@@ -127,6 +127,7 @@ static levin_status create_run(levin_trainer *self, int32_t command, trainer_run
         return out_of_memory(error);
     run_shared *shared = &run->shared;
     shared->verbose = self->flags & LEVIN_TRAINER_VERBOSE;
+    shared->owns_process = self->flags & LEVIN_TRAINER_OWNS_PROCESS;
     shared->started = clock_seconds();
     shared->registry = self->plugins;
     shared->cached_weights = self->cache.file.path ? &self->cache.file : NULL;
@@ -237,7 +238,7 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
         status = create_run(self, command, &running, error);
     if (status == LEVIN_OK) {
         running->shared.to_gather = to_gather;
-        status = run_execute(running, self->flags & LEVIN_TRAINER_OWNS_PROCESS, error);
+        status = run_execute(running, error);
     }
     if (status != LEVIN_OK && status != LEVIN_STOPPED) {
         limits_explain(error);

@@ -1,20 +1,27 @@
 /* What a run says of itself before it begins: its layout, and whatever may surprise its user. */
 #include "core/trainer/stages.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 
+/* One line, with no word of strategies or launchers for a lone rank. `levin plan` has the reasons.
+ */
 static void print_layout(const rank_state *self)
 {
-    const levin_host *host = rank_host(self);
-    const json_t *reasons = self->shared->selection.reasons;
+    const selection *chosen = &self->shared->selection;
     const levin_run *run = &self->run;
-    for (size_t i = 0; i < json_array_size(reasons); i++)
-        levin_say(host, LEVIN_NOTE, "%s", json_string_value(json_array_get(reasons, i)));
-    levin_say(host, LEVIN_NOTE, "%d rank%s of %d thread%s%s%s, %" PRId64 " samples a step",
-              run->world_size, run->world_size == 1 ? "" : "s", run->threads,
-              run->threads == 1 ? "" : "s", self->device.group ? " over " : "",
-              self->device.group ? process_group_backend_name(self->device.group) : "",
-              run->global_batch);
+    char parallel[160] = "", launcher[64] = "";
+    if (self->device.group)
+        (void)snprintf(parallel, sizeof parallel, " (%s over %s)", chosen->strategy,
+                       process_group_backend_name(self->device.group));
+    if (chosen->task.launched)
+        (void)snprintf(launcher, sizeof launcher, " under %s", chosen->environment->identity->name);
+    if (self->config.trains || run->world_size > 1)
+        levin_say(rank_host(self), LEVIN_NOTE,
+                  "%d rank%s of %d thread%s on %s%s%s, %" PRId64 " sample%s a step",
+                  run->world_size, plural(run->world_size), run->threads, plural(run->threads),
+                  chosen->accelerator, parallel, launcher, run->global_batch,
+                  plural(run->global_batch));
 }
 
 static void print_coupling(const rank_state *self)
@@ -86,8 +93,10 @@ static void print_length(const rank_state *self)
                   "the learning rate is 0 after step %" PRId64 ", so later steps learn nothing. "
                   "Raise --lr-scheduler.total-steps, or set --lr-scheduler.min-lr.",
                   spent);
-    if (self->shared->source.resumes && self->run.step >= self->length.last_step &&
-        !self->progress.unfinished)
+    if (self->shared->source.is_finished)
+        levin_say(host, LEVIN_NOTE, "this fit finished before the job was restarted");
+    else if (self->shared->source.resumes && self->run.step >= self->length.last_step &&
+             !self->progress.unfinished)
         levin_say(host, LEVIN_NOTE,
                   "the run has reached its limit. Raise --max-epochs or --max-steps to train on.");
 }
@@ -133,7 +142,7 @@ static void warn_if_seen(const rank_state *self, int32_t part)
     const subset *evaluated = &self->data.parts[part];
     const resume_source *source = &self->shared->source;
     if (source->checkpoint && source->saved.samples == evaluated->count &&
-        source->saved.fingerprint == evaluated->set.fingerprint)
+        resume_is_same_data(source, &evaluated->set))
         levin_say(rank_host(self), LEVIN_WARNING,
                   "this is the data that the model was trained on. Give --data other samples to "
                   "see how it generalises.");

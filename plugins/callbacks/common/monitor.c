@@ -18,6 +18,11 @@ levin_status monitor_check(monitor *self, const levin_event *event, int *due, do
     if (!self->name || host->run->command != LEVIN_COMMAND_FIT)
         return LEVIN_OK;
     const int validates = strncmp(self->name, "val_", strlen("val_")) == 0;
+    if (event->kind == LEVIN_EVENT_END && self->is_missing)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--%s.monitor=%s, but this run has no such metric, so it has saved and "
+                          "stopped. Resume with a column of metrics.csv, such as val_loss.",
+                          self->prefix, self->name);
     if (event->kind == LEVIN_EVENT_END && !self->checked && !host->metric(host, self->name, score))
         levin_say(
             host, LEVIN_WARNING, "--%s.monitor=%s had no effect: %s.", self->prefix, self->name,
@@ -28,11 +33,12 @@ levin_status monitor_check(monitor *self, const levin_event *event, int *due, do
     /* The host has train_loss only as of the last logged step. */
     if (strcmp(self->name, "train_loss") == 0)
         *score = event->loss;
-    else if (!host->metric(host, self->name, score))
-        return levin_fail(error, LEVIN_INVALID,
-                          "--%s.monitor=%s, but this run has no such metric. Use a column of "
-                          "metrics.csv, such as val_loss or train_loss_epoch.",
-                          self->prefix, self->name);
+    else
+        self->is_missing |= !host->metric(host, self->name, score);
+    if (self->is_missing) {
+        host->request(host, LEVIN_REQUEST_STOP);
+        return LEVIN_OK;
+    }
     *score *= self->sign;
     *due = self->checked = 1;
     return LEVIN_OK;

@@ -16,14 +16,15 @@ typedef struct monitor {
     const char *prefix; /* The options' prefix, for messages. */
     const char *name;   /* NULL if no metric is monitored. */
     double sign;        /* A value times this is a score, of which lower is better. */
-    int checked;
+    int checked, is_missing;
 } monitor;
 
 monitor monitor_create(const levin_host *host, const char *prefix);
 
 /* Sets `*due` if the metric is fresh at this event of a training run, and then `*score`. That is
  * after each validation for a name that starts with val_, and otherwise at each epoch's end. Every
- * rank gets the same. Warns at the run's end if that moment never came. */
+ * rank gets the same. Warns at the run's end if that moment never came. If it comes without the
+ * metric, the run is stopped, and so saved, and fails at its end. */
 levin_status monitor_check(monitor *self, const levin_event *event, int *due, double *score,
                            levin_error *error);
 

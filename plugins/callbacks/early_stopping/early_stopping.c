@@ -1,6 +1,7 @@
 /* Stops training once a metric has ceased to improve. */
 #include "plugins/callbacks/common/monitor.h"
 #include "plugins/common/plugin.h"
+#include "sdk/support/plural.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,10 +27,11 @@ static void stop_if_out_of_patience(const early_stopping *self)
     const int ends_anyway = run->last_step > 0 && run->step >= run->last_step;
     if (self->state.wait_count == 0 || self->state.wait_count < self->patience || ends_anyway)
         return;
-    levin_say(
-        self->host, LEVIN_NOTE,
-        "stopping early at step %" PRId64 ": %s has not improved on %g in %" PRId64 " checks.",
-        run->step, self->metric.name, self->state.best * self->metric.sign, self->state.wait_count);
+    levin_say(self->host, LEVIN_NOTE,
+              "stopping early at step %" PRId64 ": %s has not improved on %g in %" PRId64
+              " check%s.",
+              run->step, self->metric.name, self->state.best * self->metric.sign,
+              self->state.wait_count, plural(self->state.wait_count));
     self->host->request(self->host, LEVIN_REQUEST_STOP);
 }
 

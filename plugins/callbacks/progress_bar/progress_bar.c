@@ -20,7 +20,8 @@ typedef struct phase {
     int64_t batch, batches;
     int64_t timed_batches, samples; /* Counted since this process began or resumed the phase. */
     double seconds;
-    double loss;
+    double loss; /* Of the latest batch, and in an epoch's last line its mean. */
+    double loss_sum, loss_weight;
 } phase;
 
 typedef struct progress {
@@ -129,6 +130,10 @@ static void record_batch(progress *self, phase *shown, const levin_event *event)
     shown->timed_batches++;
     shown->samples += event->samples;
     shown->loss = event->loss;
+    if (!isnan(event->loss)) {
+        shown->loss_sum += event->loss * (double)event->samples;
+        shown->loss_weight += (double)event->samples;
+    }
     if (now - self->shown_at >= self->interval)
         show(self, shown);
 }
@@ -147,8 +152,10 @@ static void end_epoch(progress *self, const levin_event *event)
     if (!self->training.active)
         return;
     self->training.active = 0;
-    if (!isnan(event->loss))
-        self->training.loss = event->loss;
+    /* The core logs the mean only of an epoch that is complete. */
+    if (event->kind != LEVIN_EVENT_EPOCH_END ||
+        !self->host->metric(self->host, "train_loss_epoch", &self->training.loss))
+        self->training.loss = self->training.loss_sum / self->training.loss_weight;
     line text = describe(self, &self->training, 0);
     if (self->validated) {
         add_metric(&text, self->host, "val_loss");

@@ -25,7 +25,8 @@ typedef struct levin_logger {
     uint32_t struct_size;
     /* `run->directory` exists. If it holds an earlier log, the run is being continued from
      * `run->step`: records that came after the checkpoint will be written again, so drop them.
-     * `save_state` is the place to note how far the log had come. */
+     * `save_state` is the place to note how far the log had come. A resume into a new folder copies
+     * the files named metrics.NAME or NAME.*, after the plugin. */
     levin_status (*open)(void *self, levin_error *error);
     levin_status (*write)(void *self, const levin_record *record, levin_error *error);
     /* Optional. Makes the records durable; called before each checkpoint and at the end. */

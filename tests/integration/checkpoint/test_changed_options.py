@@ -1,10 +1,13 @@
 """Where a checkpoint meets other options or data, nothing changes in silence."""
 
 import json
+import os
+import signal
 
 import numpy as np
 import pytest
 from support import tensors
+from support.command import SOURCE
 from support.runs import QUIET, SMALL, meddle, ranks, state
 
 STEADY = [*SMALL, *QUIET, "--lr-scheduler=constant"]
@@ -88,7 +91,7 @@ def test_a_forgotten_limit_on_the_epoch_gets_a_warning(levin):
 
 def test_last_says_when_it_passes_over_older_runs(levin):
     levin.run("fit", *STEADY)
-    levin.refusal("fit", *STEADY, "--model-checkpoint.monitor=val_los")
+    levin.run("fit", *STEADY, *meddle(step=1, signal=signal.SIGKILL), status=-signal.SIGKILL)
     assert "levin_logs/version_1, has no checkpoint" in levin.run("fit", *STEADY, "--ckpt-path=last").stderr
     assert "kept_checkpoints.json" in levin.refusal("test", "--ckpt-path=best")
 
@@ -106,3 +109,57 @@ def test_leaving_out_top_k_removes_no_kept_checkpoint(levin):
 def test_a_callback_can_save_at_the_very_end(levin, layout):
     report = levin.json("fit", *STEADY, *layout, *meddle(save=True))
     tensors.assert_same(tensors.load(levin.folder / RUN / "checkpoints/final.safetensors"), state(levin, report))
+
+
+def test_a_resume_names_the_callbacks_and_loggers_that_it_lacks(levin):
+    observers = ["--logger=csv,tensorboard", "--callbacks=lr_monitor", "--model-checkpoint.monitor=val_loss"]
+    levin.run("fit", *SMALL, "--lr-scheduler=constant", *observers)
+    assert "warning" not in levin.run("fit", "--ckpt-path=last", "--max-epochs=2", *observers, *QUIET).stderr
+    message = levin.run("fit", "--ckpt-path=last", "--max-epochs=3").stderr
+    assert "lacks the logger tensorboard, which" in message
+    assert "lacks the callbacks lr_monitor, model_checkpoint, which" in message
+
+
+@pytest.mark.parametrize("layout", [ranks(1), ranks(2, "dp")])
+def test_a_plugin_cannot_change_an_option_that_has_taken_effect(levin, layout):
+    def fit(option, **when):
+        return ["fit", *STEADY, *layout, "--callbacks=lr_monitor", *meddle(**when), f"--meddler.set={option}"]
+
+    assert "--optimizer.lr=0.5, but that option has already taken effect" in levin.refusal(
+        *fit("optimizer.lr,0.5", step=2)
+    )
+    for option in ("optimizer.weight-decay,0.5", "optimizer,sgd"):
+        assert "already taken effect" in levin.refusal(*fit(option))
+    levin.run(*fit("optimizer.lr,1e-3", step=2))
+    report = levin.json(*fit("optimizer.lr,0.5"))
+    assert report["metrics"]["lr"] == 0.5
+
+
+@pytest.fixture
+def large_arrays(levin):
+    """Two files over 4 MiB that differ in one value, which a sampled fingerprint misses."""
+    x, y = np.random.default_rng(0).random((6000, 250), np.float32), np.arange(6000, dtype=np.int32) % 2
+    tensors.save(levin.folder / "data.safetensors", {"x": x, "y": y})
+    x[10, 10] += 1
+    tensors.save(levin.folder / "edited.safetensors", {"x": x, "y": y})
+    return ["--model.hidden=2", *QUIET]
+
+
+def test_one_edited_value_in_a_large_file_is_other_data(levin, large_arrays):
+    levin.run("fit", "--data=data.safetensors", *large_arrays, "--max-steps=3")
+    assert "as many samples, but other values" in levin.refusal("fit", "--ckpt-path=last", "--data=edited.safetensors")
+    assert "fingerprint" not in levin.run("fit", "--ckpt-path=last", "--max-steps=4").stderr
+
+
+def test_ranks_whose_files_differ_in_one_value_refuse_to_start(levin, large_arrays):
+    by_hand = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 20000 + os.getpid() % 9000}
+    tasks = [
+        levin.start("fit", f"--data={name}.safetensors", *large_arrays, "--timeout=20", env=by_hand | {"RANK": rank})
+        for rank, name in enumerate(["data", "edited"])
+    ]
+    assert all("the training data" in levin.finish(task, status=2).stderr for task in tasks)
+
+
+def test_a_checkpoint_without_a_checksum_of_its_data_says_so(levin):
+    old = SOURCE / "tests/compat/format-1/format-1-step-10.safetensors"
+    assert "holds only a fingerprint" in levin.run("fit", f"--ckpt-path={old}", "--max-steps=11").stderr

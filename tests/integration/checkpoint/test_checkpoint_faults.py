@@ -136,3 +136,15 @@ def test_python_safetensors_opens_a_checkpoint(checkpoint):
         assert file.metadata()["levin.version"] == "1"
         assert file.get_tensor("layers.0.weight").shape == (17, 11)
         tensors.assert_same({name: file.get_tensor(name) for name in file.keys()}, tensors.load(checkpoint))  # noqa: SIM118
+
+
+@pytest.mark.parametrize("layout", [ranks(1), ranks(2, "fsdp")])
+@pytest.mark.parametrize("saves", [True, False])
+def test_moments_that_overflow_under_a_finite_loss_stop_the_run_at_that_step(levin, layout, saves):
+    """Sample 19, of step 5, has a gradient whose square is beyond a float's range."""
+    x = np.ones((400, 3), np.float32)
+    x[19] = 1e25 * np.float32([1, -1, 1])
+    np.savez(levin.folder / "data.npz", x=np.vstack([x[:18], x[19], x[19:]]), y=np.arange(400) % 2)
+    options = ["--data=data.npz", "--shuffle=false", "--global-batch-size=4", f"--enable-checkpointing={saves}"]
+    message = levin.run("fit", *options, "--model.hidden=", *QUIET, *layout, status=1).stderr
+    assert "the optimizer's state is not finite after step 5." in message

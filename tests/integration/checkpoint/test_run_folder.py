@@ -223,6 +223,17 @@ def test_each_fit_of_a_requeued_script_resumes_its_own_run(levin, run):
     tensors.assert_same(state(levin, second), state(levin, whole))
 
 
+def test_a_requeued_fit_that_had_finished_leaves_alone_the_run_that_the_next_one_continued(levin, run):
+    job = Job(levin)
+    first = ["--max-epochs=9", "--early-stopping.patience=1", "--early-stopping.min-delta=100"]
+    assert job.fit(*first)["global_step"] == 14
+    job.fit("--ckpt-path=last", "--optimizer.lr=0.1", "--max-epochs=-1", "--max-time=0.05")
+    before = contents(run / "checkpoints"), (run / "hparams.yaml").read_text()
+    job.restarts = 1
+    job.fit(*first)
+    assert before == (contents(run / "checkpoints"), (run / "hparams.yaml").read_text())
+
+
 def test_a_requeued_script_meets_the_runs_of_one_repeated_command_in_order(levin):
     job = Job(levin)
     assert [job.fit()["run_dir"][-1] for _ in range(2)] == ["0", "1"]

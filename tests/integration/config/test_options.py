@@ -96,10 +96,24 @@ def test_a_faulty_file_is_explained(levin, text, words):
         ("fit --MAX-STEPS=2", "--max-steps?"),
         ("valdiate", "'validate'?"),
         ("train", "'fit'?"),
+        ("evaluate", "'validate'?"),
+        ("fit --learning-rate=0.1", "--optimizer.lr?"),
+        ("fit --gradient_accumulation_steps=2", "--accumulate-grad-batches?"),
+        ("fit --resume", "--ckpt-path?"),
+        ("fit --weight-decay=0", "--optimizer.weight-decay?"),
+        ("fit --warmup-steps=2", "--lr-scheduler.warmup-steps?"),
     ],
 )
 def test_an_unknown_name_gets_the_nearest(levin, words, guess):
     assert f"Did you mean {guess}" in levin.refusal(*words.split())
+
+
+@pytest.mark.parametrize(
+    "words", ["fit --notify", "fit --verbose", "fit --model.depth=2", "serve", "new-plugin loss a"]
+)
+def test_a_name_like_no_other_gets_no_guess(levin, words):
+    message = levin.refusal(*words.split())
+    assert "Did you mean" not in message and "nearest" not in message
 
 
 def test_an_argument_that_only_lightning_has_points_to_the_manual(levin):
@@ -136,7 +150,7 @@ def test_a_piped_configuration_is_refused_where_ranks_would_read_it_again(levin)
 
 def test_a_plugin_like_no_other_is_not_taken_for_a_slip(levin):
     message = levin.refusal("fit", "--accelerator=rocm")
-    assert "the nearest is" in message
+    assert "The choices are: " in message and "cpu" in message and "Did you mean" not in message
     assert "configure" not in message
 
 

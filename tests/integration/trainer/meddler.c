@@ -44,6 +44,19 @@ static levin_status log_by_rank(const levin_host *host, levin_error *error)
     return host->log(host, "mean_rank", run->rank * (run->rank + 1), run->rank + 1, error);
 }
 
+static levin_status set_option(const levin_host *host, levin_error *error)
+{
+    const levin_value *pair = host->option(host, "set");
+    return pair->count == 2
+               ? host->set_option(host, pair->items[0].text, pair->items[1].text, error)
+               : LEVIN_OK;
+}
+
+static levin_status check(void *self, levin_error *error)
+{
+    return number(self, "step") < 0 ? set_option(self, error) : LEVIN_OK;
+}
+
 static levin_status on_event(void *self, const levin_event *event, levin_error *error)
 {
     const levin_host *host = self;
@@ -61,6 +74,7 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
             : event->kind == LEVIN_EVENT_STEP_BEGIN && run->step + 1 == number(host, "step");
     if (!now || run->rank != number(host, "rank"))
         return LEVIN_OK;
+    LEVIN_TRY(set_option(host, error));
     host->request(host, (int32_t)number(host, "request"));
     if (number(host, "signal") && raise((int)number(host, "signal")) != 0)
         return levin_fail(error, LEVIN_FAILED, "cannot raise the signal.");
@@ -75,10 +89,13 @@ static const levin_option options[] = {
     {"request", LEVIN_OPTION_INTEGER, "0", "The LEVIN_REQUEST bits to ask for"},
     {"log", LEVIN_OPTION_BOOLEAN, "false", "Log other names on each rank, at every step"},
     {"gather", LEVIN_OPTION_BOOLEAN, "false", "Gather bytes at the end, and log what arrived"},
+    {"set", LEVIN_OPTION_TEXT | LEVIN_OPTION_LIST, NULL,
+     "An option and its value, to set at that step, or without one when the run is created"},
     {"save", LEVIN_OPTION_BOOLEAN, "false", "Save final.safetensors at the end"},
 };
 
-static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
+static const levin_callback table = {
+    .struct_size = sizeof table, .check = check, .event = on_event};
 static const levin_plugin plugin = {.struct_size = sizeof plugin,
                                     .option_count = LEVIN_COUNT(options),
                                     .options = options,
