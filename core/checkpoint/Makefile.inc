@@ -1,4 +1,5 @@
 CHECKPOINT_FILES = \
+	core/checkpoint/adapter.c core/checkpoint/adapter.h \
 	core/checkpoint/checkpoint.h \
 	core/checkpoint/export.c \
 	core/checkpoint/load.c \

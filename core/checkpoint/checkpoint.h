@@ -11,10 +11,12 @@
 #include "core/runtime/network.h"
 #include "sdk/support/safetensors.h"
 
-/* Version 2 adds buffers. A model without any is written as version 1. */
+/* Version 2 adds buffers, bf16 weights and adapters. A model with none is written as version 1. */
 #define CHECKPOINT_VERSION 2
 #define CHECKPOINT_VERSION_KEY "levin.version"
 #define CHECKPOINT_CHECKSUM_KEY "levin.checksum"
+/* Of the weights that a LoRA checkpoint leaves out, as floats in order of declaration. */
+#define CHECKPOINT_BASE_KEY "levin.base_checksum"
 #define CHECKPOINT_BLANK_CHECKSUM "0000000000000000"
 #define CHECKPOINT_STATE_PREFIX "optimizer."
 
@@ -36,9 +38,12 @@ typedef struct model_state {
     const instance *strategy;
     uint32_t state_count; /* 0 to move the weights alone. */
     const char *state_names[LEVIN_MAX_STATES];
+    /* Under LoRA, if the model itself supplies the frozen weights: their checksum, or else "". */
+    char base_checksum[sizeof CHECKPOINT_BLANK_CHECKSUM];
 } model_state;
 
-/* The host memory that moving a state takes: one plane of its largest unit, or a buffer. */
+/* The host memory that moving a state takes: one plane of its largest group as floats, or a buffer.
+ */
 uint64_t model_state_transfer_bytes(const network *net);
 
 /* Streams a checkpoint, a unit at a time, into an empty file. Every rank calls it; one that is not
@@ -54,20 +59,34 @@ typedef struct weight_source {
 } weight_source;
 
 /* Fails, naming the tensor, unless the file holds exactly this model's parameters and buffers,
- * each under any of its names. It may lack a buffer that is not exported. `importer` is the model
+ * each under any of its names. It may lack a buffer that is not exported, and under LoRA the
+ * weights that it pins by a checksum or, if it is imported, the adapters. `importer` is the model
  * if it may rename them, or NULL. */
 levin_status weight_source_match(weight_source *self, const safetensors *file, const network *net,
                                  const instance *importer, levin_error *error);
 void weight_source_free(weight_source *self);
+/* Reads a parameter as floats: from the source if that has it, and else its initial values. It may
+ * write zeros up to a multiple of 16. */
+levin_status weight_source_read(const weight_source *self, const network *net, uint32_t parameter,
+                                uint64_t seed, float *values, levin_error *error);
 
 /* Hands the strategy and the open network their state: from a source or, if that is zeroed, the
  * initial one. Every rank calls it. */
-levin_status model_state_load(const model_state *state, const weight_source *source, uint64_t seed,
+levin_status model_state_load(model_state *state, const weight_source *source, uint64_t seed,
                               levin_error *error);
 
-/* `levin export`: copies the source's weights and exported buffers, under all their names, to
- * `output`, a file or the model's own folder format. Every rank calls it, and rank 0 writes. */
-levin_status weights_export(const weight_source *source, const network *net, const instance *plugin,
-                            const char *output, levin_error *error);
+typedef struct export_request {
+    const weight_source *weights;
+    const network *network;
+    const instance *model;
+    uint64_t seed;
+    const char *output;
+    bool adapter; /* --adapter. */
+} export_request;
+
+/* `levin export`: copies the weights and exported buffers, under all their names, to a file or the
+ * model's own folder format. LoRA's adapters are merged into their weights, or written alone in
+ * PEFT's format. Every rank calls it, and rank 0 writes. */
+levin_status weights_export(const export_request *request, levin_error *error);
 
 #endif

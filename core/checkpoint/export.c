@@ -1,4 +1,5 @@
 /* `levin export`: the weights and buffers alone, streamed from file to file a tensor at a time. */
+#include "core/checkpoint/adapter.h"
 #include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
 
@@ -6,9 +7,8 @@
 #include <strings.h>
 
 typedef struct exporter {
-    const weight_source *weights;
-    const network *network;
-    const instance *model;
+    const export_request *request;
+    const model_spec *spec;
     size_t count;
     safetensors_entry *entries; /* Of the new file. */
     uint32_t *tensors;          /* The model's tensor for each. */
@@ -50,22 +50,37 @@ static levin_status refuse_checkpoint(const char *path, levin_error *error)
 /* Lists a tensor if its elements have that size. `alias` is NULL for its own name. */
 static void add_tensor(exporter *self, uint32_t index, const char *alias, int64_t size)
 {
-    const model_tensor tensor = model_tensor_at(network_spec(self->network), index);
-    if (!tensor.exported || levin_type_size(tensor.type) != size)
+    const model_tensor tensor = model_tensor_at(self->spec, index);
+    if (!tensor.exported || levin_type_size(tensor.type) != size || is_adapter(self->spec, index))
         return;
     self->entries[self->count] = model_tensor_entry(&tensor, alias ? alias : tensor.name);
     self->tensors[self->count++] = index;
 }
 
+/* PEFT names them as attributes of its wrapper. */
+static levin_status list_adapters(exporter *self, levin_error *error)
+{
+    for (uint32_t i = self->spec->lora.first; i < self->spec->parameter_count; i++) {
+        const model_tensor tensor = model_tensor_at(self->spec, i);
+        buffer name = {0};
+        LEVIN_TRY(buffer_printf(&name, error, "base_model.model.%s", tensor.name));
+        self->entries[self->count] = model_tensor_entry(&tensor, name.data);
+        self->tensors[self->count++] = i;
+    }
+    return LEVIN_OK;
+}
+
 /* A tied tensor is written once for each name, since `load_state_dict` asks for them all. */
 static levin_status list_tensors(exporter *self, levin_error *error)
 {
-    const model_spec *spec = network_spec(self->network);
+    const model_spec *spec = self->spec;
     const size_t most = (size_t)model_tensor_count(spec) + spec->alias_count;
     self->entries = calloc(most + 1, sizeof *self->entries);
     self->tensors = calloc(most + 1, sizeof *self->tensors);
     if (!self->entries || !self->tensors)
         return out_of_memory(error);
+    if (self->request->adapter)
+        return list_adapters(self, error);
     for (int64_t size = WIDEST_ELEMENT; size > 0; size /= 2) {
         for (uint32_t i = 0; i < model_tensor_count(spec); i++)
             add_tensor(self, i, NULL, size);
@@ -91,14 +106,26 @@ static levin_status write_header(const exporter *self, staged_file *file, levin_
     return status;
 }
 
+static levin_status read_tensor(const exporter *self, uint32_t index, void *values,
+                                levin_error *error)
+{
+    const export_request *request = self->request;
+    const weight_source *weights = request->weights;
+    if (index >= self->spec->parameter_count)
+        return safetensors_read(weights->file, weights->entries[index],
+                                model_tensor_at(self->spec, index).type, values, error);
+    LEVIN_TRY(weight_source_read(weights, request->network, index, request->seed, values, error));
+    return self->spec->parameters[index].adapter ? adapter_merge(request, index, values, error)
+                                                 : LEVIN_OK;
+}
+
 static levin_status write_tensors(const exporter *self, staged_file *file, levin_error *error)
 {
-    void *values = malloc(model_state_transfer_bytes(self->network));
+    void *values = malloc(model_state_transfer_bytes(self->request->network));
     levin_status status = values ? LEVIN_OK : out_of_memory(error);
     for (size_t i = 0; i < self->count && status == LEVIN_OK; i++) {
-        const model_tensor tensor = model_tensor_at(network_spec(self->network), self->tensors[i]);
-        status = safetensors_read(self->weights->file, self->weights->entries[self->tensors[i]],
-                                  tensor.type, values, error);
+        const model_tensor tensor = model_tensor_at(self->spec, self->tensors[i]);
+        status = read_tensor(self, self->tensors[i], values, error);
         if (status == LEVIN_OK)
             status = staged_file_write(file, values, model_tensor_bytes(&tensor), error);
     }
@@ -110,7 +137,7 @@ static levin_status write_tensors(const exporter *self, staged_file *file, levin
 static levin_status write_weights(const exporter *self, const char *path, const char *folder,
                                   levin_error *error)
 {
-    const levin_model *model = self->model->table;
+    const instance *plugin = self->request->model;
     LEVIN_TRY(refuse_checkpoint(path, error));
     staged_file file = {0};
     if (make_parent(path, error) != LEVIN_OK || staged_file_open(&file, path, error) != LEVIN_OK) {
@@ -123,21 +150,31 @@ static levin_status write_weights(const exporter *self, const char *path, const 
     /* Before the weights replace anything, so that a model which refuses the folder loses nothing.
      */
     if (status == LEVIN_OK && folder)
-        status = model->export_folder(self->model->self, folder, error);
+        status =
+            self->request->adapter
+                ? adapter_write_config(self->request, error)
+                : ((const levin_model *)plugin->table)->export_folder(plugin->self, folder, error);
     if (status == LEVIN_OK)
         status = staged_file_commit(&file, NULL, error);
     staged_file_close(&file);
     return status;
 }
 
-levin_status weights_export(const weight_source *source, const network *net, const instance *plugin,
-                            const char *output, levin_error *error)
+levin_status weights_export(const export_request *request, levin_error *error)
 {
+    const instance *plugin = request->model;
     const levin_model *model = plugin->table;
+    const char *output = request->output;
+    exporter self = {request, network_spec(request->network)};
+    if (request->adapter &&
+        (self.spec->lora.rank == 0 || !output || !output[0] || names_a_file(output)))
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "--adapter needs a checkpoint that was trained with --lora.rank, and --output=FOLDER.");
     if (!output || !output[0])
         return levin_fail(error, LEVIN_INVALID, "export needs --output=FILE.safetensors%s.",
                           model->export_folder ? " or --output=FOLDER" : "");
-    if (!names_a_file(output) && !model->export_folder)
+    if (!names_a_file(output) && !model->export_folder && !request->adapter)
         return levin_fail(error, LEVIN_INVALID,
                           "model %s exports only to a file, and --output=%s does not end in "
                           ".safetensors.",
@@ -148,14 +185,18 @@ levin_status weights_export(const weight_source *source, const network *net, con
     const char *folder = names_a_file(output) ? NULL : output;
     char inside[PATH_MAX];
     if (folder)
-        LEVIN_TRY(path_join(inside, folder, "model.safetensors", error));
-    exporter self = {source, net, plugin};
+        LEVIN_TRY(path_join(inside, folder,
+                            request->adapter ? "adapter_model.safetensors" : "model.safetensors",
+                            error));
     levin_status status = list_tensors(&self, error);
     if (status == LEVIN_OK)
         status = write_weights(&self, folder ? inside : output, folder, error);
+    for (size_t i = 0; i < self.count && request->adapter; i++)
+        free((char *)self.entries[i].name);
     free(self.entries);
     free(self.tensors);
     LEVIN_TRY(status);
-    levin_say(&plugin->host, LEVIN_NOTE, "wrote the weights to %s", output);
+    levin_say(&plugin->host, LEVIN_NOTE, "wrote the %s to %s",
+              request->adapter ? "adapters" : "weights", output);
     return LEVIN_OK;
 }

@@ -4,13 +4,16 @@
 #include "sdk/support/shape.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 uint64_t model_state_transfer_bytes(const network *net)
 {
     const model_spec *spec = network_spec(net);
     int64_t largest = sizeof(float);
-    for (uint32_t i = 0; i < spec->unit_count; i++)
-        largest = max_i64(largest, spec->units[i].count * levin_type_size(LEVIN_F32));
+    for (const model_parameter *each = spec->parameters;
+         each < spec->parameters + spec->parameter_count; each++)
+        largest = max_i64(largest, (each->offset + (each->count + 15) / 16 * 16) *
+                                       levin_type_size(LEVIN_F32));
     for (const model_buffer *each = spec->buffers; each < spec->buffers + spec->buffer_count;
          each++)
         largest = max_i64(largest, each->count * levin_type_size(each->shape.type));
@@ -136,8 +139,10 @@ levin_status weight_source_match(weight_source *self, const safetensors *file, c
             file->path, (int)prefix, file->entries[0].name);
     for (size_t i = 0; i < file->count; i++)
         LEVIN_TRY(match_entry(self, &file->entries[i], prefix, spec, importer, error));
+    const bool pins_base = safetensors_metadata(file, CHECKPOINT_BASE_KEY);
     for (uint32_t i = 0; i < model_tensor_count(spec); i++)
-        if (!self->entries[i] && model_tensor_at(spec, i).exported)
+        if (!self->entries[i] && model_tensor_at(spec, i).exported &&
+            !(is_base(spec, i) && pins_base) && !(is_adapter(spec, i) && importer && !pins_base))
             return levin_fail(error, LEVIN_INVALID,
                               "%s is of another model: it lacks %s. Check the --model options.",
                               file->path, model_tensor_at(spec, i).name);
@@ -164,43 +169,86 @@ static levin_status read_state(const safetensors *file, const char *state,
     return safetensors_read_floats(file, entry, values, error);
 }
 
-static levin_status read_plane(const model_state *state, const weight_source *source, uint32_t unit,
-                               uint32_t plane, float *values, levin_error *error)
+levin_status weight_source_read(const weight_source *self, const network *net, uint32_t parameter,
+                                uint64_t seed, float *values, levin_error *error)
 {
+    if (self->file && self->entries[parameter])
+        return safetensors_read_floats(self->file, self->entries[parameter], values, error);
+    return network_initialise_parameter(net, parameter, seed, values, error);
+}
+
+typedef struct loading {
+    const model_state *state;
+    const weight_source *source;
+    uint64_t seed;
+    XXH3_state_t *base_hash;
+    float *values;
+} loading;
+
+/* Keeps the upper half of each float, in place, and clears the rest. */
+static void narrow_to_bf16(float *values, int64_t count)
+{
+    unsigned char *bytes = (unsigned char *)values;
+    for (int64_t i = 0; i < count; i++)
+        memmove(bytes + 2 * i, bytes + 4 * i + 2, 2);
+    memset(bytes + 2 * count, 0, (size_t)(2 * count));
+}
+
+static levin_status read_plane(const loading *self, uint32_t group, uint32_t plane,
+                               levin_error *error)
+{
+    const model_state *state = self->state;
     const model_spec *spec = network_spec(state->network);
-    for (uint32_t i = 0; i < spec->parameter_count; i++) {
-        if (spec->parameters[i].unit != unit)
+    memset(self->values, 0, (size_t)spec->groups[group].count * sizeof(float));
+    for (uint32_t i = spec->first_members[group]; i < spec->first_members[group + 1]; i++) {
+        const uint32_t index = spec->members[i];
+        const model_parameter *parameter = &spec->parameters[index];
+        const model_tensor tensor = model_tensor_at(spec, index);
+        float *place = self->values + parameter->offset;
+        if (plane > 0) {
+            LEVIN_TRY(read_state(self->source->file, state->state_names[plane - 1], &tensor, place,
+                                 error));
             continue;
-        const model_tensor tensor = model_tensor_at(spec, i);
-        float *place = values + spec->parameters[i].offset;
-        if (plane == 0)
-            LEVIN_TRY(safetensors_read_floats(source->file, source->entries[i], place, error));
-        else
-            LEVIN_TRY(
-                read_state(source->file, state->state_names[plane - 1], &tensor, place, error));
+        }
+        LEVIN_TRY(
+            weight_source_read(self->source, state->network, index, self->seed, place, error));
+        if (is_base(spec, index))
+            XXH3_64bits_update(self->base_hash, place, (size_t)tensor.count * sizeof(float));
+        if (parameter->type == LEVIN_BF16)
+            narrow_to_bf16(place, tensor.count);
     }
     return LEVIN_OK;
 }
 
-static levin_status load_units(const model_state *state, const weight_source *source, uint64_t seed,
-                               float *values, levin_error *error)
+static levin_status load_groups(const loading *self, levin_error *error)
 {
-    const levin_strategy *strategy = state->strategy->table;
-    const model_spec *spec = network_spec(state->network);
-    const levin_unit *units = spec->units;
-    for (uint32_t unit = 0; unit < spec->unit_count; unit++) {
-        const uint32_t planes =
-            1 + (source->file && units[unit].trainable ? state->state_count : 0);
-        for (uint32_t plane = 0; plane < planes; plane++) {
-            if (source->file) {
-                memset(values, 0, (size_t)units[unit].count * sizeof *values);
-                LEVIN_TRY(read_plane(state, source, unit, plane, values, error));
-            } else {
-                LEVIN_TRY(network_initialise(state->network, unit, seed, values, error));
-            }
-            LEVIN_TRY(strategy->write(state->strategy->self, unit, plane, values, error));
+    const instance *strategy = self->state->strategy;
+    const model_spec *spec = network_spec(self->state->network);
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        const bool has_states = self->source->file && spec->groups[group].trainable;
+        for (uint32_t plane = 0; plane <= (has_states ? self->state->state_count : 0); plane++) {
+            LEVIN_TRY(read_plane(self, group, plane, error));
+            LEVIN_TRY(((const levin_strategy *)strategy->table)
+                          ->write(strategy->self, group, plane, self->values, error));
         }
     }
+    return LEVIN_OK;
+}
+
+/* Frozen weights that came from another file than the model's own are saved like any others. */
+static levin_status pin_base(model_state *state, const safetensors *file, XXH3_state_t *hash,
+                             levin_error *error)
+{
+    const char *pinned = file ? safetensors_metadata(file, CHECKPOINT_BASE_KEY) : NULL;
+    if (network_spec(state->network)->lora.rank == 0 || (file && !pinned))
+        return LEVIN_OK;
+    (void)snprintf(state->base_checksum, sizeof state->base_checksum, "%016" PRIx64,
+                   (uint64_t)XXH3_64bits_digest(hash));
+    if (pinned && strcmp(pinned, state->base_checksum) != 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s holds only adapters, and they were trained on other weights than "
+                          "--model has now. Give the --model that they were trained on.",
+                          file->path);
     return LEVIN_OK;
 }
 
@@ -220,15 +268,21 @@ static levin_status load_buffers(const model_state *state, const weight_source *
     return LEVIN_OK;
 }
 
-levin_status model_state_load(const model_state *state, const weight_source *source, uint64_t seed,
+levin_status model_state_load(model_state *state, const weight_source *source, uint64_t seed,
                               levin_error *error)
 {
-    float *values = malloc(model_state_transfer_bytes(state->network));
-    if (!values)
-        return out_of_memory(error);
-    levin_status status = load_units(state, source, seed, values, error);
+    const loading self = {state, source, seed, XXH3_createState(),
+                          malloc(model_state_transfer_bytes(state->network))};
+    levin_status status = self.base_hash && self.values ? LEVIN_OK : out_of_memory(error);
+    if (status == LEVIN_OK) {
+        XXH3_64bits_reset(self.base_hash);
+        status = load_groups(&self, error);
+    }
     if (status == LEVIN_OK)
-        status = load_buffers(state, source, values, error);
-    free(values);
+        status = pin_base(state, source->file, self.base_hash, error);
+    if (status == LEVIN_OK)
+        status = load_buffers(state, source, self.values, error);
+    XXH3_freeState(self.base_hash);
+    free(self.values);
     return status;
 }

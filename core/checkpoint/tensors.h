@@ -40,6 +40,17 @@ static inline uint32_t model_alias_tensor(const model_spec *spec, const model_al
     return alias->index + (alias->is_buffer ? spec->parameter_count : 0);
 }
 
+/* Under LoRA, each parameter is one of these two. */
+static inline bool is_base(const model_spec *spec, uint32_t index)
+{
+    return spec->lora.rank > 0 && index < spec->lora.first;
+}
+
+static inline bool is_adapter(const model_spec *spec, uint32_t index)
+{
+    return spec->lora.rank > 0 && index >= spec->lora.first && index < spec->parameter_count;
+}
+
 static inline size_t model_tensor_bytes(const model_tensor *self)
 {
     return (size_t)(self->count * levin_type_size(self->type));

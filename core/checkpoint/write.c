@@ -1,5 +1,5 @@
 /* Streams a model's state into a checkpoint. Parameters lie in the order in which the strategy
- * hands them over: by unit, and within a unit by plane. */
+ * hands them over: by storage group, and within one by plane. */
 #include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
 
@@ -22,13 +22,18 @@ typedef struct writer {
     size_t count;
     tensor_source *sources;
     safetensors_entry *entries;
+    bool is_extended; /* It has a tensor that version 1 lacks. */
     buffer header;
     float *values;
 } writer;
 
 static levin_status add_tensor(writer *self, uint32_t index, uint32_t plane, levin_error *error)
 {
-    const model_tensor tensor = model_tensor_at(self->spec, index);
+    model_tensor tensor = model_tensor_at(self->spec, index);
+    if (index < self->spec->parameter_count)
+        tensor.type = self->spec->parameters[index].type;
+    self->is_extended |= index >= self->spec->parameter_count || tensor.type != LEVIN_F32 ||
+                         is_adapter(self->spec, index);
     buffer name = {0};
     if (plane == 0)
         LEVIN_TRY(buffer_printf(&name, error, "%s", tensor.name));
@@ -40,18 +45,20 @@ static levin_status add_tensor(writer *self, uint32_t index, uint32_t plane, lev
     return LEVIN_OK;
 }
 
-static levin_status list_parameters(writer *self, levin_error *error)
+/* Lists those whose elements have that size. */
+static levin_status list_parameters(writer *self, int64_t size, levin_error *error)
 {
-    const model_parameter *parameters = self->spec->parameters;
-    const uint32_t count = self->spec->parameter_count;
-    for (uint32_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && parameters[end].unit == parameters[first].unit)
-            end++;
+    const model_spec *spec = self->spec;
+    for (uint32_t group = 0; group < spec->group_count; group++)
         for (uint32_t plane = 0; plane <= self->state->state_count; plane++)
-            for (uint32_t i = first; i < end; i++)
-                if (plane == 0 || !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN))
-                    LEVIN_TRY(add_tensor(self, i, plane, error));
-    }
+            for (uint32_t i = spec->first_members[group]; i < spec->first_members[group + 1]; i++) {
+                const model_parameter *parameter = &spec->parameters[spec->members[i]];
+                const bool pinned =
+                    self->state->base_checksum[0] && is_base(spec, spec->members[i]);
+                if (levin_type_size(parameter->type) == size && !pinned &&
+                    (plane == 0 || !(parameter->spec.flags & LEVIN_PARAMETER_FROZEN)))
+                    LEVIN_TRY(add_tensor(self, spec->members[i], plane, error));
+            }
     return LEVIN_OK;
 }
 
@@ -64,8 +71,7 @@ static levin_status list_tensors(writer *self, levin_error *error)
     if (!self->sources || !self->entries)
         return out_of_memory(error);
     for (int64_t size = WIDEST_ELEMENT; size > 0; size /= 2) {
-        if (size == sizeof(float))
-            LEVIN_TRY(list_parameters(self, error));
+        LEVIN_TRY(list_parameters(self, size, error));
         for (uint32_t i = 0; i < spec->buffer_count; i++)
             if (levin_type_size(spec->buffers[i].shape.type) == size)
                 LEVIN_TRY(add_tensor(self, spec->parameter_count + i, 0, error));
@@ -85,11 +91,12 @@ static levin_status emit(writer *self, const void *data, size_t size, levin_erro
 static levin_status emit_header(writer *self, json_t *metadata, levin_error *error)
 {
     char version[16];
-    (void)snprintf(version, sizeof version, "%d",
-                   self->spec->buffer_count ? CHECKPOINT_VERSION : 1);
+    (void)snprintf(version, sizeof version, "%d", self->is_extended ? CHECKPOINT_VERSION : 1);
     /* The checksum goes first, where a reader finds it in the first bytes of the file. */
-    json_t *all = json_pack("{ssss}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
-                            CHECKPOINT_VERSION_KEY, version);
+    const char *base = self->state->base_checksum;
+    json_t *all =
+        json_pack("{s:s, s:s, s:s*}", CHECKPOINT_CHECKSUM_KEY, CHECKPOINT_BLANK_CHECKSUM,
+                  CHECKPOINT_VERSION_KEY, version, CHECKPOINT_BASE_KEY, base[0] ? base : NULL);
     buffer header = {0};
     const levin_status status =
         all && json_object_update_missing(all, metadata) == 0
@@ -129,12 +136,14 @@ static levin_status emit_parameter(writer *self, size_t index, levin_error *erro
     const tensor_source *source = &self->sources[index];
     const model_parameter *parameter = &parameters[source->tensor];
     if (index == 0 || source[-1].tensor >= self->spec->parameter_count ||
-        source[-1].plane != source->plane || parameters[source[-1].tensor].unit != parameter->unit)
-        LEVIN_TRY(table->read(strategy->self, parameter->unit, source->plane, self->values, error));
+        source[-1].plane != source->plane ||
+        parameters[source[-1].tensor].group != parameter->group)
+        LEVIN_TRY(
+            table->read(strategy->self, parameter->group, source->plane, self->values, error));
     const float *values = self->values + parameter->offset;
-    if (!all_finite(values, parameter->count))
+    if (parameter->type == LEVIN_F32 && !all_finite(values, parameter->count))
         return refuse_value(self, index, error);
-    return emit(self, values, (size_t)parameter->count * sizeof(float), error);
+    return emit(self, values, (size_t)(parameter->count * levin_type_size(parameter->type)), error);
 }
 
 /* A buffer may be infinite on purpose, as a mask or a running maximum is. */

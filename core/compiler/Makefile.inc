@@ -13,10 +13,12 @@ COMPILER_FILES = \
 	core/compiler/ops/layer.c core/compiler/ops/layer_decomposition.c core/compiler/ops/loss.c \
 	core/compiler/ops/matmul.c core/compiler/ops/norm.c core/compiler/ops/ops.h \
 	core/compiler/ops/reduce.c core/compiler/ops/source.c core/compiler/ops/view.c \
-	core/compiler/passes/arena.c core/compiler/passes/arena.h \
+	core/compiler/passes/arena.c core/compiler/passes/arena.h core/compiler/passes/cache.c \
 	core/compiler/passes/differentiate.c core/compiler/passes/epilogues.c \
-	core/compiler/passes/fuse.c core/compiler/passes/legalise.c core/compiler/passes/passes.h \
-	core/compiler/passes/patterns.c core/compiler/passes/pipeline.c \
-	core/compiler/passes/print.c core/compiler/passes/rewrite.c core/compiler/passes/schedule.c core/compiler/passes/share.c \
-	core/compiler/passes/specialise.c core/compiler/passes/totals.c \
-	core/compiler/passes/verify.c core/compiler/program.c core/compiler/program.h
+	core/compiler/passes/fuse.c core/compiler/passes/legalise.c core/compiler/passes/lora.c \
+	core/compiler/passes/passes.h core/compiler/passes/patterns.c \
+	core/compiler/passes/pipeline.c core/compiler/passes/precision.c \
+	core/compiler/passes/print.c core/compiler/passes/rewrite.c core/compiler/passes/schedule.c \
+	core/compiler/passes/share.c core/compiler/passes/specialise.c \
+	core/compiler/passes/totals.c core/compiler/passes/verify.c core/compiler/program.c \
+	core/compiler/program.h

@@ -15,6 +15,8 @@ typedef struct compile_options {
     bool recompute;
     uint32_t prediction;
     dim_values largest;
+    int64_t cache_length; /* The tokens to keep keys and values for, or 0. */
+    bool autocast;        /* --precision=bf16-mixed. */
 
     const levin_accelerator *accelerator; /* It need not be open. */
     void *accelerator_self;
@@ -31,6 +33,12 @@ levin_status compile_model(source_model *source, const compile_options *options,
 levin_status compile_commit(source_model *source, const compile_options *options, program *compiled,
                             levin_error *error);
 void program_free(program *self);
+
+/* Whether to adapt the weight of that name. `by_default` is false for the model's output layer. */
+typedef bool (*lora_filter)(void *context, const char *name, bool by_default);
+/* Freezes every parameter, and declares adapters for the linear layers that are chosen. */
+levin_status lora_declare(source_model *source, model_lora lora, lora_filter chosen, void *context,
+                          levin_error *error);
 
 /* Sets `*reason` to why samples are coupled in that mode, or to NULL if they are independent. May
  * set the spec's `coupled_metric`. */

@@ -25,8 +25,29 @@ enum { SLOT_INPUT, SLOT_TARGET, SLOT_FIELDS };
 typedef struct model_parameter {
     levin_parameter spec;
     uint32_t unit;
-    int64_t offset, count; /* Floats within the unit. Offsets rise, and are multiples of 16. */
+    int64_t count;
+    /* LoRA: the index of its lora_A, which lora_B follows; or 0. `transposed` is [I,O]. */
+    uint32_t adapter;
+    bool transposed;
+
+    /* How it is stored. The type is LEVIN_BF16 only if it is frozen and its values allow. */
+    bool fits_bf16;
+    int32_t type;
+    uint32_t group;
+    int64_t offset; /* Floats within the group: a multiple of 16. */
 } model_parameter;
+
+typedef struct model_unit {
+    const char *name;
+    uint32_t last_user; /* The last unit that uses its weights; its own index if none is tied. */
+} model_unit;
+
+/* --lora.*. The adapters are the parameters from `first` on. */
+typedef struct model_lora {
+    int64_t rank; /* 0 without LoRA. */
+    double alpha, dropout;
+    uint32_t first;
+} model_lora;
 
 /* A buffer or a constant: a row-major tensor that no gradient trains. Every rank has all of it. */
 typedef struct model_buffer {
@@ -51,8 +72,8 @@ typedef struct model_spec {
     /* Its schema has the vocabulary and the classes widened to all that the model takes. */
     model_data data;
 
-    /* In order of declaration, which for parameters is also the order of their units. */
-    levin_unit *units;
+    /* In order of declaration. */
+    model_unit *units;
     model_parameter *parameters;
     model_buffer *buffers, *constants;
     model_alias *aliases;
@@ -65,6 +86,14 @@ typedef struct model_spec {
     int64_t sum_count;
     /* A metric that depends on how a batch is cut, in a mode where the loss does not; or NULL. */
     const char *coupled_metric;
+    model_lora lora;
+
+    /* Storage groups, which a strategy knows as units; see core/runtime/groups.c. Group i has the
+     * parameters members[first_members[i]] up to members[first_members[i + 1]], by rising offset.
+     */
+    levin_unit *groups;
+    uint32_t group_count;
+    uint32_t *members, *first_members;
 } model_spec;
 
 #endif

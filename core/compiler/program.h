@@ -34,6 +34,7 @@ typedef struct program {
     /* By parameter: a kernel writes all of its gradient, which therefore needs no clearing. */
     bool *overwritten;
     ir_layout prediction; /* Its shape, with the batch axis first. */
+    int64_t cache_floats; /* Of its key and value cache, or 0 if it has none. */
 } program;
 
 /* An instruction for a node that is one by itself. */

@@ -83,6 +83,15 @@ static const row ROWS[] = {
         "32|tf32|bf16-mixed"),
     ROW(activation_checkpointing, 0, "activation-checkpointing", BOOLEAN, "false",
         "Recompute each unit in the backward pass, to save memory"),
+    {.section = "LoRA"},
+    ROW(lora.rank, OF_MODEL, "lora.rank", INTEGER, NULL,
+        "Freeze the model, and train adapters of this rank", "[1,65536]"),
+    ROW(lora.alpha, OF_MODEL, "lora.alpha", REAL, NULL,
+        "Scales an adapter by alpha / rank (default: twice the rank)", "(0,1e9]"),
+    ROW(lora.dropout, OF_MODEL, "lora.dropout", REAL, NULL,
+        "Dropout on the adapters' inputs (default: none)", "[0,1)"),
+    ROW(lora.targets, OF_MODEL, "lora.targets", TEXTS, NULL,
+        "Layers to adapt, such as q_proj (default: every linear one but the output)"),
     {.section = "Data"},
     ROW(data, DATA_PATH, "data", PATH, DEFAULT_DATA,
         "A data plugin's name, or a path whose format is recognised"),
@@ -137,6 +146,8 @@ static const row ROWS[] = {
     ROW(ckpt_path, MAY_DIFFER, "ckpt-path", PATH, NULL,
         "Resume from this checkpoint, or `last` for the newest run's"),
     ROW(output, MAY_DIFFER, "output", PATH, NULL, "What `predict` or `export` writes"),
+    ROW(adapter, 0, "adapter", BOOLEAN, "false",
+        "For `export`: write LoRA's adapters for PEFT, instead of merging them"),
     ROW(dump_graph, 0, "dump-graph", TEXT, NULL,
         "For `plan`: print the compiled graph, or as it is after the named pass"),
     ROW(enable_progress_bar, 0, "enable-progress-bar", BOOLEAN, "false",
@@ -181,7 +192,8 @@ uint32_t option_role(const char *name)
 {
     const size_t length = strcspn(name, ".");
     for (const row *at = ROWS; at < ROWS + LEVIN_COUNT(ROWS); at++)
-        if (!at->section && strncmp(at->schema.name, name, length) == 0 && !at->schema.name[length])
+        if (!at->section && strcspn(at->schema.name, ".") == length &&
+            strncmp(at->schema.name, name, length) == 0)
             return name[length] && at->role == DATA_PATH ? OF_MODEL : at->role;
     return 0;
 }

@@ -26,6 +26,9 @@ typedef struct run_config {
     levin_value model;
     const char *init_weights, *precision, *loss;
     int64_t seed, activation_checkpointing;
+    struct lora_config {
+        levin_value rank, alpha, dropout, targets;
+    } lora;
     levin_value data, val_data, test_data, val_split;
     int64_t shuffle, drop_last, num_workers;
 
@@ -46,7 +49,7 @@ typedef struct run_config {
     int64_t check_val_every_n_epoch;
 
     const char *default_root_dir, *ckpt_path, *output, *dump_graph, *prediction, *prompt;
-    int64_t log_every_n_steps, enable_checkpointing, enable_progress_bar;
+    int64_t adapter, log_every_n_steps, enable_checkpointing, enable_progress_bar;
     int64_t probabilities, max_new_tokens, top_k;
     double temperature;
 } run_config;

@@ -116,6 +116,8 @@ static const void *root_address(const executor *self, ir_storage storage)
         return owner->gradients[storage.index];
     case STORAGE_PREDICTION:
         return pass->outputs;
+    case STORAGE_CACHE:
+        return (float *)(owner->memory + owner->cache_offset) + storage.index;
     case STORAGE_TOTALS:
         return storage.index ? (double *)pass->totals + storage.index : (double *)pass->totals;
     case STORAGE_SUMS:
@@ -144,6 +146,8 @@ static uint64_t start_of(const executor *self, const ir_value *x)
                      (uint64_t)evaluate(self, x->layout.offset);
     if (position->flags == POSITION_FIRST_SAMPLE)
         start += (uint64_t)position->integer * (uint64_t)self->batch->pass.first_sample;
+    if (position->flags == POSITION_PAST)
+        start += (uint64_t)self->batch->past;
     return position->flags == POSITION_STEP_SAMPLES ? (uint64_t)self->batch->step_samples : start;
 }
 
@@ -190,8 +194,8 @@ static void bind_gradients(const executor *self, const instruction *next, levin_
         op->input_gradients[i].data = address_of(self, gradient);
         bool adds = next->node->tied[i] != NULL;
         if (next->overwrites & 1U << i) {
-            const uint32_t unit = owner->source.spec.parameters[gradient->root->storage.index].unit;
-            adds = owner->visits[unit].accumulate;
+            const model_parameter *parameters = owner->source.spec.parameters;
+            adds = owner->visits[parameters[gradient->root->storage.index].group].accumulate;
         }
         op->accumulate |= (uint32_t)adds << i;
     }

@@ -66,19 +66,26 @@ static levin_status ask_model(const network *self, const char *name, void *value
     return model->initial_values(self->model->self, name, values, error);
 }
 
-levin_status network_initialise(const network *self, uint32_t unit, uint64_t seed, float *values,
+levin_status network_initialise_parameter(const network *self, uint32_t index, uint64_t seed,
+                                          float *values, levin_error *error)
+{
+    const model_parameter *parameter = &self->source.spec.parameters[index];
+    if (parameter->spec.init == LEVIN_INIT_FROM_MODEL)
+        LEVIN_TRY(ask_model(self, parameter->spec.name, values, error));
+    else
+        draw(parameter, levin_random(levin_random(seed, INITIAL_WEIGHTS), index), values);
+    memset(values + parameter->count, 0, (size_t)(-parameter->count & 15) * sizeof *values);
+    return LEVIN_OK;
+}
+
+levin_status network_initialise(const network *self, uint32_t group, uint64_t seed, float *values,
                                 levin_error *error)
 {
-    const uint64_t key = levin_random(seed, INITIAL_WEIGHTS);
-    for (uint32_t i = self->first_parameters[unit]; i < self->first_parameters[unit + 1]; i++) {
-        const model_parameter *parameter = &self->source.spec.parameters[i];
-        float *own = values + parameter->offset;
-        if (parameter->spec.init == LEVIN_INIT_FROM_MODEL)
-            LEVIN_TRY(ask_model(self, parameter->spec.name, own, error));
-        else
-            draw(parameter, levin_random(key, i), own);
-        memset(own + parameter->count, 0, (size_t)(-parameter->count & 15) * sizeof *own);
-    }
+    const model_spec *spec = &self->source.spec;
+    for (uint32_t i = spec->first_members[group]; i < spec->first_members[group + 1]; i++)
+        LEVIN_TRY(network_initialise_parameter(self, spec->members[i], seed,
+                                               values + spec->parameters[spec->members[i]].offset,
+                                               error));
     return LEVIN_OK;
 }
 

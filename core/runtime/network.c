@@ -3,26 +3,6 @@
 
 #include <stdlib.h>
 
-static levin_status index_units(network *self, levin_error *error)
-{
-    const model_spec *spec = &self->source.spec;
-    self->first_parameters = calloc(spec->unit_count + 1, sizeof *self->first_parameters);
-    self->visits = calloc(spec->unit_count, sizeof *self->visits);
-    self->weights = calloc(spec->parameter_count + 1, sizeof *self->weights);
-    self->gradients = calloc(spec->parameter_count + 1, sizeof *self->gradients);
-    self->buffer_offsets = calloc(spec->buffer_count + spec->constant_count + 1, sizeof(uint64_t));
-    if (!self->first_parameters || !self->visits || !self->weights || !self->gradients ||
-        !self->buffer_offsets)
-        return out_of_memory(error);
-    self->constant_offsets = self->buffer_offsets + spec->buffer_count;
-    for (uint32_t unit = 0, next = 0; unit < spec->unit_count; unit++) {
-        while (next < spec->parameter_count && spec->parameters[next].unit == unit)
-            next++;
-        self->first_parameters[unit + 1] = next;
-    }
-    return LEVIN_OK;
-}
-
 static levin_status build(network *self, const model_data *data, levin_error *error)
 {
     const instance *model = self->model;
@@ -30,7 +10,12 @@ static levin_status build(network *self, const model_data *data, levin_error *er
                                  data, error));
     for (int32_t mode = LEVIN_PASS_TRAIN; mode <= LEVIN_PASS_PREDICT; mode++)
         LEVIN_TRY(find_coupling(&self->source, mode, &self->couplings[mode], error));
-    return index_units(self, error);
+    const model_spec *spec = &self->source.spec;
+    self->buffer_offsets = calloc(spec->buffer_count + spec->constant_count + 1, sizeof(uint64_t));
+    if (!self->buffer_offsets)
+        return out_of_memory(error);
+    self->constant_offsets = self->buffer_offsets + spec->buffer_count;
+    return network_form_groups(self, error);
 }
 
 levin_status network_build(instance *model, const model_data *data, network **built,
@@ -70,12 +55,9 @@ void network_destroy(network *self)
     if (!self)
         return;
     forget_plan(self);
+    network_free_groups(self);
     source_model_free(&self->source);
-    free(self->first_parameters);
     free(self->buffer_offsets);
-    free(self->visits);
-    free(self->weights);
-    free(self->gradients);
     free(self);
 }
 
@@ -91,13 +73,23 @@ const char *network_coupling(const network *self, int32_t mode)
 
 void network_mark(network *self, uint32_t parameter, uint32_t flags)
 {
-    model_parameter *parameters = self->source.spec.parameters;
-    const uint32_t index = parameters[parameter].unit;
-    levin_unit *unit = &self->source.spec.units[index];
-    parameters[parameter].spec.flags |= flags;
-    unit->trainable = 0;
-    for (uint32_t i = self->first_parameters[index]; i < self->first_parameters[index + 1]; i++)
-        unit->trainable |= !(parameters[i].spec.flags & LEVIN_PARAMETER_FROZEN);
+    self->source.spec.parameters[parameter].spec.flags |= flags;
+}
+
+void network_allow_bf16(network *self, uint32_t parameter)
+{
+    self->source.spec.parameters[parameter].fits_bf16 = true;
+}
+
+levin_status network_adapt(network *self, model_lora lora, lora_filter chosen, void *context,
+                           levin_error *error)
+{
+    if (network_has_own_code(self))
+        return levin_fail(error, LEVIN_INVALID,
+                          "model %s has its own code, into which LoRA cannot put adapters.",
+                          self->source.spec.name);
+    LEVIN_TRY(lora_declare(&self->source, lora, chosen, context, error));
+    return network_form_groups(self, error);
 }
 
 static levin_status plan_program(network *self, const instance *accelerator, int32_t index,
@@ -108,6 +100,8 @@ static levin_status plan_program(network *self, const instance *accelerator, int
                                     .recompute = use->recompute,
                                     .prediction = use->prediction,
                                     .largest = {use->samples, use->length},
+                                    .cache_length = use->cache_length,
+                                    .autocast = use->autocast,
                                     .accelerator = accelerator->table,
                                     .accelerator_self = accelerator->self,
                                     .accelerator_name = accelerator->identity->name,
@@ -140,6 +134,7 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
     forget_plan(self);
     self->use = *use;
     self->use.samples = use->samples > 1 ? use->samples : 1;
+    LEVIN_TRY(network_form_groups(self, error));
     if (network_has_own_code(self)) {
         const levin_model *model = self->model->table;
         const levin_accelerator *table = accelerator->table;
@@ -156,6 +151,8 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
         }
     }
     self->sums_offset = reserve(self, spec->sum_count * (int64_t)sizeof(double));
+    self->cache_offset = reserve(self, self->executables[LEVIN_PASS_PREDICT].program.cache_floats *
+                                           (int64_t)sizeof(float));
     for (uint32_t i = 0; i < spec->buffer_count; i++)
         self->buffer_offsets[i] = reserve(self, bytes_of(&spec->buffers[i]));
     for (uint32_t i = 0; i < spec->constant_count; i++)
@@ -175,6 +172,11 @@ bool network_reads(const network *self, int32_t mode, uint32_t slot)
             return true;
     }
     return false;
+}
+
+bool network_has_cache(const network *self)
+{
+    return self->executables[LEVIN_PASS_PREDICT].program.cache_floats > 0;
 }
 
 levin_tensor network_prediction(const network *self, int64_t length)

@@ -22,12 +22,24 @@ const model_spec *network_spec(const network *self);
 /* NULL if samples are independent in that mode. Otherwise the reason, such as "batch norm at
  * model.py:12", why the result depends on how a batch is cut into micro-batches. */
 const char *network_coupling(const network *self, int32_t mode);
-/* Adds LEVIN_PARAMETER_* flags. Only before `network_plan`. */
-void network_mark(network *self, uint32_t parameter, uint32_t flags);
 
-/* A unit's initial weights, padding included: the model's own, or a function of the seed and the
- * position alone. */
-levin_status network_initialise(const network *self, uint32_t unit, uint64_t seed, float *values,
+/* These three come before `network_plan`, which settles the storage groups. */
+
+/* Adds LEVIN_PARAMETER_* flags. */
+void network_mark(network *self, uint32_t parameter, uint32_t flags);
+/* Says that a parameter's values are exact in bf16, and the strategy can hold them so. */
+void network_allow_bf16(network *self, uint32_t parameter);
+/* Adds LoRA's adapters to the parameters; see `lora_declare`. */
+levin_status network_adapt(network *self, model_lora lora,
+                           bool (*chosen)(void *context, const char *name, bool by_default),
+                           void *context, levin_error *error);
+
+/* A parameter's initial values, and zeros up to a multiple of 16: the model's own, or a function of
+ * the seed and the position alone. */
+levin_status network_initialise_parameter(const network *self, uint32_t index, uint64_t seed,
+                                          float *values, levin_error *error);
+/* Those of a whole group, none of whose parameters is bf16. */
+levin_status network_initialise(const network *self, uint32_t group, uint64_t seed, float *values,
                                 levin_error *error);
 /* A buffer's initial values. */
 levin_status network_initialise_buffer(const network *self, uint32_t index, void *values,
@@ -42,6 +54,9 @@ typedef struct network_use {
     /* If set, receives the graph as text, as it is after the named pass, or with "" the last. */
     buffer *dump;
     const char *dump_after;
+    bool autocast; /* --precision=bf16-mixed. */
+    /* To generate: the tokens of a whole text, whose keys and values are kept between runs. */
+    int64_t cache_length;
 } network_use;
 
 /* Compiles the model and places every activation. The accelerator need not be open. The bytes
@@ -50,6 +65,8 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
                           uint64_t *activation_bytes, levin_error *error);
 /* Whether the plan for a mode reads that tensor of a batch, a SLOT_*. */
 bool network_reads(const network *self, int32_t mode, uint32_t slot);
+/* Whether the plan keeps keys and values. If not, each run needs the whole text. */
+bool network_has_cache(const network *self);
 /* What a plan for predicting writes for each sample, as floats. Sizes may depend on the length. */
 levin_tensor network_prediction(const network *self, int64_t length);
 
@@ -71,6 +88,7 @@ typedef struct network_batch {
     int64_t length;            /* What the variable axes are padded to. */
     int64_t step_samples;      /* The samples of the whole step, on all ranks. */
     uint32_t index, per_step;  /* This micro-batch, among this rank's of the step. */
+    int64_t past;              /* With a cache: the tokens that earlier runs took. 0 empties it. */
 } network_batch;
 
 /* Runs a micro-batch forward and, in training, backward, taking the strategy through each unit.

@@ -42,55 +42,61 @@ static levin_status clear_gradients(const runner *self, const levin_visit *visit
     const model_spec *spec = &owner->source.spec;
     const program *planned = self->executor.program;
     int64_t done = 0;
-    for (uint32_t i = owner->first_parameters[visit->unit];
-         planned && i < owner->first_parameters[visit->unit + 1]; i++) {
-        if (planned->overwritten[i]) {
-            LEVIN_TRY(clear(owner, visit->gradients, done, spec->parameters[i].offset, error));
-            done = spec->parameters[i].offset + spec->parameters[i].count;
+    for (uint32_t i = spec->first_members[visit->unit];
+         planned && i < spec->first_members[visit->unit + 1]; i++) {
+        const model_parameter *parameter = &spec->parameters[spec->members[i]];
+        if (planned->overwritten[spec->members[i]]) {
+            LEVIN_TRY(clear(owner, visit->gradients, done, parameter->offset, error));
+            done = parameter->offset + parameter->count;
         }
     }
-    return clear(owner, visit->gradients, done, spec->units[visit->unit].count, error);
+    return clear(owner, visit->gradients, done, spec->groups[visit->unit].count, error);
 }
 
-static void point_parameters(network *self, uint32_t unit, const float *weights, float *gradients)
+static void point_parameters(network *self, uint32_t group, const float *weights, float *gradients)
 {
-    for (uint32_t i = self->first_parameters[unit]; i < self->first_parameters[unit + 1]; i++) {
-        const model_parameter *parameter = &self->source.spec.parameters[i];
+    const model_spec *spec = &self->source.spec;
+    for (uint32_t i = spec->first_members[group]; i < spec->first_members[group + 1]; i++) {
+        const uint32_t index = spec->members[i];
+        const model_parameter *parameter = &spec->parameters[index];
         const bool frozen = parameter->spec.flags & LEVIN_PARAMETER_FROZEN;
-        self->weights[i] = weights ? weights + parameter->offset : NULL;
-        self->gradients[i] = gradients && !frozen ? gradients + parameter->offset : NULL;
+        self->weights[index] = weights ? weights + parameter->offset : NULL;
+        self->gradients[index] = gradients && !frozen ? gradients + parameter->offset : NULL;
     }
 }
 
-static levin_status enter(const runner *self, uint32_t unit, int32_t direction, levin_error *error)
+static levin_status enter(const runner *self, uint32_t group, int32_t direction, levin_error *error)
 {
     const levin_strategy *strategy = self->strategy->table;
-    levin_visit *visit = &self->network->visits[unit];
-    *visit = (levin_visit){sizeof *visit, unit, direction, self->batch.index, self->batch.per_step};
+    levin_visit *visit = &self->network->visits[group];
+    *visit =
+        (levin_visit){sizeof *visit, group, direction, self->batch.index, self->batch.per_step};
     LEVIN_TRY(strategy->enter(self->strategy->self, visit, error));
     const bool trains =
-        direction == LEVIN_VISIT_BACKWARD && self->network->source.spec.units[unit].trainable;
-    point_parameters(self->network, unit, visit->weights, trains ? visit->gradients : NULL);
+        direction == LEVIN_VISIT_BACKWARD && self->network->source.spec.groups[group].trainable;
+    point_parameters(self->network, group, visit->weights, trains ? visit->gradients : NULL);
     return trains && !visit->accumulate ? clear_gradients(self, visit, error) : LEVIN_OK;
 }
 
-static levin_status leave(const runner *self, uint32_t unit, levin_error *error)
+static levin_status leave(const runner *self, uint32_t group, levin_error *error)
 {
     const levin_strategy *strategy = self->strategy->table;
-    point_parameters(self->network, unit, NULL, NULL);
+    point_parameters(self->network, group, NULL, NULL);
     if (!strategy->leave)
         return LEVIN_OK;
-    return strategy->leave(self->strategy->self, &self->network->visits[unit], error);
+    return strategy->leave(self->strategy->self, &self->network->visits[group], error);
 }
 
+/* A unit runs at the turn of its last group, for which an earlier one stays entered. */
 static levin_status run_forward(runner *self, int32_t direction, levin_error *error)
 {
     const model_spec *spec = &self->network->source.spec;
-    for (uint32_t unit = 0; unit < spec->unit_count; unit++) {
-        LEVIN_TRY(enter(self, unit, direction, error));
-        LEVIN_TRY(run_unit(self, unit, false, error));
-        for (uint32_t used = 0; used <= unit; used++)
-            if (spec->units[used].last_user == unit)
+    for (uint32_t group = 0, unit = 0; group < spec->group_count; group++) {
+        LEVIN_TRY(enter(self, group, direction, error));
+        if (self->network->last_groups[unit] == group)
+            LEVIN_TRY(run_unit(self, unit++, false, error));
+        for (uint32_t used = 0; used <= group; used++)
+            if (spec->groups[used].last_user == group)
                 LEVIN_TRY(leave(self, used, error));
     }
     return LEVIN_OK;
@@ -99,12 +105,13 @@ static levin_status run_forward(runner *self, int32_t direction, levin_error *er
 static levin_status run_backward(runner *self, levin_error *error)
 {
     const model_spec *spec = &self->network->source.spec;
-    for (uint32_t unit = spec->unit_count; unit-- > 0;) {
-        for (uint32_t used = unit + 1; used-- > 0;)
-            if (spec->units[used].last_user == unit)
+    for (uint32_t group = spec->group_count, units = spec->unit_count; group-- > 0;) {
+        for (uint32_t used = group + 1; used-- > 0;)
+            if (spec->groups[used].last_user == group)
                 LEVIN_TRY(enter(self, used, LEVIN_VISIT_BACKWARD, error));
-        LEVIN_TRY(run_unit(self, unit, true, error));
-        LEVIN_TRY(leave(self, unit, error));
+        if (units > 0 && self->network->last_groups[units - 1] == group)
+            LEVIN_TRY(run_unit(self, --units, true, error));
+        LEVIN_TRY(leave(self, group, error));
     }
     return LEVIN_OK;
 }
@@ -156,6 +163,9 @@ levin_status network_run(network *self, const instance *strategy, const network_
     double *sums = network_sums(self, pass->mode, &count);
     if (batch->index == 0) /* A double of zero bits is two such floats. */
         LEVIN_TRY(clear(self, (float *)sums, 0, 2 * count, error));
+    if (running.executor.program && batch->past == 0)
+        LEVIN_TRY(clear(self, (float *)(self->memory + self->cache_offset), 0,
+                        running.executor.program->cache_floats, error));
 
     if (pass->mode != LEVIN_PASS_TRAIN)
         return run_forward(&running, LEVIN_VISIT_EVALUATE, error);

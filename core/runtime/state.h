@@ -24,23 +24,27 @@ struct network {
     const instance *model;
     source_model source;
     const char *couplings[PROGRAM_COUNT];
-    uint32_t *first_parameters; /* By unit, and one past the last. */
+    uint32_t *last_groups; /* By unit. */
 
     network_use use;
     executable executables[PROGRAM_COUNT];
 
     /* One allocation has the activations, which all programs share since they never run at once,
-     * and then the step's sums, the buffers and the constants. */
+     * and then the step's sums, the cache, the buffers and the constants. */
     const levin_device *device;
     char *memory;
-    uint64_t bytes, sums_offset;
+    uint64_t bytes, sums_offset, cache_offset;
     uint64_t *buffer_offsets, *constant_offsets;
 
-    levin_visit *visits; /* By unit. */
-    /* By parameter, while its unit is entered. */
+    levin_visit *visits; /* By group. */
+    /* By parameter, while its group is entered. */
     const float **weights;
     float **gradients;
 };
+
+/* Sorts the parameters into storage groups, by their present flags. */
+levin_status network_form_groups(network *self, levin_error *error);
+void network_free_groups(network *self);
 
 static inline bool network_has_own_code(const network *self)
 {

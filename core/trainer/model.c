@@ -37,6 +37,71 @@ static levin_status mark(rank_model *self, const char *option, const levin_value
     return LEVIN_OK;
 }
 
+typedef struct lora_targets {
+    const levin_value *patterns;
+    bool *used; /* By pattern. */
+} lora_targets;
+
+/* As in PEFT, a pattern may also be the end of a layer's name: "q_proj". */
+static bool is_target(void *context, const char *name, bool by_default)
+{
+    const lora_targets *self = context;
+    bool found = self->patterns->count == 0 && by_default;
+    for (uint32_t p = 0; p < self->patterns->count; p++) {
+        char ending[1024];
+        (void)snprintf(ending, sizeof ending, "*.%s", self->patterns->items[p].text);
+        if (matches(self->patterns->items[p].text, name) || matches(ending, name))
+            found = self->used[p] = true;
+    }
+    return found;
+}
+
+static levin_status add_adapters(network *net, const struct lora_config *config, levin_error *error)
+{
+    const model_spec *spec = network_spec(net);
+    const int64_t rank = config->rank.integer;
+    if (!config->rank.text && (config->alpha.text || config->dropout.text || config->targets.text))
+        return levin_fail(error, LEVIN_INVALID, "the --lora options need --lora.rank, such as 8.");
+    if (!config->rank.text)
+        return LEVIN_OK;
+    lora_targets targets = {&config->targets, calloc(config->targets.count + 1, sizeof(bool))};
+    const model_lora lora = {rank, config->alpha.text ? config->alpha.real : 2.0 * (double)rank,
+                             config->dropout.real};
+    levin_status status =
+        targets.used ? network_adapt(net, lora, is_target, &targets, error) : out_of_memory(error);
+    for (uint32_t p = 0; p < config->targets.count && status == LEVIN_OK; p++)
+        if (!targets.used[p])
+            status = levin_fail(
+                error, LEVIN_INVALID,
+                "--lora.targets=%s matches no linear layer whose weight is its own alone. "
+                "Parameters have names such as %s.",
+                config->targets.items[p].text,
+                spec->lora.first ? spec->parameters[spec->lora.first / 2].spec.name
+                                 : "(there are none)");
+    free(targets.used);
+    if (status == LEVIN_OK && spec->parameter_count == spec->lora.first)
+        return levin_fail(error, LEVIN_INVALID,
+                          "the model has no linear layer for LoRA to adapt, other than its output. "
+                          "Name layers with --lora.targets, or leave out --lora.rank.");
+    return status;
+}
+
+/* A weight from a file stays bf16 only if it is so there. */
+static void allow_bf16(rank_model *self, const plugin_set *plugins)
+{
+    const model_spec *spec = network_spec(self->network);
+    if (!((const levin_strategy *)plugins->strategy->table)->copies_frozen_bits ||
+        !((const levin_accelerator *)plugins->accelerator->table)->accepts ||
+        ((const levin_model *)plugins->model->table)->forward)
+        return;
+    for (uint32_t i = 0; i < spec->parameter_count; i++) {
+        const safetensors_entry *entry = self->weights.file ? self->weights.entries[i] : NULL;
+        if (spec->parameters[i].spec.flags & LEVIN_PARAMETER_BF16 &&
+            (!entry || strcmp(entry->dtype, "BF16") == 0))
+            network_allow_bf16(self->network, i);
+    }
+}
+
 static loss_kind loss_named(const char *name)
 {
     static const char *const names[] = {[LOSS_AUTO] = "auto",
@@ -81,6 +146,7 @@ levin_status rank_model_build(rank_model *self, const model_data *data, const pl
     const model_spec *spec = network_spec(self->network);
     LEVIN_TRY(check_outputs(spec, error));
     LEVIN_TRY(plugin_set_hash_model(plugins, config, &self->checksum, error));
+    LEVIN_TRY(add_adapters(self->network, &config->lora, error));
     LEVIN_TRY(mark(self, "freeze", &config->freeze, LEVIN_PARAMETER_FROZEN, error));
     LEVIN_TRY(mark(self, "no-decay", &config->no_decay, LEVIN_PARAMETER_NO_DECAY, error));
     const model_parameter *parameters = spec->parameters;
@@ -184,7 +250,9 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
                 : config->command == LEVIN_COMMAND_PREDICT ? LEVIN_PASS_PREDICT
                                                            : LEVIN_PASS_EVALUATE,
         .recompute = (int32_t)config->activation_checkpointing,
+        .autocast = strcmp(config->precision, "bf16-mixed") == 0,
     };
+    allow_bf16(self, plugins);
     if (config->prediction && use.mode == LEVIN_PASS_PREDICT)
         LEVIN_TRY(find_prediction(spec, config->prediction, &use.prediction, error));
     if (config->dump_graph && config->command == LEVIN_COMMAND_PLAN) {
@@ -196,8 +264,8 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
 
     workload->trains = config->trains;
     workload->state_count = self->state.state_count;
-    workload->units = spec->units;
-    workload->unit_count = spec->unit_count;
+    workload->units = spec->groups;
+    workload->unit_count = spec->group_count;
     const levin_strategy *strategy = plugins->strategy->table;
     self->state_bytes = strategy->memory ? strategy->memory(plugins->strategy->self, workload)
                                          : replica_bytes(workload);

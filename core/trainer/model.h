@@ -21,7 +21,7 @@ typedef struct rank_model {
     buffer graph; /* For --dump-graph. */
 } rank_model;
 
-/* Builds the network, and applies --freeze and --no-decay. Allocates no weights. */
+/* Builds the network, and applies --lora, --freeze and --no-decay. Allocates no weights. */
 levin_status rank_model_build(rank_model *self, const model_data *data, const plugin_set *plugins,
                               const run_config *config, levin_error *error);
 /* Plans the network for the data's largest micro-batch, and fails if the accelerator lacks the

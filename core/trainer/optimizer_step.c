@@ -14,29 +14,15 @@ typedef struct weight_segment {
 typedef levin_status (*segment_action)(const optimizer_step *self, const weight_segment *segment,
                                        levin_error *error);
 
-static uint32_t first_of_unit(const model_parameter *parameters, uint32_t count, uint32_t unit)
-{
-    uint32_t low = 0;
-    while (low < count) {
-        const uint32_t middle = low + (count - low) / 2;
-        if (parameters[middle].unit < unit)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
-}
-
 static levin_status each_segment(const optimizer_step *self, const levin_slice *slices,
                                  uint32_t slice_count, segment_action action, levin_error *error)
 {
-    const model_parameter *parameters = network_spec(self->network)->parameters;
-    const uint32_t count = network_spec(self->network)->parameter_count;
+    const model_spec *spec = network_spec(self->network);
     for (uint32_t s = 0; s < slice_count; s++) {
         const levin_slice *slice = &slices[s];
-        for (uint32_t i = first_of_unit(parameters, count, slice->unit);
-             i < count && parameters[i].unit == slice->unit; i++) {
-            const model_parameter *parameter = &parameters[i];
+        for (uint32_t i = spec->first_members[slice->unit];
+             i < spec->first_members[slice->unit + 1]; i++) {
+            const model_parameter *parameter = &spec->parameters[spec->members[i]];
             const int64_t begin =
                 parameter->offset > slice->offset ? parameter->offset : slice->offset;
             const int64_t end =

@@ -74,8 +74,10 @@ static levin_status dispatch(rank_state *self, levin_error *error)
     case LEVIN_COMMAND_PREDICT:
         return predict(self, error);
     case LEVIN_COMMAND_EXPORT:
-        return weights_export(&self->model.weights, self->model.network, self->plugins.model,
-                              self->config.output, error);
+        return weights_export(&(export_request){&self->model.weights, self->model.network,
+                                                self->plugins.model, (uint64_t)self->config.seed,
+                                                self->config.output, self->config.adapter},
+                              error);
     default:
         return levin_fail(error, LEVIN_UNSUPPORTED, "there is no such command.");
     }

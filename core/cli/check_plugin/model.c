@@ -90,8 +90,8 @@ static levin_status prepare(check_env *plugin, fixture *self, levin_error *error
     LEVIN_TRY(network_open(self->net, &self->host.table, error));
 
     self->strategy = (instance){.table = &table, .self = self};
-    self->units = network_spec(self->net)->units;
-    self->unit_count = network_spec(self->net)->unit_count;
+    self->units = network_spec(self->net)->groups;
+    self->unit_count = network_spec(self->net)->group_count;
     self->buffers = check_alloc(self->unit_count * sizeof *self->buffers);
     for (uint32_t i = 0; i < self->unit_count; i++) {
         const int64_t count = self->units[i].count;
@@ -158,7 +158,7 @@ typedef struct probe {
 static double perturb(const fixture *self, const probe *test, double step)
 {
     const int64_t count = test->parameter->count;
-    float *weights = self->buffers[test->parameter->unit].weights + test->parameter->offset;
+    float *weights = self->buffers[test->parameter->group].weights + test->parameter->offset;
     const double scale = sqrt((double)count) / test->length;
     double change = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -208,7 +208,7 @@ static float **keep_gradients(const fixture *self)
 static levin_status try_parameter(fixture *self, int32_t mode, const model_parameter *parameter,
                                   const float *gradient, levin_error *error)
 {
-    const float *weights = self->buffers[parameter->unit].weights + parameter->offset;
+    const float *weights = self->buffers[parameter->group].weights + parameter->offset;
     probe test = {parameter, copy_of(weights, parameter->count), gradient,
                   norm_of(gradient, parameter->count)};
     EXPECT(isfinite(test.length), "the gradient of %s is not finite.", parameter->spec.name);
@@ -233,7 +233,8 @@ static levin_status try_seed(fixture *self, uint64_t seed, char *matched, levin_
     for (uint32_t i = 0; i < spec->parameter_count; i++) {
         const model_parameter *each = &spec->parameters[i];
         if (!matched[i] && !(each->spec.flags & LEVIN_PARAMETER_FROZEN))
-            LEVIN_TRY(try_parameter(self, mode, each, gradients[each->unit] + each->offset, error));
+            LEVIN_TRY(
+                try_parameter(self, mode, each, gradients[each->group] + each->offset, error));
         matched[i] = 1;
     }
     return LEVIN_OK;

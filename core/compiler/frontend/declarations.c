@@ -55,7 +55,7 @@ levin_node declare_parameter(levin_graph *table, const levin_parameter *given)
 {
     BUILDER_ENTER(table, 0)
     model_spec *spec = self->spec;
-    levin_unit *unit = &spec->units[g->stage];
+    const model_unit *unit = &spec->units[g->stage];
     levin_parameter copy = {0};
     builder_copy_sized(&copy, sizeof copy, given);
     const char *own = copy.name ? copy.name : "";
@@ -76,9 +76,7 @@ levin_node declare_parameter(levin_graph *table, const levin_parameter *given)
     const int64_t count = dim_product(g->context, copy.rank, copy.shape);
     const ir_storage storage = {STORAGE_WEIGHTS, spec->parameter_count};
     *BUILDER_APPEND(g, spec->parameters, spec->parameter_count) =
-        (model_parameter){copy, g->stage, unit->count, count};
-    unit->count += (count + 15) / 16 * 16;
-    unit->trainable |= !(copy.flags & LEVIN_PARAMETER_FROZEN);
+        (model_parameter){copy, g->stage, count};
     return builder_add(self, ir_external(g, storage, LEVIN_F32, copy.rank, copy.shape));
 }
 

@@ -86,7 +86,7 @@ static void find_last_users(const ir_graph *g, model_spec *spec)
         for (int input = 0; input < IR_INPUTS && !(node->op->flags & OP_VIEW); input++) {
             if (!node->inputs[input] || !ir_is_parameter(node->inputs[input]))
                 continue;
-            levin_unit *unit = &spec->units[node->inputs[input]->root->node->stage];
+            model_unit *unit = &spec->units[node->inputs[input]->root->node->stage];
             unit->last_user = node->stage > unit->last_user ? node->stage : unit->last_user;
         }
     }

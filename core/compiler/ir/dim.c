@@ -158,6 +158,15 @@ bool dim_has_batch(const ir_context *context, levin_dim size)
            leading_term(&context->dims->entries[size - INT64_MIN].value) >= POWERS;
 }
 
+bool dim_has_length(const ir_context *context, levin_dim size)
+{
+    const polynomial value = expand(context, size);
+    for (int term = 0; term < TERMS; term++)
+        if (term % POWERS != 0 && value.terms[term] != 0)
+            return true;
+    return false;
+}
+
 int64_t dim_evaluate(const ir_context *context, levin_dim size, dim_values at)
 {
     if (!levin_dim_is_symbolic(size))

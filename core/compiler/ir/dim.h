@@ -31,6 +31,7 @@ levin_dim dim_product(ir_context *context, int32_t count, const levin_dim *sizes
 bool dim_divide(ir_context *context, levin_dim a, levin_dim b, levin_dim *quotient);
 
 bool dim_has_batch(const ir_context *context, levin_dim size);
+bool dim_has_length(const ir_context *context, levin_dim size);
 /* Exact, unless it overflows, which `dim_estimate` can rule out first. */
 int64_t dim_evaluate(const ir_context *context, levin_dim size, dim_values at);
 double dim_estimate(const ir_context *context, levin_dim size, dim_values at);

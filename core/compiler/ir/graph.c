@@ -34,7 +34,7 @@ ir_value *ir_result(ir_graph *g, ir_node *node, int index, int32_t type, const i
 {
     ir_value *value = node->outputs[index] = IR_NEW(g, ir_value, 1);
     *value = (ir_value){node, value, type, *layout, .original = value};
-    for (int i = 0; i < IR_INPUTS && type == LEVIN_F32; i++) {
+    for (int i = 0; i < IR_INPUTS && (type == LEVIN_F32 || type == LEVIN_BF16); i++) {
         value->learned |= node->inputs[i] && node->inputs[i]->learned;
         value->trains |= node->inputs[i] && node->inputs[i]->trains;
     }

@@ -54,6 +54,7 @@ typedef struct ir_storage {
         STORAGE_BUFFER,
         STORAGE_GRADIENTS,
         STORAGE_PREDICTION,
+        STORAGE_CACHE,  /* The floats of the key and value cache, from `index` on. */
         STORAGE_TOTALS, /* The doubles of the pass's levin_totals, from `index` on. */
         STORAGE_SUMS    /* Likewise, of the step's sums. */
     } kind;

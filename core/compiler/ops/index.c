@@ -4,8 +4,6 @@
 #include "core/compiler/ops/gradient.h"
 #include "core/compiler/ops/ops.h"
 
-static const ir_op op_scatter_add;
-
 /* Broadcasts an index to the shape of `x`, except along the axis, where it has `count` or keeps its
  * own size. */
 static ir_value *expand_index(ir_graph *g, const ir_value *x, int32_t axis, ir_value *index,
@@ -36,9 +34,7 @@ static void differentiate_gather(ir_graph *g, const ir_node *node, ir_value *dy)
     if (ir_broadcast_axes(&x->layout))
         gradient_add(g, x, ir_scatter_add(g, ir_expand_as(g, ir_real(g, 0), x), axis, index, dy));
     else
-        gradient_replace(g, x,
-                         ir_apply(g, &op_scatter_add, .inputs = {dy, index, gradient_window(g, x)},
-                                  .attributes.axis = axis));
+        gradient_replace(g, x, ir_scatter_into(g, gradient_window(g, x), axis, index, dy));
 }
 
 static const ir_op op_gather = {"gather", 0, LEVIN_INSTRUCTION_GATHER, infer_gather,
@@ -67,6 +63,12 @@ static void differentiate_scatter_add(ir_graph *g, const ir_node *node, ir_value
 static const ir_op op_scatter_add = {"scatter_add", 0, LEVIN_INSTRUCTION_SCATTER_ADD,
                                      infer_scatter_add, differentiate_scatter_add};
 
+ir_value *ir_scatter_into(ir_graph *g, ir_value *window, int32_t axis, ir_value *index,
+                          ir_value *values)
+{
+    return ir_apply(g, &op_scatter_add, .inputs = {values, index, window}, .attributes.axis = axis);
+}
+
 ir_value *ir_scatter_add(ir_graph *g, ir_value *x, int32_t axis, ir_value *index, ir_value *values)
 {
     if (x->type == LEVIN_BOOL)
@@ -76,8 +78,7 @@ ir_value *ir_scatter_add(ir_graph *g, ir_value *x, int32_t axis, ir_value *index
     if (ir_size(index, axis) == 1 && own >= 0)
         index = expand_index(g, x, axis, index, ir_size(values, own));
     values = ir_expand_as(g, ir_cast(g, values, x->type), index);
-    x = ir_copy(g, x, ir_order_of(g, &x->layout));
-    return ir_apply(g, &op_scatter_add, .inputs = {values, index, x}, .attributes.axis = axis);
+    return ir_scatter_into(g, ir_copy(g, x, ir_order_of(g, &x->layout)), axis, index, values);
 }
 
 ir_value *ir_embedding(ir_graph *g, ir_value *indices, ir_value *table)

@@ -16,7 +16,8 @@ extern const ir_op op_external, op_empty, op_fill, op_position, op_random, op_by
 /* A position's `flags`: what is added to it at run time, beside its layout's offset. */
 enum {
     POSITION_FIRST_SAMPLE = 1, /* `integer` times the micro-batch's place in the global batch. */
-    POSITION_STEP_SAMPLES
+    POSITION_STEP_SAMPLES,
+    POSITION_PAST /* The tokens that are in the cache already. */
 };
 
 /* A row-major tensor in memory that the runtime provides. */
@@ -41,7 +42,7 @@ ir_value *ir_by_mode(ir_graph *g, ir_value *training, ir_value *evaluation);
 
 /* view.c */
 
-extern const ir_op op_slice, op_expand;
+extern const ir_op op_reshape, op_slice, op_expand;
 
 ir_value *ir_reshape(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape);
 ir_value *ir_reshape_as(ir_graph *g, ir_value *x, const ir_value *like);
@@ -136,13 +137,16 @@ ir_value *ir_softmax(ir_graph *g, ir_value *x, int32_t axis);
 
 ir_value *ir_gather(ir_graph *g, ir_value *x, int32_t axis, ir_value *index);
 ir_value *ir_scatter_add(ir_graph *g, ir_value *x, int32_t axis, ir_value *index, ir_value *values);
+/* The root of `window`, with the values added. They and the index have one shape. */
+ir_value *ir_scatter_into(ir_graph *g, ir_value *window, int32_t axis, ir_value *index,
+                          ir_value *values);
 ir_value *ir_embedding(ir_graph *g, ir_value *indices, ir_value *table);
 
 /* matmul.c */
 
 ir_value *ir_matmul(ir_graph *g, ir_value *a, ir_value *b);
 ir_value *ir_linear(ir_graph *g, ir_value *x, ir_value *weight, ir_value *bias);
-/* The same, from primitives alone. */
+/* The same, from primitives alone. `x` and the weight may be LEVIN_BF16. */
 ir_value *ir_linear_general(ir_graph *g, ir_value *x, ir_value *weight, ir_value *bias);
 
 /* convolution.c. The functions that end in _general use primitives alone. */

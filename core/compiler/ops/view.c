@@ -54,7 +54,7 @@ static void infer_reshape(ir_graph *g, ir_node *node)
     batch_reshape(g, node);
 }
 
-static const ir_op op_reshape = {"reshape", OP_VIEW, .infer = infer_reshape};
+const ir_op op_reshape = {"reshape", OP_VIEW, .infer = infer_reshape};
 
 ir_value *ir_reshape(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape)
 {

@@ -10,15 +10,18 @@ typedef struct compilation {
     const compile_options *options;
     program *program;  /* Its graph is the one being compiled. */
     ir_graph previous; /* While a pass rewrites it. */
-    ir_node **shared;  /* The hash table of `pass_share`. */
+    ir_node **table;   /* For the rewriter, in which it starts as NULL. */
 } compilation;
 
 #define ALL_PREDICTIONS UINT32_MAX
 
+void pass_lora(compilation *self);
 void pass_specialise(compilation *self);
 void pass_share(compilation *self);
 void pass_patterns(compilation *self);
+void pass_cache(compilation *self);
 void pass_legalise(compilation *self);
+void pass_precision(compilation *self);
 void pass_totals(compilation *self);
 void pass_epilogues(compilation *self);
 void pass_differentiate(compilation *self);

@@ -7,12 +7,15 @@ static const struct pass {
     const char *name;
     void (*run)(compilation *self);
 } passes[] = {
-    {"specialise", pass_specialise},       /* Keep what one mode needs. */
-    {"share", pass_share},                 /* Merge equal masks, constants and counts. */
-    {"patterns", pass_patterns},           /* Recognise composites that were spelled out. */
-    {"legalise", pass_legalise},           /* Decompose what the accelerator declines. */
-    {"totals", pass_totals},               /* Weight the outputs, and add them to the step's. */
-    {"epilogues", pass_epilogues},         /* Fuse what follows a product into its kernel. */
+    {"lora", pass_lora},             /* Add the adapters to their linear layers. */
+    {"specialise", pass_specialise}, /* Keep what one mode needs. */
+    {"share", pass_share},           /* Merge equal masks, constants and counts. */
+    {"patterns", pass_patterns},     /* Recognise composites that were spelled out. */
+    {"cache", pass_cache},           /* Keep keys and values, to generate a token at a time. */
+    {"legalise", pass_legalise},     /* Decompose what the accelerator declines. */
+    {"precision", pass_precision},   /* Read bf16 weights, and autocast the products. */
+    {"totals", pass_totals},         /* Weight the outputs, and add them to the step's. */
+    {"epilogues", pass_epilogues},   /* Fuse what follows a product into its kernel. */
     {"differentiate", pass_differentiate}, /* Append the backward pass. */
     {"schedule", pass_schedule},           /* Fuse element-wise chains, and plan the memory. */
 };

@@ -34,10 +34,13 @@ static void put_heading(printer *self, uint32_t stage)
 static void put_storage(const printer *self, ir_storage storage)
 {
     const model_spec *model = self->graph->model;
-    static const char *const kinds[] = {
-        [STORAGE_NONE] = "position",         [STORAGE_BLOCK] = "block",
-        [STORAGE_CONSTANT] = "constant",     [STORAGE_TOTALS] = "totals",
-        [STORAGE_PREDICTION] = "prediction", [STORAGE_SUMS] = "sums"};
+    static const char *const kinds[] = {[STORAGE_NONE] = "position",
+                                        [STORAGE_BLOCK] = "block",
+                                        [STORAGE_CONSTANT] = "constant",
+                                        [STORAGE_TOTALS] = "totals",
+                                        [STORAGE_PREDICTION] = "prediction",
+                                        [STORAGE_SUMS] = "sums",
+                                        [STORAGE_CACHE] = "cache"};
     if (storage.kind == STORAGE_WEIGHTS || storage.kind == STORAGE_GRADIENTS)
         put(self, "%s%s", model->parameters[storage.index].spec.name,
             storage.kind == STORAGE_GRADIENTS ? ".grad" : "");

@@ -29,6 +29,7 @@ void rewrite_graph(compilation *self, rewriter rewrite)
 {
     ir_graph *g = &self->program->graph;
     self->previous = *g;
+    self->table = NULL;
     const ir_graph *from = g->nodes ? &self->previous : self->source;
     *g = (ir_graph){g->context, g->model, g->mode};
     for (uint32_t i = 0; i < from->node_count; i++)

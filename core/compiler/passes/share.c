@@ -50,19 +50,18 @@ static bool share(compilation *self, ir_graph *g, const ir_node *node, ir_value 
     if (!is_shareable(node))
         return false;
     const size_t capacity = 2 * (size_t)self->previous.node_count;
-    if (!self->shared)
-        self->shared = ir_allocate(g->context, &self->previous.pool, capacity, sizeof(ir_node *));
+    if (!self->table)
+        self->table = ir_allocate(g->context, &self->previous.pool, capacity, sizeof(ir_node *));
     size_t slot = hash_of(node) % capacity;
-    while (self->shared[slot] && !are_equal(self->shared[slot], node))
+    while (self->table[slot] && !are_equal(self->table[slot], node))
         slot = (slot + 1) % capacity;
-    if (!self->shared[slot])
-        self->shared[slot] = ir_append(g, node);
-    results[0] = self->shared[slot]->outputs[0];
+    if (!self->table[slot])
+        self->table[slot] = ir_append(g, node);
+    results[0] = self->table[slot]->outputs[0];
     return true;
 }
 
 void pass_share(compilation *self)
 {
     rewrite_graph(self, share);
-    self->shared = NULL;
 }

@@ -49,13 +49,17 @@ static void group_units(bucket_layout *self, int64_t limit, const levin_workload
     for (uint32_t index = 0; index < workload->unit_count; index++) {
         const levin_unit *unit = &workload->units[index];
         const int trains = workload->trains && unit->trainable;
-        const int tied = self->stage >= SHARD_GRADIENTS && unit->last_user > index;
+        const int shards = self->stage >= SHARD_GRADIENTS;
+        const int paired = shards && unit->last_user == index + 1 && !unit->trainable &&
+                           unit[1].trainable && unit[1].last_user == index + 1;
+        const int tied = shards && unit->last_user > index && !paired;
         if (unit->count > 0) {
-            if (open->count > 0 &&
-                (tied || open->tied || trains != open->trains || unit->count > limit - open->count))
+            if (open->count > 0 && (tied || open->tied || paired || open->paired ||
+                                    trains != open->trains || unit->count > limit - open->count))
                 open++;
             open->trains = trains;
             open->tied = tied;
+            open->paired = paired;
             open->unit_count++;
         }
         self->units[index] = (unit_location){open, open->count};
@@ -119,9 +123,10 @@ static void assign_buffers(bucket_layout *self, int gradients, arena *from)
 {
     const int sharded = self->stage >= (gradients ? SHARD_GRADIENTS : SHARD_WEIGHTS);
     comm_buffer *unused = self->buffers + (gradients ? self->bucket_count : 0);
-    comm_buffer *shared[2] = {NULL, NULL};
-    int64_t sizes[2] = {0, 0};
-    uint32_t slot = 0, opened = 0;
+    /* By whether a bucket is paired, and then by slot. */
+    comm_buffer *shared[2][2] = {{NULL}};
+    int64_t sizes[2][2] = {{0}};
+    uint32_t slots[2] = {0, 0};
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
         if (gradients && !each->trains)
             continue;
@@ -130,14 +135,17 @@ static void assign_buffers(bucket_layout *self, int gradients, arena *from)
             *buffer_of(each, gradients) = unused++;
             continue;
         }
-        if (slot == opened)
-            shared[opened++] = unused++;
-        sizes[slot] = max_i64(sizes[slot], each->count);
-        *buffer_of(each, gradients) = shared[slot];
-        slot = self->reused_buffers > 1 ? 1 - slot : 0;
+        const int pool = each->paired;
+        const uint32_t slot = slots[pool];
+        if (!shared[pool][slot])
+            shared[pool][slot] = unused++;
+        sizes[pool][slot] = max_i64(sizes[pool][slot], each->count);
+        *buffer_of(each, gradients) = shared[pool][slot];
+        slots[pool] = self->reused_buffers > 1 ? 1 - slot : 0;
     }
-    for (slot = 0; slot < opened; slot++)
-        shared[slot]->data = arena_take(from, sizes[slot]);
+    for (int i = 0; i < 4; i++)
+        if (shared[i / 2][i % 2])
+            shared[i / 2][i % 2]->data = arena_take(from, sizes[i / 2][i % 2]);
 }
 
 static float *shard_in(const bucket_layout *self, const bucket *of, const comm_buffer *comm)

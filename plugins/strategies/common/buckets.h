@@ -38,6 +38,9 @@ struct bucket {
     int64_t shard;
     int trains;
     int tied; /* Tied weights get a dedicated buffer. */
+    /* Frozen weights that are used together with the next, trainable bucket, as under LoRA. Such
+     * buckets reuse buffers among themselves. */
+    int paired;
     uint32_t unit_count,
         ready_units; /* Its units with weights; those whose gradient is complete. */
     comm_buffer *weight_buffer, *gradient_buffer;

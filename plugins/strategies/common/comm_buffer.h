@@ -20,4 +20,13 @@ static inline levin_status comm_wait(const engine *self, comm_buffer *comm, levi
     return ticket ? group->wait(group, ticket, error) : LEVIN_OK;
 }
 
+/* Queues a copy within the device's memory. It keeps every bit, which packed bf16 weights need. */
+static inline levin_status comm_copy(const engine *self, float *to, const float *from,
+                                     int64_t count, levin_error *error)
+{
+    const levin_device *device = self->workload->device;
+    return device->accelerator->copy(device->self, LEVIN_COPY_ON_DEVICE, to, from,
+                                     (uint64_t)count * sizeof(float), error);
+}
+
 #endif

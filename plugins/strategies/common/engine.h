@@ -52,7 +52,7 @@ levin_status engine_step(void *self, levin_error *error);
 #define ENGINE_SLOTS                                                                               \
     .struct_size = sizeof(levin_strategy), .fidelity = LEVIN_STRATEGY_EXACT,                       \
     .memory = engine_memory, .setup = engine_setup, .write = engine_write, .read = engine_read,    \
-    .enter = engine_enter, .leave = engine_leave, .step = engine_step
+    .enter = engine_enter, .leave = engine_leave, .step = engine_step, .copies_frozen_bits = 1
 
 #define ENGINE_BUCKET_OPTION                                                                       \
     {                                                                                              \

@@ -15,9 +15,8 @@ static levin_status gather_weights(const engine *self, bucket *wanted, levin_err
         return LEVIN_OK;
     LEVIN_TRY(comm_wait(self, comm, error));
     comm->owner = wanted;
-    LEVIN_TRY(levin_device_scale_add(self->workload->device, 1, wanted->weights, 0,
-                                     comm->data + self->layout.own_shard * wanted->shard,
-                                     wanted->shard, error));
+    LEVIN_TRY(comm_copy(self, comm->data + self->layout.own_shard * wanted->shard, wanted->weights,
+                        wanted->shard, error));
     return comm_start(self, comm, LEVIN_ALL_GATHER, wanted->count, error);
 }
 

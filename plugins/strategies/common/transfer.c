@@ -61,8 +61,7 @@ static levin_status broadcast_shard(const engine *self, int32_t owner, const flo
                                          owner,           layout->staging, piece};
         uint64_t ticket = 0;
         if (owner == layout->own_shard)
-            LEVIN_TRY(levin_device_scale_add(self->workload->device, 1, owned + done, 0,
-                                             layout->staging, piece, error));
+            LEVIN_TRY(comm_copy(self, layout->staging, owned + done, piece, error));
         LEVIN_TRY(group->start(group, &exchange, &ticket, error));
         LEVIN_TRY(group->wait(group, ticket, error));
         LEVIN_TRY(

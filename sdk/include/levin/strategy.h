@@ -4,6 +4,8 @@
  * A model's parameters are grouped into units, each a flat run of floats. In a pass, every unit is
  * entered once and left once: in rising order forward, and in falling order backward. A unit whose
  * weight is tied to a later one stays entered meanwhile, so several can be entered at a time.
+ * A unit of the model that has both frozen and trainable parameters may appear as two, of one name:
+ * the frozen one, and then the trainable one as its last user.
  * Every rank sees the same calls in the same order, even a rank that has no samples, so every slot
  * from `setup` on may exchange with other ranks and block. */
 #ifndef LEVIN_STRATEGY_H
@@ -136,6 +138,11 @@ typedef struct levin_strategy {
     levin_status (*leave)(void *self, const levin_visit *visit, levin_error *error);
     /* Ends a step: completes the gradients and calls the workload's `update`. */
     levin_status (*step)(void *self, levin_error *error);
+
+    /* Since 1.1. It only ever copies weights that the workload does not train, bit for bit, and
+     * does no arithmetic on them. Levin may then pack two bf16 weights into each float. */
+    int32_t copies_frozen_bits;
+    int32_t reserved;
 } levin_strategy;
 
 LEVIN_END_DECLS

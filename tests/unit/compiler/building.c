@@ -114,7 +114,7 @@ Test(building, a_model_beyond_memory_is_only_measured)
 {
     rig test = {.describe_model = huge};
     cr_assert_eq(rig_build(&test), LEVIN_OK, "%s", test.error.message);
-    cr_assert_gt(network_spec(test.network)->units->count, INT64_C(1) << 40);
+    cr_assert_gt(network_spec(test.network)->groups->count, INT64_C(1) << 40);
     cr_assert_eq(rig_plan(&test, LEVIN_PASS_TRAIN, 1 << 20, false), LEVIN_OK);
     cr_assert_gt(test.activation_bytes, UINT64_C(1) << 42);
     cr_assert_eq(rig_plan(&test, LEVIN_PASS_TRAIN, INT64_MAX, false), LEVIN_INVALID);
