@@ -3,6 +3,7 @@
 #include "plugins/data/arrays/npy.h"
 #include "sdk/support/files.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,12 +28,15 @@ static levin_status open_zip(archive *self, levin_error *error)
 {
     int descriptor = -1, code = 0;
     LEVIN_TRY(file_open(self->path, &descriptor, &self->file_size, error));
+    errno = 0; /* libzip reports some failed allocations as damage, but errno tells. */
     self->zip = zip_fdopen(descriptor, 0, &code);
     if (self->zip) {
         self->count = (size_t)zip_get_num_entries(self->zip, 0);
         return LEVIN_OK;
     }
     close(descriptor);
+    if (errno == ENOMEM)
+        return out_of_memory(error);
     zip_error_t failure;
     zip_error_init_with_code(&failure, code);
     levin_error_set(error, "%s is truncated, or is not an .npz file (%s).", self->path,
@@ -126,6 +130,8 @@ typedef struct zip_member {
 
 static levin_status fail_unreadable(const array *values, const char *reason, levin_error *error)
 {
+    if (errno == ENOMEM)
+        return out_of_memory(error);
     return levin_fail(error, LEVIN_INVALID, "%s is damaged: %s cannot be read (%s).", values->path,
                       values->name, reason);
 }
@@ -149,6 +155,7 @@ static levin_status load_member(const archive *self, data_source *source, size_t
                                 array *values, levin_error *error)
 {
     zip_stat_t info;
+    errno = 0;
     if (zip_stat_index(self->zip, index, 0, &info) != 0)
         return fail_unreadable(values, zip_strerror(self->zip), error);
     if (info.comp_method != ZIP_CM_STORE && info.comp_method != ZIP_CM_DEFLATE)

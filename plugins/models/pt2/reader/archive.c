@@ -3,6 +3,7 @@
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,12 +35,13 @@ static levin_status open_zip(archive *self, levin_error *error)
 {
     zip_error_t fault;
     zip_error_init(&fault);
+    errno = 0; /* libzip reports some failed allocations as damage, but errno tells. */
     zip_source_t *source = zip_source_buffer_create(self->mapping, self->size, 0, &fault);
     self->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &fault) : NULL;
     levin_status status = LEVIN_OK;
     if (!self->zip) {
         zip_source_free(source);
-        status = zip_error_code_zip(&fault) == ZIP_ER_MEMORY
+        status = errno == ENOMEM
                      ? out_of_memory(error)
                      : levin_fail(error, LEVIN_INVALID,
                                   "%s is truncated, or is not a file that torch.export.save wrote "
@@ -125,7 +127,7 @@ levin_status archive_find(const archive *self, const char *folder, const char *n
 static levin_status unreadable(const archive *self, archive_entry entry, zip_error_t *fault,
                                levin_error *error)
 {
-    if (zip_error_code_zip(fault) == ZIP_ER_MEMORY)
+    if (errno == ENOMEM)
         return out_of_memory(error);
     const char *reason = zip_error_code_zip(fault) ? zip_error_strerror(fault) : "a wrong size";
     return archive_damaged(self, error, "%.200s cannot be read (%s)",
@@ -134,6 +136,7 @@ static levin_status unreadable(const archive *self, archive_entry entry, zip_err
 
 levin_status archive_read(const archive *self, archive_entry entry, void *data, levin_error *error)
 {
+    errno = 0;
     zip_file_t *file = zip_fopen_index(self->zip, entry.index, 0);
     if (!file)
         return unreadable(self, entry, zip_get_error(self->zip), error);
