@@ -99,6 +99,18 @@ REPLACES void free(void *block)
     real_free(block);
 }
 
+/* Waiting for the disk would take most of the time, and shows nothing here. */
+REPLACES int fsync(int descriptor)
+{
+    (void)descriptor;
+    return 0;
+}
+
+REPLACES int fdatasync(int descriptor)
+{
+    return fsync(descriptor);
+}
+
 static void fit(long failing, int count, char **options)
 {
     levin_trainer *trainer = NULL;
