@@ -140,13 +140,32 @@ static ir_layout result_shape(ir_graph *g, const ir_convolution *given,
     return result;
 }
 
+/* Appends a pixel of zeros for each whole stride of output padding, so that x has the shape that
+ * convolving the result would give. */
+static ir_value *absorb_output_padding(ir_graph *g, const ir_convolution *given,
+                                       const int64_t *output_padding)
+{
+    ir_value *x = given->x;
+    for (int32_t axis = 0; output_padding && axis < x->layout.rank - 2; axis++) {
+        ir_layout zeros = x->layout;
+        zeros.shape[2 + axis] = output_padding[axis] / given->window.stride[axis];
+        if (zeros.shape[2 + axis] == 0)
+            continue;
+        ir_value *const parts[] = {x, ir_expand(g, ir_real(g, 0), zeros.rank, zeros.shape)};
+        x = ir_concatenate(g, 2, parts, 2 + axis);
+    }
+    return x;
+}
+
 static ir_value *convolve(ir_graph *g, const ir_convolution *given, const int64_t *output_padding)
 {
     const ir_attributes attributes = {.integer = given->groups,
                                       .layout = result_shape(g, given, output_padding),
                                       .window = given->window};
-    ir_value *y = ir_apply(g, output_padding ? &op_input_gradient : &op_convolution,
-                           .inputs = {given->x, given->weight}, .attributes = attributes);
+    ir_value *y =
+        ir_apply(g, output_padding ? &op_input_gradient : &op_convolution,
+                 .inputs = {absorb_output_padding(g, given, output_padding), given->weight},
+                 .attributes = attributes);
     if (!given->bias)
         return y;
     return ir_add(g, y, ir_expand_as(g, ir_per_channel(g, given->bias, y->layout.rank), y));

@@ -22,7 +22,7 @@ enum { PREFERRED_FILTERS = CONVOLUTION_ARGS, WORKSPACE, ARGS };
 typedef struct geometry {
     int rank, filter_rank;
     dnnl_dims_t src, filters, bias, dst;
-    dnnl_dims_t strides, gaps, before, after; /* A gap is a dilation less 1. The rest is padding. */
+    dnnl_dims_t strides, gaps, padding; /* A gap is a dilation less 1. */
 } geometry;
 
 struct onednn {
@@ -46,16 +46,16 @@ static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *d
     if (direction == FORWARD)
         return dnnl_convolution_forward_primitive_desc_create(
             &descs[direction], library->engine, dnnl_forward_training, dnnl_convolution_direct,
-            of[SRC], of[PREFERRED_FILTERS], of[BIAS], of[DST], g->strides, g->gaps, g->before,
-            g->after, library->attributes);
+            of[SRC], of[PREFERRED_FILTERS], of[BIAS], of[DST], g->strides, g->gaps, g->padding,
+            g->padding, library->attributes);
     if (direction == INPUT_GRADIENT)
         return dnnl_convolution_backward_data_primitive_desc_create(
             &descs[direction], library->engine, dnnl_convolution_direct, of[SRC],
-            of[PREFERRED_FILTERS], of[DST], g->strides, g->gaps, g->before, g->after,
+            of[PREFERRED_FILTERS], of[DST], g->strides, g->gaps, g->padding, g->padding,
             descs[FORWARD], library->attributes);
     return dnnl_convolution_backward_weights_primitive_desc_create(
         &descs[direction], library->engine, dnnl_convolution_direct, of[SRC], of[PREFERRED_FILTERS],
-        of[BIAS], of[DST], g->strides, g->gaps, g->before, g->after, descs[FORWARD],
+        of[BIAS], of[DST], g->strides, g->gaps, g->padding, g->padding, descs[FORWARD],
         library->attributes);
 }
 #else
@@ -71,15 +71,15 @@ static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *d
     if (direction == FORWARD)
         DNNL_TRY(dnnl_dilated_convolution_forward_desc_init(
             &op_desc, dnnl_forward_training, dnnl_convolution_direct, of[SRC],
-            of[PREFERRED_FILTERS], of[BIAS], of[DST], g->strides, g->gaps, g->before, g->after));
+            of[PREFERRED_FILTERS], of[BIAS], of[DST], g->strides, g->gaps, g->padding, g->padding));
     else if (direction == INPUT_GRADIENT)
         DNNL_TRY(dnnl_dilated_convolution_backward_data_desc_init(
             &op_desc, dnnl_convolution_direct, of[SRC], of[PREFERRED_FILTERS], of[DST], g->strides,
-            g->gaps, g->before, g->after));
+            g->gaps, g->padding, g->padding));
     else
         DNNL_TRY(dnnl_dilated_convolution_backward_weights_desc_init(
             &op_desc, dnnl_convolution_direct, of[SRC], of[PREFERRED_FILTERS], of[BIAS], of[DST],
-            g->strides, g->gaps, g->before, g->after));
+            g->strides, g->gaps, g->padding, g->padding));
     return dnnl_primitive_desc_create(&descs[direction], &op_desc, library->attributes,
                                       library->engine, descs[FORWARD]);
 }
@@ -112,11 +112,7 @@ static geometry geometry_of(const convolution_shape *shape)
         g.dst[2 + axis] = shape->dst[axis];
         g.strides[axis] = shape->window.stride[axis];
         g.gaps[axis] = shape->window.dilation[axis] - 1;
-        g.before[axis] = shape->window.padding[axis];
-        /* Less padding follows an image that reaches a stride or more past the last window. */
-        const int64_t span = (shape->filter[axis] - 1) * shape->window.dilation[axis] + 1;
-        const int64_t next_end = shape->dst[axis] * g.strides[axis] + span - g.before[axis];
-        g.after[axis] = min_i64(g.before[axis], next_end - 1 - shape->src[axis]);
+        g.padding[axis] = shape->window.padding[axis];
     }
     return g;
 }

@@ -144,7 +144,7 @@ enum {
     /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. */
     LEVIN_INSTRUCTION_CONVOLUTION,
     /* The gradient of that output, the weight -> the gradient of the image. This is also the
-     * transposed convolution. The output may reach past the last window. */
+     * transposed convolution. The output may reach up to a stride less 1 past the last window. */
     LEVIN_INSTRUCTION_CONVOLUTION_INPUT_GRADIENT,
     /* The gradient of that output, the image -> the row-major gradient of the weight. */
     LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT,
