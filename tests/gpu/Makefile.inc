@@ -21,14 +21,12 @@ tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing -fsanitize=a
 	-fsanitize-undefined-trap-on-error
 tests_gpu_standin_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
 
-check_PROGRAMS += tests/gpu/compare tests/gpu/misuse
-tests_gpu_compare_SOURCES = tests/gpu/cases.c tests/gpu/cases.h tests/gpu/compare.c
-tests_gpu_compare_LDADD = -ldl -lm
+check_PROGRAMS += tests/gpu/misuse
 tests_gpu_misuse_SOURCES = tests/gpu/misuse.c
 tests_gpu_misuse_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_misuse_LDADD = $(NVIDIA_LIBS)
 
-gpu-tests: tests/gpu/standin.la tests/gpu/compare tests/cluster/caller tests/ops/model_script.la
+gpu-tests: tests/gpu/standin.la tests/ops/runner tests/cluster/caller tests/ops/model_script.la
 endif
 
 .PHONY: gpu-tests

@@ -5,8 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import graphs, ranks, tensors
-from support.command import BUILD, PLUGINS, SOURCE
+from support import ranks, tensors
 from support.gpus import monitored
 from support.parity import MODELS, Case, assert_parity
 
@@ -14,37 +13,10 @@ PRECISIONS = ["32", "tf32", "bf16-mixed"]
 SMALL = ["--model.hidden=8", "--batch-size=4", "--log-every-n-steps=1"]
 
 
-def compare(levin, *arguments, **run):
-    plugins = PLUGINS / "accelerator_cpu.so", PLUGINS / "accelerator_cuda.so"
-    result = levin.run(*plugins, *arguments, program=BUILD / "tests/gpu/compare", status=None, timeout=400, **run)
-    wrong = [line for line in result.stdout.splitlines() if not line.startswith("ok ")]
-    assert result.returncode == 0, "\n".join([*wrong, "after " + result.stdout[-100:], result.stderr])
-    return result.stdout
-
-
 def calls(levin, *words):
     """What a program that uses the library reports of each call: see tests/cluster/caller.c."""
     options = [*SMALL, "--max-steps=2", "--logger=false", "--enable-checkpointing=false"]
     return ranks.calls(levin.run(*options, *words, program=ranks.CALLER, env=ranks.CALLER_ENV).stdout)
-
-
-def test_every_operation_matches_the_cpus_and_repeats_its_bits(levin, gpus):
-    header = (SOURCE / "sdk/include/levin/operation.h").read_text()
-    operations = re.findall(r"^    LEVIN_OP_\w+", header, re.MULTILINE)
-    assert len(set(re.findall(r"operation (\d+),", compare(levin, "32")))) == len(operations)
-
-
-@pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_gemms_in_lower_precision_stay_within_its_rounding(levin, gpus, precision):
-    errors = [float(error) for error in re.findall(r"error (\S+)", compare(levin, precision))]
-    assert max(errors) > 1e-4, "the products were not rounded at all"
-
-
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_operations_match_at_the_sizes_of_real_models(levin, gpus, precision):
-    if not gpus.real:
-        pytest.skip("it is too slow for the stand-in")
-    assert "large attention" in compare(levin, precision, "large")
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -138,17 +110,6 @@ def test_a_checkpoint_from_a_gpu_evaluates_and_predicts_alike_on_the_cpu(levin, 
         scores.append(np.load(levin.folder / "scores.npy"))
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
     np.testing.assert_allclose(scores[1], scores[0], atol=1e-5)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_tangled_graphs_have_the_right_gradients(levin, gpus, seed):
-    graphs.check_finite_differences(levin, graphs.make_random(seed), "--gpus=1")
-
-
-@pytest.mark.release
-@pytest.mark.parametrize("name", graphs.CASES)
-def test_each_operation_has_the_right_gradients_within_a_graph(levin, gpus, name):
-    graphs.check_finite_differences(levin, graphs.make_case(name), "--gpus=1")
 
 
 def test_each_rank_takes_its_own_gpu_and_frees_it(levin, two_gpus):

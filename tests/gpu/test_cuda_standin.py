@@ -8,7 +8,7 @@ from support.command import BUILD, wait_until
 from support.gpus import has_driver, monitored
 from support.parity import Case, assert_parity
 from support.ranks import Host
-from test_cuda import SMALL, calls, compare
+from test_cuda import SMALL, calls
 
 MONITOR = ["--max-steps=2", "--callbacks=gpu_stats_monitor"]
 
@@ -134,14 +134,6 @@ def test_a_machine_that_cannot_serve_says_why(levin, standin, options, env, word
 def test_an_allocation_that_fails_names_the_gpu_and_the_amounts(levin, standin):
     result = levin.run("fit", *SMALL, "--gpus=1", env={"STANDIN_MEMORY": 2**24}, status=1)
     assert "GPU 0 (Stand-in) is out of memory: 32.0 MiB more were needed, and 16.0 of its 16.0" in result.stderr
-
-
-def test_a_bias_is_added_by_a_kernel_where_cublas_will_not(levin, standin):
-    assert "ok linear" in compare(levin, "tf32", env={"STANDIN_QUIRKS": "no_epilogue"})
-
-
-def test_a_convolution_takes_another_algorithm_where_cudnn_lacks_the_first(levin, standin):
-    assert "ok convolution" in compare(levin, "tf32", env={"STANDIN_QUIRKS": "no_precomp"})
 
 
 @pytest.mark.parametrize("capability", [75, 86, 90, 120])

@@ -1,108 +1,153 @@
-"""Every operation and fusion, and the backward pass that is derived from them."""
+"""The table of cases on the cpu accelerator. tests/gpu/test_cuda_operations.py runs it on CUDA."""
+
+import contextlib
+import itertools
+import platform
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ops import comparing, vector_checks
+from ops.table import RECORDED, make_case, random_names
 from support import graphs
-from support.graphs import CASES, CUSTOM_CASES, INPUT, TARGET, Graph
+from support.graphs import Graph
+from support.runner import EVALUATE, PREDICT, Refusal, Runner
 
 
-@pytest.mark.parametrize("name", CASES | CUSTOM_CASES)
-def test_gradients_match_finite_differences(levin, name):
-    graphs.check_finite_differences(levin, graphs.make_case(name))
+def instruction_sets():
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
+    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx2", "fma", "avx512f", "avx512dq"}}
+    return [name for name, needed in needs.items() if needed <= flags]
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_random_graphs_match_finite_differences(levin, seed):
-    graphs.check_finite_differences(levin, graphs.make_random(seed), entries=1)
+SETS = instruction_sets()
+# Each is an instruction set, a thread count and the kernels that the accelerator offers.
+EVERY_WAY = list(itertools.product(SETS, (1, 3), ("all", "layers", "primitives")))
+USUAL_WAYS = [*((name, 3, "all") for name in SETS), (SETS[-1], 3, "layers"), (SETS[-1], 3, "primitives")]
+
+
+@pytest.fixture(scope="module")
+def runners():
+    with contextlib.ExitStack() as stack:
+        yield {way: stack.enter_context(Runner("cpu", way[0], way[1], kernels=way[2])) for way in EVERY_WAY}
+
+
+@pytest.fixture
+def cpu(runners):
+    return runners[SETS[-1], 1, "all"]
+
+
+def assert_all_agree(case, runners, ways, expected):
+    for way in ways:
+        if way[2] != "layers" or case.graph.is_layers:
+            comparing.assert_runner_agrees(case, runners[way], expected)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_results_match_pytorchs_recorded_ones_and_finite_differences(name, cpu, runners):
+    case = make_case(name)
+    results = comparing.results_of(cpu, case)
+    comparing.assert_matches_fixture(name, case, results)
+    assert_all_agree(case, runners, USUAL_WAYS, results)
+    if case.trains and case.graph.smooth:
+        comparing.assert_matches_finite_differences(case, cpu)
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", CASES | CUSTOM_CASES)
-def test_gradients_match_pytorch(levin, name):
-    graphs.check_against_torch(levin, graphs.make_case(name))
+@pytest.mark.parametrize("name", RECORDED + random_names(range(100, 200)))
+def test_every_element_matches_pytorchs_in_every_way(name, runners):
+    from ops.torch_reference import Torch
+
+    case = make_case(name)
+    assert_all_agree(case, runners, EVERY_WAY, comparing.results_of(Torch(), case))
 
 
-@pytest.mark.peers
-@pytest.mark.parametrize("seed", range(100, 160))
-def test_random_graphs_match_pytorch(levin, seed):
-    recompute = "true" if seed % 2 else "false"
-    graphs.check_against_torch(levin, graphs.make_random(seed, 24), f"--activation-checkpointing={recompute}")
+@pytest.mark.parametrize("name", [name for name in RECORDED if "threaded" in name and "convolution" not in name])
+def test_primitives_give_the_same_bits_on_any_number_of_threads(name, runners):
+    one, three = (comparing.results_of(runners[SETS[-1], threads, "primitives"], make_case(name)) for threads in (1, 3))
+    for key, values in one.items():
+        np.testing.assert_array_equal(three[key], values, err_msg=key)
 
 
-def test_no_gradient_passes_an_operation_without_a_backward_pass(levin):
+@pytest.mark.parametrize("name", vector_checks.CHECKS)
+def test_vector_operations_follow_their_formulas(name, runners):
+    for way in itertools.product(SETS, (1, 3), ["all"]):
+        vector_checks.CHECKS[name](runners[way], 75001)
+
+
+def test_the_table_reaches_every_operation_instruction_and_function():
+    with Runner() as every, Runner(kernels="layers") as layers:
+        for name in [name for name in RECORDED if "threaded" not in name]:
+            case = make_case(name)
+            comparing.results_of(layers if case.graph.is_layers else every, case)
+        every.run(random_case("uniform"), PREDICT)
+    expected = {
+        "OP": {name: code for name, code in graphs.LAYERS.items() if code < 100 and name != "dropout"},
+        "INSTRUCTION": graphs.INSTRUCTIONS,
+        "FN": graphs.FUNCTIONS,
+        "REDUCE": graphs.REDUCTIONS,
+    }
+    used = every.used | layers.used
+    assert not [
+        name for kind, codes in expected.items() for name, code in codes.items() if f"{kind} {code}" not in used
+    ]
+
+
+def random_case(name):
     g = Graph()
-    blocked, direct = g.source(7), g.source(7)
-    g.finish(g("add", g("detached_product", blocked, blocked), direct))
-    _, gradients = graphs.levin_gradients(levin, g)
-    assert not gradients["p0"].any()
-    assert gradients["p1"].all()
+    return g.predicting(getattr(g, name)(g.field(np.zeros((g.samples, 20000), np.float32))))
 
 
-def dropped_ones(samples, width, rates, on_input=False):
-    """Drops from a row of ones, so that the gradient counts how often each column was kept."""
+@pytest.mark.parametrize(("name", "moments"), [("uniform", [1 / 2, 1 / 3, 1 / 4]), ("normal", [0, 1, 0])])
+def test_random_numbers_have_their_distribution_and_do_not_depend_on_the_kernels(name, moments, runners):
+    first, *others = (runners[way].run(random_case(name), PREDICT)["y"] for way in USUAL_WAYS if way[2] != "layers")
+    np.testing.assert_allclose([np.mean(first**power) for power in (1, 2, 3)], moments, atol=0.04)
+    assert np.abs(np.corrcoef(first) - np.eye(len(first))).max() < 0.04
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [True, False])
+def test_every_kernel_drops_the_same_elements(layer, cpu, runners):
     g = Graph()
-    g.x, g.y = np.ones((samples, width), np.float32), np.zeros((samples, width), np.float32)
-    g.unit()
-    weight = g.parameter(width)
-    g.weights["p0"][:] = 1
-    x = INPUT if on_input else g("multiply", INPUT, weight)
-    for rate in rates:
-        x = g("dropout", x, real=rate)
-        g.unit()
-    g("mean_squared_error", g("multiply", x, weight) if on_input else x, TARGET)
-    return g
+    case = comparing.Case(g, (g.layer if layer else g).dropout(g.source(3, 345), 0.3), 1e-5)
+    assert_all_agree(case, runners, USUAL_WAYS, comparing.results_of(cpu, case))
 
 
-@pytest.mark.parametrize(("rates", "on_input"), [([0.25], False), ([0.25], True), ([0.5, 0.5], False)])
-def test_dropout_keeps_a_share_and_scales_it_up_in_both_directions(levin, rates, on_input):
-    samples, width, keep = 8, 2000, np.prod(1 - np.array(rates))
-    loss, gradients = graphs.levin_gradients(levin, dropped_ones(samples, width, rates, on_input))
-    kept = gradients["p0"] * samples * width * keep**2 / 2
-    np.testing.assert_allclose(kept, kept.round(), atol=1e-3)
-    assert loss == pytest.approx(kept.sum() / (samples * width * keep**2), rel=1e-5)
-    # Binomial only if samples, columns and the two operations all draw independently.
-    assert kept.mean() == pytest.approx(samples * keep, abs=0.12)
-    assert kept.var() == pytest.approx(samples * keep * (1 - keep), rel=0.15)
+OUT_OF_RANGE = {
+    "gather": lambda g, index: g.gather(g.source(4, 7), 2, index),
+    "gather_rows": lambda g, index: g.gather(g.source(7, 19), 1, index),
+    "scatter_add": lambda g, index: g.scatter_add(g.source(4, 7), 2, index, g.real(1.0)),
+    "scatter_add_rows": lambda g, index: g.scatter_add(g.source(7, 19), 1, index, g.source(4, 19)),
+    "embedding": lambda g, index: g.embedding(index, g.parameter(7, 19)),
+    "cross_entropy": lambda g, index: g.cross_entropy(g.source(4, 1, 7), index, None, 2, -100, 0.0),
+}
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        ["--batch-size=3", "--accumulate-grad-batches=3"],
-        ["--strategy=ddp", "--devices=3", "--global-batch-size=8"],
-        ["--activation-checkpointing"],
-    ],
-)
-def test_dropout_does_not_depend_on_the_layout(levin, layout):
-    graph = dropped_ones(8, 50, [0.3, 0.3])
-    expected = graphs.levin_gradients(levin, graph)[1]["p0"]
-    graphs.assert_close(graphs.levin_gradients(levin, graph, *layout)[1]["p0"], expected, "p0")
-
-
-def test_dropout_is_drawn_anew_each_step_and_absent_in_evaluation(levin):
-    arguments = dropped_ones(8, 2000, [0.5]).arguments(levin.folder)
-    report = levin.json("fit", *arguments, "--optimizer.lr=0", "--max-steps=3", "--log-every-n-steps=1")
-    assert len(set(levin.losses(report))) == 3
-    assert levin.json("test", *arguments)["metrics"]["test_loss"] == pytest.approx(1)
-
-
-def test_a_weight_that_passes_through_dropout_is_still_there_for_a_later_unit(levin):
+@pytest.mark.parametrize("name", OUT_OF_RANGE)
+@pytest.mark.parametrize("wrong", [-1, 7, 2**32 + 1, -(2**63)])
+def test_an_index_out_of_range_is_an_error_that_names_it(name, wrong, cpu):
     g = Graph()
-    g.x, g.y = g.normal(5, 7), g.normal(5, 3)
-    g.unit()
-    weight = g("reshape", g("dropout", g.parameter(21), real=0.5), shape=(3, 7))
-    g.unit()
-    g("mean_squared_error", g("linear", INPUT, weight, 0), TARGET)
-    expected = ((g.x @ g.weights["p0"].reshape(3, 7).T - g.y) ** 2).mean()
-    assert levin.json("test", *g.arguments(levin.folder))["metrics"]["test_loss"] == pytest.approx(expected, rel=1e-5)
+    index = np.ones((g.samples, 4, 1), np.int64)
+    index[-1, 2] = wrong
+    with pytest.raises(Refusal, match=f" {wrong}\\b.* 0 to 6"):
+        cpu.run(g.predicting(OUT_OF_RANGE[name](g, g.field(index))), PREDICT)
 
 
-@pytest.mark.parametrize("seed", range(16, 20))
-def test_random_graphs_survive_full_sharding(levin, seed):
-    """That strategy lends a few buffers to all units, so a weight read after its visit would be another's."""
-    graph = graphs.make_random(seed, 24)
-    expected = graphs.levin_gradients(levin, graph)[1]
-    layout = ["--strategy=ddp_fully_sharded", "--devices=2", "--batch-size=2", "--accumulate-grad-batches=2"]
-    actual = graphs.levin_gradients(levin, graph, *layout, "--activation-checkpointing")[1]
-    for name, gradient in expected.items():
-        graphs.assert_close(actual[name], gradient, name)
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+def test_dividing_an_integer_by_zero_is_an_error_and_by_minus_one_is_not(name, cpu):
+    def divided(divisor):
+        g = Graph(samples=1)
+        quotient = getattr(g, name)(g.field(np.int64([[-(2**63), 5]])), g.field(np.int64([[divisor]])))
+        return cpu.run(g.predicting(quotient), PREDICT)["y"].tolist()
+
+    assert divided(-1) == ([[-(2.0**63), -5]] if name == "floor_divide" else [[0, 0]])
+    with pytest.raises(Refusal, match="divided an integer by zero"):
+        divided(0)
+
+
+def test_accuracy_counts_the_first_of_equal_scores(runners):
+    case = make_case("layers.cross_entropy_with_ties")
+    scores, labels = case.graph.fields.values()
+    for way in USUAL_WAYS:
+        assert runners[way].run(case.graph, EVALUATE)["accuracy"] == pytest.approx(np.mean(scores.argmax(1) == labels))

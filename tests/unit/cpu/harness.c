@@ -9,20 +9,23 @@
 static const levin_value *option(const levin_host *host, const char *name)
 {
     const harness *self = (const harness *)host;
-    return strcmp(name, "precision") == 0 ? &self->precision : &self->instructions;
+    static const levin_value absent;
+    return strcmp(name, "precision") == 0      ? &self->precision
+           : strcmp(name, "instructions") == 0 ? &self->instructions
+           : strcmp(name, "composites") == 0   ? &self->composites
+                                               : &absent;
 }
 
-levin_status harness_open(harness *self, const char *instructions, int threads)
+levin_status harness_load(harness *self, const char *accelerator)
 {
-    *self = (harness){
-        .host = {sizeof self->host, .run = &self->run, .option = option, .run_option = option},
-        .run = {sizeof self->run, .threads = threads},
-        .instructions.text = instructions,
-        .precision.text = "32",
-    };
+    self->host =
+        (levin_host){sizeof self->host, .run = &self->run, .option = option, .run_option = option};
+    self->run.struct_size = sizeof self->run;
+    self->run.timeout = 120;
     char path[PATH_MAX];
     const char *build = getenv("LEVIN_BUILD");
-    (void)snprintf(path, sizeof path, "%s/plugins/.libs/accelerator_cpu.so", build ? build : ".");
+    (void)snprintf(path, sizeof path, "%s/plugins/.libs/accelerator_%s.so", build ? build : ".",
+                   accelerator);
     void *library = dlopen(path, RTLD_NOW);
     if (!library)
         return levin_fail(&self->error, LEVIN_FAILED, "%s", dlerror());
@@ -30,6 +33,15 @@ levin_status harness_open(harness *self, const char *instructions, int threads)
     self->table = self->plugin->table;
     LEVIN_TRY(self->plugin->create(&self->host, &self->self, &self->error));
     return self->table->open(self->self, &self->error);
+}
+
+levin_status harness_open(harness *self, const char *instructions, int threads)
+{
+    *self = (harness){.run.threads = threads,
+                      .instructions.text = instructions,
+                      .precision.text = "32",
+                      .composites.integer = 1};
+    return harness_load(self, "cpu");
 }
 
 void harness_close(harness *self)
@@ -67,14 +79,6 @@ levin_op convolution_of(levin_tensor image, levin_tensor filters, int64_t stride
                       .ints = {stride, padding, pool},
                       .inputs = {image, filters},
                       .output = image_of(image.shape[0], filters.shape[0], sides[2], sides[3])};
-}
-
-levin_op attention_of(int64_t samples, int64_t tokens, int64_t heads, int64_t size)
-{
-    return (levin_op){.code = LEVIN_OP_ATTENTION,
-                      .ints = {heads},
-                      .inputs = {FLOATS(samples, tokens, 3 * heads * size)},
-                      .output = FLOATS(samples, tokens, heads * size)};
 }
 
 float noise(uint64_t seed, int64_t position)

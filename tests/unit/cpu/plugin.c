@@ -1,7 +1,7 @@
 /* How the cpu accelerator behaves in a host process: memory, threads, forks and refusals. */
 #include "plugins/accelerators/cpu/memory.h"
 #include "sdk/support/files.h"
-#include "tests/unit/cpu/trial.h"
+#include "tests/unit/cpu/harness.h"
 
 #include <criterion/criterion.h>
 #include <float.h>
@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#define EXPECT_OK(cpu, call) cr_assert_eq(call, LEVIN_OK, "%s", (cpu)->error.message)
 
 enum { COUNT = 200000 };
 static float values[COUNT];

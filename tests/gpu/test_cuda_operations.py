@@ -1,0 +1,104 @@
+"""The table of cases in tests/ops, as far as the cuda accelerator accepts them: on the stand-in under
+`make check`, and on a real GPU under tests/gpu/run."""
+
+import contextlib
+import functools
+import os
+import re
+
+import numpy as np
+import pytest
+from ops import comparing, layer_cases, vector_checks
+from ops.table import RECORDED, make_case
+from support import graphs
+from support.command import Levin
+from support.gpus import Gpus
+from support.runner import Runner
+
+REAL_GPUS = int(os.environ.get("LEVIN_REAL_GPUS", "0"))
+# Sixteen times the rounding of one factor, which is 2^-11 in TF32 and 2^-8 in bfloat16.
+TOLERANCES = {"32": None, "tf32": 2**-7, "bf16-mixed": 2**-4}
+LAYERS = [name for name in RECORDED if name.startswith(("layers.", "random_layers.")) and "custom" not in name]
+# The stand-in emulates each of a GPU's threads, so `make check` leaves the larger cases to `make check-live`.
+LARGER = re.compile(r"threaded|drawn|random_layers\.(?![0-3]$)")
+ALL_LAYERS = [pytest.param(name, marks=[pytest.mark.exhaustive] if LARGER.search(name) else []) for name in LAYERS]
+PRODUCTS = [
+    "linear_of_one", "linear_over_rows", "linear_odd", "linear_odd_outputs_alone", "linear_transposed_residual",
+    "linear_transposed_gelu", "linear_relu_bias_residual", "linear_tanh", "convolution", "convolution_strided",
+    "convolution_5x5_relu", *(name for name in layer_cases.CASES if name.startswith("attention")),
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    with Runner() as runner:
+        yield runner
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    """Gives a runner for a precision and a quirk of the stand-in. In the end, each must have freed everything."""
+    levin = Levin(tmp_path_factory.mktemp("gpu"))
+    gpus = Gpus(levin, REAL_GPUS)
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def runner(precision="32", quirk=""):
+            return stack.enter_context(Runner("cuda", precision=precision, env=levin.env | {"STANDIN_QUIRKS": quirk}))
+
+        yield runner
+    gpus.assert_all_freed()
+
+
+def assert_agrees(name, cpu, gpu, precision="32", quirk=""):
+    """Returns the worst error."""
+    case = make_case(name)
+    expected = comparing.results_of(cpu, case)
+    actual = comparing.assert_runner_agrees(case, gpu(precision, quirk), expected, TOLERANCES[precision])
+    return max(error for error, _ in comparing.errors(case, actual, expected).values())
+
+
+@pytest.mark.parametrize("name", ALL_LAYERS)
+def test_layers_match_the_cpus(name, cpu, gpu):
+    assert_agrees(name, cpu, gpu)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16-mixed"])
+def test_products_in_lower_precision_stay_within_its_rounding(precision, cpu, gpu):
+    errors = [assert_agrees(f"layers.{name}", cpu, gpu, precision) for name in PRODUCTS]
+    assert max(errors) > 1e-4, "the products were not rounded at all"
+
+
+@pytest.mark.skipif(REAL_GPUS, reason="only the stand-in has quirks")
+@pytest.mark.parametrize(("quirk", "kind"), [("no_epilogue", "linear"), ("no_precomp", "convolution")])
+def test_another_way_is_taken_where_cublas_lacks_a_bias_or_cudnn_an_algorithm(quirk, kind, cpu, gpu):
+    for name in PRODUCTS:
+        if name.startswith(kind):
+            assert_agrees(f"layers.{name}", cpu, gpu, "tf32", quirk)
+
+
+@pytest.mark.skipif(not REAL_GPUS, reason="it is too slow for the stand-in")
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("name", layer_cases.LARGE)
+def test_layers_match_at_the_sizes_of_real_models(name, precision, cpu, gpu):
+    assert_agrees(f"large.{name}", cpu, gpu, precision)
+
+
+@pytest.mark.parametrize("name", vector_checks.CHECKS)
+def test_vector_operations_follow_their_formulas(name, gpu):
+    vector_checks.CHECKS[name](gpu(), 5000003 if REAL_GPUS else 2051)
+
+
+def test_dropout_drops_what_the_cpus_drops(cpu, gpu):
+    g = graphs.Graph()
+    case = comparing.Case(g, g.layer.dropout(g.source(3, 345), 0.3), 1e-5)
+    comparing.assert_runner_agrees(case, gpu(), comparing.results_of(cpu, case))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_of_a_tangled_graph_has_the_cpus_gradients(levin, gpus, cpu, seed):
+    case = make_case(f"random_layers.{seed}")
+    expected = comparing.results_of(cpu, case)
+    layout = ["--gpus=1", "--batch-size=3", "--accumulate-grad-batches=2", "--activation-checkpointing"]
+    loss, gradients = graphs.fit_gradients(levin, case.fitted(expected["y"].shape), *layout)
+    comparing.assert_close(case, gradients | {"loss": np.array(loss)}, expected, "fit")
