@@ -33,5 +33,5 @@ def test_the_manuals_job_file(levin, require):
     with two_hosts(require) as hosts:
         for node, host in enumerate(hosts):
             (levin.folder / f"on-{node}").write_text(f'exec {shlex.join([*host.prefix, *with_names("hosts")])} "$@"\n')
-        assert "environment lsf" in levin.run(program="./train.lsf", env=env).stderr
+        assert " under lsf," in levin.run(program="./train.lsf", env=env).stderr
     job.check([2, 2])

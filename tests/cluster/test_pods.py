@@ -83,7 +83,7 @@ def test_the_manuals_manifests(levin, hosts, require, manifest):
         levin.start(*command[1:], program=command[0], prefix=host.prefix, env=job.env | variables)
         for host, (command, variables) in reversed(list(pods))
     ]
-    assert "environment kubeflow" in "".join(levin.finish(pod).stderr for pod in started)
+    assert " under kubeflow," in "".join(levin.finish(pod).stderr for pod in started)
     job.check([2, 2])
 
 

@@ -32,7 +32,7 @@ def torchrun(host):
 def test_the_manuals_standalone_command(levin, host):
     job = JobFiles(levin, "torchrun.md")
     stderr = levin.run("standalone.sh", program="bash", prefix=host.prefix, env=job.env).stderr
-    assert "environment torchelastic" in stderr
+    assert " under torchelastic," in stderr
     job.check([2])
 
 
