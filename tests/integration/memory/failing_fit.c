@@ -27,9 +27,11 @@
 #include <sanitizer/lsan_interface.h>
 #define REAL(name) __asm__("__interceptor_" name)
 #define LEAKED(blocks) __lsan_do_recoverable_leak_check()
+#define UNCHECKED(call) (__lsan_disable(), (call), __lsan_enable())
 #else
 #define REAL(name) __asm__("__libc_" name)
 #define LEAKED(blocks) (blocks)
+#define UNCHECKED(call) (call)
 #endif
 #define BARE __attribute__((no_sanitize("address", "undefined")))
 #define REPLACES __attribute__((visibility("default"))) BARE
@@ -149,7 +151,7 @@ static void fit_in_child(long failing, int count, char **options)
 int main(int argc, char **argv)
 {
     char line[PATH_MAX];
-    print_stack(-1); /* The first call loads a library, which allocates. */
+    UNCHECKED(print_stack(-1)); /* The first call loads a library, which allocates. */
     for (int warm = 0; fgets(line, sizeof line, stdin); warm = 1) {
         char *folder = NULL;
         line[strcspn(line, "\n")] = '\0';
@@ -158,7 +160,11 @@ int main(int argc, char **argv)
         if (messages < 0 || dup2(messages, STDERR_FILENO) < 0)
             return 1;
         close(messages);
-        (warm ? fit_in_child : fit)(failing, argc - 1, argv + 1);
+        if (warm)
+            fit_in_child(failing, argc - 1, argv + 1);
+        else /* What the dynamic loader keeps would seem leaked, since it came through this malloc.
+              */
+            UNCHECKED(fit(failing, argc - 1, argv + 1));
     }
     return 0;
 }
