@@ -28,9 +28,9 @@ struct loader {
     loader_config config;
     device *device;
     const field_binding *binding;
-    uint64_t *offsets;     /* Of each bound tensor within a slot's memory, and then its size. */
-    const void **delivery; /* The latest device_batch's `tensors`. */
-    char *on_device;       /* NULL if the accelerator reads the slots themselves. */
+    uint64_t *offsets;    /* Of each bound tensor within a slot's memory, and then its size. */
+    const void **tensors; /* The latest device_batch's `tensors`. */
+    char *on_device;      /* NULL if the accelerator reads the slots themselves. */
     slot *slots;
     int64_t slot_count, held;
 
@@ -135,8 +135,8 @@ static levin_status lay_out_slot(loader *self, levin_error *error)
 {
     const field_binding *binding = self->binding;
     self->offsets = calloc(binding->count + 1, sizeof *self->offsets);
-    self->delivery = calloc(binding->slot_count, sizeof *self->delivery);
-    if (!self->offsets || !self->delivery)
+    self->tensors = calloc(binding->slot_count, sizeof *self->tensors);
+    if (!self->offsets || !self->tensors)
         return out_of_memory(error);
     for (uint32_t i = 0; i < binding->count; i++) {
         const int64_t bytes = self->config.sampler.batching.micro *
@@ -268,8 +268,8 @@ levin_status loader_next(loader *self, device_batch *next, levin_error *error)
         LEVIN_TRY(upload(self, now, error));
     const char *memory = self->on_device ? self->on_device : now->memory;
     for (uint32_t i = 0; i < self->binding->count; i++)
-        self->delivery[self->binding->tensors[i].slot] = memory + self->offsets[i];
-    *next = (device_batch){now->samples, self->delivery, now->length};
+        self->tensors[self->binding->tensors[i].slot] = memory + self->offsets[i];
+    *next = (device_batch){now->samples, self->tensors, now->length};
     return LEVIN_OK;
 }
 
@@ -292,7 +292,7 @@ void loader_stop(loader *self)
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self->offsets);
-    free(self->delivery);
+    free(self->tensors);
     free(self->workers);
     free(self->slots);
     free(self);

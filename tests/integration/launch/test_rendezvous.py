@@ -1,4 +1,4 @@
-"""Tasks that are started by hand and meet on loopback: absentees, strangers and disagreements."""
+"""The rendezvous of tasks that are started by hand on loopback: missing ranks, foreign clients, differing options."""
 
 import contextlib
 import json
@@ -157,7 +157,7 @@ def test_a_task_that_fails_with_nobody_to_tell_keeps_its_own_message(levin):
         assert "absent" in levin.finish(task, status=2, timeout=30).stderr
 
 
-def test_strangers_do_not_disturb_the_run(levin):
+def test_foreign_clients_do_not_disturb_the_run(levin):
     case = Case(levin.folder, "mlp")
     job = Job(levin, 2)
     first = job.start(0, *case.arguments, "--json")
@@ -170,9 +170,9 @@ def test_strangers_do_not_disturb_the_run(levin):
     with contextlib.ExitStack() as stack:
         for port in (job.place[1], job.coordinator_port()):
             for data in junk:
-                with job.connect(port) as stranger:
-                    stranger.sendall(data)
-                    assert is_dropped(stranger), data
+                with job.connect(port) as client:
+                    client.sendall(data)
+                    assert is_dropped(client), data
             # More than there is room for, and all of them silent or stuck in mid-request.
             for number in range(150):
                 stack.enter_context(job.connect(port)).sendall(VALIDATE[: number % 6])
