@@ -32,6 +32,8 @@ LEVIN_NEED([utf8proc 2 or later], [utf8proc.h], [utf8proc], [utf8proc_map], [UTF
 LEVIN_CPU
 LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx])
 LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays model/pt2])
+AC_DEFINE([PCRE2_CODE_UNIT_WIDTH], [8], [PCRE2 works on UTF-8.])
+LEVIN_OPTIONAL([pcre2], [pcre2.h], [pcre2-8], [pcre2_compile], [libpcre2-dev], [pcre2], [tokenizer/huggingface])
 LEVIN_NEED_REPORT
 
 LEVIN_MPI

@@ -17,7 +17,8 @@ dist_examples_DATA = \
 TEMPLATE_FILES = \
 	sdk/templates/accelerator.c sdk/templates/callback.c sdk/templates/collective.c \
 	sdk/templates/data.c sdk/templates/environment.c sdk/templates/logger.c sdk/templates/model.c \
-	sdk/templates/optimizer.c sdk/templates/store.c sdk/templates/strategy.c sdk/templates/plugin.mk
+	sdk/templates/optimizer.c sdk/templates/store.c sdk/templates/strategy.c \
+	sdk/templates/tokenizer.c sdk/templates/plugin.mk
 EXTRA_DIST += $(TEMPLATE_FILES) sdk/levin.map sdk/levin.pc.in sdk/levin-plugin.pc.in
 
 # Their paths start from the file's own folder, so that a prefix can be moved. pkg-config prefers

@@ -2,6 +2,7 @@ include tests/unit/Makefile.inc
 include tests/integration/Makefile.inc
 include tests/ops/Makefile.inc
 include tests/data/Makefile.inc
+include tests/tokenizers/Makefile.inc
 include tests/compat/Makefile.inc
 include tests/cluster/Makefile.inc
 include tests/gpu/Makefile.inc

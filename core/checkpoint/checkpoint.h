@@ -81,7 +81,8 @@ typedef struct export_request {
     const instance *model;
     uint64_t seed;
     const char *output;
-    bool adapter; /* --adapter. */
+    bool adapter;              /* --adapter. */
+    const instance *tokenizer; /* Or NULL. A folder gets its files. */
 } export_request;
 
 /* `levin export`: copies the weights and exported buffers, under all their names, to a file or the

@@ -133,6 +133,13 @@ static levin_status write_tensors(const exporter *self, staged_file *file, levin
     return status;
 }
 
+static levin_status export_tokenizer(const instance *plugin, const char *folder, levin_error *error)
+{
+    const levin_tokenizer *table = plugin ? plugin->table : NULL;
+    return table && table->export_folder ? table->export_folder(plugin->self, folder, error)
+                                         : LEVIN_OK;
+}
+
 /* `folder` is NULL for a file on its own. */
 static levin_status write_weights(const exporter *self, const char *path, const char *folder,
                                   levin_error *error)
@@ -154,6 +161,8 @@ static levin_status write_weights(const exporter *self, const char *path, const 
             self->request->adapter
                 ? adapter_write_config(self->request, error)
                 : ((const levin_model *)plugin->table)->export_folder(plugin->self, folder, error);
+    if (status == LEVIN_OK && folder)
+        status = export_tokenizer(self->request->tokenizer, folder, error);
     if (status == LEVIN_OK)
         status = staged_file_commit(&file, NULL, error);
     staged_file_close(&file);

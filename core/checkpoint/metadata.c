@@ -67,11 +67,10 @@ static json_t *options_to_json(const plugin_context *context)
             continue;
         /* A run may be resumed from another folder. */
         char absolute[PATH_MAX];
-        const bool is_model = plugin_kind_named(name) == LEVIN_KIND_MODEL;
-        if ((is_model || (role & OPTION_IS_PATH)) &&
-            !registry_lookup(context->plugins, is_model ? LEVIN_KIND_MODEL : LEVIN_KIND_DATA,
-                             text) &&
-            realpath(text, absolute))
+        const int32_t named = plugin_kind_named(name);
+        const int32_t kind = role & OPTION_IS_PATH ? LEVIN_KIND_DATA : named;
+        if ((kind == LEVIN_KIND_DATA || kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_TOKENIZER) &&
+            !registry_lookup(context->plugins, kind, text) && realpath(text, absolute))
             text = absolute;
         buffer encoded = {0};
         levin_error ignored;
@@ -150,6 +149,11 @@ static const field MODEL_FIELDS[] = {
     {NULL},
 };
 
+static const field TOKENIZER_FIELDS[] = {
+    {"checksum", AT(tokenizer_checksum), HEX},
+    {NULL},
+};
+
 static const field POSITION_FIELDS[] = {
     {"step", AT(step)},
     {"epoch", AT(epoch)},
@@ -212,6 +216,9 @@ levin_status metadata_put_state(json_t *metadata, const training_state *state,
     LEVIN_TRY(metadata_put(metadata, "position", fields_to_json(POSITION_FIELDS, state), error));
     if (state->model_checksum)
         LEVIN_TRY(metadata_put(metadata, "model", fields_to_json(MODEL_FIELDS, state), error));
+    if (state->tokenizer_checksum)
+        LEVIN_TRY(
+            metadata_put(metadata, "tokenizer", fields_to_json(TOKENIZER_FIELDS, state), error));
     if (state->init_weights &&
         json_object_set_new(metadata, key_of("init_weights").text, json_path(state->init_weights)))
         return out_of_memory(error);
@@ -229,6 +236,8 @@ levin_status metadata_get_state(const safetensors *file, training_state *state, 
         return malformed(file, key_of("schema").text, error);
     if (safetensors_metadata(file, key_of("model").text))
         LEVIN_TRY(get_fields(file, "model", MODEL_FIELDS, state, error));
+    if (safetensors_metadata(file, key_of("tokenizer").text))
+        LEVIN_TRY(get_fields(file, "tokenizer", TOKENIZER_FIELDS, state, error));
     LEVIN_TRY(get_fields(file, "data", DATA_FIELDS, state, error));
     return get_fields(file, "position", POSITION_FIELDS, state, error);
 }

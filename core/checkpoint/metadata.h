@@ -19,9 +19,10 @@ typedef struct progress {
 } progress;
 
 typedef struct training_state {
-    model_data data;         /* What the model was built for. */
-    uint64_t model_checksum; /* Of the file that --model named, or 0. */
-    int64_t samples;         /* Of the training set. */
+    model_data data;             /* What the model was built for. */
+    uint64_t model_checksum;     /* Of the file that --model named, or 0. */
+    uint64_t tokenizer_checksum; /* 0 without a tokenizer. */
+    int64_t samples;             /* Of the training set. */
     uint64_t fingerprint;
     uint64_t checksum; /* Of all its content, or 0 if only the fingerprint is known. */
     int64_t global_batch;

@@ -121,6 +121,8 @@ static levin_status compare_option(resume_source *self, const plugin_context *co
         paths_same(given->text, saved))
         return LEVIN_OK;
     const int32_t kind = plugin_kind_named(name);
+    if (kind == LEVIN_KIND_TOKENIZER)
+        return LEVIN_OK; /* Its checksum decides, wherever it lies now. */
     if (kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_OPTIMIZER) {
         const plugin_entry *entry = registry_lookup(context->plugins, kind, given->text);
         if (!entry || entry == registry_lookup(context->plugins, kind, saved))

@@ -26,17 +26,19 @@ static const command commands[] = {
     {"predict", "[OPTIONS]", "Write predictions to --output, or continue --prompt",
      levin_trainer_predict},
     {"export", "[OPTIONS]", "Write the weights alone to --output", levin_trainer_export},
+    {"tokenize", "[OPTIONS]", "Write the token ids of --data to --output", levin_trainer_tokenize},
     {"plan", "[OPTIONS]", "Say what fit would choose and why, and start nothing",
      levin_trainer_plan},
     {"plugins", "[--plugin-dir=LIST] [--json]", "List every plugin file, and why one is not used",
      NULL, list_plugins},
     {"new-plugin", "KIND NAME", "Write a small working plugin in ./NAME", NULL, new_plugin,
      "KIND is environment, strategy, store, collective, accelerator, model, optimizer, data,\n"
-     "logger or callback. Then `make -C NAME install` puts it where Levin looks."},
+     "logger, callback or tokenizer. Then `make -C NAME install` puts it where Levin looks."},
     {"check-plugin", "FILE [--timeout=120] [--json] [OPTIONS]",
      "Run the conformance checks of a plugin's kind", NULL, check_plugin,
      "Each check runs in a child process, for at most --timeout. Other options go to the plugin,\n"
-     "such as --model.width=32; --data=PATH gives a model or a data plugin a file to work on."},
+     "such as --model.width=32; --data=PATH gives a model or a data plugin a file to work on,\n"
+     "and --tokenizer=PATH a tokenizer."},
 };
 
 static void print_usage(FILE *stream)
@@ -99,7 +101,8 @@ static levin_status open_trainer(const invocation *given, levin_trainer **traine
                                  levin_error *error)
 {
     LEVIN_TRY(levin_trainer_create(LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS |
-                                       LEVIN_TRAINER_OWNS_PROCESS,
+                                       LEVIN_TRAINER_OWNS_PROCESS |
+                                       (given->json ? 0 : LEVIN_TRAINER_PRINTS_TEXT),
                                    trainer, error));
     return levin_trainer_parse(*trainer, given->count, given->words, error);
 }
@@ -146,11 +149,9 @@ static void print_result(const command *chosen, const invocation *given,
         return;
     if (given->json)
         puts(outcome->json);
-    else if (outcome->text)
-        puts(outcome->text);
     else if (plans)
         report_plan(outcome->json);
-    else
+    else if (!outcome->text) /* Generated text has been printed already. */
         report_outcome(outcome->json);
 }
 

@@ -37,7 +37,7 @@ static void print_rows(const json_t *object, const char *const *keys, size_t cou
 
 void report_outcome(const char *json)
 {
-    static const char *const keys[] = {"global_step", "step_ms", "checkpoint", "output"};
+    static const char *const keys[] = {"global_step", "step_ms", "checkpoint", "tokens", "output"};
     json_t *outcome = json_loads(json, JSON_ALLOW_NUL, NULL);
     const char *name = NULL;
     json_t *value = NULL;

@@ -23,7 +23,7 @@ typedef struct run_config {
     levin_value devices, gpus, num_nodes, threads;
     double timeout;
 
-    levin_value model;
+    levin_value model, tokenizer;
     const char *init_weights, *precision, *loss;
     int64_t seed, activation_checkpointing;
     struct lora_config {
@@ -50,8 +50,8 @@ typedef struct run_config {
 
     const char *default_root_dir, *ckpt_path, *output, *dump_graph, *prediction, *prompt;
     int64_t adapter, log_every_n_steps, enable_checkpointing, enable_progress_bar;
-    int64_t probabilities, max_new_tokens, top_k;
-    double temperature;
+    int64_t probabilities, chat, max_new_tokens, top_k;
+    double temperature, top_p;
 } run_config;
 
 static inline bool config_saves(const run_config *self)

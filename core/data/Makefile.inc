@@ -4,4 +4,7 @@ DATA_MODULE_FILES = \
 	core/data/data_plugins.c \
 	core/data/fields.c core/data/fields.h \
 	core/data/loader.c core/data/loader.h \
-	core/data/sampler.c core/data/sampler.h
+	core/data/npy_header.h \
+	core/data/sampler.c core/data/sampler.h \
+	core/data/tokenize.c core/data/tokenize.h \
+	core/data/tokenizer.c core/data/tokenizer.h

@@ -58,6 +58,7 @@ static levin_status open_part(data_module *self, data_demand demand, int32_t par
     const instance *data = self->plugins[self->plugins[part] ? part : 0];
     levin_data_request request = request_for(demand);
     request.part = part;
+    request.tokenizer = tokenizer_lend(&self->tokenizer);
     request.path = registry_lookup(self->context->plugins, LEVIN_KIND_DATA, name) ? NULL : name;
     request.any_part = own || (required && part != LEVIN_PART_TRAIN);
     subset *opened = &self->parts[part];
@@ -221,6 +222,7 @@ void data_module_close(data_module *self)
         instance_destroy(self->plugins[part]);
         self->plugins[part] = NULL;
     }
+    tokenizer_close(&self->tokenizer);
     free(self->merged_fields);
     self->merged_fields = NULL;
 }

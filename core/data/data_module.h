@@ -8,8 +8,8 @@
 #ifndef LEVIN_CORE_DATA_MODULE_H
 #define LEVIN_CORE_DATA_MODULE_H
 
-#include "core/checkpoint/resume.h"
 #include "core/data/loader.h"
+#include "core/data/tokenizer.h"
 
 /* Starts zeroed, but for the first three members. */
 typedef struct data_module {
@@ -18,6 +18,7 @@ typedef struct data_module {
     const resume_source *source;
     instance
         *plugins[PART_COUNT]; /* The first is --data's; the others exist only if they differ. */
+    run_tokenizer tokenizer;
     subset parts[PART_COUNT];
     levin_field *merged_fields;
     const char *coupling[PART_COUNT]; /* Why the model couples that part's samples, or NULL. */
@@ -52,7 +53,8 @@ static inline const levin_value *data_option(const run_config *config, int32_t p
 
 /* Creates the plugin for one part's option: the one that it names, or that recognises its path. */
 levin_status data_module_find_plugin(data_module *self, int32_t part, levin_error *error);
-/* Creates the plugins for all parts; or none, if the command needs only what a checkpoint holds. */
+/* Opens the tokenizer, and creates the plugins for all parts; or for none, if the command needs
+ * only what a checkpoint holds. */
 levin_status data_module_create_plugins(data_module *self, levin_error *error);
 
 /* `expected` is what the model was built for, or NULL if the main part is to decide that. */

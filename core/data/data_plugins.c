@@ -66,7 +66,9 @@ static levin_status check_encoding(const data_module *self, const char *encoder,
 levin_status data_module_create_plugins(data_module *self, levin_error *error)
 {
     const safetensors *checkpoint = self->source->checkpoint;
-    if (checkpoint && !self->config->trains && data_main_part(self->config) == LEVIN_PART_TRAIN)
+    LEVIN_TRY(tokenizer_open(&self->tokenizer, self->config, self->context, self->source, error));
+    if (checkpoint && !self->config->trains && data_main_part(self->config) == LEVIN_PART_TRAIN &&
+        self->config->command != LEVIN_COMMAND_TOKENIZE)
         return LEVIN_OK;
     LEVIN_TRY(data_module_find_plugin(self, LEVIN_PART_TRAIN, error));
     const char *encoder = checkpoint                             ? metadata_data_plugin(checkpoint)

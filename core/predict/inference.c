@@ -32,9 +32,8 @@ static prediction_layout layout_of(const predict_context *context, levin_tensor 
 }
 
 levin_status inference_open(inference *self, const predict_context *context, int64_t samples,
-                            levin_error *error)
+                            int64_t length, levin_error *error)
 {
-    const int64_t length = context->data->parts[LEVIN_PART_PREDICT].binding.longest;
     const levin_tensor output = network_prediction(context->network, length);
     *self = (inference){context, layout_of(context, output), levin_tensor_count(&output)};
     const uint64_t size = (uint64_t)(samples * self->per_sample) * sizeof(float);
@@ -49,6 +48,7 @@ levin_status inference_run(inference *self, const device_batch *batch, levin_err
     const predict_context *context = self->context;
     const micro_batch *samples = &batch->samples;
     network_batch run = device_batch_for_network(batch, LEVIN_PASS_PREDICT);
+    run.past = self->past;
     run.pass.totals = &context->stats->on_device->sums.totals;
     run.pass.outputs = self->on_device ? self->on_device : self->outputs;
     /* A model may be random in evaluation too, and then each batch draws anew. */

@@ -18,11 +18,12 @@ typedef struct inference {
     int64_t per_sample; /* Floats. */
     float *outputs;     /* In host memory. */
     float *on_device;
+    int64_t past; /* As in `network_batch`. */
 } inference;
 
-/* Allocates for micro-batches of up to `samples`. */
+/* Allocates for micro-batches of up to `samples`, with variable axes of up to `length`. */
 levin_status inference_open(inference *self, const predict_context *context, int64_t samples,
-                            levin_error *error);
+                            int64_t length, levin_error *error);
 /* Every rank calls it, with or without samples. NaN is an error, as is an infinite score or
  * target. */
 levin_status inference_run(inference *self, const device_batch *batch, levin_error *error);

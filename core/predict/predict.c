@@ -19,9 +19,12 @@ levin_status predict_check_options(const run_config *config, const resume_source
         return levin_fail(error, LEVIN_INVALID,
                           "predict needs --output=FILE.csv or --output=FILE.npy, or else "
                           "--prompt=TEXT.");
-    const char *const inputs[] = {config->data.text, config->model.text,
-                                  options_get(config->options, "data.path")->text,
-                                  source->opened.path, source->init_weights.path};
+    if (config->chat && !config->prompt)
+        return levin_fail(error, LEVIN_INVALID, "--chat needs --prompt=TEXT, the user's message.");
+    const char *const inputs[] = {
+        config->data.text,      config->model.text,
+        config->tokenizer.text, options_get(config->options, "data.path")->text,
+        source->opened.path,    source->init_weights.path};
     for (size_t i = 0; i < LEVIN_COUNT(inputs); i++)
         if (is_same_file(output, inputs[i]))
             return levin_fail(error, LEVIN_INVALID,
@@ -88,7 +91,8 @@ static levin_status open_output(predictor *self, levin_error *error)
     const predict_context *context = self->context;
     const subset *samples = &context->data->parts[LEVIN_PART_PREDICT];
     const prediction_layout *layout = &self->model.layout;
-    LEVIN_TRY(inference_open(&self->model, context, context->data->micro_batch, error));
+    LEVIN_TRY(inference_open(&self->model, context, context->data->micro_batch,
+                             context->data->parts[LEVIN_PART_PREDICT].binding.longest, error));
     if (context->config->probabilities && layout->classes == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "this model predicts values, not classes. Drop --probabilities.");

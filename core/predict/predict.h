@@ -6,7 +6,7 @@
 #ifndef LEVIN_CORE_PREDICT_H
 #define LEVIN_CORE_PREDICT_H
 
-#include "core/data/data_module.h"
+#include "core/predict/prompt.h"
 #include "core/runtime/step_stats.h"
 
 #include <levin/callback.h>
@@ -22,6 +22,8 @@ typedef struct predict_context {
     step_stats *stats;
     /* Sends an event to the callbacks. */
     levin_status (*emit)(const levin_host *host, levin_event event, levin_error *error);
+    const prompt *prompt;
+    bool prints_text; /* Generated text goes to standard output as it comes. */
 } predict_context;
 
 /* Checks --output. It needs no data or model. */

@@ -1,5 +1,6 @@
 #include "core/predict/writer.h"
 
+#include "core/data/npy_header.h"
 #include "sdk/support/cells.h"
 
 #include <inttypes.h>
@@ -65,11 +66,8 @@ static levin_status begin_csv(prediction_writer *self, levin_error *error)
 
 static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_error *error)
 {
-    /* NumPy pads its header to a multiple of 64 bytes. This one has room for any shape. */
-    enum { PREFIX = 10, HEADER = 256 };
     const levin_tensor *target = &self->layout->shape;
     const int64_t classes = self->layout->classes;
-    buffer *text = &self->pending;
     self->integer_names = 1;
     for (int64_t i = 0; i < classes && self->integer_names; i++)
         self->integer_names = class_name(self, i) && is_integer(class_name(self, i));
@@ -77,18 +75,11 @@ static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_er
         levin_say(&self->data->host, LEVIN_NOTE,
                   "an .npy file numbers the classes from 0; a .csv file would name them");
 
-    const uint8_t version_and_size[] = {1, 0, HEADER - PREFIX, 0};
-    LEVIN_TRY(buffer_printf(text, error, "\x93NUMPY"));
-    LEVIN_TRY(buffer_append(text, version_and_size, sizeof version_and_size, error));
-    LEVIN_TRY(buffer_printf(text, error,
-                            "{'descr': '%c%s', 'fortran_order': False, 'shape': (%" PRId64 ",",
-                            __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<',
-                            classes && !self->probabilities ? "i8" : "f4", samples));
-    for (int32_t axis = 0; axis < target->rank; axis++)
-        LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", target->shape[axis]));
-    if (self->probabilities)
-        LEVIN_TRY(buffer_printf(text, error, " %" PRId64 ",", classes));
-    return buffer_printf(text, error, "%-*s\n", HEADER - 1 - (int)text->size, ")}");
+    int64_t shape[LEVIN_MAX_RANK + 2] = {samples};
+    memcpy(shape + 1, target->shape, sizeof target->shape);
+    shape[1 + target->rank] = classes;
+    return npy_header_write(&self->pending, classes && !self->probabilities ? "i8" : "f4",
+                            1 + target->rank + (self->probabilities > 0), shape, error);
 }
 
 levin_status prediction_writer_open(prediction_writer *self, const char *path, int64_t samples,

@@ -18,6 +18,7 @@ static const struct {
     [LEVIN_KIND_DATA] = {"data", sizeof(levin_data)},
     [LEVIN_KIND_LOGGER] = {"logger", sizeof(levin_logger)},
     [LEVIN_KIND_CALLBACK] = {"callback", sizeof(levin_callback)},
+    [LEVIN_KIND_TOKENIZER] = {"tokenizer", sizeof(levin_tokenizer)},
 };
 
 const char *plugin_kind_name(int32_t kind)
@@ -111,6 +112,11 @@ static const char *missing_slot(const plugin_tables *tables, int32_t kind)
     case LEVIN_KIND_LOGGER:
         REQUIRE(&tables->kind.logger, open);
         REQUIRE(&tables->kind.logger, write);
+        return NULL;
+    case LEVIN_KIND_TOKENIZER:
+        REQUIRE(&tables->kind.tokenizer, open);
+        REQUIRE(&tables->kind.tokenizer, encode);
+        REQUIRE(&tables->kind.tokenizer, decode);
         return NULL;
     default:
         REQUIRE(&tables->kind.callback, event);

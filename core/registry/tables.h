@@ -7,6 +7,7 @@
 #include <levin/logger.h>
 #include <levin/store.h>
 #include <levin/strategy.h>
+#include <levin/tokenizer.h>
 
 /* "environment", "strategy", ... */
 const char *plugin_kind_name(int32_t kind);
@@ -26,6 +27,7 @@ typedef struct plugin_tables {
         levin_data data;
         levin_logger logger;
         levin_callback callback;
+        levin_tokenizer tokenizer;
     } kind;
 } plugin_tables;
 

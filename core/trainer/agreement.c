@@ -63,6 +63,8 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
     }
     LEVIN_TRY(buffer_printf(lines, error, "the checksum of the --model file=%016" PRIx64 "\n",
                             self->model.checksum));
+    LEVIN_TRY(buffer_printf(lines, error, "the checksum of the tokenizer=%016" PRIx64 "\n",
+                            self->data.tokenizer.info.checksum));
     LEVIN_TRY(buffer_printf(lines, error, "the size of --init-weights=%" PRIu64 "\n",
                             self->shared->source.init_weights.file_size));
     const bool may_change = checkpoint->path && !self->config.trains;

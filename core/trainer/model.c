@@ -1,5 +1,6 @@
 #include "core/trainer/model.h"
 #include "core/config/json.h"
+#include "core/predict/prompt.h"
 #include "core/trainer/metrics.h"
 
 #include <fnmatch.h>
@@ -252,6 +253,7 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
         .recompute = (int32_t)config->activation_checkpointing,
         .autocast = strcmp(config->precision, "bf16-mixed") == 0,
     };
+    use.cache_length = config_generates(config) ? use.length : 0;
     allow_bf16(self, plugins);
     if (config->prediction && use.mode == LEVIN_PASS_PREDICT)
         LEVIN_TRY(find_prediction(spec, config->prediction, &use.prediction, error));

@@ -34,6 +34,7 @@ static levin_status fill_metadata(rank_state *self, bool resumable, json_t *meta
     const levin_dataset *train = &self->data.parts[LEVIN_PART_TRAIN].set;
     const training_state state = {.data = self->model.data,
                                   .model_checksum = self->model.checksum,
+                                  .tokenizer_checksum = self->data.tokenizer.info.checksum,
                                   .samples = train->count,
                                   .fingerprint = train->fingerprint,
                                   .checksum = train->checksum,

@@ -210,7 +210,7 @@ levin_status plugin_set_declare(plugin_set *self, const run_config *config, data
     /* A configuration may be written on a machine that lacks the data. */
     levin_error ignored;
     const bool has_data = data_module_find_plugin(data, LEVIN_PART_TRAIN, &ignored) == LEVIN_OK;
-    const char *later[] = {"data.",        "store.",       "collective.", "strategy.",
-                           "accelerator.", "environment.", NULL};
+    const char *later[] = {"data.",     "tokenizer.",   "store.",       "collective.",
+                           "strategy.", "accelerator.", "environment.", NULL};
     return options_check_known(context->options, has_data ? later + 1 : later, error);
 }

@@ -35,9 +35,16 @@ static levin_status place_model(rank_state *self, levin_error *error)
 
 static levin_status predict(rank_state *self, levin_error *error)
 {
-    const predict_context context = {
-        &self->config,          rank_host(self), &self->data,  self->model.network,
-        self->plugins.strategy, &self->device,   &self->stats, rank_emit};
+    const predict_context context = {&self->config,
+                                     rank_host(self),
+                                     &self->data,
+                                     self->model.network,
+                                     self->plugins.strategy,
+                                     &self->device,
+                                     &self->stats,
+                                     rank_emit,
+                                     &self->prompt,
+                                     self->shared->prints_text};
     if (self->config.prompt)
         return predict_generate(&context, &self->answer, error);
     LEVIN_TRY(predict_dataset(&context, error));
@@ -76,7 +83,8 @@ static levin_status dispatch(rank_state *self, levin_error *error)
     case LEVIN_COMMAND_EXPORT:
         return weights_export(&(export_request){&self->model.weights, self->model.network,
                                                 self->plugins.model, (uint64_t)self->config.seed,
-                                                self->config.output, self->config.adapter},
+                                                self->config.output, self->config.adapter,
+                                                self->data.tokenizer.plugin},
                               error);
     default:
         return levin_fail(error, LEVIN_UNSUPPORTED, "there is no such command.");

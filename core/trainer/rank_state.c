@@ -154,6 +154,7 @@ void rank_state_destroy(rank_state *self)
     metrics_free(&self->log.step);
     buffer_free(&self->model.graph);
     buffer_free(&self->checkpoints.names);
+    buffer_free(&self->prompt.ids);
     buffer_free(&self->answer);
     buffer_free(&self->gather_copy);
     options_destroy(self->config.options);

@@ -7,6 +7,7 @@
 #define LEVIN_CORE_RANK_STATE_H
 
 #include "core/checkpoint/policy.h"
+#include "core/predict/prompt.h"
 #include "core/trainer/metric_log.h"
 #include "core/trainer/model.h"
 #include "core/trainer/optimizer_step.h"
@@ -19,7 +20,7 @@
 
 /* What the ranks of one process share. It is constant once they have started. */
 typedef struct run_shared {
-    bool verbose, owns_process;
+    bool verbose, owns_process, prints_text;
     double started;
     registry *registry;
     const safetensors *cached_weights; /* What an earlier library call left, or NULL. */
@@ -39,6 +40,7 @@ typedef struct rank_state {
     plugin_set plugins;
     data_module data;
     rank_model model;
+    prompt prompt;
     safetensors reopened; /* Stands in for the source's checkpoint, if that has been replaced. */
     run_length length;
     device device;
@@ -51,8 +53,9 @@ typedef struct rank_state {
     checkpoint_policy checkpoints;
 
     int64_t timed_steps, timed_nanoseconds;
-    buffer answer;      /* Generated text or gathered bytes, for the caller. */
-    buffer gather_copy; /* With `gathered`, the result of a lone rank's gather. */
+    int64_t tokens_written; /* By `levin tokenize`. */
+    buffer answer;          /* Generated text or gathered bytes, for the caller. */
+    buffer gather_copy;     /* With `gathered`, the result of a lone rank's gather. */
     levin_bytes gathered;
     pthread_mutex_t span_lock;
 } rank_state;

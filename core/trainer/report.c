@@ -142,6 +142,11 @@ static json_t *describe_plan(const rank_state *self)
 levin_status report_read(const rank_state *self, bool delegated, json_t **report, buffer *answer,
                          levin_error *error)
 {
+    if (self->run.command == LEVIN_COMMAND_TOKENIZE) {
+        *report = json_pack("{sIso}", "tokens", (json_int_t)self->tokens_written, "output",
+                            json_path(self->tokens_written ? self->config.output : NULL));
+        return *report ? LEVIN_OK : out_of_memory(error);
+    }
     if (self->run.command == LEVIN_COMMAND_PLAN || delegated) {
         *report = delegated ? describe_choice(&self->shared->selection, NULL) : describe_plan(self);
         return *report ? LEVIN_OK : out_of_memory(error);

@@ -1,6 +1,7 @@
 #include "core/trainer/run.h"
 #include "core/config/defaults.h"
 #include "core/config/names.h"
+#include "core/data/tokenize.h"
 #include "core/trainer/load_watch.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/files.h"
@@ -9,6 +10,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* A plan and `levin tokenize` open the data as a lone rank would. */
+static const placement LONE_RANK = {
+    .request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .standalone = 1};
 
 levin_status run_configure(trainer_run *self, const options *given, int32_t command,
                            levin_error *error)
@@ -143,6 +148,23 @@ static levin_status launch_ranks(trainer_run *self, levin_error *error)
     return job_run(self->shared.job, run_rank, self, error);
 }
 
+/* `levin tokenize` creates only the plugins that decide the ids. */
+static levin_status run_tokenize(trainer_run *self, levin_error *error)
+{
+    rank_state *rank = &self->primary;
+    plugin_set *plugins = &rank->plugins;
+    const bool has_model = tokenize_needs_model(&rank->config);
+    self->shared.selection.placement = LONE_RANK;
+    placement_fill_run(&LONE_RANK, 0, &rank->run);
+    LEVIN_TRY(job_create(&LONE_RANK, &plugins->context, &self->shared.job, error));
+    if (has_model)
+        LEVIN_TRY(plugin_set_find_model(plugins, &rank->config, error));
+    LEVIN_TRY(data_module_create_plugins(&rank->data, error));
+    const char *unused[] = {"optimizer.", has_model ? NULL : "model.", NULL};
+    LEVIN_TRY(options_check_known(rank->config.options, unused, error));
+    return tokenize(&rank->data, plugins->model, &rank->tokens_written, error);
+}
+
 static levin_status find_source(trainer_run *self, levin_error *error)
 {
     run_shared *shared = &self->shared;
@@ -167,13 +189,13 @@ levin_status run_execute(trainer_run *self, levin_error *error)
     LEVIN_TRY(select_environment(chosen, context, error));
     if (has_model)
         LEVIN_TRY(find_source(self, error));
+    if (config->command == LEVIN_COMMAND_TOKENIZE)
+        return run_tokenize(self, error);
     LEVIN_TRY(select_placement(chosen, &primary->plugins, &primary->run, error));
     if (!plans)
         LEVIN_TRY(check_config_file(config->config_file, &chosen->placement, error));
-    /* A plan opens the data as a lone rank would. */
-    const placement lone = {.request.launch = LEVIN_LAUNCH_NONE, .world_size = 1, .standalone = 1};
     chosen->placement.standalone |= plans;
-    LEVIN_TRY(job_create(plans ? &lone : &chosen->placement, context, &shared->job, error));
+    LEVIN_TRY(job_create(plans ? &LONE_RANK : &chosen->placement, context, &shared->job, error));
     if (chosen->is_stub && !plans)
         return levin_fail(
             error, LEVIN_INVALID,
@@ -207,8 +229,8 @@ static levin_status copy_launch_options(const options *from, options **copy, lev
 void run_announce_failure(const trainer_run *self, levin_status status, const levin_error *cause)
 {
     const run_config *config = &self->primary.config;
-    if (config->command == LEVIN_COMMAND_PLAN || !config->options ||
-        (self->shared.selection.task.size == 1))
+    if (config->command == LEVIN_COMMAND_PLAN || config->command == LEVIN_COMMAND_TOKENIZE ||
+        !config->options || (self->shared.selection.task.size == 1))
         return;
     /* The run may have failed before it chose its environment, so a second one does that. */
     trainer_run *bare = calloc(1, sizeof *bare);

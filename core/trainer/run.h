@@ -1,4 +1,4 @@
-/* One run in one process: a call of fit, validate, test, predict, export, gather or plan.
+/* One run in one process: a call of fit, validate, test, predict, export, tokenize, gather or plan.
  *
  *     configuration -> environment -> resume source -> accelerator -> strategy -> placement
  *                   -> plugins -> set-up -> launch -> rank_main

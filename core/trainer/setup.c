@@ -39,6 +39,20 @@ static levin_status build_for_fields(rank_state *self, model_data data, levin_er
                       difference.message, cause.message);
 }
 
+static levin_status build(rank_state *self, model_data data, levin_error *error)
+{
+    const plugin_set *plugins = &self->plugins;
+    model_data prompt_data = data;
+    if (!config_generates(&self->config) ||
+        !prompt_describe(&self->prompt, &self->data, plugins->model, plugins->accelerator,
+                         &prompt_data))
+        return data.field_count ? build_for_fields(self, data, error)
+                                : build_for_schema(self, data, error);
+    LEVIN_TRY(rank_model_build(&self->model, &prompt_data, plugins, &self->config, error));
+    self->model.data = data; /* A later library call builds the model from this. */
+    return LEVIN_OK;
+}
+
 static bool brings_weights(const model_spec *spec)
 {
     for (uint32_t i = 0; i < spec->parameter_count; i++)
@@ -96,8 +110,7 @@ static levin_status open_data_and_model(rank_state *self, levin_error *error)
         LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
         data = data_module_describe(&self->data, plugin);
     }
-    LEVIN_TRY(data.field_count ? build_for_fields(self, data, error)
-                               : build_for_schema(self, data, error));
+    LEVIN_TRY(build(self, data, error));
     LEVIN_TRY(match_weights(self, error));
     data_module_find_coupling(&self->data, self->model.network);
     return data_module_size_batches(&self->data, error);
@@ -149,6 +162,9 @@ static levin_status set_up(rank_state *self, levin_error *error)
     const run_config *config = &self->config;
     if (config->command == LEVIN_COMMAND_PREDICT)
         LEVIN_TRY(predict_check_options(config, &self->shared->source, error));
+    if (config_generates(config))
+        LEVIN_TRY(
+            prompt_encode(&self->prompt, config, tokenizer_lend(&self->data.tokenizer), error));
     LEVIN_TRY(config_check_portions(config, error));
     LEVIN_TRY(open_data_and_model(self, error));
     if (config->trains)

@@ -50,8 +50,8 @@ static void forget_outcome(levin_trainer *self)
 
 levin_status levin_trainer_create(uint32_t flags, levin_trainer **trainer, levin_error *error)
 {
-    const uint32_t known =
-        LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS | LEVIN_TRAINER_OWNS_PROCESS;
+    const uint32_t known = LEVIN_TRAINER_VERBOSE | LEVIN_TRAINER_FORGET_WEIGHTS |
+                           LEVIN_TRAINER_OWNS_PROCESS | LEVIN_TRAINER_PRINTS_TEXT;
     *trainer = NULL;
     if (flags & ~known)
         return levin_fail(error, LEVIN_UNSUPPORTED, "Levin %s does not know the trainer flags %#x.",
@@ -128,6 +128,7 @@ static levin_status create_run(levin_trainer *self, int32_t command, trainer_run
     run_shared *shared = &run->shared;
     shared->verbose = self->flags & LEVIN_TRAINER_VERBOSE;
     shared->owns_process = self->flags & LEVIN_TRAINER_OWNS_PROCESS;
+    shared->prints_text = self->flags & LEVIN_TRAINER_PRINTS_TEXT;
     shared->started = clock_seconds();
     shared->registry = self->plugins;
     shared->cached_weights = self->cache.file.path ? &self->cache.file : NULL;
@@ -178,7 +179,8 @@ static levin_status take_results(levin_trainer *self, trainer_run *finished, lev
     self->json = json_dumps(self->report, JSON_INDENT(2));
     if (!self->json)
         return out_of_memory(error);
-    (void)snprintf(self->device, sizeof self->device, "%s", chosen->accelerator);
+    (void)snprintf(self->device, sizeof self->device, "%s",
+                   chosen->accelerator ? chosen->accelerator : "");
     if (chosen->has_devices)
         (void)snprintf(self->device, sizeof self->device, "%s:%d", chosen->accelerator,
                        finished->primary.run.device);
@@ -287,6 +289,11 @@ levin_status levin_trainer_export(levin_trainer *trainer, levin_error *error)
 levin_status levin_trainer_plan(levin_trainer *trainer, levin_error *error)
 {
     return execute(trainer, LEVIN_COMMAND_PLAN, (levin_bytes){0}, error);
+}
+
+levin_status levin_trainer_tokenize(levin_trainer *trainer, levin_error *error)
+{
+    return execute(trainer, LEVIN_COMMAND_TOKENIZE, (levin_bytes){0}, error);
 }
 
 levin_status levin_trainer_gather(levin_trainer *trainer, levin_bytes mine, const levin_bytes **all,

@@ -125,7 +125,7 @@ static void warn_if_unused(const rank_state *self)
         {"test-data", "fit and test",
          config->test_data.source == LEVIN_FROM_USER && !config->trains &&
              command != LEVIN_COMMAND_TEST},
-        {"output", "predict and export",
+        {"output", "predict, export and tokenize",
          config->output && command != LEVIN_COMMAND_PREDICT && command != LEVIN_COMMAND_EXPORT},
         {"dump-graph", "plan", config->dump_graph != NULL},
         {"prediction", "predict", config->prediction && command != LEVIN_COMMAND_PREDICT},

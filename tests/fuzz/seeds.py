@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from support import tensors
+from support import tensors, tokenizer_files
 from support.datasets import idx_bytes, llmc_header
 from support.recordings import FIXTURES
 
@@ -79,6 +79,22 @@ def pt2():
     return [*programs, (FIXTURES / "two_tower" / "model.pt2").read_bytes()]
 
 
+def tokenizer():
+    vocab = {
+        token: i for i, token in enumerate(["<unk>", "<s>", "</s>", *"ae\0Ġ▁", "ae", "aeae", "##e", "<0xC3>", "<0xA9>"])
+    }
+    small = {"vocab": vocab, "merges": [["a", "e"], ["ae", "ae"]]}
+    config = {
+        "eos_token": "</s>",
+        "pad_token": {"content": "a"},
+        "chat_template": [{"name": "default", "template": "a"}],
+    }
+    for style in tokenizer_files.STYLES:
+        document = tokenizer_files.document(style) | config
+        document["model"] |= small
+        yield f"{json.dumps(document)}\faeae é<s> word, <mask> 12 İ世\n".encode()
+
+
 def frames():
     def blob(data):
         return struct.pack("=Q", len(data)) + data
@@ -101,6 +117,7 @@ def main(folder, plugin):
         "tokens": tokens(),
         "csv": csv(),
         "pt2": pt2(),
+        "tokenizer": tokenizer(),
         "note": [plugin.read_bytes()],
         "hosts": [b"r[1-2]n[03-04,7],login", b"node07", b"2(x3),1"],
         "frames": frames(),

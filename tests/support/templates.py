@@ -92,6 +92,12 @@ def use_callback(levin, problem, _):
     assert report["metrics"]["perplexity"] == pytest.approx(math.exp(losses[step - 1]), rel=1e-4)
 
 
+def use_tokenizer(levin, *_):
+    (levin.folder / "a.txt").write_text("één")
+    levin.run("tokenize", "--tokenizer=mine", "--data=a.txt", "--output=a.npy")
+    assert np.load(levin.folder / "a.npy").tolist() == list("één".encode())
+
+
 USES = {
     "environment": use_environment,
     "strategy": use_strategy,
@@ -103,4 +109,5 @@ USES = {
     "data": use_data,
     "logger": use_logger,
     "callback": use_callback,
+    "tokenizer": use_tokenizer,
 }

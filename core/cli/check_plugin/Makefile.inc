@@ -14,4 +14,5 @@ CHECK_PLUGIN_FILES = \
 	core/cli/check_plugin/samples.c \
 	core/cli/check_plugin/store.c \
 	core/cli/check_plugin/strategy.c \
-	core/cli/check_plugin/stub_host.c
+	core/cli/check_plugin/stub_host.c \
+	core/cli/check_plugin/tokenizer.c

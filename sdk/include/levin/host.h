@@ -27,7 +27,8 @@ enum {
     LEVIN_COMMAND_PREDICT,
     LEVIN_COMMAND_EXPORT,
     LEVIN_COMMAND_PLAN,
-    LEVIN_COMMAND_GATHER
+    LEVIN_COMMAND_GATHER,
+    LEVIN_COMMAND_TOKENIZE /* Since 1.1. */
 };
 
 /* The run as this rank sees it. Levin keeps it current. Plugins are created before the ranks

@@ -35,7 +35,7 @@ typedef struct levin_tokenizer {
     levin_status (*open)(void *self, const char *path, levin_tokenizer_info *info,
                          levin_error *error);
     /* Writes the text's ids as int32_t, whole ids at a time. A special token that the text spells
-     * out becomes its id. Text that is not UTF-8 is LEVIN_INVALID. */
+     * out becomes its id. It may refuse text that is not UTF-8, as LEVIN_INVALID. */
     levin_status (*encode)(void *self, levin_bytes text, uint32_t flags, const levin_sink *ids,
                            levin_error *error);
     /* Writes the text of the ids, leaving out special tokens and ids that it does not have. The

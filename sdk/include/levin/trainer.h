@@ -20,7 +20,9 @@ enum {
     LEVIN_TRAINER_FORGET_WEIGHTS = 2,
     /* Lets the library end the process: at a second SIGINT; or, printing the error, when the job is
      * lost and a second later this rank is still inside a plugin or a kernel. */
-    LEVIN_TRAINER_OWNS_PROCESS = 4
+    LEVIN_TRAINER_OWNS_PROCESS = 4,
+    /* Since 1.1. Print what `predict` makes of --prompt to standard output, as it is generated. */
+    LEVIN_TRAINER_PRINTS_TEXT = 8
 };
 
 /* A flag that this library does not know is LEVIN_UNSUPPORTED. */
@@ -55,6 +57,8 @@ LEVIN_EXPORT levin_status levin_trainer_gather(levin_trainer *trainer, levin_byt
                                                const levin_bytes **all, levin_error *error);
 /* Chooses as `fit` would, but starts and contacts nothing. */
 LEVIN_EXPORT levin_status levin_trainer_plan(levin_trainer *trainer, levin_error *error);
+/* Since 1.1. As `levin tokenize`. Like a plan, it starts no ranks. */
+LEVIN_EXPORT levin_status levin_trainer_tokenize(levin_trainer *trainer, levin_error *error);
 
 /* What the last running call or plan came to. Names are NULL where nothing was chosen. */
 typedef struct levin_outcome {
