@@ -230,10 +230,9 @@ levin_status metadata_get_state(const safetensors *file, training_state *state, 
     state->init_weights = safetensors_metadata(file, key_of("init_weights").text);
     json_t *schema = NULL;
     LEVIN_TRY(metadata_get(file, "schema", &schema, error));
-    const bool valid = schema_from_json(schema, &state->data);
+    const levin_status status = schema_from_json(schema, &state->data, error);
     json_decref(schema);
-    if (!valid)
-        return malformed(file, key_of("schema").text, error);
+    LEVIN_TRY(status == LEVIN_INVALID ? malformed(file, key_of("schema").text, error) : status);
     if (safetensors_metadata(file, key_of("model").text))
         LEVIN_TRY(get_fields(file, "model", MODEL_FIELDS, state, error));
     if (safetensors_metadata(file, key_of("tokenizer").text))

@@ -1,16 +1,26 @@
 #include "core/checkpoint/schema.h"
 #include "core/config/json.h"
+#include "sdk/support/buffer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static const char *const TYPE_NAMES[] = {"none", "F32", "F64", "I32", "U8", "I64", "BOOL", "BF16"};
 
+/* As `json_put`, for an array. */
+static void append(json_t **array, json_t *value)
+{
+    if (json_array_append_new(*array, value) == 0)
+        return;
+    json_decref(*array);
+    *array = NULL;
+}
+
 static json_t *shape_to_json(int32_t type, int32_t rank, const int64_t *shape)
 {
     json_t *sizes = json_array();
     for (int32_t axis = 0; axis < rank; axis++)
-        json_array_append_new(sizes, json_integer(shape[axis]));
+        append(&sizes, json_integer(shape[axis]));
     return json_pack("{ssso}", "type", TYPE_NAMES[type], "shape", sizes);
 }
 
@@ -74,16 +84,13 @@ json_t *schema_to_json(const model_data *data)
     if (data->field_count == 0)
         return json;
     json_t *fields = json_array();
-    bool failed = false;
     for (uint32_t i = 0; i < data->field_count; i++)
-        failed |= json_array_append_new(fields, field_to_json(&data->fields[i])) != 0;
-    if (failed)
-        json_decref(fields);
-    json_put(&json, "fields", failed ? NULL : fields);
+        append(&fields, field_to_json(&data->fields[i]));
+    json_put(&json, "fields", fields);
     return json;
 }
 
-bool schema_from_json(json_t *json, model_data *data)
+levin_status schema_from_json(json_t *json, model_data *data, levin_error *error)
 {
     levin_schema *schema = &data->schema;
     const json_t *listed = json_object_get(json, "fields");
@@ -92,13 +99,16 @@ bool schema_from_json(json_t *json, model_data *data)
     *data = (model_data){.fields = fields,
                          .field_count = (uint32_t)count,
                          .ignores_labels = json_is_true(json_object_get(json, "ignores_labels"))};
+    if (count > 0 && !fields)
+        return out_of_memory(error);
     for (size_t i = 0; i < count; i++)
-        if (!fields || !field_from_json(json_array_get(listed, i), &fields[i]))
-            return false;
+        if (!field_from_json(json_array_get(listed, i), &fields[i]))
+            return LEVIN_INVALID;
     schema->vocabulary = json_integer_value(json_object_get(json, "vocabulary"));
     schema->classes = json_integer_value(json_object_get(json, "classes"));
     /* The schema's tensors leave room for the batch axis. */
-    return shape_from_json(json_object_get(json, "input"), &schema->input) &&
-           shape_from_json(json_object_get(json, "target"), &schema->target) &&
-           schema->input.rank < LEVIN_MAX_RANK && schema->target.rank < LEVIN_MAX_RANK;
+    const bool valid = shape_from_json(json_object_get(json, "input"), &schema->input) &&
+                       shape_from_json(json_object_get(json, "target"), &schema->target) &&
+                       schema->input.rank < LEVIN_MAX_RANK && schema->target.rank < LEVIN_MAX_RANK;
+    return valid ? LEVIN_OK : LEVIN_INVALID;
 }

@@ -9,7 +9,8 @@
 
 /* NULL for want of memory. */
 json_t *schema_to_json(const model_data *data);
-/* Returns whether it is well formed. Either way, the caller frees `data->fields`. */
-bool schema_from_json(json_t *json, model_data *data);
+/* Returns LEVIN_INVALID, with no message, if it is malformed. The caller frees `data->fields`, even
+ * after a failure. */
+levin_status schema_from_json(json_t *json, model_data *data, levin_error *error);
 
 #endif

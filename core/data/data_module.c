@@ -55,7 +55,7 @@ static levin_status open_part(data_module *self, data_demand demand, int32_t par
 {
     const char *own = part == LEVIN_PART_TRAIN ? NULL : data_option(self->config, part)->text;
     const char *name = own ? own : self->config->data.text;
-    const instance *data = self->plugins[self->plugins[part] ? part : 0];
+    const instance *data = self->plugins[own && self->plugins[part] ? part : 0];
     levin_data_request request = request_for(demand);
     request.part = part;
     request.tokenizer = tokenizer_lend(&self->tokenizer);

@@ -5,8 +5,9 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
-from support import tensors
+from support import field_models, tensors
 from support.command import BUILD, PLUGINS, SOURCE
 from support.installed import SANITIZERS
 from support.recordings import FIXTURES
@@ -20,6 +21,7 @@ TABLE = (
     "--model-checkpoint.monitor=val_loss --early-stopping.patience=5 --callbacks=lr_monitor "
     "--lr-scheduler.total-steps=4"
 )
+FIELDS = "--model=tagger --data=../fields.safetensors --val-split=2"
 # The options of each fit, and those of a fit that came before it in the same folder.
 FITS = {
     "table": (f"{TABLE} --max-epochs=2", None),
@@ -27,8 +29,9 @@ FITS = {
     "gpt": (f"--config=../gpt.yaml {SYNTHETIC} --num-workers=1 --gradient-clip-val=1 --freeze=wpe", None),
     "cnn": (f"--model=cnn --model.channels=2 --model.hidden=3 --data.shape=1,4,4 {SYNTHETIC}", None),
     "pt2": ("--model=../two_tower/model.pt2 --data=../two_tower/data.npz --batch-size=6", None),
+    "fields": (f"{FIELDS} --max-epochs=2 --ckpt-path=last", f"{FIELDS} --max-epochs=1"),
 }
-COMMON = [f"--plugin-dir={PLUGINS}", "--accelerator=cpu", "--threads=1"]
+COMMON = [f"--plugin-dir={PLUGINS},{field_models.FOLDER}", "--accelerator=cpu", "--threads=1"]
 
 
 @dataclass
@@ -78,7 +81,7 @@ class FailingFits:
         assert (self.folder / LAST).exists() or not (self.levin.folder / "before" / LAST).exists(), "no checkpoint"
         for path in self.folder.rglob("*.safetensors"):
             if (content := path.read_bytes()) not in self.intact:
-                self.levin.run("validate", f"--ckpt-path={path}")
+                self.levin.run("validate", f"--ckpt-path={path}", COMMON[0])
                 self.intact.add(content)
 
 
@@ -87,6 +90,9 @@ def find_faults(levin, fit, stride):
     shutil.copy(SOURCE / "tests" / "compat" / "1.0" / "table.csv", levin.folder)
     shutil.copytree(FIXTURES / "two_tower", levin.folder / "two_tower")
     (levin.folder / "gpt.yaml").write_text("model: gpt\nmodel.layers: 1\nmodel.width: 4\nmodel.context: 3\n")
+    tokens, lengths = np.arange(18).reshape(6, 3) % 6 + 1, np.arange(6) % 3 + 1
+    fields = {"tokens": tokens, "tokens_lengths": lengths, "labels": tokens, "labels_lengths": lengths}
+    tensors.save(levin.folder / "fields.safetensors", fields)
     (levin.folder / "before").mkdir()
     if earlier:
         levin.run("fit", *earlier.replace("../", "").split(), *COMMON, "--default-root-dir=before/levin_logs")
@@ -111,7 +117,9 @@ def test_a_sample_of_the_allocations_can_fail(levin, fit):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize(
+    "fit", [pytest.param(name, marks=[pytest.mark.release] if name == "fields" else []) for name in FITS]
+)
 def test_every_allocation_can_fail(levin, fit):
     faults = find_faults(levin, fit, stride=1)
     assert not faults, "\n".join(faults)

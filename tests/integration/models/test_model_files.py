@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import tensors
 from support.field_models import COMMON, Normed, cut, save
+from support.ranks import free_port
 from support.runs import ranks, state
 
 WEIGHTS = np.array([0.5, -1, 2], np.float32)
@@ -62,6 +63,18 @@ def test_a_resume_notices_a_file_that_has_moved_changed_or_no_longer_fits(levin,
     np.ones(4, np.float32).tofile(moved)
     assert "linear.weight has the shape [1,3], and this model's has [1,4]" in levin.refusal(*resume)
     assert "not of --model=mlp" in levin.refusal(*resume, "--model=mlp")
+
+
+def test_ranks_with_different_model_files_are_refused(levin, options):
+    job = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    tasks, top = [], levin.folder
+    for rank in range(2):
+        levin.folder = top / str(rank)
+        levin.folder.mkdir()
+        (WEIGHTS + rank).tofile(levin.folder / "model.linear")
+        tasks.append(levin.start("fit", *options, env=job | {"RANK": rank, "NODE_RANK": rank}))
+    for task in tasks:
+        assert "the checksum of the --model file" in levin.finish(task, status=2).stderr
 
 
 def test_what_is_no_model_is_refused_with_the_cause(levin, options):

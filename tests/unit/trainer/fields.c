@@ -1,9 +1,11 @@
 #include "core/data/fields.h"
 #include "core/checkpoint/schema.h"
+#include "core/checkpoint/weight_cache.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const levin_field TOKENS = {"tokens", LEVIN_I64, 2, {12, 3}, .variable_axes = 1};
 
@@ -63,14 +65,36 @@ Test(fields, a_checkpoint_keeps_every_type_and_variable_axis)
         .fields = fields, .field_count = LEVIN_COUNT(fields), .ignores_labels = true};
     json_t *json = schema_to_json(&saved);
     model_data read;
-    cr_assert(schema_from_json(json, &read));
+    levin_error error;
+    cr_assert_eq(schema_from_json(json, &read, &error), LEVIN_OK);
     cr_assert(read.ignores_labels && read.field_count == saved.field_count);
     cr_assert_arr_eq(read.fields, fields, sizeof fields);
     free((levin_field *)read.fields);
 
     json_object_set_new(json_array_get(json_object_get(json, "fields"), 0), "variable_axes",
                         json_integer(4));
-    cr_assert_not(schema_from_json(json, &read));
+    cr_assert_eq(schema_from_json(json, &read, &error), LEVIN_INVALID);
     free((levin_field *)read.fields);
     json_decref(json);
+}
+
+Test(fields, a_program_sees_a_buffer_in_its_own_type)
+{
+    const int64_t steps = (INT64_C(1) << 40) + 1;
+    const safetensors_entry entry = {"norm.steps", .type = element_of(LEVIN_I64)};
+    buffer bytes = {0};
+    levin_error error;
+    cr_assert_eq(safetensors_header(&entry, 1, NULL, &bytes, &error), LEVIN_OK);
+    cr_assert_eq(buffer_append(&bytes, &steps, sizeof steps, &error), LEVIN_OK);
+    const int file = weight_cache_make_file();
+    cr_assert_eq(write(file, bytes.data, bytes.size), (ssize_t)bytes.size);
+
+    weight_cache cache = {0};
+    levin_tensor view;
+    cr_assert_eq(weight_cache_adopt(&cache, file, &error), LEVIN_OK);
+    cr_assert_eq(weight_cache_view(&cache, "norm.steps", &view, &error), LEVIN_OK);
+    cr_assert(view.type == LEVIN_I64 && view.rank == 0 && *(const int64_t *)view.data == steps);
+    weight_cache_drop(&cache);
+    buffer_free(&bytes);
+    close(file);
 }
