@@ -20,6 +20,7 @@ typedef struct job {
     const json_t *request;
     json_t *reply;
     const levin_device *device;
+    bool autocast;
     char *memory;     /* The request's, on the device. */
     void *prediction; /* Also there. */
     uint64_t prediction_bytes;
@@ -96,7 +97,8 @@ static levin_status network_start(job *self, levin_error *error)
     json_t *first = json_array_get(json_object_get(self->request, "batches"), 0), *array;
     model_data data = {.fields = self->fields};
     network_use use = {.mode = (int32_t)integer_at(self->request, "mode"),
-                       .recompute = (int32_t)integer_at(self->request, "recompute")};
+                       .recompute = (int32_t)integer_at(self->request, "recompute"),
+                       .autocast = self->autocast};
     const char *name;
     json_object_foreach(first, name, array)
     {
@@ -105,6 +107,10 @@ static levin_status network_start(job *self, levin_error *error)
     }
     uint64_t bytes;
     LEVIN_TRY(network_build(&self->model, &data, &self->network, error));
+    const json_t *weights = json_object_get(self->request, "weights");
+    for (uint32_t i = 0; i < json_array_size(weights); i++)
+        if (integer_at(json_array_get(weights, i), "type") == LEVIN_BF16)
+            network_allow_bf16(self->network, i);
     LEVIN_TRY(network_plan(self->network, &self->accelerator, &use, &bytes, error));
     json_object_set_new(self->reply, "coupled",
                         json_boolean(network_coupling(self->network, use.mode)));
@@ -122,9 +128,9 @@ static levin_status parameters_copy(const job *self, const char *key, int to_uni
         void *array = address_of(self, json_array_get(json_object_get(self->request, key), i));
         float *unit =
             (to_units ? self->weights : self->gradients)[parameter->group] + parameter->offset;
-        LEVIN_TRY(levin_device_copy(self->device, LEVIN_COPY_ON_DEVICE, to_units ? unit : array,
-                                    to_units ? array : unit,
-                                    (uint64_t)parameter->count * sizeof(float), error));
+        LEVIN_TRY(levin_device_copy(
+            self->device, LEVIN_COPY_ON_DEVICE, to_units ? unit : array, to_units ? array : unit,
+            (uint64_t)(parameter->count * levin_type_size(parameter->type)), error));
     }
     return LEVIN_OK;
 }
@@ -272,7 +278,8 @@ static int serve(const harness *plugin, checked_accelerator *checked, const json
     static const levin_strategy strategy = {sizeof strategy, .enter = enter};
     static const levin_identity identity = {.name = "under test"};
     const levin_device device = {sizeof device, &checked->table, checked, finish_by_polling};
-    job self = {request, json_pack("{s:{}}", "used"), &device};
+    job self = {request, json_pack("{s:{}}", "used"), &device,
+                strcmp(plugin->precision.text, "bf16-mixed") == 0};
     self.model = (instance){plugin->host, .identity = &identity, .table = &model, .self = &self};
     self.strategy = (instance){.table = &strategy, .self = &self};
     self.accelerator = (instance){.identity = &identity, .table = &checked->table, .self = checked};

@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import platform
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,15 +10,8 @@ from ops.table import RECORDED, make_case, random_names
 from support import graphs
 from support.graphs import Graph
 from support.runner import EVALUATE, PREDICT, Refusal, Runner
+from support.runner import INSTRUCTION_SETS as SETS
 
-
-def instruction_sets():
-    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
-    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx2", "fma", "avx512f", "avx512dq"}}
-    return [name for name, needed in needs.items() if needed <= flags]
-
-
-SETS = instruction_sets()
 # Each is an instruction set, a thread count and the kernels that the accelerator offers.
 EVERY_WAY = list(itertools.product(SETS, (1, 3), ("all", "layers", "primitives")))
 USUAL_WAYS = [*((name, 3, "all") for name in SETS), (SETS[-1], 3, "layers"), (SETS[-1], 3, "primitives")]

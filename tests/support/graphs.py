@@ -21,7 +21,8 @@ from support.command import BUILD, SOURCE
 BATCH = -(2**63)  # LEVIN_DIM_BATCH.
 SAMPLES = 5
 F32, F64, I32, U8, I64, BOOL = range(1, 7)
-TYPES = {np.dtype(name): code for code, name in enumerate(["f4", "f8", "i4", "u1", "i8", "?"], start=1)}
+# The bits of a bfloat16 are a "u2".
+TYPES = {np.dtype(name): code for code, name in enumerate(["f4", "f8", "i4", "u1", "i8", "?", "u2"], start=1)}
 CUSTOM_LAYERS = ("product", "detached_product", "quartic_loss")
 
 

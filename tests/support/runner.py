@@ -2,7 +2,9 @@
 
 import json
 import os
+import platform
 import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +13,15 @@ from support.graphs import LAYERS, TYPES
 
 TRAIN, EVALUATE, PREDICT = 1, 2, 3
 ALIGNMENT = 256
+
+
+def instruction_sets():
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
+    needs = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx2", "fma", "avx512f", "avx512dq"}}
+    return [name for name, needed in needs.items() if needed <= flags]
+
+
+INSTRUCTION_SETS = instruction_sets()
 
 
 class Refusal(Exception):
@@ -81,7 +92,7 @@ class Runner:
         places = {
             "totals": memory.add(np.zeros(4)),
             "weights": [memory.add(values) for values in weights.values()],
-            "gradients": [memory.add(values) for values in weights.values() if mode == TRAIN],
+            "gradients": [memory.add(values) for values in graph.weights.values() if mode == TRAIN],
             "batches": [{name: memory.add(values[cut]) for name, values in graph.fields.items()} for cut in cuts],
         }
         settings = {"mode": mode, "samples": count, "recompute": int(recompute), "checks": int(checks), "random_key": 7}

@@ -10,6 +10,7 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/functions.h \
 	plugins/accelerators/cpu/kernels/gemm.c \
 	plugins/accelerators/cpu/kernels/gemm.h \
+	plugins/accelerators/cpu/kernels/gemm_thin.c \
 	plugins/accelerators/cpu/kernels/indexing.c \
 	plugins/accelerators/cpu/kernels/kernels.h \
 	plugins/accelerators/cpu/kernels/layout.c \
@@ -55,6 +56,8 @@ plugins_accelerator_cpu_la_SOURCES = \
 	plugins/accelerators/cpu/nest.h \
 	plugins/accelerators/cpu/onednn.c \
 	plugins/accelerators/cpu/onednn.h \
+	plugins/accelerators/cpu/products.c \
+	plugins/accelerators/cpu/products.h \
 	plugins/accelerators/cpu/threads.c \
 	plugins/accelerators/cpu/threads.h \
 	plugins/accelerators/cpu/workers.c \

@@ -1,8 +1,5 @@
 #include "plugins/accelerators/cpu/convolutions.h"
 
-#include "plugins/accelerators/cpu/onednn.h"
-
-#include <stdatomic.h>
 #include <string.h>
 
 /* Channels are cut at multiples of this, which fill oneDNN's register tiles. */
@@ -16,8 +13,8 @@ typedef struct block {
 /* One task's convolution. */
 typedef struct part {
     const onednn_primitive *primitive;
-    block blocks[CONVOLUTION_ARGS];
-    int64_t copies[CONVOLUTION_ARGS]; /* Where each block's copy is in scratch memory, or -1. */
+    block blocks[PRIMITIVE_ARGS];
+    int64_t copies[PRIMITIVE_ARGS]; /* Where each block's copy is in scratch memory, or -1. */
 } part;
 
 /* Task t has the samples of part t / channel_parts, and the channels of part t % channel_parts. */
@@ -92,11 +89,11 @@ static convolution_shape part_shape(const convolution_shape *whole, const convol
 /* Roughly the cycles of a grid's last task, which is among its largest. */
 static int64_t grid_cycles(const convolution_shape *whole, const convolution_plan *grid)
 {
-    block blocks[CONVOLUTION_ARGS];
+    block blocks[PRIMITIVE_ARGS];
     (void)part_shape(whole, grid, grid->sample_parts * grid->channel_parts - 1, blocks);
     const int64_t filters = blocks[FILTERS].rows * blocks[FILTERS].columns;
     int64_t cycles = blocks[DST].rows * filters / 24 + (is_summed(grid) ? 3 : 2) * filters;
-    for (int arg = 0; arg < CONVOLUTION_ARGS; arg++)
+    for (int arg = 0; arg < PRIMITIVE_ARGS; arg++)
         cycles += blocks[arg].rows * blocks[arg].columns /
                   (blocks[arg].columns == blocks[arg].pitch ? 4 : 1);
     return cycles;
@@ -117,7 +114,7 @@ static convolution_plan grid_choose(const thread_pool *threads, convolution_shap
 }
 
 /* With `may_add`, there is room to compute a result aside, since oneDNN only overwrites. */
-static levin_status plan_create(const convolution_context *context, const convolution_shape *shape,
+static levin_status plan_create(const onednn_context *context, const convolution_shape *shape,
                                 int may_add, void **created, levin_error *error)
 {
     const convolution_plan grid = grid_choose(context->threads, *shape);
@@ -128,10 +125,10 @@ static levin_status plan_create(const convolution_context *context, const convol
     *plan = grid;
     for (int task = 0; task < tasks; task++) {
         part *each = &plan->parts[task];
-        const convolution_shape piece = part_shape(shape, plan, task, each->blocks);
+        const onednn_shape piece = {part_shape(shape, plan, task, each->blocks)};
         LEVIN_TRY(onednn_primitive_for(context->library, &piece, &each->primitive, error));
         int64_t used = onednn_scratch_bytes(each->primitive);
-        for (int arg = 0; arg < CONVOLUTION_ARGS; arg++) {
+        for (int arg = 0; arg < PRIMITIVE_ARGS; arg++) {
             const block *of = &each->blocks[arg];
             const int copied = of->columns != of->pitch ||
                                (is_written(grid.direction, arg) && (may_add || is_summed(plan)));
@@ -146,10 +143,9 @@ static levin_status plan_create(const convolution_context *context, const convol
 typedef struct convolution_args {
     const convolution_plan *plan;
     const thread_pool *threads;
-    float *data[CONVOLUTION_ARGS]; /* NULL for a result that is not wanted. */
-    uint32_t adds;                 /* A bit for each result that accumulates. */
-    atomic_int *status;            /* Of the first task that fails, which fills `error`. */
-    levin_error *error;
+    float *data[PRIMITIVE_ARGS]; /* NULL for a result that is not wanted. */
+    uint32_t adds;               /* A bit for each result that accumulates. */
+    onednn_outcome *outcome;
 } convolution_args;
 
 /* to (+)= from. */
@@ -189,8 +185,8 @@ static void convolve_task(const void *context, cpu_task task)
 {
     const convolution_args *args = context;
     const part *self = &args->plan->parts[task.index];
-    void *data[CONVOLUTION_ARGS] = {0};
-    for (int arg = 0; arg < CONVOLUTION_ARGS; arg++) {
+    void *data[PRIMITIVE_ARGS] = {0};
+    for (int arg = 0; arg < PRIMITIVE_ARGS; arg++) {
         const block *of = &self->blocks[arg];
         const int copied = of->rows && uses_copy(args, self, arg);
         if (of->rows)
@@ -199,12 +195,8 @@ static void convolve_task(const void *context, cpu_task task)
             rows_move(data[arg], of->columns, args->data[arg] + of->offset, of->pitch, of->rows,
                       of->columns, 0);
     }
-    levin_error error;
-    const levin_status status = onednn_run(self->primitive, data, task.scratch, &error);
-    if (status != LEVIN_OK &&
-        atomic_compare_exchange_strong(args->status, &(int){LEVIN_OK}, status))
-        *args->error = error;
-    for (int arg = 0; arg < CONVOLUTION_ARGS && !is_summed(args->plan); arg++) {
+    onednn_run(self->primitive, data, task.scratch, args->outcome);
+    for (int arg = 0; arg < PRIMITIVE_ARGS && !is_summed(args->plan); arg++) {
         const block *of = &self->blocks[arg];
         if (args->data[arg] && is_written(args->plan->direction, arg) && uses_copy(args, self, arg))
             rows_move(args->data[arg] + of->offset, of->pitch, data[arg], of->columns, of->rows,
@@ -229,15 +221,15 @@ static void sum_task(const void *context, cpu_task task)
     }
 }
 
-static levin_status convolve(convolution_args args)
+static levin_status convolve(convolution_args args, levin_error *error)
 {
-    atomic_int status = LEVIN_OK;
-    args.status = &status;
+    onednn_outcome outcome = {LEVIN_OK, error};
+    args.outcome = &outcome;
     const int tasks = args.plan->sample_parts * args.plan->channel_parts;
     parallel_run(args.threads, tasks, convolve_task, &args);
     if (is_summed(args.plan))
         parallel_run(args.threads, tasks, sum_task, &args);
-    return status;
+    return outcome.status;
 }
 
 /* The sizes are in PyTorch's order. */
@@ -269,8 +261,8 @@ static int op_wants(const levin_op *op, int direction)
 }
 
 /* An operation is prepared as a plan for each direction that it wants. */
-levin_status convolution_prepare(const convolution_context *context, const levin_op *op,
-                                 void **prepared, levin_error *error)
+levin_status convolution_prepare(const onednn_context *context, const levin_op *op, void **prepared,
+                                 levin_error *error)
 {
     const levin_window window = {{op->ints[0], op->ints[0]}, {op->ints[1], op->ints[1]}, {1, 1}};
     convolution_shape shape =
@@ -307,18 +299,18 @@ levin_status convolution_run(const void *prepared, const thread_pool *threads,
             continue;
         convolution_args args = {plans[direction], threads,
                                  .data[DST] = backward ? gradient : op->output.data,
-                                 .adds = backward ? op->accumulate : 0, .error = error};
+                                 .adds = backward ? op->accumulate : 0};
         for (int arg = SRC; arg <= BIAS; arg++)
             args.data[arg] =
                 floats(is_written(direction, arg) ? &op->input_gradients[arg] : &op->inputs[arg]);
-        LEVIN_TRY(convolve(args));
+        LEVIN_TRY(convolve(args, error));
     }
     if (op->activation && !backward)
         relu->forward(threads, &relu_op);
     return LEVIN_OK;
 }
 
-levin_status convolution_compile(const convolution_context *context,
+levin_status convolution_compile(const onednn_context *context,
                                  const levin_instruction *instruction, void **compiled,
                                  levin_error *error)
 {
@@ -333,9 +325,10 @@ levin_status convolution_execute(const void *compiled, const thread_pool *thread
                                  const levin_instruction *instruction, levin_error *error)
 {
     const convolution_views of = convolution_views_of(instruction);
-    return convolve((convolution_args){
-        compiled,
-        threads,
-        {[SRC] = of.image->data, [FILTERS] = of.weight->data, [DST] = of.result->data},
-        .error = error});
+    return convolve(
+        (convolution_args){
+            compiled,
+            threads,
+            {[SRC] = of.image->data, [FILTERS] = of.weight->data, [DST] = of.result->data}},
+        error);
 }

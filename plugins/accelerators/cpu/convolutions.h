@@ -7,30 +7,21 @@
 #ifndef LEVIN_CPU_CONVOLUTIONS_H
 #define LEVIN_CPU_CONVOLUTIONS_H
 
-#include "plugins/accelerators/cpu/kernel.h"
-#include "plugins/accelerators/cpu/memory.h"
-
-/* What compiling a convolution draws on. */
-typedef struct convolution_context {
-    struct onednn **library;
-    memory_pool *memory; /* Owns the plan. */
-    const thread_pool *threads;
-    cpu_scratch *scratch; /* Grows to what the convolution needs. */
-} convolution_context;
+#include "plugins/accelerators/cpu/onednn.h"
 
 static inline int is_plain_convolution(const levin_op *op)
 {
     return op->code == LEVIN_OP_CONVOLUTION && op->ints[2] == 0;
 }
 
-levin_status convolution_prepare(const convolution_context *context, const levin_op *op,
-                                 void **prepared, levin_error *error);
+levin_status convolution_prepare(const onednn_context *context, const levin_op *op, void **prepared,
+                                 levin_error *error);
 /* A fused ReLU is left to `relu`, since oneDNN's turns NaN into zero. */
 levin_status convolution_run(const void *prepared, const thread_pool *threads,
                              const cpu_kernel *relu, const levin_op *op, int backward,
                              levin_error *error);
 
-levin_status convolution_compile(const convolution_context *context,
+levin_status convolution_compile(const onednn_context *context,
                                  const levin_instruction *instruction, void **compiled,
                                  levin_error *error);
 levin_status convolution_execute(const void *compiled, const thread_pool *threads,

@@ -1,6 +1,6 @@
 /* The cpu accelerator: selects an instruction set, and dispatches work to its kernels. */
 #include "plugins/accelerators/cpu/convolutions.h"
-#include "plugins/accelerators/cpu/onednn.h"
+#include "plugins/accelerators/cpu/products.h"
 #include "plugins/common/plugin.h"
 
 #include <inttypes.h>
@@ -12,6 +12,7 @@ typedef struct cpu_device {
     const levin_host *host;
     const kernel_set *kernels;
     int composites;
+    int widest; /* Whether `kernels` are the widest that the processor has. */
     thread_pool threads;
     memory_pool memory;
     onednn *onednn;
@@ -35,11 +36,11 @@ static const kernel_set *choose_kernels(const char *name)
 static levin_status check_precision(const levin_host *host, levin_error *error)
 {
     const char *precision = host->run_option(host, "precision")->text;
-    if (!precision || strcmp(precision, "32") == 0)
+    if (!precision || strcmp(precision, "32") == 0 || strcmp(precision, "bf16-mixed") == 0)
         return LEVIN_OK;
     return levin_fail(error, LEVIN_INVALID,
-                      "--precision=%s, but the cpu accelerator computes in 32-bit floats only. "
-                      "Use --precision=32, or a GPU.",
+                      "--precision=%s, but the cpu accelerator has only 32 and bf16-mixed. Use one "
+                      "of those, or a GPU.",
                       precision);
 }
 
@@ -57,6 +58,7 @@ static levin_status cpu_create(const levin_host *host, void **self, levin_error 
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the cpu accelerator");
     *cpu = (cpu_device){.host = host,
                         .kernels = kernels,
+                        .widest = kernels == choose_kernels("auto"),
                         .composites = (int)host->option(host, "composites")->integer,
                         .threads.count = 1};
     *self = cpu;
@@ -173,7 +175,7 @@ static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared,
     LEVIN_TRY(cpu_describe(self, op, &needs, error));
     *prepared = NULL;
     cpu_scratch scratch = {0};
-    const convolution_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
+    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
     const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     if (is_plain_convolution(op))
         LEVIN_TRY(convolution_prepare(&context, op, prepared, error));
@@ -230,30 +232,46 @@ static levin_status cpu_backward(void *self, void *prepared, const levin_op *op,
     return run(self, prepared, op, 1, error);
 }
 
+/* The kernels from MATMUL on take only floats, but for a product's factors. The others check their
+ * own types. */
+static int has_known_types(const levin_instruction *instruction)
+{
+    const uint32_t inputs = instruction->input_count;
+    for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
+        const int32_t type =
+            (i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs]).type;
+        const int is_factor = instruction->code == LEVIN_INSTRUCTION_MATMUL && i < inputs;
+        if (type && type != LEVIN_F32 && !(is_factor && type == LEVIN_BF16))
+            return instruction->code < LEVIN_INSTRUCTION_MATMUL;
+    }
+    return 1;
+}
+
 static levin_status cpu_accepts(void *self, const levin_instruction *instruction,
                                 levin_error *error)
 {
     const cpu_device *cpu = self;
-    if (is_convolution(instruction))
-        return LEVIN_OK;
     if (instruction->code >= LEVIN_INSTRUCTION_SOFTMAX && !cpu->composites)
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "instruction %d is a composite, and --accelerator.composites is false",
                           instruction->code);
     const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
-    if (!kernel || (kernel->accepts && !kernel->accepts(instruction)))
+    if (!kernel || !has_known_types(instruction) ||
+        (kernel->accepts && !is_convolution(instruction) && !kernel->accepts(instruction)))
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "the cpu accelerator has no kernel for instruction %d with these types",
                           instruction->code);
     return LEVIN_OK;
 }
 
-/* The kernel for an accepted instruction, or NULL for a convolution that is left to oneDNN. */
+/* The kernel for an accepted instruction, or NULL if that is left to oneDNN. */
 static const instruction_kernel *kernel_for(const cpu_device *cpu,
                                             const levin_instruction *instruction)
 {
     const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
-    return is_convolution(instruction) && !kernel->accepts(instruction) ? NULL : kernel;
+    if (is_convolution(instruction))
+        return kernel->accepts(instruction) ? kernel : NULL;
+    return cpu->widest && product_suits_onednn(instruction) ? NULL : kernel;
 }
 
 static levin_status cpu_compile(void *self, const levin_instruction *instruction, void **plan,
@@ -262,13 +280,14 @@ static levin_status cpu_compile(void *self, const levin_instruction *instruction
     cpu_device *cpu = self;
     LEVIN_TRY(cpu_accepts(self, instruction, error));
     cpu_scratch scratch = {0};
-    const convolution_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
+    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
     const instruction_kernel *kernel = kernel_for(cpu, instruction);
     if (kernel) {
         LEVIN_TRY(memory_allocate(&cpu->memory, kernel->plan_bytes, plan, error));
         scratch = kernel->compile(instruction, *plan);
     } else {
-        LEVIN_TRY(convolution_compile(&context, instruction, plan, error));
+        LEVIN_TRY((is_convolution(instruction) ? convolution_compile : product_compile)(
+            &context, instruction, plan, error));
     }
     return reserve(cpu, scratch, error);
 }
@@ -279,9 +298,10 @@ static levin_status cpu_execute(void *self, void *plan, const levin_instruction 
     const cpu_device *cpu = self;
     const instruction_kernel *kernel = kernel_for(cpu, instruction);
     const uint64_t mode = denormals_flush();
-    const levin_status status = kernel
-                                    ? kernel->execute(&cpu->threads, instruction, plan, error)
-                                    : convolution_execute(plan, &cpu->threads, instruction, error);
+    const levin_status status =
+        kernel ? kernel->execute(&cpu->threads, instruction, plan, error)
+               : (is_convolution(instruction) ? convolution_execute : product_execute)(
+                     plan, &cpu->threads, instruction, error);
     denormals_restore(mode);
     return status;
 }

@@ -1,6 +1,5 @@
 #include "plugins/accelerators/cpu/onednn.h"
 
-#include "plugins/common/operands.h"
 #include "sdk/support/shape.h"
 
 #include <dnnl.h>
@@ -16,7 +15,7 @@
     } while (0)
 
 /* FILTERS are row-major, and a primitive works on a copy in the layout that it prefers. */
-enum { PREFERRED_FILTERS = CONVOLUTION_ARGS, WORKSPACE, ARGS };
+enum { PREFERRED_FILTERS = PRIMITIVE_ARGS, WORKSPACE, ARGS };
 
 /* A shape as oneDNN describes it. Grouped filters have the groups as a further, first axis. */
 typedef struct geometry {
@@ -38,7 +37,15 @@ typedef dnnl_memory_desc_t layout;
 typedef const_dnnl_memory_desc_t layout_view;
 #define VIEW(layout) (layout)
 #define layout_create dnnl_memory_desc_create_with_tag
+#define layout_create_strided dnnl_memory_desc_create_with_strides
 #define layout_destroy dnnl_memory_desc_destroy
+
+static dnnl_status_t product_desc_create(const onednn *library, dnnl_primitive_desc_t *desc,
+                                         const layout_view *of)
+{
+    return dnnl_matmul_primitive_desc_create(desc, library->engine, of[SRC], of[FILTERS], NULL,
+                                             of[DST], library->attributes);
+}
 
 static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *descs,
                                  int64_t direction, const geometry *g, const layout_view *of)
@@ -62,7 +69,16 @@ static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *d
 typedef const dnnl_memory_desc_t *layout_view;
 #define VIEW(layout) (&(layout))
 #define layout_create dnnl_memory_desc_init_by_tag
+#define layout_create_strided dnnl_memory_desc_init_by_strides
 #define layout_destroy(layout) (layout)
+
+static dnnl_status_t product_desc_create(const onednn *library, dnnl_primitive_desc_t *desc,
+                                         const layout_view *of)
+{
+    dnnl_matmul_desc_t op_desc;
+    DNNL_TRY(dnnl_matmul_desc_init(&op_desc, of[SRC], of[FILTERS], NULL, of[DST]));
+    return dnnl_primitive_desc_create(desc, &op_desc, library->attributes, library->engine, NULL);
+}
 
 static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *descs,
                                  int64_t direction, const geometry *g, const layout_view *of)
@@ -88,11 +104,11 @@ static dnnl_status_t desc_create(const onednn *library, dnnl_primitive_desc_t *d
 struct onednn_primitive {
     onednn_primitive *next;
     const onednn *library;
-    convolution_shape shape;
+    onednn_shape shape;
     layout layouts[ARGS];
     layout_view views[ARGS]; /* NULL for an argument that it lacks. */
     dnnl_primitive_desc_t descs[DIRECTIONS];
-    dnnl_primitive_t convolve, reorder; /* `reorder` converts between the layouts of filters. */
+    dnnl_primitive_t compute, reorder; /* A convolution's `reorder` converts its filters. */
 };
 
 static geometry geometry_of(const convolution_shape *shape)
@@ -136,21 +152,22 @@ static dnnl_status_t layouts_create(onednn_primitive *self, const geometry *g)
     for (size_t arg = 0; arg < LEVIN_COUNT(wanted); arg++) {
         DNNL_TRY(layout_create(&self->layouts[arg], wanted[arg].rank, wanted[arg].sizes, dnnl_f32,
                                wanted[arg].tag));
-        self->views[arg] = arg != BIAS || self->shape.has_bias ? VIEW(self->layouts[arg]) : NULL;
+        self->views[arg] =
+            arg != BIAS || self->shape.convolution.has_bias ? VIEW(self->layouts[arg]) : NULL;
     }
     return dnnl_success;
 }
 
-static dnnl_status_t primitive_create(onednn_primitive *self)
+static dnnl_status_t convolution_create(onednn_primitive *self)
 {
-    const geometry g = geometry_of(&self->shape);
-    const int64_t direction = self->shape.direction;
+    const geometry g = geometry_of(&self->shape.convolution);
+    const int64_t direction = self->shape.convolution.direction;
     layout_view *views = self->views;
     DNNL_TRY(layouts_create(self, &g));
     DNNL_TRY(desc_create(self->library, self->descs, FORWARD, &g, views));
     if (direction != FORWARD)
         DNNL_TRY(desc_create(self->library, self->descs, direction, &g, views));
-    DNNL_TRY(dnnl_primitive_create(&self->convolve, self->descs[direction]));
+    DNNL_TRY(dnnl_primitive_create(&self->compute, self->descs[direction]));
 
     const int writes = direction == WEIGHT_GRADIENT;
     views[PREFERRED_FILTERS] = dnnl_primitive_desc_query_md(
@@ -167,10 +184,36 @@ static dnnl_status_t primitive_create(onednn_primitive *self)
     return status;
 }
 
+static dnnl_status_t product_create(onednn_primitive *self)
+{
+    const product_shape *shape = &self->shape.product;
+    const struct {
+        int arg;
+        dnnl_data_type_t type;
+        dnnl_dims_t sizes, strides;
+    } wanted[] = {
+        {SRC, dnnl_bf16, {shape->rows, shape->depth}, {shape->a_strides[0], shape->a_strides[1]}},
+        {FILTERS,
+         dnnl_bf16,
+         {shape->depth, shape->columns},
+         {shape->b_strides[0], shape->b_strides[1]}},
+        {DST, dnnl_f32, {shape->rows, shape->columns}, {shape->c_strides[0], shape->c_strides[1]}},
+    };
+    for (size_t i = 0; i < LEVIN_COUNT(wanted); i++) {
+        DNNL_TRY(layout_create_strided(&self->layouts[wanted[i].arg], 2, wanted[i].sizes,
+                                       wanted[i].type, wanted[i].strides));
+        self->views[wanted[i].arg] = VIEW(self->layouts[wanted[i].arg]);
+    }
+    DNNL_TRY(product_desc_create(self->library, &self->descs[FORWARD], self->views));
+    self->views[WORKSPACE] =
+        dnnl_primitive_desc_query_md(self->descs[FORWARD], dnnl_query_scratchpad_md, 0);
+    return dnnl_primitive_create(&self->compute, self->descs[FORWARD]);
+}
+
 static void primitive_destroy(onednn_primitive *self)
 {
     (void)dnnl_primitive_destroy(self->reorder);
-    (void)dnnl_primitive_destroy(self->convolve);
+    (void)dnnl_primitive_destroy(self->compute);
     for (int direction = 0; direction < DIRECTIONS; direction++)
         (void)dnnl_primitive_desc_destroy(self->descs[direction]);
     for (int arg = 0; arg < ARGS; arg++)
@@ -190,7 +233,7 @@ static dnnl_status_t library_start(onednn **library)
     return dnnl_primitive_attr_set_scratchpad_mode(self->attributes, dnnl_scratchpad_mode_user);
 }
 
-static dnnl_status_t primitive_find(onednn **library, const convolution_shape *shape,
+static dnnl_status_t primitive_find(onednn **library, const onednn_shape *shape,
                                     const onednn_primitive **found)
 {
     DNNL_TRY(library_start(library));
@@ -201,7 +244,8 @@ static dnnl_status_t primitive_find(onednn **library, const convolution_shape *s
     if (!self)
         return dnnl_out_of_memory;
     *self = (onednn_primitive){(*library)->primitives, *library, *shape};
-    const dnnl_status_t status = primitive_create(self);
+    const dnnl_status_t status =
+        shape->product.rows ? product_create(self) : convolution_create(self);
     if (status == dnnl_success)
         *found = (*library)->primitives = self;
     else
@@ -209,15 +253,24 @@ static dnnl_status_t primitive_find(onednn **library, const convolution_shape *s
     return status;
 }
 
-static levin_status report(dnnl_status_t status, const convolution_shape *shape, levin_error *error)
+static levin_status report(dnnl_status_t status, const onednn_shape *shape, levin_error *error)
 {
     if (status == dnnl_success)
         return LEVIN_OK;
-    const geometry g = geometry_of(shape);
-    return levin_fail(error, status == dnnl_out_of_memory ? LEVIN_NO_MEMORY : LEVIN_FAILED,
-                      "oneDNN failed with status %d on a convolution of %s images. "
-                      "ONEDNN_VERBOSE=2 shows what it tried.",
-                      (int)status, shape_format(g.rank, g.src).text);
+    const geometry g = geometry_of(&shape->convolution);
+    const int64_t matrix[] = {shape->product.rows, shape->product.depth};
+    return levin_fail(
+        error, status == dnnl_out_of_memory ? LEVIN_NO_MEMORY : LEVIN_FAILED,
+        "oneDNN failed with status %d on a %s of %s. ONEDNN_VERBOSE=2 shows what it tried.",
+        (int)status, matrix[0] ? "product" : "convolution",
+        (matrix[0] ? shape_format(2, matrix) : shape_format(g.rank, g.src)).text);
+}
+
+int onednn_has_bf16(void)
+{
+    /* The value for each later instruction set has the bits of those that it includes. */
+    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) ==
+           dnnl_cpu_isa_avx512_core_bf16;
 }
 
 /* oneDNN takes its thread count from OpenMP's setting for the calling thread, which belongs to the
@@ -229,7 +282,7 @@ static int use_one_thread(void)
     return saved;
 }
 
-levin_status onednn_primitive_for(onednn **library, const convolution_shape *shape,
+levin_status onednn_primitive_for(onednn **library, const onednn_shape *shape,
                                   const onednn_primitive **primitive, levin_error *error)
 {
     const int saved = use_one_thread();
@@ -240,7 +293,8 @@ levin_status onednn_primitive_for(onednn **library, const convolution_shape *sha
 
 static int64_t bytes_of(const onednn_primitive *self, int arg)
 {
-    return round_up((int64_t)dnnl_memory_desc_get_size(self->views[arg]), 64);
+    return self->views[arg] ? round_up((int64_t)dnnl_memory_desc_get_size(self->views[arg]), 64)
+                            : 0;
 }
 
 int64_t onednn_scratch_bytes(const onednn_primitive *primitive)
@@ -268,26 +322,28 @@ static dnnl_status_t primitive_execute(const onednn_primitive *self, void *const
     dnnl_exec_arg_t arguments[ARGS];
     int count = 0;
     for (int arg = 0; arg < ARGS; arg++) {
-        const int name = names[self->shape.direction][arg];
+        const int name = arg == FILTERS && !self->reorder
+                             ? DNNL_ARG_WEIGHTS
+                             : names[self->shape.convolution.direction][arg];
         if (self->views[arg])
             DNNL_TRY(dnnl_memory_create(&run->memory[arg], self->views[arg], engine, data[arg]));
         if (self->views[arg] && name)
             arguments[count++] = (dnnl_exec_arg_t){name, run->memory[arg]};
     }
-    const int writes = self->shape.direction == WEIGHT_GRADIENT;
+    const int writes = self->shape.convolution.direction == WEIGHT_GRADIENT;
     const dnnl_exec_arg_t filters[] = {
         {writes ? DNNL_ARG_TO : DNNL_ARG_FROM, run->memory[FILTERS]},
         {writes ? DNNL_ARG_FROM : DNNL_ARG_TO, run->memory[PREFERRED_FILTERS]}};
-    if (!writes)
+    if (self->reorder && !writes)
         DNNL_TRY(dnnl_primitive_execute(self->reorder, run->stream, 2, filters));
-    DNNL_TRY(dnnl_primitive_execute(self->convolve, run->stream, count, arguments));
+    DNNL_TRY(dnnl_primitive_execute(self->compute, run->stream, count, arguments));
     if (writes)
         DNNL_TRY(dnnl_primitive_execute(self->reorder, run->stream, 2, filters));
     return dnnl_stream_wait(run->stream);
 }
 
-levin_status onednn_run(const onednn_primitive *primitive, void *const data[CONVOLUTION_ARGS],
-                        char *scratch, levin_error *error)
+void onednn_run(const onednn_primitive *primitive, void *const data[PRIMITIVE_ARGS], char *scratch,
+                onednn_outcome *outcome)
 {
     void *const all[ARGS] = {data[SRC],  data[FILTERS],
                              data[BIAS], data[DST],
@@ -299,7 +355,9 @@ levin_status onednn_run(const onednn_primitive *primitive, void *const data[CONV
     for (int arg = 0; arg < ARGS; arg++)
         (void)dnnl_memory_destroy(run.memory[arg]);
     (void)dnnl_stream_destroy(run.stream);
-    return report(status, &primitive->shape, error);
+    if (status != dnnl_success &&
+        atomic_compare_exchange_strong(&outcome->status, &(int){LEVIN_OK}, LEVIN_FAILED))
+        outcome->status = report(status, &primitive->shape, outcome->error);
 }
 
 void onednn_destroy(onednn *library)

@@ -83,7 +83,8 @@ enum {
     LEVIN_FN_LOAD,
     /* Input number `integer` has no data: the result is `start` plus the element's offset. */
     LEVIN_FN_POSITION,
-    /* Writes its argument to output number `integer`, narrowing it as a load widens. */
+    /* Writes its argument to output number `integer`, narrowing it as a load widens. A real rounds
+       to the nearest LEVIN_BF16, and a half to the even one. */
     LEVIN_FN_STORE
 };
 
@@ -139,7 +140,8 @@ enum {
      * rising order of i. The output holds values to add to. An index out of range is an error. */
     LEVIN_INSTRUCTION_SCATTER_ADD,
     /* a[...,M,K], b[...,K,N] -> [...,M,N], row-major. The leading axes are alike. In each matrix,
-     * one of the two strides is 1 and the other is at least the size of the axis that has it. */
+     * one of the two strides is 1 and the other is at least the size of the axis that has it.
+     * Either input may be LEVIN_BF16; the sums and the output are LEVIN_F32 all the same. */
     LEVIN_INSTRUCTION_MATMUL,
     /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. */
     LEVIN_INSTRUCTION_CONVOLUTION,

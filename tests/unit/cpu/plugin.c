@@ -92,9 +92,9 @@ Test(cpu_plugin, memory_is_zeroed_and_aligned_and_too_much_is_an_error)
 Test(cpu_plugin, another_precision_is_refused)
 {
     void *other = NULL;
-    cpu.precision.text = "bf16";
+    cpu.precision.text = "tf32";
     cr_assert_eq(cpu.plugin->create(&cpu.host, &other, &cpu.error), LEVIN_INVALID);
-    cr_assert_not_null(strstr(cpu.error.message, "--precision=bf16"));
+    cr_assert_not_null(strstr(cpu.error.message, "--precision=tf32"));
 }
 
 Test(cpu_plugin, unknown_operations_and_fusions_are_declined)

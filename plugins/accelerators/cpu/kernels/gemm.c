@@ -43,6 +43,45 @@ void gemm_pack(float *panels, matrix b, int64_t depth, int64_t columns)
     (b.col_step == 1 ? pack_rows : pack_columns)(panels, b, depth, columns);
 }
 
+/* Widens the block at (row, column) of a matrix of bfloat16s with the steps of `m`. The result, in
+ * `room`, has its contiguous axis in the same direction. */
+static matrix widen(float *room, const uint16_t *data, matrix m, cpu_range rows, cpu_range columns)
+{
+    const int by_rows = m.col_step == 1;
+    const cpu_range lines = by_rows ? rows : columns, along = by_rows ? columns : rows;
+    const int64_t length = along.end - along.begin, step = by_rows ? m.row_step : m.col_step;
+    for (int64_t line = lines.begin; line < lines.end; line++) {
+        const uint16_t *from = data + line * step + along.begin;
+        float *to = room + (line - lines.begin) * length;
+        for (int64_t i = 0; i < length; i += LANES) {
+            __builtin_prefetch(from + 8 * step + i, 0, 2);
+            vec_store_n(to + i, vec_load_bf16(from + i, length - i), length - i);
+        }
+    }
+    return by_rows ? (matrix){room, length, 1} : (matrix){room, 1, length};
+}
+
+/* Packs a block of a B of bfloat16s. Contiguous columns go through `room`, a panel at a time. */
+static void pack_bf16(float *panels, float *room, const gemm_args *gemm, cpu_range rows,
+                      cpu_range columns)
+{
+    const int64_t depth = rows.end - rows.begin;
+    for (int64_t j = columns.begin; gemm->b.col_step != 1 && j < columns.end; j += PANEL) {
+        const cpu_range panel = {j, min_i64(j + PANEL, columns.end)};
+        pack_columns(panels + (j - columns.begin) * depth,
+                     widen(room, gemm->b_bf16, gemm->b, rows, panel), depth, panel.end - j);
+    }
+    for (int64_t k = 0; gemm->b.col_step == 1 && k < depth; k++) {
+        const uint16_t *from = gemm->b_bf16 + (rows.begin + k) * gemm->b.row_step + columns.begin;
+        const int64_t count = columns.end - columns.begin;
+        for (int64_t j = 0; j < round_up(count, PANEL); j += LANES) {
+            __builtin_prefetch(from + 8 * gemm->b.row_step + j, 0, 2);
+            vec_store(panels + j / PANEL * PANEL * depth + k * PANEL + j % PANEL,
+                      j < count ? vec_load_bf16(from + j, count - j) : (vec){0});
+        }
+    }
+}
+
 INLINE void microkernel(const int rows, const int vectors, const matrix *a, const float *panel,
                         int64_t depth, float *c, int64_t c_stride, int64_t columns, int add)
 {
@@ -202,6 +241,17 @@ static void multiply_transposed_rows(const block *self, float *strips)
     }
 }
 
+static void multiply_bf16_rows(const block *self, float *room)
+{
+    const cpu_range depth = {self->first, self->first + self->depth};
+    for (int64_t top = self->rows.begin; top < self->rows.end; top += BLOCK_ROWS) {
+        const cpu_range rows = {top, min_i64(top + BLOCK_ROWS, self->rows.end)};
+        const matrix a = widen(room, self->gemm->a_bf16, self->gemm->a, rows, depth);
+        for (int64_t i = top; i < rows.end; i += TILE_ROWS)
+            multiply_strip(self, submatrix(a, i - top, 0), i, (prefetch_queue){0});
+    }
+}
+
 /* A block size of at most `most` that divides `count` evenly, so that the last block is not
  * tiny. */
 static int64_t even_step(int64_t count, int64_t most, int64_t unit)
@@ -232,6 +282,10 @@ static int grid_height(const gemm_args *gemm, int tasks)
 void gemm_task(const void *context, cpu_task task)
 {
     const gemm_args *gemm = context;
+    if (gemm_is_thin(gemm)) {
+        gemm_thin_task(gemm, task);
+        return;
+    }
     const int height = grid_height(gemm, task.count), width = task.count / height;
     const cpu_range rows =
         task_range((cpu_task){task.index / width, height}, gemm->rows, TILE_ROWS);
@@ -247,8 +301,13 @@ void gemm_task(const void *context, cpu_task task)
             const block each = {
                 gemm,  rows, {j, min_i64(j + wide, columns.end)}, k, min_i64(deep, gemm->depth - k),
                 panels};
-            gemm_pack(panels, submatrix(gemm->b, k, j), each.depth, each.columns.end - j);
-            if (gemm->a.col_step == 1)
+            if (gemm->b_bf16)
+                pack_bf16(panels, strips, gemm, (cpu_range){k, k + each.depth}, each.columns);
+            else
+                gemm_pack(panels, submatrix(gemm->b, k, j), each.depth, each.columns.end - j);
+            if (gemm->a_bf16)
+                multiply_bf16_rows(&each, strips);
+            else if (gemm->a.col_step == 1)
                 multiply_rows(&each);
             else
                 multiply_transposed_rows(&each, strips);
@@ -258,9 +317,8 @@ void gemm_task(const void *context, cpu_task task)
 
 void gemm_run(const thread_pool *threads, const gemm_args *gemm)
 {
-    const int64_t count = gemm->rows * gemm->columns;
     if (gemm->depth > 0)
-        parallel_run(threads, task_count(threads, count * gemm->depth / PANEL), gemm_task, gemm);
+        parallel_run(threads, task_count(threads, gemm_cycles(gemm)), gemm_task, gemm);
     else if (!gemm->add)
-        floats_clear(gemm->c, count);
+        floats_clear(gemm->c, gemm->rows * gemm->columns);
 }

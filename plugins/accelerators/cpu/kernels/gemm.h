@@ -2,7 +2,8 @@
  *
  * B is packed, a cache block at a time, into panels PANEL columns wide. A microkernel
  * accumulates a tile of TILE_ROWS by PANEL elements of C in registers, reading A in place. Tasks
- * split C and never the reduction axis, so the order of each sum depends on the shapes alone. */
+ * split C and never the reduction axis, so the order of each sum depends on the shapes alone.
+ * An operand of bfloat16s is widened as it is packed. */
 #ifndef LEVIN_CPU_GEMM_H
 #define LEVIN_CPU_GEMM_H
 
@@ -11,6 +12,7 @@
 #define gemm_pack PER_ISA(gemm_pack)
 #define gemm_tile PER_ISA(gemm_tile)
 #define gemm_task PER_ISA(gemm_task)
+#define gemm_thin_task PER_ISA(gemm_thin_task)
 #define gemm_run PER_ISA(gemm_run)
 
 /* A tile is two vectors wide, and as tall as 32 or 16 registers allow. */
@@ -59,8 +61,23 @@ typedef struct gemm_args {
     /* Optional. Called on each finished piece of `c`, while that is still in the L1 cache. */
     void (*epilogue)(const void *context, cpu_range rows, cpu_range columns);
     const void *context;
+    /* Optional. The elements of A or B as bfloat16s, in place of that matrix's `data`. */
+    const uint16_t *a_bf16, *b_bf16;
 } gemm_args;
 
+/* Whether packing B would cost more than multiplying by it. */
+static inline int gemm_is_thin(const gemm_args *gemm)
+{
+    return gemm->rows <= 4 && gemm->a.col_step == 1;
+}
+
+/* Roughly the time that it takes on one thread. */
+static inline int64_t gemm_cycles(const gemm_args *gemm)
+{
+    return max_i64(gemm->rows, 8) * gemm->columns * gemm->depth / PANEL;
+}
+
+void gemm_thin_task(const gemm_args *gemm, cpu_task task);
 /* One task's share of the GEMM that `context` points to, whose depth is not 0. */
 void gemm_task(const void *context, cpu_task task);
 /* The result does not depend on the number of threads. */

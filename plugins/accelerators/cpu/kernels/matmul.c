@@ -17,12 +17,21 @@ static matrix matrix_of(const levin_view *view)
     return (matrix){NULL, shape[0] == 1 && col_step != 1 ? 1 : strides[0], col_step};
 }
 
+static void operand_point(matrix *wide, const uint16_t **narrow, const levin_view *view,
+                          int64_t offset)
+{
+    if (view->type == LEVIN_BF16)
+        *narrow = (const uint16_t *)view->data + offset;
+    else
+        wide->data = (const float *)view->data + offset;
+}
+
 static gemm_args product_at(const levin_instruction *matmul, const matmul_plan *plan,
                             const nest_run *run)
 {
     gemm_args gemm = plan->gemm;
-    gemm.a.data = (const float *)matmul->inputs[0].data + run->offsets[A];
-    gemm.b.data = (const float *)matmul->inputs[1].data + run->offsets[B];
+    operand_point(&gemm.a, &gemm.a_bf16, &matmul->inputs[0], run->offsets[A]);
+    operand_point(&gemm.b, &gemm.b_bf16, &matmul->inputs[1], run->offsets[B]);
     gemm.c = (float *)matmul->outputs[0].data + run->offsets[C];
     return gemm;
 }
@@ -64,10 +73,9 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     (void)error;
     const matmul_plan *plan = compiled;
     const loop_nest *batch = &plan->batch;
-    const int64_t each = plan->gemm.rows * plan->gemm.columns * plan->gemm.depth;
-    if (each > 0 && batch->count >= task_count(threads, each / PANEL)) {
-        (void)instruction_run(threads, matmul, plan, batch_task, batch->count * each / PANEL,
-                              batch->count);
+    const int64_t each = gemm_cycles(&plan->gemm);
+    if (plan->gemm.depth > 0 && batch->count >= task_count(threads, each)) {
+        (void)instruction_run(threads, matmul, plan, batch_task, batch->count * each, batch->count);
         return LEVIN_OK;
     }
     for (nest_run run = run_first(batch, (cpu_range){0, batch->count}, 1); run.length;

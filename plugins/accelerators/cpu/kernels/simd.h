@@ -107,6 +107,36 @@ INLINE vec vec_load_strided(const float *from, int64_t stride, int64_t left)
     return vec_load(lanes);
 }
 
+/* A bfloat16 is the upper half of a float. */
+INLINE float float_of_bf16(uint16_t bits)
+{
+    return ((union {
+               uint32_t bits;
+               float value;
+           }){(uint32_t)bits << 16})
+        .value;
+}
+
+/* Like `vec_load_n`, of bfloat16s. */
+INLINE vec vec_load_bf16(const uint16_t *from, int64_t left)
+{
+    uint16_t tail[LANES];
+    if (__builtin_expect(left < LANES, 0)) {
+        for (int64_t lane = 0; lane < LANES; lane++)
+            tail[lane] = lane < left ? from[lane] : 0;
+        from = tail;
+    }
+#if LANES == 16
+    return (vec)((uvec)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)) << 16);
+#elif LANES == 8
+    return (vec)((uvec)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)) << 16);
+#else
+    uint16_t __attribute__((vector_size(LANES * 2))) halves;
+    memcpy(&halves, from, sizeof halves);
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+#endif
+}
+
 /* to = values, or to += values. */
 INLINE void vec_update(float *to, vec values, int64_t left, int add)
 {
