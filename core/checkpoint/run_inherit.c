@@ -89,7 +89,10 @@ levin_status run_make_checkpoints(const run_folder *self, const safetensors *ori
         return LEVIN_OK;
     LEVIN_TRY(copy_file(origin->descriptor, origin->path, origin->file_size, self,
                         UNFINISHED "/" RUN_LAST, error));
-    if (renameat(folder, UNFINISHED, folder, RUN_CHECKPOINTS) != 0)
+    /* A mounted object store may rename files but not folders. */
+    if (renameat(folder, UNFINISHED, folder, RUN_CHECKPOINTS) != 0 &&
+        (mkdirat(folder, RUN_CHECKPOINTS, 0777) != 0 ||
+         renameat(folder, UNFINISHED "/" RUN_LAST, folder, RUN_CHECKPOINTS "/" RUN_LAST) != 0))
         return file_fail(error, LEVIN_FAILED, "write in", self->path);
     folder_sync(folder);
     return LEVIN_OK;

@@ -49,7 +49,7 @@ static int alike(char left, char right)
 }
 
 /* Insertions, deletions, replacements and swaps of neighbours. Letter case is free. */
-static size_t edit_distance(const char *left, const char *right)
+static int64_t edit_distance(const char *left, const char *right)
 {
     const size_t rows = strnlen(left, COMPARED_LENGTH), columns = strnlen(right, COMPARED_LENGTH);
     unsigned char cost[COMPARED_LENGTH + 1][COMPARED_LENGTH + 1] = {{0}};
@@ -57,11 +57,11 @@ static size_t edit_distance(const char *left, const char *right)
         cost[i][0] = cost[0][i] = (unsigned char)i;
     for (size_t i = 1; i <= rows; i++)
         for (size_t j = 1; j <= columns; j++) {
-            size_t best = min_i64(cost[i - 1][j], cost[i][j - 1]) + 1;
+            int64_t best = min_i64(cost[i - 1][j], cost[i][j - 1]) + 1;
             best = min_i64(best, cost[i - 1][j - 1] + !alike(left[i - 1], right[j - 1]));
             if (i > 1 && j > 1 && alike(left[i - 1], right[j - 2]) &&
                 alike(left[i - 2], right[j - 1]))
-                best = min_i64(best, cost[i - 2][j - 2] + 1U);
+                best = min_i64(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = (unsigned char)best;
         }
     return cost[rows][columns];
@@ -72,7 +72,7 @@ void name_guess_offer(name_guess *guess, const char *candidate)
     /* Omitting a part of a name counts as one edit: --lr for --optimizer.lr, --epochs for
      * --max-epochs. Distances are tripled so that it ranks between one wrong letter and two, and a
      * plugin's whole option ahead of a piece of a name. */
-    size_t distance = 3 * edit_distance(guess->wanted, candidate);
+    int64_t distance = 3 * edit_distance(guess->wanted, candidate);
     for (const char *mark = strpbrk(candidate, ".-_"); mark; mark = strpbrk(mark + 1, ".-_")) {
         distance =
             min_i64(distance, (*mark == '.' ? 4 : 5) + 6 * edit_distance(guess->wanted, mark + 1));
@@ -90,7 +90,7 @@ int name_guess_is_close(const name_guess *guess)
     /* A prefix such as "model." is shared by many names, so only what follows it counts. */
     const char *dot = strrchr(guess->wanted, '.');
     const int64_t edits = min_i64(3, ((int64_t)strlen(dot ? dot + 1 : guess->wanted) + 2) / 4);
-    return guess->nearest && (int64_t)guess->distance <= max_i64(5, 3 * edits + 1);
+    return guess->nearest && guess->distance <= max_i64(5, 3 * edits + 1);
 }
 
 const char *name_usual(const char *name)

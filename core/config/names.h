@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_NAMES_H
 #define LEVIN_CORE_NAMES_H
 
-#include <stddef.h>
+#include <stdint.h>
 
 int names_equal(const char *left, const char *right);
 /* Whether `name` is one of the names in `list`, which has `separator` between them. */
@@ -16,7 +16,7 @@ char *name_to_ascii(const char *name);
 /* The best guess so far at what `wanted` was meant to be. Set `wanted` and zero the rest. */
 typedef struct name_guess {
     const char *wanted, *nearest;
-    size_t distance;
+    int64_t distance;
 } name_guess;
 
 void name_guess_offer(name_guess *guess, const char *candidate);

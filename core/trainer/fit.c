@@ -95,13 +95,11 @@ static levin_status log_step(rank_state *self, levin_error *error)
     return LEVIN_OK;
 }
 
-/* --max-time abandons a validation `grace` seconds after the limit. One that a resumed run owes
- * always completes, or a run whose limit is shorter than a validation would never get further. */
-static levin_status validate(fit_loop *self, double grace, bool *complete, levin_error *error)
+/* --max-time abandons a validation `grace` seconds after the limit. */
+static levin_status validate(rank_state *rank, double grace, bool *complete, levin_error *error)
 {
-    rank_state *rank = self->rank;
     step_stats *stats = &rank->stats;
-    stats->cutoff = self->steps_taken > 0 ? stats->deadline + grace : 0;
+    stats->cutoff = stats->deadline + grace;
     LEVIN_TRY(rank_evaluate(rank, LEVIN_PART_VALIDATION, error));
     *complete = !stats->signal && !stats->overtime;
     stats->cutoff = 0;
@@ -136,7 +134,9 @@ static levin_status finish_boundary(fit_loop *self, levin_error *error)
     rank->progress.unfinished = 0;
     if (validation_is_due(self)) {
         bool complete = false;
-        LEVIN_TRY(validate(self, GRACE_SECONDS, &complete, error));
+        /* The validation that a resumed run owes is completed, or it might never get further. */
+        LEVIN_TRY(
+            validate(rank, self->steps_taken > 0 ? GRACE_SECONDS : INFINITY, &complete, error));
         rank->progress.unfinished = !complete;
     }
     if (epoch_is_over(rank) && !rank->progress.unfinished)
@@ -215,15 +215,14 @@ static levin_status train(fit_loop *self, levin_error *error)
 }
 
 /* The last checkpoint is safe by now, so the closing validation may take longer past --max-time. */
-static levin_status finish_run(fit_loop *self, levin_error *error)
+static levin_status finish_run(rank_state *rank, levin_error *error)
 {
-    rank_state *rank = self->rank;
     const double grace = fmax(GRACE_SECONDS, CLOSING_GRACE_SHARE * rank->config.max_time.real);
     bool complete = true;
     if (rank->progress.logged_step != rank->run.step)
         LEVIN_TRY(log_step(rank, error));
     if (rank->progress.validated_step != rank->run.step)
-        LEVIN_TRY(validate(self, grace, &complete, error));
+        LEVIN_TRY(validate(rank, grace, &complete, error));
     if (!complete && !rank->stats.signal)
         levin_say(rank_host(rank), LEVIN_WARNING,
                   "--max-time ended the validation of step %" PRId64 " before it was complete.",
@@ -245,5 +244,5 @@ levin_status rank_fit(rank_state *self, levin_error *error)
     if (!isnan(self->progress.loss))
         LEVIN_TRY(metrics_set(&self->log.latest, "train_loss", self->progress.loss, error));
     LEVIN_TRY(metrics_set_all(&self->log.latest, &self->log.step, error));
-    return self->stats.signal ? LEVIN_OK : finish_run(&loop, error);
+    return self->stats.signal ? LEVIN_OK : finish_run(self, error);
 }

@@ -61,13 +61,17 @@ static levin_status open_accelerator(selection *self, plugin_set *plugins, const
     const plugin_context *context = &plugins->context;
     instance_destroy(plugins->accelerator);
     plugins->accelerator = NULL;
-    if (!name)
-        return instance_choose(context, LEVIN_KIND_ACCELERATOR, NULL, NULL, &plugins->accelerator,
-                               error);
+    instance *opened = NULL;
     plugin_entry *entry = NULL;
-    LEVIN_TRY(registry_find(context->plugins, LEVIN_KIND_ACCELERATOR, name, &entry, error));
-    return (skips_probe(self) ? instance_create_unprobed
-                              : instance_create)(context, entry, &plugins->accelerator, error);
+    if (name) {
+        LEVIN_TRY(registry_find(context->plugins, LEVIN_KIND_ACCELERATOR, name, &entry, error));
+        LEVIN_TRY((skips_probe(self) ? instance_create_unprobed : instance_create)(context, entry,
+                                                                                   &opened, error));
+    } else {
+        LEVIN_TRY(instance_choose(context, LEVIN_KIND_ACCELERATOR, NULL, NULL, &opened, error));
+    }
+    plugins->accelerator = opened;
+    return LEVIN_OK;
 }
 
 static levin_status place_ranks(selection *self, const plugin_set *plugins, int32_t launch,
@@ -121,9 +125,9 @@ static levin_status resolve_strategy(selection *self, plugin_set *plugins, levin
     for (int round = 0; round < MAX_REPLACEMENTS; round++) {
         instance_destroy(plugins->strategy);
         plugins->strategy = NULL;
-        LEVIN_TRY(
-            instance_open(&plugins->context, LEVIN_KIND_STRATEGY, name, &plugins->strategy, error));
-        const instance *opened = plugins->strategy;
+        instance *opened = NULL;
+        LEVIN_TRY(instance_open(&plugins->context, LEVIN_KIND_STRATEGY, name, &opened, error));
+        plugins->strategy = opened;
         const levin_strategy *strategy = opened->table;
         *choice = (levin_choice){.struct_size = sizeof *choice};
         LEVIN_TRY(strategy->resolve(opened->self, &situation, choice, error));

@@ -201,9 +201,10 @@ static int keep_backup(int folder, const char *name, const char *backup)
             unlinkat(folder, second, 0);
         return renamed;
     }
-    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS) /* There are no hard links. */
-        return renameat(folder, name, folder, backup) == 0 || errno == ENOENT;
-    return errno == ENOENT;
+    if (errno == ENOENT || errno == ENOSPC || errno == EDQUOT || errno == EIO)
+        return errno == ENOENT;
+    /* File systems without hard links refuse them with various codes. */
+    return renameat(folder, name, folder, backup) == 0 || errno == ENOENT;
 }
 
 levin_status staged_file_commit(staged_file *file, const char *backup, levin_error *error)

@@ -64,6 +64,7 @@ class Session:
         return [self.start(), self.start()]
 
     def branch(self):
+        self.asked = set()
         process = self.start(self.now.folder / "checkpoints/last.safetensors")
         return [self.interrupt(process) if self.chance.random() < 0.5 else process]
 

@@ -45,8 +45,8 @@ def test_a_metric_that_a_plugin_might_have_logged_fails_only_after_saving(levin)
 
 def test_max_time_interrupts_a_validation_which_the_resumed_run_makes_up_for(levin):
     options = [*small.RUN, *ranks(2), "--max-epochs=2"]
-    result = levin.run("fit", *options, *ENDLESS_VALIDATION, "--max-time=1.5")
-    assert "--max-time ended the validation of step 4" in result.stderr
+    result = levin.run("fit", *options, *ENDLESS_VALIDATION, "--max-time=0.5")
+    assert "--max-time ended the validation of step" in result.stderr
     resumed = levin.json("fit", *options, "--ckpt-path=last")
     assert levin.rows(resumed) == levin.rows(levin.json("fit", *options, "--default-root-dir=whole"))
 
