@@ -54,6 +54,7 @@ include plugins/models/Makefile.inc
 include plugins/optimizers/Makefile.inc
 include plugins/stores/Makefile.inc
 include plugins/strategies/Makefile.inc
+include plugins/tokenizers/huggingface/jinja/Makefile.inc
 include plugins/tokenizers/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc

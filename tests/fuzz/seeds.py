@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from support import tensors, tokenizer_files
+from support.chats import STYLES
 from support.datasets import idx_bytes, llmc_header
 from support.recordings import FIXTURES
 
@@ -121,6 +122,7 @@ def main(folder, plugin):
         "note": [plugin.read_bytes()],
         "hosts": [b"r[1-2]n[03-04,7],login", b"node07", b"2(x3),1"],
         "frames": frames(),
+        "jinja": [template.encode() for template in STYLES.values()],
     }
     for target, seeds in corpora.items():
         (folder / target).mkdir(exist_ok=True)

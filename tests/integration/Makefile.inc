@@ -4,3 +4,4 @@ include tests/integration/memory/Makefile.inc
 include tests/integration/pt2/Makefile.inc
 include tests/integration/models/Makefile.inc
 include tests/integration/trainer/Makefile.inc
+include tests/integration/chat/Makefile.inc
