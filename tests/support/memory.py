@@ -20,7 +20,11 @@ def proportional_size(pid):
 
 
 def peak_size(levin, *options):
-    process, peak = levin.start("fit", *options), 0
+    return peak_of(levin, levin.start("fit", *options))
+
+
+def peak_of(levin, process):
+    peak = 0
     while process.poll() is None:
         peak = max(peak, proportional_size(process.pid))
         time.sleep(0.02)
