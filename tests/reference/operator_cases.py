@@ -332,9 +332,11 @@ FAMILIES["pooling"] = lambda: lines("""
     torch.mul(*F.max_pool3d(x[:, None], 3, 2, ceil_mode=True, return_indices=True)) / 50
     F.adaptive_max_pool3d(x[:, None], (3, 2, 4))
     F.grid_sample(x, y[..., :2], align_corners=False) + F.grid_sample(x, y[..., 2:4], "nearest", align_corners=True)
-    F.grid_sample(x, y[..., :2], "bilinear", "border", True) + F.grid_sample(x, y[..., :2], "bilinear", "reflection", False)
+    F.grid_sample(x, y[..., :2], "bilinear", "border", True)
+    F.grid_sample(x, y[..., :2], "bilinear", "reflection", False)
     F.grid_sample(x[:, None], y[:, None, :, :, :3], "bilinear", "reflection", True)
-    F.affine_grid(v.view(-1, 2, 3), (v.shape[0], 1, 3, 4), False) + F.affine_grid(s[:, :2, :3], (v.shape[0], 1, 3, 4), True)
+    F.affine_grid(v.view(-1, 2, 3), (v.shape[0], 1, 3, 4), False)
+    F.affine_grid(s[:, :2, :3], (v.shape[0], 1, 3, 4), True)
     F.interpolate(x, scale_factor=2) + F.interpolate(x, scale_factor=2, mode="bilinear")
     F.interpolate(x, (9, 4)) + F.interpolate(x, (9, 4), mode="nearest-exact") + F.interpolate(x, (9, 4), mode="area")
     F.interpolate(x, (9, 4), mode="bilinear", align_corners=True) + F.interpolate(x, (9, 4), mode="bicubic")

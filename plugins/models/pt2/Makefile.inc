@@ -19,6 +19,7 @@ plugins_models_pt2_libpt2_la_SOURCES = \
 	plugins/models/pt2/lowering/sizes.c plugins/models/pt2/lowering/sizes.h \
 	plugins/models/pt2/lowering/state.c plugins/models/pt2/lowering/state.h \
 	plugins/models/pt2/lowering/units.c \
+	plugins/models/pt2/lowering/unlabelled.c \
 	plugins/models/pt2/operators/activations.c \
 	plugins/models/pt2/operators/arithmetic.c \
 	plugins/models/pt2/operators/complex.c \

@@ -73,6 +73,32 @@ def test_inputs_bind_by_their_names_in_any_case_and_order(levin, torch, problem)
     tensors.assert_same(problem.step()[0], stepped(torch, module, module(problem.y, problem.x, 2)), 1e-6)
 
 
+@pytest.mark.parametrize("returned", ["loss", "logits", "both"])
+def test_a_prediction_needs_no_labels(levin, torch, problem, returned):
+    functions = {
+        "loss": cross_entropy,
+        "logits": lambda net, x, y: net(x),
+        "both": lambda net, x, y: (cross_entropy(net, x, y), net(x), net(x) * y[:, None]),
+    }
+    module = problem.export(functions[returned])
+    np.savez(levin.folder / "data.npz", x=problem.x)
+    levin.run("predict", *problem.words, "--output=out.npy")
+    predicted = np.load(levin.folder / "out.npy")
+    classes = predicted.argmax(1) if predicted.ndim == 2 else predicted
+    assert classes.tolist() == module.net(problem.x).argmax(1).tolist()
+
+
+def test_a_prediction_that_depends_on_a_missing_input_is_refused(levin, problem):
+    def conditioned(net, x, y):
+        shifted = x.clone()
+        shifted[:, 0] = y
+        return cross_entropy(net, shifted, y)
+
+    problem.export(conditioned)
+    np.savez(levin.folder / "data.npz", x=problem.x)
+    assert "no field for the input `y`" in levin.refusal("predict", *problem.words, "--output=out.npy")
+
+
 def test_bytes_become_fractions_for_a_real_input(levin, torch, problem):
     module, pixels = problem.export(cross_entropy), torch.randint(256, (8, 6), dtype=torch.uint8)
     np.savez(levin.folder / "data.npz", x=pixels, y=problem.y[:, None])
@@ -121,7 +147,9 @@ def test_a_second_file_gives_evaluation_its_own_branch(levin, torch, problem):
     tensors.assert_same(weights, stepped(torch, module, module(problem.x, problem.y)["loss"]), 1e-6)
 
     expected = module.eval()(problem.x, problem.y)
-    metrics = levin.json("validate", "--ckpt-path=last")["metrics"]
+    (levin.folder / "elsewhere").mkdir()
+    checkpoint = "--ckpt-path=../levin_logs/version_0/checkpoints/last.safetensors"
+    metrics = levin.json("validate", checkpoint, prefix=["env", "-C", "elsewhere"])["metrics"]
     assert metrics["val_loss"] == pytest.approx(expected["loss"].item(), abs=1e-5)
     assert metrics["val_only_False"] == pytest.approx(expected["only_False"].item(), abs=1e-5)
     assert "val_only_True" not in metrics

@@ -47,8 +47,10 @@ static int lower_program(lowering *self, const program *source, program_results 
     table_free(&self->symbols);
     if (!attempt(self, prepare, NULL))
         return 0;
-    for (int32_t i = 0; i < source->input_count; i++)
-        attempt(self, input_step, &source->inputs[i]);
+    for (int has_field = 1; has_field >= 0; has_field--)
+        for (int32_t i = 0; i < source->input_count; i++)
+            if ((find_field(self, &source->inputs[i]) != NULL) == has_field)
+                attempt(self, input_step, &source->inputs[i]);
     for (int32_t i = 0; i < self->plan_count; i++)
         attempt(self, node_step, &self->plan[i]);
     self->node = NULL;

@@ -62,20 +62,17 @@ static const levin_field *field_in_role(const levin_graph *graph, int is_target)
     return field;
 }
 
-static const levin_field *find_field(lowering *self, const program_port *input)
+const levin_field *find_field(const lowering *self, const program_port *input)
 {
-    const levin_field *field = binds_in_order(self)
-                                   ? field_in_role(self->graph, input != self->program->inputs)
-                                   : field_of(self->graph, input);
-    if (!field)
-        refuse(self, "the data has no field for the input `%.64s`. Its fields are: %s.",
-               input->name, list_fields(self->graph).text);
-    return field;
+    return binds_in_order(self) ? field_in_role(self->graph, input != self->program->inputs)
+                                : field_of(self->graph, input);
 }
 
 levin_node find_targets(lowering *self)
 {
     const levin_field *targets = field_in_role(self->graph, 1);
+    if (!targets && self->host->run->command == LEVIN_COMMAND_PREDICT)
+        return 0;
     if (!targets)
         refuse(self,
                "the program returns no loss, and the data has no field `y` or `labels` for "
@@ -204,6 +201,11 @@ void bind_input(lowering *self, const program_port *input)
     /* The batch comes first, so that nodes can be checked even if the field is missing. */
     const int has_batch = unify(self, input, 0, LEVIN_DIM_BATCH);
     const levin_field *field = find_field(self, input);
+    if (!field && bind_absent_input(self, value))
+        return;
+    if (!field)
+        refuse(self, "the data has no field for the input `%.64s`. Its fields are: %s.",
+               input->name, list_fields(self->graph).text);
     const levin_node x = emit_field(self, field);
     const levin_shape data = shape_of(self, x), shape = align_axes(value, &data);
     int fits = has_batch && shape.rank == value->rank;

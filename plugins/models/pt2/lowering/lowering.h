@@ -60,6 +60,7 @@ typedef struct value_facts {
     const program_node *source;  /* The node whose result it is, or NULL. */
     int32_t base;                /* The index of the value whose memory it may share. */
     uint8_t is_written, is_used, reaches_loss, base_reaches_loss;
+    uint8_t lacks_data; /* Of a base: it is computed from an input that the data lacks. */
 } value_facts;
 
 /* Starts zeroed but for the first three members. */

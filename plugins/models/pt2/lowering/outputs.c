@@ -2,7 +2,7 @@
 #include "plugins/models/pt2/lowering/emit.h"
 #include "plugins/models/pt2/lowering/ports.h"
 
-static int is_scalar(const program_value *value)
+int is_scalar(const program_value *value)
 {
     for (int32_t axis = 0; axis < value->rank; axis++)
         if (value->sizes[axis].expression || value->sizes[axis].value != 1)
@@ -35,7 +35,8 @@ static levin_node read_output(lowering *self, const program_port *port)
     const levin_node x = binding_read(self, binding_of(self, port->value)).node;
     if (x && is_scalar(port->value))
         return emit_reshape(self, emit_cast(self, x, LEVIN_F32), NO_SIZES);
-    return x && size_of(self, x, 0) == LEVIN_DIM_BATCH ? x : 0;
+    return x && size_of(self, x, 0) == LEVIN_DIM_BATCH && !value_lacks_data(self, port->value) ? x
+                                                                                               : 0;
 }
 
 program_results collect_results(lowering *self)
@@ -51,7 +52,9 @@ program_results collect_results(lowering *self)
         if (source->output_count == 0 || !results.outputs[0])
             refuse(self, "the program returns no loss, and its first output is no prediction that "
                          "starts with the batch axis.");
-        results.loss = EMIT(self, chosen_loss, results.outputs[0], find_targets(self));
+        const levin_node targets = find_targets(self);
+        results.loss =
+            targets ? EMIT(self, chosen_loss, results.outputs[0], targets) : emit_real(self, 0);
         return results;
     }
     if (!is_scalar(loss->value))

@@ -6,10 +6,19 @@
 
 /* inputs.c */
 
+/* The data's field for an input, or NULL. */
+const levin_field *find_field(const lowering *self, const program_port *input);
 /* Binds an input, and the symbols of its sizes. */
 void bind_input(lowering *self, const program_port *input);
-/* The targets for a program that computes no loss. */
+/* The targets for a program that computes no loss; 0 when predicting without any. */
 levin_node find_targets(lowering *self);
+
+/* unlabelled.c */
+
+/* When predicting, binds zeros to an input that has no field, unless the prediction needs it.
+ * Returns whether it did. The inputs that have fields must be bound first. */
+int bind_absent_input(lowering *self, const program_value *input);
+int value_lacks_data(const lowering *self, const program_value *value);
 
 /* outputs.c */
 
@@ -20,6 +29,7 @@ typedef struct program_results {
     levin_node *outputs; /* By port; 0 for the loss. */
 } program_results;
 
+int is_scalar(const program_value *value);
 /* The output named "loss", or else the first real scalar; NULL for a plain network. */
 const program_port *loss_port(const program *source);
 program_results collect_results(lowering *self);
