@@ -69,8 +69,12 @@ static json_t *options_to_json(const plugin_context *context)
         char absolute[PATH_MAX];
         const int32_t named = plugin_kind_named(name);
         const int32_t kind = role & OPTION_IS_PATH ? LEVIN_KIND_DATA : named;
-        if ((kind == LEVIN_KIND_DATA || kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_TOKENIZER) &&
-            !registry_lookup(context->plugins, kind, text) && realpath(text, absolute))
+        const bool may_name_file =
+            kind == LEVIN_KIND_DATA || kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_TOKENIZER;
+        const bool is_file =
+            may_name_file ? !registry_lookup(context->plugins, kind, text)
+                          : role & OPTION_OF_MODEL && options_is_path(context->options, name);
+        if (is_file && realpath(text, absolute))
             text = absolute;
         buffer encoded = {0};
         levin_error ignored;

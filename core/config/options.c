@@ -400,6 +400,16 @@ const char *options_given(const options *self, const char *name)
     return entry ? entry->given : NULL;
 }
 
+int options_is_path(const options *self, const char *name)
+{
+    lock(self);
+    const option *entry = find(self, NULL, name);
+    const int is_path =
+        entry && entry->declared && entry->declared->schema.type == LEVIN_OPTION_PATH;
+    unlock(self);
+    return is_path;
+}
+
 levin_status options_encode(const options *self, const char *name, const char *text,
                             buffer *encoded, levin_error *error)
 {

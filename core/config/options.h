@@ -43,6 +43,8 @@ void options_bind(options *self, const char *name, void *field, size_t offset, s
 void options_fix(options *self, const char *name);
 int options_is_fixed(const options *self, const char *name);
 
+/* Whether an option is declared as one LEVIN_OPTION_PATH. */
+int options_is_path(const options *self, const char *name);
 /* Appends a value of the option `name` in the form for a file: paths as `path_to_text` has them. */
 levin_status options_encode(const options *self, const char *name, const char *text,
                             buffer *encoded, levin_error *error);
