@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static const char SUFFIX[] = ".pt2";
-
 static const levin_option options[] = {
     {"eval", LEVIN_OPTION_PATH, NULL,
      "A second .pt2 file, exported after module.eval(), for validation, tests and predictions",
@@ -23,11 +21,13 @@ typedef struct pt2 {
     int is_open;
 } pt2;
 
+/* People also give an export the suffix of a pickle, and a real pickle gets its own message. */
 static int32_t recognise(void *self, const char *path)
 {
     (void)self;
-    const size_t length = strlen(path);
-    return length >= strlen(SUFFIX) && strcasecmp(path + length - strlen(SUFFIX), SUFFIX) == 0;
+    const char *suffix = strrchr(path, '.');
+    return suffix && (strcasecmp(suffix, ".pt2") == 0 || strcasecmp(suffix, ".pt") == 0 ||
+                      strcasecmp(suffix, ".pth") == 0);
 }
 
 static levin_status open_files(pt2 *self, levin_error *error)

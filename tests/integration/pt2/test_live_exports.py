@@ -191,6 +191,7 @@ def test_random_operators_have_pytorchs_moments(levin, torch, problem):
     }
 
     def moments(net, x, y):
+        torch.randn([])
         ones = x.new_ones(x.shape[0], 5000, 4)
         drawn = {name: draw(ones) for name, draw in draws.items()}
         powers = {f"{name}_{n}": (a**n).mean() for name, a in drawn.items() for n in (1, 2)}

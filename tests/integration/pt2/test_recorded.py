@@ -2,8 +2,10 @@
 
 import random
 import re
+import shutil
 import subprocess
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +38,12 @@ def refusal_of_data(levin, **changes):
 @pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir()))
 def test_a_recorded_export_trains_as_in_pytorch(levin, name):
     Recording(FIXTURES / name).check(levin)
+
+
+def test_an_export_that_was_renamed_and_zipped_again_is_the_same(levin):
+    zipfile.ZipFile(TOWERS.folder / "model.pt2").extractall(levin.folder / "unpacked")
+    path = Path(shutil.make_archive(levin.folder / "again", "zip", levin.folder / "unpacked"))
+    TOWERS.check(levin, model=path.rename(levin.folder / "my modèle.PT"))
 
 
 def test_layers_become_units(levin):

@@ -8,9 +8,9 @@
 static int bind_size(lowering *self)
 {
     const program_value *result = self->node->result_count == 1 ? self->node->results[0] : NULL;
-    const term size = result && result->is_number && result->sizes
-                          ? size_evaluate(self, result->sizes)
-                          : node_term(0);
+    if (!result || !result->is_number || !result->sizes)
+        return 0;
+    const term size = size_evaluate(self, result->sizes);
     if (size.kind != TERM_INTEGER)
         return 0;
     self->bindings[result->index] = binding_new(self, size);

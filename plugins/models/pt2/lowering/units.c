@@ -46,7 +46,7 @@ static levin_bytes module_of(const lowering *self, const program_node *node)
     return module;
 }
 
-/* Marks the parameters among the arguments as used, and returns one that was not yet. */
+/* Marks the arguments as used, and returns a parameter among them that was not yet. */
 static const stored_tensor *first_use(lowering *self, const argument *arguments, uint32_t count)
 {
     const stored_tensor *found = NULL;
@@ -56,10 +56,10 @@ static const stored_tensor *first_use(lowering *self, const argument *arguments,
             stored = first_use(self, given->items, given->count);
         } else if (given->kind == ARGUMENT_VALUE) {
             stored = self->facts[given->value->index].stored;
-            if (!stored || stored->role != STORED_PARAMETER ||
-                self->facts[stored->value->index].is_used)
+            value_facts *facts = &self->facts[(stored ? stored->value : given->value)->index];
+            if (facts->is_used || (stored && stored->role != STORED_PARAMETER))
                 continue;
-            self->facts[stored->value->index].is_used = 1;
+            facts->is_used = 1;
         }
         found = found ? found : stored;
     }
@@ -78,7 +78,8 @@ void plan_units(lowering *self)
     for (int32_t n = 0; n < self->plan_count; n++) {
         const program_node *node = self->plan[n].node;
         const levin_bytes module = module_of(self, node);
-        if (!run || module.size != current.size || memcmp(module.data, current.data, module.size)) {
+        if (!run || module.size != current.size ||
+            memcmp(module.data, current.data, module.size) != 0) {
             run = &self->plan[n];
             current = module;
         }

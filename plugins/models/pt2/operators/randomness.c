@@ -23,10 +23,18 @@ static levin_node in_training_only(lowering *self, levin_node training, levin_no
     return self->is_evaluation ? training : EMIT(self, by_mode, training, evaluation);
 }
 
+/* Keeps the first node that stays random in evaluation. LayerDrop leaves a draw that nothing uses.
+ */
+static void note_random(lowering *self)
+{
+    if (!self->first_random && self->facts[result_value(self, 0)->index].is_used)
+        self->first_random = self->node;
+}
+
 /* The rule's formula turns the draw, $0, into the result. */
 static levin_node lower_draw(lowering *self)
 {
-    self->first_random = self->first_random ? self->first_random : self->node;
+    note_random(self);
     return FORMULA(self, self->rule->formula, draw_result(self, self->rule->variant));
 }
 
@@ -44,7 +52,7 @@ static levin_node lower_multinomial(lowering *self)
     const int64_t count = integer_argument(self, "num_samples", 1);
     if (integer_argument(self, "replacement", 0) && count > 1)
         refuse(self, "is not supported for several draws with replacement.");
-    self->first_random = self->first_random ? self->first_random : self->node;
+    note_random(self);
     const levin_node keys =
         FORMULA(self, "where(self > 0, -log1p(-$0) / self, inf)", draw(self, UNIFORM, &shape));
     return emit_slice(self, EMIT(self, argsort, keys, last), last, 0, count, 1);
