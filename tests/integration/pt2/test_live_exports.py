@@ -214,6 +214,7 @@ def test_all_that_is_unsupported_is_listed_at_once_with_its_line(levin, torch, p
             d = x.scatter_reduce(1, y[:, None], x, "amax")
             with torch.no_grad():
                 self.bias.clamp_(-1, 1)
+            x.unfold(1, 2, 2).mul_(2)
             return b.mean() + c + d.mean()
 
     problem.export(lambda net, x, y: net(x, y), Exotic(6, 3))
@@ -225,6 +226,7 @@ def test_all_that_is_unsupported_is_listed_at_once_with_its_line(levin, torch, p
         (3, "or ignore_index."),
         (4, "is supported for sums and means only."),
         (6, "Only buffers may change in `forward`."),
+        (7, "Clone them first."),
     ]:
         assert f"{problem_text}\n    test_live_exports.py:{first + line}: " in message
     assert not (levin.folder / "levin_logs").exists()

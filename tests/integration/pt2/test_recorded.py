@@ -1,5 +1,6 @@
 """Small recorded exports, which need no PyTorch, and what Levin says when they are changed."""
 
+import copy
 import random
 import re
 import shutil
@@ -137,7 +138,7 @@ def try_mutations(levin, folder, seeds):
         alike = [place for place in places if place[1] == key] or places
         (tree, key), (other, other_key) = choose(alike), choose(alike)
         extreme = choose([-(2**63), -7, -1, 0, 1, 9, 2**31, 2**63 - 1])
-        tree[key] = extreme if isinstance(tree[key], int) else other[other_key]
+        tree[key] = extreme if isinstance(tree[key], int) else copy.deepcopy(other[other_key])
         write_archive(levin.folder / "model.pt2", entries)
         words = ["--model=model.pt2", f"--data={folder / 'data.npz'}", "--fast-dev-run", *QUIET]
         result = levin.run("fit", *words, status=None)

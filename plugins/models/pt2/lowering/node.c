@@ -53,6 +53,9 @@ static binding *bind_result(lowering *self, const planned_node *planned, uint32_
         return binding_new(self, node_term(x));
     x = conform(self, x, position);
     if (planned->written) {
+        const program_node *origin = self->facts[self->facts[planned->written->index].base].source;
+        if (origin && strcmp(origin->target, "aten.unfold.default") == 0)
+            refuse(self, "writes through `unfold`, whose windows Levin copies. Clone them first.");
         binding *target = binding_of(self, planned->written);
         const levin_shape old = shape_of(self, binding_read(self, target).node);
         x = emit_reshape(self, emit_cast(self, x, old.type), &old);
