@@ -9,7 +9,7 @@
 static uint32_t length_axes(const ir_graph *g, const ir_value *x)
 {
     uint32_t axes = 0;
-    for (int32_t axis = 0; x && axis < x->layout.rank; axis++)
+    for (int32_t axis = 0; axis < x->layout.rank; axis++)
         axes |= (uint32_t)dim_has_length(g->context, ir_size(x, axis)) << axis;
     return axes;
 }
@@ -37,14 +37,16 @@ static bool keeps_tokens_apart(ir_graph *g, const ir_node *node)
 {
     const ir_attributes *attributes = &node->attributes;
     const ir_value *x = node->inputs[0], *result = node->outputs[0];
-    const uint32_t given = length_axes(g, x), second = length_axes(g, node->inputs[1]);
-    const uint32_t made = length_axes(g, result),
-                   last = x && x->layout.rank ? 1U << (x->layout.rank - 1) : 0;
+    const uint32_t second = node->inputs[1] ? length_axes(g, node->inputs[1]) : 0;
+    const uint32_t made = length_axes(g, result);
     if (__builtin_popcount(made) > 1)
         return false;
     if (node->op == &op_position)
         return counts_tokens(node) ||
                (!made && !dim_has_length(g->context, attributes->layout.offset));
+    if (!x)
+        return true;
+    const uint32_t given = length_axes(g, x), last = (1U << x->layout.rank) / 2;
     if (node->op == &op_slice)
         return !((given | made) & 1U << attributes->axis) &&
                !dim_has_length(g->context, attributes->slice.start);
@@ -65,8 +67,8 @@ static bool keeps_tokens_apart(ir_graph *g, const ir_node *node)
     case LEVIN_INSTRUCTION_GATHER:
         return !(given & 1U << attributes->axis);
     case LEVIN_INSTRUCTION_ATTENTION:
-        return attributes->flags && !node->inputs[3] && ir_size(x, 2) == LEVIN_DIM_LENGTH &&
-               ir_size(node->inputs[1], 2) == LEVIN_DIM_LENGTH;
+        return attributes->flags && !node->inputs[3] && second &&
+               ir_size(x, 2) == LEVIN_DIM_LENGTH && ir_size(node->inputs[1], 2) == LEVIN_DIM_LENGTH;
     default:
         return false;
     }

@@ -121,9 +121,11 @@ static void place_outputs(scheduler *self, instruction *next)
         if (result && tie_of(result))
             next->outputs[i] = place_tied(self, next, result, tie_of(result));
     }
-    for (uint32_t i = 0; i < next->output_count; i++)
-        if (next->outputs[i] && next->outputs[i]->root->storage.kind == STORAGE_NONE)
-            place_result(self, next, next->outputs[i]->root);
+    for (uint32_t i = 0; i < next->output_count; i++) {
+        ir_value *result = next->outputs[i] ? next->outputs[i]->root : NULL;
+        if (result && result->storage.kind == STORAGE_NONE)
+            place_result(self, next, result);
+    }
 }
 
 /* A parameter's gradient needs no clearing if its first writer is a kernel that can replace it. */

@@ -120,7 +120,7 @@ static void read_token(lexer *self)
 
 /* Reads up to a tag's closing mark, which starts with `closer`. Returns the sign before it, or 0.
  */
-static char read_tag(lexer *self, char closer)
+static int read_tag(lexer *self, char closer)
 {
     for (int braces = 0;; read_token(self)) {
         skip_space(self);
@@ -128,20 +128,20 @@ static char read_tag(lexer *self, char closer)
         if (braces == 0 && mark[0] == closer && mark[1] == '}') {
             self->at = mark;
             take(self, TOKEN_SYMBOL, 2);
-            return mark > at ? *at : '\0';
+            return mark > at ? (unsigned char)*at : 0;
         }
         braces += (*at == '{') - (*at == '}');
     }
 }
 
-static char skip_comment(lexer *self)
+static int skip_comment(lexer *self)
 {
     const char *mark = memmem(self->at, (size_t)(self->end - self->at), "#}", 2);
     if (!mark)
         refuse(self->budget, "a comment is never closed.");
     const bool has_sign = mark > self->at && (mark[-1] == '-' || mark[-1] == '+');
     advance_to(self, mark + 2);
-    return has_sign ? mark[-1] : '\0';
+    return has_sign ? (unsigned char)mark[-1] : 0;
 }
 
 /* Adds the text before a tag. A '-' takes all whitespace off its end, and unless there is a '+', a

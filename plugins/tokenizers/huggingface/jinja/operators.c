@@ -57,9 +57,8 @@ static bool compare(budget *b, text name, value left, value right)
         const size_t common =
             left.string.size < right.string.size ? left.string.size : right.string.size;
         spend(b, common / 64);
-        difference = memcmp(left.string.data, right.string.data, common);
-        difference =
-            difference != 0 ? difference : (double)left.string.size - (double)right.string.size;
+        const int order = memcmp(left.string.data, right.string.data, common);
+        difference = order != 0 ? order : (double)left.string.size - (double)right.string.size;
     } else {
         refuse_operands(b, name, left, right);
     }
