@@ -32,7 +32,7 @@ def install(request):
     return functools.partial(install_template, HEADERS[request.param])
 
 
-@pytest.mark.parametrize("kind", USES)
+@pytest.mark.parametrize("kind", sorted(path.stem for path in (RELEASE / "templates").glob("*.c")))
 def test_a_template_of_each_kind_trains(levin, install, kind):
     install(levin, kind)
     USES[kind](levin, Problem(levin.folder), install)
