@@ -166,6 +166,8 @@ CASES = {
     "linear": dense(5, 7, 5),
     "linear_of_one": dense(1, 1, 1),
     "linear_over_rows": dense(2, 5, 7, 16, 24),
+    "linear_of_one_token": dense(3, 1, 37, 19, activation="gelu", residual=True),
+    "linear_of_one_token_transposed": dense(2, 1, 37, 19, transposed=1),
     "linear_odd": dense(5, 13, 131, residual=True),
     "linear_odd_outputs_alone": dense(9, 16, 37, bias=False),
     "linear_transposed_residual": dense(7, 11, 16, transposed=1, residual=True),

@@ -63,12 +63,14 @@ typedef struct gemm_args {
     const void *context;
     /* Optional. The elements of A or B as bfloat16s, in place of that matrix's `data`. */
     const uint16_t *a_bf16, *b_bf16;
+    /* Lets a product of a few rows take a faster kernel, which sums in another order. */
+    int may_be_thin;
 } gemm_args;
 
 /* Whether packing B would cost more than multiplying by it. */
 static inline int gemm_is_thin(const gemm_args *gemm)
 {
-    return gemm->rows <= 4 && gemm->a.col_step == 1;
+    return gemm->may_be_thin && gemm->rows <= 4 && gemm->a.col_step == 1;
 }
 
 /* Roughly the time that it takes on one thread. */

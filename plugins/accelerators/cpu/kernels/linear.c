@@ -71,6 +71,9 @@ static void forward(const thread_pool *threads, const levin_op *op)
 {
     const int64_t inputs = last_size(&op->inputs[X]);
     const int plain = !op->activation && !op->inputs[BIAS].type && !op->inputs[RESIDUAL].type;
+    /* Only generation, with one token for each sample, may change the order of the sums: a run of
+     * release 1.0 resumes to the same bits at any batch size. */
+    const int generates = !op->training && op->output.rank == 3 && op->output.shape[1] == 1;
     gemm_run(threads, &(gemm_args){.rows = row_count(&op->inputs[X]),
                                    .columns = last_size(&op->output),
                                    .depth = inputs,
@@ -78,7 +81,8 @@ static void forward(const thread_pool *threads, const levin_op *op)
                                    .b = weight_of(op),
                                    .c = op->output.data,
                                    .epilogue = plain ? NULL : epilogue,
-                                   .context = op});
+                                   .context = op,
+                                   .may_be_thin = generates});
 }
 
 typedef struct epilogue_args {

@@ -56,7 +56,7 @@ static cpu_scratch compile(const levin_instruction *matmul, void *compiled)
     nest_build(batch, views, 3, (1U << (c->rank - 2)) - 1);
     gemm_args *gemm = &plan->gemm;
     *gemm = (gemm_args){c->shape[c->rank - 2], c->shape[c->rank - 1], a->shape[a->rank - 1],
-                        matrix_of(a), matrix_of(b)};
+                        matrix_of(a),          matrix_of(b),          .may_be_thin = 1};
     /* Matrices that are stacked in memory and share their B make one taller product. */
     if (batch->rank == 1 && batch->strides[B][0] == 0 && gemm->a.col_step == 1 &&
         (gemm->rows == 1 || batch->strides[A][0] == gemm->rows * gemm->a.row_step)) {
