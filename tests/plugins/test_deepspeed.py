@@ -158,6 +158,13 @@ def test_files_that_deepspeed_takes_are_read(levin, text):
     assert report["samples"]["train"] == 6
 
 
+def test_bf16_means_mixed_precision(levin):
+    options = configured(levin, {"bf16": {"enabled": True}}, ranks=1)
+    mixed = weights_after(levin, options[0], options[2], "--precision=bf16-mixed")
+    tensors.assert_same(weights_after(levin, *options), mixed)
+    assert any((tensor != mixed[name]).any() for name, tensor in weights_after(levin, options[0], options[2]).items())
+
+
 def test_the_precision_option_wins_over_fp16(levin):
     options = configured(levin, {"fp16": {"enabled": True}, "bf16": {"enabled": False}}, ranks=1)
     assert "ignoring fp16.enabled, in favour of --precision=32" in levin.run("plan", *options, "--precision=32").stderr
@@ -201,7 +208,6 @@ def test_an_option_may_repeat_the_file_in_other_words(levin):
         ({MICRO: 4}, ["--batch-size=3"], [MICRO, "--batch-size=3"]),
         ({"fp16": {"enabled": True}}, [], ["fp16.enabled", "--precision"]),
         ({"bf16": {"enabled": True}}, ["--precision=32"], ["bf16.enabled", "bf16-mixed"]),
-        ({"bf16": {"enabled": True}}, ["--accelerator=cpu"], ["bf16.enabled", "cpu"]),
         ({"bf16": {"enabled": False}}, ["--precision=bf16-mixed", "--accelerator=tpu"], ["bf16.enabled"]),
         ({"bf16": True}, [], ["bf16"]),
         ({"optimizer": {"type": "OneBitAdam"}}, [], ["optimizer.type", "OneBitAdam"]),
