@@ -20,7 +20,7 @@ typedef struct part {
 /* Task t has the samples of part t / channel_parts, and the channels of part t % channel_parts. */
 typedef struct convolution_plan {
     int direction, sample_parts, channel_parts;
-    part parts[];
+    part *parts; /* They follow the plan in its allocation. */
 } convolution_plan;
 
 static int is_written(int64_t direction, int arg)
@@ -123,6 +123,7 @@ static levin_status plan_create(const onednn_context *context, const convolution
                               error));
     convolution_plan *plan = *created;
     *plan = grid;
+    plan->parts = (part *)(plan + 1);
     for (int task = 0; task < tasks; task++) {
         part *each = &plan->parts[task];
         const onednn_shape piece = {part_shape(shape, plan, task, each->blocks)};

@@ -13,7 +13,7 @@ typedef struct map_plan {
     int64_t tiles, register_bytes;
     uint8_t order[LEVIN_MAX_STEPS], starts[PHASES + 1]; /* Where each phase starts in `order`. */
     uint8_t registers[LEVIN_MAX_STEPS];
-    int8_t targets[LEVIN_MAX_STEPS]; /* The output that a function may write directly, or -1. */
+    int8_t targets[LEVIN_MAX_STEPS]; /* The output that a step may write directly, or -1. */
     map_function functions[LEVIN_MAX_STEPS];
 } map_plan;
 
@@ -163,6 +163,18 @@ INLINE int is_register(const view_tile *tile)
            (shape[2] == 1 || strides[2] == shape[0] * shape[1]);
 }
 
+/* Lets a step write straight to the output that stores it, if that can serve as a register. */
+static int result_to_output(machine *self, int index)
+{
+    const int target = (int)self->plan->targets[index];
+    if (target < 0)
+        return 0;
+    const view_tile tile = tile_of(self, &self->map->outputs[target], target);
+    if (is_register(&tile))
+        self->values[index] = tile.data;
+    return is_register(&tile);
+}
+
 static void run_constant(machine *self, int index)
 {
     const levin_step *step = &self->map->steps[index];
@@ -191,6 +203,12 @@ static void run_load(machine *self, int index)
         return;
     }
     const view_tile tile = tile_of(self, input, view);
+    /* A plain copy needs no register between the two views. */
+    if (self->map->step_count == 2 && !is_register(&tile) && result_to_output(self, index)) {
+        tile_load(self->values[index], &tile);
+        self->loaded[index] = NULL;
+        return;
+    }
     if (is_register(&tile) && !(self->overwritten >> step->integer & 1))
         self->values[index] = tile.data;
     else if (self->reshaped || self->loaded[index] != tile.data)
@@ -201,13 +219,8 @@ static void run_load(machine *self, int index)
 static int run_function(machine *self, int index)
 {
     const levin_step *step = &self->map->steps[index];
-    const int target = (int)self->plan->targets[index];
     self->values[index] = register_of(self, index);
-    if (target >= 0) {
-        const view_tile tile = tile_of(self, &self->map->outputs[target], target);
-        if (is_register(&tile))
-            self->values[index] = tile.data;
-    }
+    (void)result_to_output(self, index);
     const int32_t *arguments = step->arguments;
     map_operands operands = {self->values[index], self->values[arguments[0]],
                              arguments[1] < 0 ? NULL : self->values[arguments[1]],

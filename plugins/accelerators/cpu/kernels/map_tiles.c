@@ -82,7 +82,14 @@ INLINE void tile_move(const int32_t type, const int stores, const view_tile *til
     const int64_t stride = tile->strides[0], row_stride = tile->strides[1];
     const int transposed = type == LEVIN_F32 && stride > 1 && row_stride == 1;
     void *view = tile->data;
-    for (int64_t plane = 0, first = 0; plane < planes; plane++) {
+    /* Rows as short as an image's three channels would be all overhead, so columns go first. */
+    for (int64_t plane = 0; columns < 4 && plane < planes; plane++)
+        for (int64_t column = 0; column < columns; column++)
+            for (int64_t row = 0; row < rows; row++)
+                element_move(type, stores, view,
+                             plane * tile->strides[2] + row * row_stride + column * stride, dense,
+                             (plane * rows + row) * columns + column);
+    for (int64_t plane = 0, first = 0; columns >= 4 && plane < planes; plane++) {
         int64_t at = plane * tile->strides[2], done = 0;
         for (int64_t row = 0; row < rows; row++, at += row_stride, first += columns) {
             if (transposed && row % 8 == 0)

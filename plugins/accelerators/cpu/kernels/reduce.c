@@ -141,15 +141,21 @@ INLINE void reduce_columns(int32_t kind, const reduce_plan *plan, const float *x
         vec_store(values + j, vec_splat(identity(kind)));
         vec_store(extras + j, vec_splat(is_position(kind) ? INFINITY : 0));
     }
+    /* A few rows at a time keep the reads in streams, and the partial results in registers. */
+    enum { STRIP = 8 };
     for (int pass = 0; pass <= has_extras(kind); pass++) {
-        for (int64_t i = 0; i < segment->length; i++) {
+        for (int64_t top = 0; top < segment->length; top += STRIP) {
+            const int64_t bottom = min_i64(top + STRIP, segment->length);
             for (int64_t j = 0; j < count; j += LANES) {
-                const vec next = vec_load_strided(x + i * step + j * stride, stride, count - j);
-                if (pass == 0)
-                    vec_store(values + j, fold(kind, vec_load(values + j), next));
-                else
-                    vec_store(extras + j, fold_extra(kind, vec_load(extras + j), next,
-                                                     vec_load(values + j), vec_splat((float)i)));
+                vec value = vec_load(values + j), extra = vec_load(extras + j);
+                for (int64_t i = top; i < bottom; i++) {
+                    const vec next = vec_load_strided(x + i * step + j * stride, stride, count - j);
+                    if (pass == 0)
+                        value = fold(kind, value, next);
+                    else
+                        extra = fold_extra(kind, extra, next, value, vec_splat((float)i));
+                }
+                vec_store(pass == 0 ? values + j : extras + j, pass == 0 ? value : extra);
             }
         }
     }
