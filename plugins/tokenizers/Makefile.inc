@@ -17,4 +17,5 @@ plugins_tokenizer_huggingface_la_SOURCES = \
 	plugins/tokenizers/huggingface/vocabulary.c plugins/tokenizers/huggingface/vocabulary.h \
 	plugins/tokenizers/huggingface/wordpiece.c plugins/tokenizers/huggingface/wordpiece.h
 plugins_tokenizer_huggingface_la_LDFLAGS = $(AS_PLUGIN)
-plugins_tokenizer_huggingface_la_LIBADD = $(SUPPORT_LIBS) -ljansson -lpcre2-8 -lutf8proc -lxxhash
+plugins_tokenizer_huggingface_la_LIBADD = \
+	plugins/tokenizers/libjinja.la $(SUPPORT_LIBS) -ljansson -lpcre2-8 -lutf8proc -lxxhash

@@ -23,7 +23,8 @@ $(FUZZ_OUT)/fuzz_csv: \
 	$(call fuzz_objects,$(FUZZ_READER) $(plugins_data_csv_la_SOURCES) sdk/support/cells.c)
 $(FUZZ_OUT)/fuzz_pt2: $(call fuzz_objects,$(plugins_models_pt2_libpt2_la_SOURCES) \
 	$(plugins_model_pt2_la_SOURCES) $(COMPILER_FILES) sdk/support/elements.c sdk/support/table.c)
-$(FUZZ_OUT)/fuzz_tokenizer: $(call fuzz_objects,$(plugins_tokenizer_huggingface_la_SOURCES))
+$(FUZZ_OUT)/fuzz_tokenizer: \
+	$(call fuzz_objects,$(plugins_tokenizer_huggingface_la_SOURCES) $(plugins_tokenizers_libjinja_la_SOURCES))
 $(FUZZ_OUT)/fuzz_jinja: $(call fuzz_objects,$(plugins_tokenizers_libjinja_la_SOURCES))
 $(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/config/names.c)
 $(FUZZ_OUT)/fuzz_hosts: $(call fuzz_objects,environments/slurm/lists.c)

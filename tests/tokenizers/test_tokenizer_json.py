@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from support import chats
 from support import tokenizer_files as files
 from support.command import PLUGINS
 from support.parity import FIXTURES
@@ -125,6 +126,38 @@ def test_the_files_beside_it_name_the_special_tokens(tmp_path):
         assert Plugin(given).open().items() >= expected.items()
     assert Plugin(path).encode(["<pad>"]) == [[size + 3]]
     assert Plugin(path.rename(tmp_path / "other.json")).open()["end_ids"] == []
+
+
+def test_a_chat_is_formatted_by_the_template_with_the_special_tokens(tmp_path):
+    named = [{"name": "tool_use", "template": "no"}, {"name": "default", "template": "{{ bos_token }}{{ tools }}"}]
+    plugin = Plugin(write(tmp_path, "gpt2", {"bos_token": {"content": "<s>"}, "chat_template": named}))
+    assert plugin.format_chats([{"messages": []}, {"messages": [], "tools": [1]}]) == ["<s>None", "<s>[1]"]
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}\n", encoding="utf-8-sig")
+    assert plugin.format_chats(chats.CHATS[:1]) == ["Hello"]
+    (tmp_path / "chat_template.jinja").write_text("{% include 'a' %}")
+    assert plugin.encode(["a"])
+    with pytest.raises(Refusal, match="include"):
+        plugin.format_chats(chats.CHATS)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("style", ["smollm2", *chats.STYLES])
+def test_a_chat_gets_the_ids_of_apply_chat_template(tmp_path, style):
+    from huggingface_hub import snapshot_download
+    from transformers import AutoTokenizer
+
+    if style == "smollm2":
+        folder = snapshot_download(files.PUBLISHED[style], allow_patterns=["token*", "config.json"])
+    else:
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
+        like = {"llama": "llama3"}.get(style, style)
+        folder = write(tmp_path, like, config | {"chat_template": chats.STYLES[style]}).parent
+    ours, theirs = Plugin(folder), AutoTokenizer.from_pretrained(folder)
+    given = [{"tools": [chats.TOOL]} | chat for chat in chats.CHATS]
+    arguments = [{"conversation" if key == "messages" else key: value for key, value in chat.items()} for chat in given]
+    assert ours.encode(ours.format_chats(given)) == [
+        theirs.apply_chat_template(**each)["input_ids"] for each in arguments
+    ]
 
 
 def vocabulary(**tokens):

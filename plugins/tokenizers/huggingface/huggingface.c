@@ -2,6 +2,7 @@
 #define LEVIN_TARGET_ABI_MINOR 1
 
 #include "plugins/common/plugin.h"
+#include "plugins/tokenizers/huggingface/jinja/jinja.h"
 #include "plugins/tokenizers/huggingface/pipeline.h"
 #include "plugins/tokenizers/huggingface/settings.h"
 #include "sdk/support/files.h"
@@ -17,6 +18,8 @@ typedef struct tokenizer {
     pipeline pipeline;
     settings settings;
     buffer end_ids;
+    jinja_template *template;
+    levin_error template_fault; /* Why there is none. Only a chat needs one. */
 } tokenizer;
 
 static bool is_folder(const char *path)
@@ -105,6 +108,24 @@ static levin_status describe(const tokenizer *self, levin_tokenizer_info *info, 
     return checksum_add_json(&info->checksum, self->settings.special_tokens, error);
 }
 
+static levin_status compile_template(tokenizer *self, levin_error *error)
+{
+    const buffer *source = &self->settings.chat_template;
+    levin_error reason;
+    levin_error_set(
+        &self->template_fault,
+        "%.700s has no chat template. Use an instruction-tuned model's tokenizer, or put a "
+        "chat_template.jinja beside " TOKENIZER_FILE ".",
+        self->path);
+    const levin_status status =
+        source->data
+            ? jinja_compile((levin_bytes){source->data, source->size}, &self->template, &reason)
+            : LEVIN_OK;
+    if (status != LEVIN_OK)
+        levin_error_set(&self->template_fault, "%.300s: %.700s", self->folder, reason.message);
+    return status == LEVIN_NO_MEMORY ? out_of_memory(error) : LEVIN_OK;
+}
+
 static levin_status open_tokenizer(void *state, const char *path, levin_tokenizer_info *info,
                                    levin_error *error)
 {
@@ -118,6 +139,7 @@ static levin_status open_tokenizer(void *state, const char *path, levin_tokenize
     json_decref(file);
     LEVIN_TRY(status);
     LEVIN_TRY(list_end_ids(self, error));
+    LEVIN_TRY(compile_template(self, error));
     return describe(self, info, error);
 }
 
@@ -133,6 +155,38 @@ static levin_status decode(void *self, const int32_t *ids, int64_t count, const 
 {
     const pipeline *read = &((const tokenizer *)self)->pipeline;
     return decoder_run(&read->decoder, &read->vocabulary, ids, count, text, error);
+}
+
+/* The variables are those that transformers passes. Each call makes its own, since Jansson's values
+ * are not for several threads. */
+static levin_status format_chat(void *state, levin_bytes chat, const levin_sink *text,
+                                levin_error *error)
+{
+    const tokenizer *self = state;
+    if (!self->template)
+        return levin_fail(error,
+                          self->settings.chat_template.data ? LEVIN_INVALID : LEVIN_UNSUPPORTED,
+                          "%s", self->template_fault.message);
+    json_error_t problem;
+    json_t *variables = json_loadb(chat.data, chat.size, JSON_ALLOW_NUL, &problem);
+    if (!variables)
+        return levin_fail(error, LEVIN_INVALID, "a chat is not JSON: %s.", problem.text);
+    json_t *defaults = json_pack("{snsnsb}", "tools", "documents", "add_generation_prompt", 0);
+    const char *name = NULL;
+    json_t *value = NULL;
+    bool failed = !defaults;
+    json_object_foreach(self->settings.special_tokens, name, value) failed |=
+        json_object_set_new(defaults, name, json_string(json_string_value(value))) != 0;
+    buffer formatted = {0};
+    levin_status status = failed || json_object_update_missing(variables, defaults) != 0
+                              ? out_of_memory(error)
+                              : jinja_render(self->template, variables, &formatted, error);
+    if (status == LEVIN_OK)
+        status = text->write(text->context, formatted.data, formatted.size, error);
+    buffer_free(&formatted);
+    json_decref(defaults);
+    json_decref(variables);
+    return status;
 }
 
 static levin_status export_folder(void *state, const char *folder, levin_error *error)
@@ -154,6 +208,7 @@ static void destroy(void *state)
     tokenizer *self = state;
     pipeline_free(&self->pipeline);
     settings_free(&self->settings);
+    jinja_free(self->template);
     buffer_free(&self->end_ids);
     free(self);
 }
@@ -163,6 +218,7 @@ static const levin_tokenizer table = {.struct_size = sizeof table,
                                       .open = open_tokenizer,
                                       .encode = encode,
                                       .decode = decode,
+                                      .format_chat = format_chat,
                                       .export_folder = export_folder};
 DEFINE_PLUGIN(table, .create = create, .destroy = destroy);
 

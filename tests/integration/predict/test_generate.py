@@ -81,6 +81,12 @@ def test_generation_stops_at_the_end_token_on_every_rank(levin):
     assert levin.json("predict", model, "--prompt=a", "--max-new-tokens=2")["text"] == "af\N{REPLACEMENT CHARACTER}"
 
 
+def test_a_chat_goes_through_the_template_and_gives_the_answer_alone(levin):
+    template = "{{ messages[0].content }}{{ 'c' if add_generation_prompt and messages[0].role == 'user' }}"
+    model = chain(levin, successors("c", "a", "f", "</s>"), {"eos_token": "</s>", "chat_template": template})
+    assert levin.run("predict", model, "--chat", "--prompt=bad").stdout == "af\n"
+
+
 def test_text_is_printed_while_it_is_generated(levin):
     model = chain(levin, successors("a", "<0xC3>", "<0xA9>", "a"))
     process = levin.start("predict", model, "--prompt=a", "--max-new-tokens=100000000", "--output=out.txt")
@@ -128,7 +134,11 @@ def test_what_cannot_be_generated_is_refused(levin):
 @pytest.mark.release
 @pytest.mark.parametrize(
     ("name", "chat"),
-    [("HuggingFaceTB/SmolLM2-135M-Instruct", False), ("distilbert/distilgpt2", False)],
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", False),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", True),
+        ("distilbert/distilgpt2", False),
+    ],
 )
 def test_a_published_model_gives_the_greedy_text_of_transformers(levin, name, chat):
     import torch
