@@ -6,8 +6,10 @@ noinst_LTLIBRARIES += plugins/data/libdata.la
 plugins_data_libdata_la_SOURCES = \
 	plugins/data/common/array.c plugins/data/common/array.h \
 	plugins/data/common/field_dataset.c plugins/data/common/field_dataset.h \
+	plugins/data/common/npy.c plugins/data/common/npy.h \
 	plugins/data/common/source.c plugins/data/common/source.h \
 	plugins/data/common/tensor_dataset.c plugins/data/common/tensor_dataset.h \
+	plugins/data/common/token_cache.c plugins/data/common/token_cache.h \
 	plugins/data/common/token_stream.c plugins/data/common/token_stream.h \
 	plugins/data/common/unicode.c plugins/data/common/unicode.h
 plugins_data_libdata_la_CFLAGS = $(DATA_FLAGS)
@@ -35,18 +37,21 @@ plugins_data_arrays_la_SOURCES = \
 	plugins/data/arrays/archive.c plugins/data/arrays/archive.h \
 	plugins/data/arrays/arrays.c \
 	plugins/data/arrays/fields.c plugins/data/arrays/fields.h \
-	plugins/data/arrays/names.c plugins/data/arrays/names.h \
-	plugins/data/arrays/npy.c plugins/data/arrays/npy.h
+	plugins/data/arrays/names.c plugins/data/arrays/names.h
 plugins_data_arrays_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_arrays_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -lzip
 
 plugin_LTLIBRARIES += plugins/data_text.la
-plugins_data_text_la_SOURCES = plugins/data/text/text.c
+plugins_data_text_la_SOURCES = \
+	plugins/data/text/encode.c plugins/data/text/encode.h \
+	plugins/data/text/text.c
 plugins_data_text_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_text_la_LIBADD = $(DATA_LIBS)
 
 plugin_LTLIBRARIES += plugins/data_tokens.la
-plugins_data_tokens_la_SOURCES = plugins/data/tokens/tokens.c
+plugins_data_tokens_la_SOURCES = \
+	plugins/data/tokens/shards.c plugins/data/tokens/shards.h \
+	plugins/data/tokens/tokens.c
 plugins_data_tokens_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_tokens_la_LIBADD = $(DATA_LIBS)
 

@@ -93,6 +93,23 @@ def test_bytes_are_not_taken_for_a_tokenizers_ids(levin, tmp_path):
     assert text.train("a.txt", *options, "--model.vocab=256").notes == ""
 
 
+def test_a_folder_of_shards_is_one_stream_for_each_part(levin, tokens, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/web_train_2.bin").write_bytes(llmc_header(3, 20240801, 7) + TOKENS[:3].astype("<u4").tobytes())
+    np.save(tmp_path / "set/web_train_9.npy", TOKENS[3:4].astype(np.int64))
+    TOKENS[4:].tofile(tmp_path / "set/web_train_10.bin")
+    (TOKENS[:16] // 2).tofile(tmp_path / "set/web_val_0.bin")
+    for stray in ("._web_train_2.bin", "README.md"):
+        (tmp_path / "set" / stray).write_text("not tokens")
+    assert_windows(tokens.train("set", "--model.context=5"), TOKENS, 5)
+    sizes = ["--model.context=5", "--model.layers=1", "--model.width=4", "--model.heads=1"]
+    assert levin.json("fit", "--model=gpt", *sizes, "--data=set")["samples"] == {"train": 6, "val": 3, "test": None}
+    np.save(tmp_path / "set/web_train_9.npy", np.array([1, -2]))
+    assert "web_train_9.npy: the token at position 1 is -2" in tokens.refusal("--model.context=5", "train", "set")
+    np.save(tmp_path / "set/web_train_9.npy", np.ones((2, 2), np.uint16))
+    assert "web_train_9.npy does not hold token ids" in tokens.refusal("--model.context=5", "train", "set")
+
+
 FAULTS = {
     "61 bytes, is odd": TOKENS.tobytes()[:-1],
     "is truncated: its header promises 32 tokens": llmc_header(32) + TOKENS.tobytes(),

@@ -60,7 +60,7 @@ def idx():
 def tokens():
     stream = np.arange(8, dtype="<u2")
     wide = llmc_header(8, 20240801, 7) + stream.astype("<u4").tobytes()
-    return [stream.tobytes(), llmc_header(8) + stream.tobytes(), wide]
+    return [stream.tobytes(), llmc_header(8) + stream.tobytes(), wide, saved(np.save, stream)]
 
 
 def csv():

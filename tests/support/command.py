@@ -27,6 +27,7 @@ class Levin:
         self.folder = Path(folder)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)}
         self.env["XDG_DATA_HOME"] = str(self.folder / "xdg")
+        self.env["LEVIN_CACHE"] = str(self.folder / ".cache")
         self.started = []
 
     def start(self, *arguments, env=None, prefix=(), program=PROGRAM, **popen):

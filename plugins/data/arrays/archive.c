@@ -1,6 +1,6 @@
 #include "plugins/data/arrays/archive.h"
 
-#include "plugins/data/arrays/npy.h"
+#include "plugins/data/common/npy.h"
 #include "sdk/support/files.h"
 
 #include <errno.h>

@@ -9,13 +9,21 @@
 /* The vocabulary of a format that sets no useful limit. */
 #define STREAM_ANY_VOCABULARY (1 << 24)
 
-typedef struct token_stream {
+/* One file's part of a stream. */
+typedef struct token_shard {
     const char *path;
     const uint8_t *data; /* Unsigned and little-endian. */
     int64_t count;
-    int token_size;       /* 1, 2, 4 or 8 bytes. */
+    int token_size; /* 1, 2, 4 or 8 bytes. */
+    int64_t first;  /* Its position in the stream, which `token_stream_open` sets. */
+} token_shard;
+
+typedef struct token_stream {
+    const char *path;
+    const token_shard *shards; /* In order. They are copied, but not their tokens. */
+    size_t shard_count;
     int64_t vocabulary;   /* The largest that the format allows. */
-    int is_decoded;       /* `data` was converted from the file, which is therefore read. */
+    int is_decoded;       /* The tokens were converted from the file, which is therefore read. */
     int infer_vocabulary; /* Use the largest token plus one, if it is scanned. */
 } token_stream;
 

@@ -26,14 +26,21 @@ const char *unicode_strip_bom(levin_bytes *text)
     return NULL;
 }
 
-static int is_utf8(const uint8_t *bytes, uint64_t size)
+uint64_t unicode_valid_size(levin_bytes text)
 {
-    utf8proc_ssize_t length = 1;
+    const uint8_t *bytes = text.data;
     utf8proc_int32_t code;
-    for (uint64_t i = 0; i < size && length > 0; i += (uint64_t)length)
-        length =
-            bytes[i] < 0x80 ? 1 : utf8proc_iterate(bytes + i, (utf8proc_ssize_t)(size - i), &code);
-    return length > 0;
+    uint64_t at = 0;
+    while (at < text.size) {
+        const utf8proc_ssize_t length =
+            bytes[at] < 0x80
+                ? 1
+                : utf8proc_iterate(bytes + at, (utf8proc_ssize_t)(text.size - at), &code);
+        if (length <= 0)
+            break;
+        at += (uint64_t)length;
+    }
+    return at;
 }
 
 const char *unicode_detect(levin_bytes text, const char *fallback)
@@ -47,7 +54,7 @@ const char *unicode_detect(levin_bytes text, const char *fallback)
         return "UTF-16LE";
     if (zeros[0] > sample / 8 && zeros[0] > 8 * zeros[1])
         return "UTF-16BE";
-    return is_utf8(bytes, text.size) ? NULL : fallback;
+    return unicode_valid_size(text) == text.size ? NULL : fallback;
 }
 
 typedef struct conversion {

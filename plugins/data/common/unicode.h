@@ -6,6 +6,8 @@
 
 /* Drops a byte-order mark, and returns the encoding that it stands for: NULL for UTF-8 or none. */
 const char *unicode_strip_bom(levin_bytes *text);
+/* The size of the longest start of the text that is valid UTF-8. */
+uint64_t unicode_valid_size(levin_bytes text);
 /* Returns the encoding of text that has no byte-order mark: UTF-16 if every other byte at its
  * start is zero, NULL if it is valid UTF-8, and otherwise `fallback`. */
 const char *unicode_detect(levin_bytes text, const char *fallback);

@@ -1,9 +1,7 @@
-/* A text file as a stream of bytes. */
+/* A text file as a stream of the tokenizer's ids or, without one, of bytes. */
 #include "plugins/common/plugin.h"
-#include "plugins/data/common/token_stream.h"
-#include "plugins/data/common/unicode.h"
+#include "plugins/data/text/encode.h"
 #include "sdk/support/files.h"
-#include "sdk/support/formats.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -31,13 +29,20 @@ static levin_status check_byte_level(const levin_host *host, const levin_data_re
 {
     const int64_t vocabulary = token_stream_model_vocabulary(host, request->expected);
     const char *weights = host->run_option(host, "init-weights")->text;
+    const char *model = host->run_option(host, "model")->text;
+    char config[PATH_MAX];
+    if (!weights && model && path_join(config, model, "config.json", error) == LEVIN_OK &&
+        access(config, F_OK) == 0)
+        weights = model;
     if (vocabulary <= BYTES)
         return LEVIN_OK;
-    levin_error_set(error,
-                    "%s is read as bytes, but the model has a vocabulary of %" PRId64 ". If "
-                    "that is a tokenizer's, tokenize the text with it, save the ids with "
-                    "numpy.array(ids, 'uint16').tofile('FILE.bin'), and give that file instead.",
-                    path, vocabulary);
+    levin_error_set(
+        error,
+        "%s is read as bytes, but the model has a vocabulary of %" PRId64 ". If "
+        "that is a tokenizer's, give its tokenizer.json as --tokenizer; or tokenize the text "
+        "yourself, save the ids with numpy.array(ids, 'uint16').tofile('FILE.bin'), and give that "
+        "file.",
+        path, vocabulary);
     if (weights && !request->expected &&
         (vocabulary > MAX_PADDED_VOCABULARY || has_tokenizer(weights)))
         return LEVIN_INVALID;
@@ -51,17 +56,16 @@ static levin_status text_open(void *self, const levin_data_request *request, lev
     dataset->count = 0;
     if (!request_wants_main_split(request))
         return LEVIN_OK;
-    const char *path = NULL;
-    levin_bytes text = {0};
-    LEVIN_TRY(source_path(self, request, &path, error));
-    LEVIN_TRY(source_map(self, path, &text, error));
-    LEVIN_TRY(format_refuse_foreign(path, error));
-    LEVIN_TRY(check_byte_level(((data_source *)self)->host, request, path, error));
-    /* Text is converted to UTF-8, because prompts are UTF-8. */
-    const char *encoding = unicode_strip_bom(&text);
-    if (encoding)
-        LEVIN_TRY(unicode_convert(self, path, encoding, &text, error));
-    const token_stream stream = {path, text.data, (int64_t)text.size, 1, BYTES, encoding != NULL};
+    token_job job = {.tokenizer = request->tokenizer};
+    LEVIN_TRY(source_path(self, request, &job.path, error));
+    LEVIN_TRY(token_job_read(&job, self, error));
+    token_shard ids = {job.path, job.text.data, (int64_t)job.text.size, 1};
+    LEVIN_TRY(job.tokenizer
+                  ? text_encode(&job, self, &ids, error)
+                  : check_byte_level(((data_source *)self)->host, request, job.path, error));
+    const token_stream stream = {job.path, &ids, 1,
+                                 job.tokenizer ? job.tokenizer->info->vocabulary : BYTES,
+                                 job.is_converted};
     return token_stream_open(self, request, &stream, dataset, error);
 }
 
@@ -76,4 +80,5 @@ static const levin_option options[] = {SOURCE_PATH_OPTION};
 static const levin_data table = {sizeof table, text_recognise, text_open, token_stream_fill};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "text", "", "1.0", 20, "A text file as a stream of bytes");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "text", "", "1.0", 20,
+             "A text file as a stream of tokens or bytes");

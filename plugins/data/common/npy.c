@@ -1,4 +1,4 @@
-#include "plugins/data/arrays/npy.h"
+#include "plugins/data/common/npy.h"
 
 #include <inttypes.h>
 #include <string.h>
