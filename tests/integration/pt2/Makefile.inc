@@ -5,5 +5,5 @@ tests_integration_pt2_operator_list_LDADD = plugins/models/pt2/libpt2.la
 
 operator-list: tests/integration/pt2/operator_list
 	$< >$(srcdir)/docs/pytorch-operators.md
-.PHONY: operator-list
 endif
+.PHONY: operator-list
