@@ -27,8 +27,8 @@ static levin_status read_tokenizer(run_tokenizer *self, const char *path, levin_
 }
 
 /* A plugin's name wins over a file of that name, which can be written ./NAME. */
-static levin_status open_named(run_tokenizer *self, const levin_value *option,
-                               const plugin_context *context, levin_error *error)
+levin_status tokenizer_open_named(run_tokenizer *self, const levin_value *option,
+                                  const plugin_context *context, levin_error *error)
 {
     const char *text = option->text;
     const int cause = access(text, R_OK) == 0 ? 0 : errno;
@@ -119,7 +119,7 @@ levin_status tokenizer_open(run_tokenizer *self, const run_config *config,
     const char *given = config->tokenizer.text;
     const bool is_declined = given && strcmp(given, "none") == 0;
     if (!is_declined)
-        LEVIN_TRY(given ? open_named(self, &config->tokenizer, context, error)
+        LEVIN_TRY(given ? tokenizer_open_named(self, &config->tokenizer, context, error)
                         : open_implied(self, config, context, source, error));
     options_fix(context->options, "tokenizer");
     return check_pin(self, source, is_declined, error);

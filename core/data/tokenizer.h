@@ -19,6 +19,9 @@ typedef struct run_tokenizer {
 levin_status tokenizer_open(run_tokenizer *self, const run_config *config,
                             const plugin_context *context, const resume_source *source,
                             levin_error *error);
+/* Opens the one that the value of --tokenizer names, whatever a checkpoint pins. */
+levin_status tokenizer_open_named(run_tokenizer *self, const levin_value *option,
+                                  const plugin_context *context, levin_error *error);
 /* Safe to repeat. */
 void tokenizer_close(run_tokenizer *self);
 

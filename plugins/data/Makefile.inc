@@ -55,6 +55,15 @@ plugins_data_tokens_la_SOURCES = \
 plugins_data_tokens_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_tokens_la_LIBADD = $(DATA_LIBS)
 
+plugin_LTLIBRARIES += plugins/data_jsonl.la
+plugins_data_jsonl_la_SOURCES = \
+	plugins/data/jsonl/chat.c plugins/data/jsonl/chat.h \
+	plugins/data/jsonl/classes.c plugins/data/jsonl/classes.h \
+	plugins/data/jsonl/jsonl.c \
+	plugins/data/jsonl/lines.c plugins/data/jsonl/lines.h
+plugins_data_jsonl_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_jsonl_la_LIBADD = $(DATA_LIBS) -ljansson
+
 plugin_LTLIBRARIES += plugins/data_csv.la
 plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/cell.c plugins/data/csv/cell.h \

@@ -58,10 +58,11 @@ levin_status harness_create(data_harness *harness, int count, char *const *argum
                                           {"model.fields", LEVIN_OPTION_BOOLEAN, "false", ""},
                                           {"init-weights", LEVIN_OPTION_TEXT, NULL, ""},
                                           {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
+    static const levin_run run = {sizeof run, .world_size = 1, .local_size = 1, .threads = 1};
     const levin_plugin *plugin = harness->plugin;
-    harness->host =
-        (levin_host){sizeof harness->host, .user = harness, .option = option,        .say = say,
-                     .check = check,       .share = share,  .run_option = run_option};
+    harness->host = (levin_host){
+        sizeof harness->host, .user = harness, .option = option, .say = say,
+        .run = &run,          .check = check,  .share = share,   .run_option = run_option};
     harness->data = plugin->table;
     LEVIN_TRY(options_create(&harness->options, error));
     LEVIN_TRY(options_parse(harness->options, count, arguments, error));

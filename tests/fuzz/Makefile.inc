@@ -2,7 +2,7 @@
 # For a long run of one: make fuzz-csv FUZZ_LIMIT=-max_total_time=600
 FUZZ_CC = clang
 FUZZ_LIMIT = -runs=200000 -max_total_time=2
-FUZZ_TARGETS = safetensors npz idx tokens csv pt2 tokenizer note hosts frames jinja
+FUZZ_TARGETS = safetensors npz idx tokens jsonl csv pt2 tokenizer note hosts frames jinja
 FUZZ_OUT = tests/fuzz/out
 FUZZ_FLAGS = -std=gnu11 -O1 -gline-tables-only -fno-sanitize-recover=all
 FUZZ_SANITIZERS = address,undefined
@@ -19,6 +19,7 @@ FUZZ_ARRAYS = $(FUZZ_READER) $(plugins_data_arrays_la_SOURCES) sdk/support/safet
 $(FUZZ_OUT)/fuzz_safetensors $(FUZZ_OUT)/fuzz_npz: $(call fuzz_objects,$(FUZZ_ARRAYS))
 $(FUZZ_OUT)/fuzz_idx: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_idx_la_SOURCES))
 $(FUZZ_OUT)/fuzz_tokens: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_tokens_la_SOURCES))
+$(FUZZ_OUT)/fuzz_jsonl: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_jsonl_la_SOURCES))
 $(FUZZ_OUT)/fuzz_csv: \
 	$(call fuzz_objects,$(FUZZ_READER) $(plugins_data_csv_la_SOURCES) sdk/support/cells.c)
 $(FUZZ_OUT)/fuzz_pt2: $(call fuzz_objects,$(plugins_models_pt2_libpt2_la_SOURCES) \

@@ -63,6 +63,17 @@ def tokens():
     return [stream.tobytes(), llmc_header(8) + stream.tobytes(), wide, saved(np.save, stream)]
 
 
+def jsonl():
+    ask, answer = b'{"role":"user","content":"a"}', b'{"role":"assistant","content":"b","weight":1}'
+    return [
+        b'{"text":"a"}\r\n\n{"prompt":"a","completion":"b"}',
+        b'{"messages":[%s,%s,%s,%s],"tools":[]}' % (ask, answer, ask, answer),
+        b'{"prompt":[%s],"completion":[%s],"chat_template_kwargs":{}}' % (ask, answer),
+        b'{"text":"a","label":"x"}\n{"text":"b","label":"y"}',
+        b'{"text":"a","label":2}\n{"text":"b","label":true}',
+    ]
+
+
 def csv():
     texts = [
         TABLE,
@@ -116,6 +127,7 @@ def main(folder, plugin):
         "npz": npz(),
         "idx": idx(),
         "tokens": tokens(),
+        "jsonl": jsonl(),
         "csv": csv(),
         "pt2": pt2(),
         "tokenizer": tokenizer(),

@@ -1,5 +1,7 @@
 """The text plugin with a tokenizer: its chunks, its cache and its faults."""
 
+import fcntl
+
 import numpy as np
 import pytest
 from support import tensors
@@ -63,8 +65,32 @@ def test_the_cache_serves_until_the_text_or_the_tokenizer_changes(levin):
     assert entries(levin).keys() == made.keys()
     other = Plugin(files.write(levin.folder / "ours", "llama2"))
     assert tokenize(levin).tolist() == other.encode(["the last one"])[0]
-    command = ["tokenize", "--tokenizer=ours", "--data=a.txt", "--output=b.bin"]
-    assert "Set LEVIN_CACHE" in levin.refusal(*command, env={"LEVIN_CACHE": "a.txt"})
+
+
+def test_a_damaged_entry_is_made_anew(levin):
+    (levin.folder / "a.txt").write_text(SAMPLE)
+    ids = tokenize(levin).tolist()
+    [entry] = [levin.folder / ".cache/tokens" / name for name in entries(levin)]
+    entry.write_bytes(bytes(8) + entry.read_bytes()[8:])
+    assert tokenize(levin).tolist() == ids
+
+
+def test_a_lock_whose_holder_makes_no_progress_is_passed_over(levin):
+    (levin.folder / "a.txt").write_text(SAMPLE)
+    tokenize(levin)
+    (levin.folder / "a.txt").write_text(SAMPLE * 2)
+    [path] = levin.folder.glob(".cache/tokens/*.lock")
+    with open(path) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        levin.run("fit", *GPT, "--tokenizer=ours", "--data=a.txt", "--max-steps=1", "--timeout=1", timeout=20)
+
+
+def test_a_cache_that_cannot_be_made_is_done_without_and_a_full_one_is_named(levin):
+    (levin.folder / "a.txt").write_text(SAMPLE * 100)
+    fit = ["fit", *GPT, "--tokenizer=ours", "--data=a.txt", "--fast-dev-run"]
+    assert "set LEVIN_CACHE" in levin.run(*fit, env={"LEVIN_CACHE": "a.txt"}).stderr
+    full = levin.run(*fit, prefix=["prlimit", "--fsize=4096"], status=1).stderr
+    assert "cannot write the tokens of a.txt" in full and not entries(levin)
 
 
 def test_training_on_text_is_training_on_its_ids(levin):

@@ -8,6 +8,7 @@
 #ifndef LEVIN_CLI_CHECK_H
 #define LEVIN_CLI_CHECK_H
 
+#include "core/data/tokenizer.h"
 #include "core/registry/instance.h"
 #include "core/runtime/device.h"
 
@@ -29,6 +30,7 @@ typedef struct check_env {
     const struct check *check;
     char folder[PATH_MAX];         /* The current check's scratch folder. */
     struct rank_state *rank_state; /* Set inside `check_ranks`. */
+    run_tokenizer tokenizer;       /* That of --tokenizer, once data is opened. */
 } check_env;
 
 typedef levin_status (*check_body)(check_env *self, levin_error *error);

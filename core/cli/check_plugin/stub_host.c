@@ -118,11 +118,15 @@ levin_status check_open_data(check_env *self, int64_t context, int takes_fields,
         LEVIN_TRY(entry ? instance_create(&self->context, entry, data, error)
                         : instance_choose(&self->context, LEVIN_KIND_DATA, recognises,
                                           (void *)named, data, error));
+    const levin_value *tokenizer = options_get(self->context.options, "tokenizer");
+    if (tokenizer->text && !self->tokenizer.plugin)
+        LEVIN_TRY(tokenizer_open_named(&self->tokenizer, tokenizer, &self->context, error));
     const levin_data_request wanted = {.struct_size = sizeof wanted,
                                        .part = LEVIN_PART_TRAIN,
                                        .path = entry ? NULL : named,
                                        .context = context,
-                                       .takes_fields = takes_fields};
+                                       .takes_fields = takes_fields,
+                                       .tokenizer = tokenizer_lend(&self->tokenizer)};
     *set = (levin_dataset){.struct_size = sizeof *set};
     LEVIN_TRY(((const levin_data *)(*data)->table)->open((*data)->self, &wanted, set, error));
     return fields_check(*data, set, named, error);

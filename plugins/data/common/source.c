@@ -51,24 +51,29 @@ void *source_allocate(data_source *self, size_t size)
     return added->memory;
 }
 
-levin_status source_map(data_source *self, const char *path, levin_bytes *bytes, levin_error *error)
+levin_status source_map_open(data_source *self, int descriptor, const char *path, uint64_t size,
+                             levin_bytes *bytes, levin_error *error)
 {
     if (!source_allocate(self, 0))
         return out_of_memory(error);
-    int descriptor = -1;
-    uint64_t size = 0;
-    LEVIN_TRY(file_open(path, &descriptor, &size, error));
     void *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
-    levin_status status = LEVIN_OK;
     if (mapping == MAP_FAILED)
-        status = size == 0 ? levin_fail(error, LEVIN_INVALID, "%s is empty.", path)
-                           : file_fail(error, LEVIN_INVALID, "map", path);
-    close(descriptor);
-    LEVIN_TRY(status);
+        return size == 0 ? levin_fail(error, LEVIN_INVALID, "%s is empty.", path)
+                         : file_fail(error, LEVIN_INVALID, "map", path);
     self->allocations->mapping = mapping;
     self->allocations->mapping_size = size;
     *bytes = (levin_bytes){mapping, size};
     return LEVIN_OK;
+}
+
+levin_status source_map(data_source *self, const char *path, levin_bytes *bytes, levin_error *error)
+{
+    int descriptor = -1;
+    uint64_t size = 0;
+    LEVIN_TRY(file_open(path, &descriptor, &size, error));
+    const levin_status status = source_map_open(self, descriptor, path, size, bytes, error);
+    close(descriptor);
+    return status;
 }
 
 levin_status source_share(data_source *self, const char *path, const char *what, uint64_t size,

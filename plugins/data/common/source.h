@@ -25,6 +25,9 @@ void *source_allocate(data_source *self, size_t size);
 /* Maps a whole file, so that the ranks of a machine share its pages. An empty file is refused. */
 levin_status source_map(data_source *self, const char *path, levin_bytes *bytes,
                         levin_error *error);
+/* The same for the first `size` bytes of an open file. */
+levin_status source_map_open(data_source *self, int descriptor, const char *path, uint64_t size,
+                             levin_bytes *bytes, levin_error *error);
 /* Returns shared memory that one rank of the machine fills. `path` and `what` form its key, and
  * name it in the error if it is too large. */
 levin_status source_share(data_source *self, const char *path, const char *what, uint64_t size,

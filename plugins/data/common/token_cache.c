@@ -9,148 +9,98 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
-enum { MAX_THREADS = 32, LOCK_POLL_MICROSECONDS = 20000, ANNOUNCED_BYTES = 16 << 20 };
+enum {
+    FORMAT_VERSION = 1, /* Raise it when the same text and settings would give other values. */
+    MAX_THREADS = 64,
+    MAX_STALL_SECONDS = 30,
+    POLL_MICROSECONDS = 20000,
+    ANNOUNCED_BYTES = 16 << 20
+};
 
-typedef struct entry_header {
-    uint64_t text_hash, output_size;
-} entry_header;
+/* A cache file holds the values, zeros up to a multiple of 8 bytes, the offsets, and this. */
+typedef struct cache_footer {
+    uint64_t key; /* Of the text, the tokenizer and the settings. */
+    uint64_t value_count, sample_count;
+    token_event events[TOKEN_EVENT_KINDS];
+    uint64_t checksum; /* Of the values and the offsets. */
+} cache_footer;
 
-typedef struct chunk {
+typedef struct cache_entry {
+    data_source *source;
     const token_job *job;
-    uint64_t start, end;
-    buffer output;
+    uint64_t key;
+    int lock; /* -1 if there is none. */
+    char folder[PATH_MAX], path[PATH_MAX], lock_path[PATH_MAX];
+} cache_entry;
+
+typedef struct worker {
+    const token_job *job;
+    token_chunk chunk;
+    pthread_t thread;
+    int is_started;
     levin_status status;
     levin_error error;
-    pthread_t thread;
-} chunk;
+} worker;
 
-levin_status token_job_read(token_job *self, data_source *source, levin_error *error)
+typedef struct cache_writer {
+    XXH3_state_t hash;
+    const cache_entry *entry;
+    int descriptor;
+    uint64_t size;
+    buffer offsets;
+    cache_footer footer;
+} cache_writer;
+
+levin_status token_job_read(token_job *job, data_source *source, levin_error *error)
 {
-    LEVIN_TRY(source_map(source, self->path, &self->text, error));
-    LEVIN_TRY(format_refuse_foreign(self->path, error));
-    const char *encoding = unicode_strip_bom(&self->text);
-    self->is_converted = encoding != NULL;
-    return encoding ? unicode_convert(source, self->path, encoding, &self->text, error) : LEVIN_OK;
+    LEVIN_TRY(source_map(source, job->path, &job->text, error));
+    LEVIN_TRY(format_refuse_foreign(job->path, error));
+    const char *encoding = unicode_strip_bom(&job->text);
+    job->is_converted = encoding != NULL;
+    return encoding ? unicode_convert(source, job->path, encoding, &job->text, error) : LEVIN_OK;
 }
 
-int64_t token_job_line(const token_job *self, uint64_t offset)
-{
-    int64_t line = 1;
-    for (uint64_t i = 0; i < offset; i++)
-        line += ((const char *)self->text.data)[i] == '\n';
-    return line;
-}
-
-levin_status tokenizer_encode(const levin_tokenizer_ref *tokenizer, levin_bytes text,
-                              uint32_t flags, buffer *ids, levin_error *error)
+levin_status token_job_encode(const token_job *job, levin_bytes text, uint32_t flags, buffer *ids,
+                              levin_error *error)
 {
     const levin_sink sink = buffer_sink(ids);
     ids->size = 0;
-    return tokenizer->table->encode(tokenizer->self, text, flags, &sink, error);
+    return job->tokenizer->table->encode(job->tokenizer->self, text, flags, &sink, error);
+}
+
+uint64_t token_job_line(const token_job *job, uint64_t offset)
+{
+    const char *text = job->text.data;
+    uint64_t line = 1;
+    for (uint64_t i = 0; i < offset; i++)
+        line += text[i] == '\r' || (text[i] == '\n' && (i == 0 || text[i - 1] != '\r'));
+    return line;
+}
+
+levin_status token_job_fail_at(const token_job *job, uint64_t offset, levin_status status,
+                               levin_error *error)
+{
+    if (status == LEVIN_NO_MEMORY)
+        return status;
+    const levin_error cause = *error;
+    return levin_fail(error, status, "%s, line %" PRIu64 ": %s", job->path,
+                      token_job_line(job, offset), cause.message);
 }
 
 int64_t ids_common_prefix(const buffer *first, const buffer *second)
 {
+    const int64_t most = min_i64(ids_count(first), ids_count(second));
     int64_t count = 0;
-    while (count < min_i64(ids_count(first), ids_count(second)) &&
-           ids_of(first)[count] == ids_of(second)[count])
+    while (count < most && ids_of(first)[count] == ids_of(second)[count])
         count++;
     return count;
-}
-
-static void *encode_chunk(void *opaque)
-{
-    chunk *self = opaque;
-    self->output.size = 0;
-    self->status =
-        self->job->encode(self->job, self->start, self->end, &self->output, &self->error);
-    return NULL;
-}
-
-/* Encodes and writes up to `threads` chunks from `*start` on. The first fault in the file wins. */
-static levin_status run_round(chunk *chunks, int threads, uint64_t *start, staged_file *file,
-                              levin_error *error)
-{
-    const token_job *job = chunks[0].job;
-    levin_status status = LEVIN_OK;
-    int started = 0;
-    while (started < threads && *start < job->text.size && status == LEVIN_OK) {
-        chunk *next = &chunks[started];
-        *next = (chunk){job, *start, .output = next->output};
-        status = job->cut(job, next->start, &next->end, error);
-        if (status == LEVIN_OK)
-            status = thread_start_masked(&next->thread, encode_chunk, next, error);
-        started += status == LEVIN_OK;
-        *start = next->end;
-    }
-    for (int i = 0; i < started; i++)
-        pthread_join(chunks[i].thread, NULL);
-    for (int i = 0; i < started; i++) {
-        if (chunks[i].status != LEVIN_OK)
-            return levin_fail(error, chunks[i].status, "%s", chunks[i].error.message);
-        LEVIN_TRY(staged_file_write(file, chunks[i].output.data, chunks[i].output.size, error));
-    }
-    return status;
-}
-
-/* The machine's other ranks are waiting, so this one takes all the cores that it may run on. */
-static levin_status write_chunks(const token_job *job, const levin_host *host, staged_file *file,
-                                 levin_error *error)
-{
-    cpu_set_t cores;
-    const int threads = sched_getaffinity(0, sizeof cores, &cores) == 0
-                            ? (int)min_i64(CPU_COUNT(&cores), MAX_THREADS)
-                            : MAX_THREADS;
-    chunk chunks[MAX_THREADS] = {{job}};
-    levin_status status = LEVIN_OK;
-    for (uint64_t start = 0; start < job->text.size && status == LEVIN_OK;) {
-        status = host->check(host, error);
-        if (status == LEVIN_OK)
-            status = run_round(chunks, threads, &start, file, error);
-    }
-    for (int i = 0; i < threads; i++)
-        buffer_free(&chunks[i].output);
-    return status;
-}
-
-static levin_status write_entry(const token_job *job, const levin_host *host, const char *path,
-                                uint64_t text_hash, levin_error *error)
-{
-    entry_header header = {text_hash};
-    staged_file file = {0};
-    if (job->text.size >= ANNOUNCED_BYTES)
-        levin_say(host, LEVIN_NOTE, "tokenizing %s into %s", job->path, path);
-    levin_status status = staged_file_open(&file, path, error);
-    if (status == LEVIN_OK)
-        status = staged_file_write(&file, &header, sizeof header, error);
-    if (status == LEVIN_OK)
-        status = write_chunks(job, host, &file, error);
-    header.output_size = file.size - sizeof header;
-    if (status == LEVIN_OK)
-        status = file_write(file.descriptor, path, 0, &header, sizeof header, error);
-    if (status == LEVIN_OK)
-        status = staged_file_commit(&file, NULL, error);
-    staged_file_close(&file);
-    return status;
-}
-
-/* Returns whether the entry exists, whole, and is of this text. */
-static int map_entry(data_source *source, const char *path, uint64_t text_hash, levin_bytes *output)
-{
-    levin_bytes file = {0};
-    levin_error ignored;
-    if (source_map(source, path, &file, &ignored) != LEVIN_OK || file.size < sizeof(entry_header))
-        return 0;
-    const entry_header *header = file.data;
-    *output = (levin_bytes){header + 1, file.size - sizeof *header};
-    return header->text_hash == text_hash && header->output_size == output->size;
 }
 
 /* A file too large to read at every start is known by samples of it, and its time of change. */
@@ -162,70 +112,261 @@ static uint64_t hash_text(const token_job *job)
     if (hashes.checksum)
         return hashes.checksum;
     (void)stat(job->path, &about);
-    return XXH3_64bits_withSeed(&about.st_mtim, sizeof about.st_mtim, hashes.fingerprint);
+    return XXH3_64bits_withSeed(&about.st_ctim, sizeof about.st_ctim, hashes.fingerprint);
 }
 
-/* Names the entry, and opens its lock. */
-static levin_status locate_entry(const token_job *job, char path[PATH_MAX], int *lock,
-                                 levin_error *error)
+static levin_status write_bytes(cache_writer *self, const void *data, size_t size,
+                                levin_error *error)
 {
-    const char *own = getenv("LEVIN_CACHE"), *shared = getenv("XDG_CACHE_HOME"),
-               *home = getenv("HOME");
-    char folder[PATH_MAX], full[PATH_MAX], name[32];
-    if (!realpath(job->path, full))
-        return file_fail(error, LEVIN_INVALID, "read", job->path);
-    const uint64_t format =
-        XXH3_64bits_withSeed(job->format, strlen(job->format), job->tokenizer->info->checksum);
-    const uint64_t key = XXH3_64bits_withSeed(full, strlen(full), format);
-    LEVIN_TRY(own && *own ? path_join(folder, own, "tokens", error)
-              : shared && *shared
-                  ? path_join(folder, shared, "levin/tokens", error)
-                  : path_join(folder, home ? home : "", ".cache/levin/tokens", error));
-    (void)snprintf(name, sizeof name, "%016" PRIx64 ".lock", key);
-    LEVIN_TRY(path_join(path, folder, name, error));
-    if (folder_make(folder, error) != LEVIN_OK ||
-        (*lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) < 0)
-        return levin_fail(error, LEVIN_INVALID,
-                          "cannot keep the tokens of %.300s in %.300s: %s. Set LEVIN_CACHE to a "
-                          "folder that can be written.",
-                          job->path, folder, strerror(errno));
-    *strrchr(path, '.') = '\0';
+    if (file_write(self->descriptor, "", self->size, data, size, error) != LEVIN_OK)
+        return levin_fail(error, LEVIN_FAILED,
+                          "cannot write the tokens of %s to %s: %s. Make room there, or set "
+                          "LEVIN_CACHE to another folder.",
+                          self->entry->job->path, self->entry->folder, strerror(errno));
+    XXH3_64bits_update(&self->hash, data, size);
+    self->size += size;
     return LEVIN_OK;
 }
 
-/* The lock only saves work, so a file system without locks needs none. It ends with its holder. */
-static levin_status take_lock(int lock, const levin_host *host, levin_error *error)
+static levin_status write_chunk(cache_writer *self, const token_chunk *chunk, levin_error *error)
 {
-    while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    cache_footer *footer = &self->footer;
+    const uint64_t *ends = (const void *)chunk->ends.data;
+    for (size_t i = 0; i < chunk->ends.size / sizeof *ends; i++, footer->sample_count++)
+        LEVIN_TRY(buffer_append(&self->offsets, &(uint64_t){footer->value_count + ends[i]},
+                                sizeof *ends, error));
+    for (int kind = 0; kind < TOKEN_EVENT_KINDS; kind++) {
+        if (footer->events[kind].count == 0)
+            footer->events[kind].first = chunk->events[kind].first;
+        footer->events[kind].count += chunk->events[kind].count;
+    }
+    footer->value_count += chunk->values.size / self->entry->job->value_size;
+    return write_bytes(self, chunk->values.data, chunk->values.size, error);
+}
+
+static void *encode_chunk(void *context)
+{
+    worker *self = context;
+    self->status = self->job->encode(self->job, &self->chunk, &self->error);
+    return NULL;
+}
+
+/* Encodes a chunk on each thread, and writes them in order, so the first error in the text wins. */
+static levin_status write_round(cache_writer *self, worker *workers, int threads, uint64_t *done,
+                                levin_error *error)
+{
+    const token_job *job = self->entry->job;
+    int count = 0;
+    while (count < threads && *done < job->text.size) {
+        worker *next = &workers[count++];
+        *next = (worker){job, {.begin = *done}};
+        next->status = job->cut(job, &next->chunk, &next->error);
+        if (next->status != LEVIN_OK)
+            break;
+        *done = next->chunk.end;
+        const int is_last = count == threads || *done == job->text.size;
+        next->is_started = !is_last && thread_start_masked(&next->thread, encode_chunk, next,
+                                                           &next->error) == LEVIN_OK;
+        if (!next->is_started)
+            encode_chunk(next);
+    }
+    levin_status status = LEVIN_OK;
+    for (worker *each = workers; each < workers + count; each++) {
+        if (each->is_started)
+            pthread_join(each->thread, NULL);
+        if (status == LEVIN_OK && each->status != LEVIN_OK)
+            status = levin_fail(error, each->status, "%s", each->error.message);
+        if (status == LEVIN_OK)
+            status = write_chunk(self, &each->chunk, error);
+        buffer_free(&each->chunk.values);
+        buffer_free(&each->chunk.ends);
+    }
+    return status;
+}
+
+static levin_status write_all(cache_writer *self, worker *workers, levin_error *error)
+{
+    const cache_entry *entry = self->entry;
+    const levin_host *host = entry->source->host;
+    /* The machine's other ranks are waiting, so their threads are free. */
+    const int64_t cores = (int64_t)host->run->threads * host->run->local_size;
+    const int threads = (int)min_i64(max_i64(cores, 1), MAX_THREADS);
+    const uint64_t zero = 0;
+    if (entry->job->text.size >= ANNOUNCED_BYTES)
+        levin_say(host, LEVIN_NOTE, "tokenizing %s into %s", entry->job->path, entry->folder);
+    LEVIN_TRY(buffer_append(&self->offsets, &zero, sizeof zero, error));
+    for (uint64_t done = 0; done < entry->job->text.size;) {
         LEVIN_TRY(host->check(host, error));
-        usleep(LOCK_POLL_MICROSECONDS);
+        LEVIN_TRY(write_round(self, workers, threads, &done, error));
+        if (entry->lock >= 0)
+            (void)futimens(entry->lock, NULL);
+    }
+    LEVIN_TRY(write_bytes(self, &zero, -self->size % sizeof zero, error));
+    LEVIN_TRY(write_bytes(self, self->offsets.data, self->offsets.size, error));
+    self->footer.checksum = XXH3_64bits_digest(&self->hash) | 1;
+    const cache_footer footer = self->footer;
+    return write_bytes(self, &footer, sizeof footer, error);
+}
+
+static levin_status write_entry(const cache_entry *self, int descriptor, levin_error *error)
+{
+    cache_writer writer = {.entry = self, .descriptor = descriptor, .footer.key = self->key};
+    XXH3_64bits_reset(&writer.hash);
+    worker *workers = calloc(MAX_THREADS, sizeof *workers);
+    const levin_status status = workers ? write_all(&writer, workers, error) : out_of_memory(error);
+    free(workers);
+    buffer_free(&writer.offsets);
+    return status;
+}
+
+/* Leaves `cache` empty unless the file is whole, and was made from the same text. */
+static levin_status map_entry(const cache_entry *self, int descriptor, token_cache *cache,
+                              levin_error *error)
+{
+    cache_footer footer;
+    const off_t body = lseek(descriptor, 0, SEEK_END) - (off_t)sizeof footer;
+    if (body <= 0 || pread(descriptor, &footer, sizeof footer, body) != sizeof footer ||
+        footer.key != self->key || (footer.value_count | footer.sample_count) > (uint64_t)body)
+        return LEVIN_OK;
+    const uint64_t value_words = (footer.value_count * self->job->value_size + 7) / 8;
+    if ((value_words + footer.sample_count + 1) * sizeof(uint64_t) != (uint64_t)body)
+        return LEVIN_OK;
+    for (int kind = 0; kind < TOKEN_EVENT_KINDS; kind++)
+        if (footer.events[kind].first > self->job->text.size)
+            return LEVIN_OK;
+    levin_bytes bytes = {0};
+    LEVIN_TRY(source_map_open(self->source, descriptor, self->path, (uint64_t)body, &bytes, error));
+    if (body <= SOURCE_MAX_SCAN && (XXH3_64bits(bytes.data, bytes.size) | 1) != footer.checksum)
+        return LEVIN_OK;
+    *cache =
+        (token_cache){bytes.data, (const uint64_t *)bytes.data + value_words,
+                      (int64_t)footer.value_count, (int64_t)footer.sample_count, footer.checksum};
+    memcpy(cache->events, footer.events, sizeof footer.events);
+    return LEVIN_OK;
+}
+
+static levin_status load(const cache_entry *self, token_cache *cache, levin_error *error)
+{
+    int descriptor = -1;
+    uint64_t size = 0;
+    if (file_open(self->path, &descriptor, &size, error) != LEVIN_OK)
+        return LEVIN_OK;
+    const levin_status status = map_entry(self, descriptor, cache, error);
+    close(descriptor);
+    return status;
+}
+
+static levin_status write_and_map(const cache_entry *self, int descriptor, token_cache *cache,
+                                  levin_error *error)
+{
+    LEVIN_TRY(write_entry(self, descriptor, error));
+    LEVIN_TRY(map_entry(self, descriptor, cache, error));
+    return cache->checksum
+               ? LEVIN_OK
+               : levin_fail(error, LEVIN_FAILED, "%s does not hold what was written.", self->path);
+}
+
+/* Compute nodes often cannot write the home folder. Each rank then has a temporary file. */
+static levin_status build_uncached(cache_entry *self, token_cache *cache, levin_error *error)
+{
+    const char *temporary = getenv("TMPDIR");
+    levin_say(self->source->host, LEVIN_WARNING,
+              "%s Each rank will tokenize %s on each run. To keep the tokens, set LEVIN_CACHE to "
+              "a folder that can be written.",
+              error->message, self->job->path);
+    (void)snprintf(self->folder, PATH_MAX, "%s", temporary && *temporary ? temporary : "/tmp");
+    LEVIN_TRY(path_join(self->path, self->folder, "levin-tokens-XXXXXX", error));
+    const int descriptor = mkostemp(self->path, O_CLOEXEC);
+    if (descriptor < 0)
+        return file_fail(error, LEVIN_FAILED, "write a temporary file in", self->folder);
+    unlink(self->path);
+    const levin_status status = write_and_map(self, descriptor, cache, error);
+    close(descriptor);
+    return status;
+}
+
+static levin_status build(cache_entry *self, token_cache *cache, levin_error *error)
+{
+    staged_file file = {0};
+    if (staged_file_open(&file, self->path, error) != LEVIN_OK)
+        return build_uncached(self, cache, error);
+    (void)fchmod(file.descriptor, 0600); /* The tokens tell as much as the text does. */
+    levin_status status = write_and_map(self, file.descriptor, cache, error);
+    if (status == LEVIN_OK)
+        status = staged_file_commit(&file, NULL, error);
+    staged_file_close(&file);
+    return status;
+}
+
+/* Returns with the lock, or when its holder has stopped touching it. */
+static levin_status wait_for_lock(const cache_entry *self, levin_error *error)
+{
+    const levin_host *host = self->source->host;
+    const double half = host->run->timeout / 2;
+    const double limit = half > 0 && half < MAX_STALL_SECONDS ? half : MAX_STALL_SECONDS;
+    struct stat seen = {0}, now = {0};
+    int64_t since = clock_nanoseconds();
+    while (flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+           (double)(clock_nanoseconds() - since) < limit * 1e9) {
+        LEVIN_TRY(host->check(host, error));
+        if (fstat(self->lock, &now) == 0 && now.st_mtime != seen.st_mtime)
+            since = clock_nanoseconds(), seen = now;
+        usleep(POLL_MICROSECONDS);
     }
     return LEVIN_OK;
 }
 
-static levin_status open_entry(const token_job *job, data_source *source, const char *path,
-                               int lock, levin_bytes *output, levin_error *error)
+static levin_status build_once(cache_entry *self, token_cache *cache, levin_error *error)
 {
-    const uint64_t text_hash = hash_text(job);
-    if (map_entry(source, path, text_hash, output))
-        return LEVIN_OK;
-    LEVIN_TRY(take_lock(lock, source->host, error));
-    if (map_entry(source, path, text_hash, output))
-        return LEVIN_OK;
-    LEVIN_TRY(write_entry(job, source->host, path, text_hash, error));
-    if (map_entry(source, path, text_hash, output))
-        return LEVIN_OK;
-    return levin_fail(error, LEVIN_FAILED, "cannot read back the tokens of %.400s from %.400s.",
-                      job->path, path);
+    if (folder_make(self->folder, error) != LEVIN_OK)
+        return build_uncached(self, cache, error);
+    self->lock = open(self->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (self->lock < 0)
+        return build(self, cache, error);
+    levin_status status = wait_for_lock(self, error);
+    if (status == LEVIN_OK)
+        status = load(self, cache, error);
+    if (status == LEVIN_OK && !cache->checksum)
+        status = build(self, cache, error);
+    close(self->lock);
+    return status;
 }
 
-levin_status token_cache_open(const token_job *job, data_source *source, levin_bytes *output,
+static levin_status find_folder(char folder[PATH_MAX], levin_error *error)
+{
+    static const char *const places[][2] = {{"LEVIN_CACHE", "tokens"},
+                                            {"XDG_CACHE_HOME", "levin/tokens"},
+                                            {"HOME", ".cache/levin/tokens"}};
+    for (size_t i = 0; i < LEVIN_COUNT(places); i++) {
+        const char *base = getenv(places[i][0]);
+        if (base && *base)
+            return path_join(folder, base, places[i][1], error);
+    }
+    return levin_fail(error, LEVIN_INVALID, "HOME is not set.");
+}
+
+static levin_status name_entry(cache_entry *self, uint64_t settings, levin_error *error)
+{
+    char real[PATH_MAX], name[32];
+    const char *path = realpath(self->job->path, real) ? real : self->job->path;
+    const uint64_t hash = XXH3_64bits_withSeed(path, strlen(path), settings);
+    LEVIN_TRY(find_folder(self->folder, error));
+    (void)snprintf(name, sizeof name, "%016" PRIx64, hash);
+    LEVIN_TRY(path_join(self->path, self->folder, name, error));
+    (void)snprintf(name, sizeof name, "%016" PRIx64 ".lock", hash);
+    return path_join(self->lock_path, self->folder, name, error);
+}
+
+levin_status token_cache_open(data_source *source, const token_job *job, token_cache *cache,
                               levin_error *error)
 {
-    char path[PATH_MAX];
-    int lock = -1;
-    LEVIN_TRY(locate_entry(job, path, &lock, error));
-    const levin_status status = open_entry(job, source, path, lock, output, error);
-    close(lock);
-    return status;
+    const uint64_t settings = XXH3_64bits_withSeed(job->settings.data, job->settings.size,
+                                                   job->tokenizer->info->checksum + FORMAT_VERSION);
+    const uint64_t hashes[] = {hash_text(job), job->sample_hash};
+    *cache = (token_cache){0};
+    cache_entry entry = {source, job, XXH3_64bits_withSeed(hashes, sizeof hashes, settings), -1};
+    if (name_entry(&entry, settings, error) != LEVIN_OK)
+        return build_uncached(&entry, cache, error);
+    LEVIN_TRY(load(&entry, cache, error));
+    return cache->checksum ? LEVIN_OK : build_once(&entry, cache, error);
 }

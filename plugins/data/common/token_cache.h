@@ -1,16 +1,31 @@
-/* Tokenizes a text file once, into a file of the cache folder, which is then mapped.
+/* Tokenizes a text file once, on several threads, into a cache file that is then mapped.
  *
- * The text is cut into chunks. Threads encode a round of them at a time, and their outputs are
- * written in order, so memory does not grow with the file. One process does this under a lock, and
- * all others that share the folder wait for it. An entry is named by the file's path, the tokenizer
- * and the format, and starts with a hash of the text, so an edit replaces it. */
+ * The file is named for the text's path, the tokenizer and the plugin's settings, and records a
+ * hash of the text, so an edited text replaces its own entry. Whoever holds the entry's lock writes
+ * it, and the other ranks wait. The lock only saves work: a rank that sees the holder make no
+ * progress writes the entry itself. */
 #ifndef LEVIN_DATA_TOKEN_CACHE_H
 #define LEVIN_DATA_TOKEN_CACHE_H
 
 #include "plugins/data/common/source.h"
 #include "sdk/support/buffer.h"
 
+/* About how many bytes of text a thread takes at a time. */
 enum { TOKEN_CHUNK_BYTES = 256 << 10 };
+enum { TOKEN_EVENT_KINDS = 3 };
+
+/* How often something happened that the plugin reports, and at which byte of the text first. */
+typedef struct token_event {
+    uint64_t count, first;
+} token_event;
+
+/* A part of the text, and what it becomes. */
+typedef struct token_chunk {
+    uint64_t begin, end;
+    buffer values;
+    buffer ends; /* uint64_t: for each sample, how many `values` there are up to its end. */
+    token_event events[TOKEN_EVENT_KINDS];
+} token_chunk;
 
 typedef struct token_job token_job;
 struct token_job {
@@ -18,26 +33,39 @@ struct token_job {
     levin_bytes text; /* In UTF-8. `token_job_read` sets it, and the next. */
     int is_converted;
     const levin_tokenizer_ref *tokenizer;
-    char format[64]; /* Names all else that decides the output, with a version. */
-    const void *settings;
-    /* Finds the end of the chunk that begins at `start`. */
-    levin_status (*cut)(const token_job *self, uint64_t start, uint64_t *end, levin_error *error);
-    /* Appends a chunk's output. Several threads call it at once. */
-    levin_status (*encode)(const token_job *self, uint64_t start, uint64_t end, buffer *output,
-                           levin_error *error);
+    size_t value_size;
+    levin_bytes settings; /* All that decides the values, besides the text and the tokenizer. */
+    /* Optional. A hash of one sample's values. It outdates the entry when they change for another
+     * reason, as with a chat template that writes the date. */
+    uint64_t sample_hash;
+    /* Sets the chunk's `end`, which is beyond its `begin`. */
+    levin_status (*cut)(const token_job *job, token_chunk *chunk, levin_error *error);
+    /* Fills in the rest of the chunk. Several threads call it at once. */
+    levin_status (*encode)(const token_job *job, token_chunk *chunk, levin_error *error);
 };
 
+/* All chunks in order. Its memory belongs to the data source. */
+typedef struct token_cache {
+    const void *values;
+    const uint64_t *offsets; /* Where each sample starts in `values`, and where the last ends. */
+    int64_t value_count, sample_count;
+    uint64_t checksum; /* Of the values and the offsets. Not 0. */
+    token_event events[TOKEN_EVENT_KINDS];
+} token_cache;
+
 /* Maps the file at `path`, or converts it if it has the byte-order mark of another encoding. */
-levin_status token_job_read(token_job *self, data_source *source, levin_error *error);
-/* Gives the chunks' outputs, one after another, aligned to 8 bytes. */
-levin_status token_cache_open(const token_job *job, data_source *source, levin_bytes *output,
+levin_status token_job_read(token_job *job, data_source *source, levin_error *error);
+levin_status token_cache_open(data_source *source, const token_job *job, token_cache *cache,
                               levin_error *error);
 
-/* The number of the line that holds a byte of the text. It reads all before that byte. */
-int64_t token_job_line(const token_job *self, uint64_t offset);
-/* Replaces `ids` with those of a text. */
-levin_status tokenizer_encode(const levin_tokenizer_ref *tokenizer, levin_bytes text,
-                              uint32_t flags, buffer *ids, levin_error *error);
+/* Replaces `ids` with those of some text. */
+levin_status token_job_encode(const token_job *job, levin_bytes text, uint32_t flags, buffer *ids,
+                              levin_error *error);
+/* Returns the number of the line that holds a byte of the text. */
+uint64_t token_job_line(const token_job *job, uint64_t offset);
+/* Puts the path and that line's number before the error's message, and returns `status`. */
+levin_status token_job_fail_at(const token_job *job, uint64_t offset, levin_status status,
+                               levin_error *error);
 
 static inline int64_t ids_count(const buffer *ids)
 {
@@ -46,10 +74,10 @@ static inline int64_t ids_count(const buffer *ids)
 
 static inline int32_t *ids_of(const buffer *ids)
 {
-    return (int32_t *)ids->data;
+    return (int32_t *)(void *)ids->data;
 }
 
-/* How many ids two lists have in common at their start. */
+/* Returns how many ids two lists start with in common. */
 int64_t ids_common_prefix(const buffer *first, const buffer *second);
 
 #endif

@@ -35,15 +35,14 @@ static levin_status encode_behind_context(const token_job *job, uint64_t start, 
     const uint64_t valid = unicode_valid_size(slice(job, first, end));
     if (valid < end - first)
         return levin_fail(error, LEVIN_INVALID,
-                          "%s: line %" PRId64 " is not UTF-8. Save it as UTF-8.", job->path,
+                          "%s: line %" PRIu64 " is not UTF-8. Save it as UTF-8.", job->path,
                           token_job_line(job, first + valid));
     levin_error reason;
-    levin_status status =
-        tokenizer_encode(job->tokenizer, slice(job, first, start), 0, before, &reason);
+    levin_status status = token_job_encode(job, slice(job, first, start), 0, before, &reason);
     if (status == LEVIN_OK)
-        status = tokenizer_encode(job->tokenizer, slice(job, first, end), 0, all, &reason);
+        status = token_job_encode(job, slice(job, first, end), 0, all, &reason);
     if (status != LEVIN_OK)
-        levin_error_set(error, "%.300s, in lines %" PRId64 " to %" PRId64 ": %.600s", job->path,
+        levin_error_set(error, "%.300s, in lines %" PRIu64 " to %" PRIu64 ": %.600s", job->path,
                         token_job_line(job, first), token_job_line(job, end - 1), reason.message);
     return status;
 }
@@ -67,44 +66,38 @@ static bool is_space(const token_job *job, uint64_t offset)
 }
 
 /* Where many cuts in a row fail, the search moves a chunk ahead, so that it stays cheap. */
-static levin_status find_cut(const token_job *job, uint64_t start, uint64_t *end,
-                             levin_error *error)
+static levin_status find_cut(const token_job *job, token_chunk *chunk, levin_error *error)
 {
     int tries = 0;
-    for (uint64_t at = start + TOKEN_CHUNK_BYTES; at + (uint64_t)2 * MARGIN < job->text.size;
+    for (uint64_t at = chunk->begin + TOKEN_CHUNK_BYTES; at + (uint64_t)2 * MARGIN < job->text.size;
          at++) {
         uint64_t spaces = 0;
         while (!is_space(job, at - 1) && spaces <= MAX_SPACES && is_space(job, at + spaces))
             spaces++;
         if (spaces == 0 || spaces > MAX_SPACES)
             continue;
-        for (*end = at; *end <= at + spaces; *end += spaces) {
+        for (chunk->end = at; chunk->end <= at + spaces; chunk->end += spaces) {
             bool is_safe = false;
-            LEVIN_TRY(try_cut(job, *end, &is_safe, error));
+            LEVIN_TRY(try_cut(job, chunk->end, &is_safe, error));
             if (is_safe)
                 return LEVIN_OK;
         }
         at += ++tries % MAX_TRIES == 0 ? TOKEN_CHUNK_BYTES : 0;
     }
-    *end = job->text.size;
+    chunk->end = job->text.size;
     return LEVIN_OK;
 }
 
-static int token_size(const token_job *job)
-{
-    return job->tokenizer->info->vocabulary > UINT16_MAX + 1 ? 4 : 2;
-}
-
-static levin_status encode_chunk(const token_job *job, uint64_t start, uint64_t end, buffer *output,
-                                 levin_error *error)
+static levin_status encode_chunk(const token_job *job, token_chunk *chunk, levin_error *error)
 {
     buffer before = {0}, all = {0};
-    levin_status status = encode_behind_context(job, start, end, &before, &all, error);
+    levin_status status =
+        encode_behind_context(job, chunk->begin, chunk->end, &before, &all, error);
     for (int64_t i = ids_count(&before); i < ids_count(&all) && status == LEVIN_OK; i++) {
         const uint32_t id = (uint32_t)ids_of(&all)[i];
         const uint8_t bytes[] = {(uint8_t)id, (uint8_t)(id >> 8), (uint8_t)(id >> 16),
                                  (uint8_t)(id >> 24)};
-        status = buffer_append(output, bytes, (size_t)token_size(job), error);
+        status = buffer_append(&chunk->values, bytes, job->value_size, error);
     }
     buffer_free(&before);
     buffer_free(&all);
@@ -113,12 +106,12 @@ static levin_status encode_chunk(const token_job *job, uint64_t start, uint64_t 
 
 levin_status text_encode(token_job *job, data_source *source, token_shard *ids, levin_error *error)
 {
-    levin_bytes output = {0};
-    (void)snprintf(job->format, sizeof job->format, "text 1");
+    token_cache cache;
+    job->value_size = job->tokenizer->info->vocabulary > UINT16_MAX + 1 ? 4 : 2;
+    job->settings = (levin_bytes){"text", strlen("text")};
     job->cut = find_cut;
     job->encode = encode_chunk;
-    LEVIN_TRY(token_cache_open(job, source, &output, error));
-    *ids = (token_shard){job->path, output.data, (int64_t)output.size / token_size(job),
-                         token_size(job)};
+    LEVIN_TRY(token_cache_open(source, job, &cache, error));
+    *ids = (token_shard){job->path, cache.values, cache.value_count, (int)job->value_size};
     return LEVIN_OK;
 }

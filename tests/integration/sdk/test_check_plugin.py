@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import datasets, tensors
+from support import datasets, tensors, tokenizer_files
 from support.command import PLUGINS, SOURCE, wait_until
 from support.installed import SANITIZERS, build_plugin
 from support.ranks import await_end
@@ -30,6 +30,9 @@ def sample_file(folder, plugin):
         return datasets.save_idx(folder / "idx", "train", x, y)
     if plugin == "data_arrays":
         return tensors.save(folder / "data.safetensors", {"x": x, "y": y})
+    if plugin == "data_jsonl":
+        (folder / "data.jsonl").write_text('{"prompt": "a", "completion": "b"}\n{"text": "the end"}\n')
+        return folder / "data.jsonl"
     path = folder / {"data_csv": "data.csv", "data_text": "data.txt", "data_tokens": "data.bin"}[plugin]
     path.write_text("width,kind\n" + "1.5,a\n2.5,b\n" * 20 + "\n")
     return path
@@ -47,6 +50,8 @@ def sample_file(folder, plugin):
 def test_a_built_in_plugin_passes(levin, prefix, plugin):
     reads_files = plugin.startswith("data") and plugin != "data_synthetic"
     options = [f"--data={sample_file(levin.folder, plugin)}"] if reads_files else []
+    if plugin == "data_jsonl":
+        options += [f"--tokenizer={tokenizer_files.write(levin.folder, 'gpt2')}"]
     options += SMALL.get(plugin, [])
     run = levin.run("check-plugin", prefix.plugins / f"{plugin}.so", *options, "--json", status=None, timeout=600)
     statuses = {result["status"] for result in json.loads(run.stdout)}
