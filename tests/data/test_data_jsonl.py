@@ -111,6 +111,18 @@ def test_a_chat_trains_on_the_assistants_turns_up_to_their_end_tokens(levin, cas
     assert trained_runs(sample) == plugin.encode(turns) and "warning" not in warnings
 
 
+def test_a_line_reads_the_same_after_any_other(levin):
+    use(levin)
+    forms = [{"text": "a"}, {"prompt": "b", "completion": "c"}, {"messages": DIALOGUE}, {"messages": DIALOGUE[2:]}]
+    alone = []
+    for line in forms:
+        save(levin, [line])
+        alone += read(levin)[0]
+    order = random.Random(0).choices(range(len(forms)), k=100)
+    save(levin, [forms[i] for i in order])
+    assert read(levin)[0] == [alone[i] for i in order]
+
+
 def test_a_prompt_and_a_completion_may_be_messages(levin):
     plugin = use(levin, "{{ greeting }}" + CHATML)
     save(levin, [{"prompt": DIALOGUE[:3], "completion": DIALOGUE[3:], "chat_template_kwargs": {"greeting": "Hi"}}])

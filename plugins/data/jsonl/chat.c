@@ -210,6 +210,7 @@ static levin_status encode(chat_encoder *self, buffer *ids, bool *lacks_end, lev
     LEVIN_TRY(render(self, count, NO_MARKER, AS_GIVEN, &self->text, error));
     const levin_bytes text = {self->text.data, self->text.size};
     LEVIN_TRY(token_job_encode(request->job, text, 0, &self->ids, error));
+    ids->size = 0;
     for (int64_t i = 0; i < ids_count(&self->ids); i++)
         LEVIN_TRY(buffer_append(ids, &(int32_t){~ids_of(&self->ids)[i]}, sizeof(int32_t), error));
     span turn = {0};

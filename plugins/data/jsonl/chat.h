@@ -29,7 +29,7 @@ typedef struct chat_request {
     int64_t max_length; /* Turns that begin beyond this many tokens are not looked for. */
 } chat_request;
 
-/* Fills the empty `ids`, with ~id for each token that is not trained on. `*lacks_end` tells of a
+/* Replaces `ids`, with ~id for each token that is not trained on. `*lacks_end` tells of a
  * turn that the template does not close with an end token. */
 levin_status chat_encode(const chat_request *request, buffer *ids, bool *lacks_end,
                          levin_error *error);
