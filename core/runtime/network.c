@@ -111,7 +111,13 @@ static levin_status plan_program(network *self, const instance *accelerator, int
     LEVIN_TRY((index == PROGRAM_COMMIT ? compile_commit : compile_model)(&self->source, &wanted,
                                                                          planned, error));
     self->bytes = planned->bytes > self->bytes ? planned->bytes : self->bytes;
-    return executor_check(planned, accelerator, error);
+    const levin_status status = executor_check(planned, accelerator, error);
+    if (status != LEVIN_INVALID || !use->is_estimate)
+        return status;
+    if (index == use->mode)
+        levin_say(&accelerator->host, LEVIN_WARNING, "this plan is only an estimate: %s",
+                  error->message);
+    return LEVIN_OK;
 }
 
 /* Returns the offset of that many further bytes of the network's memory. */

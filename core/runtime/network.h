@@ -54,7 +54,8 @@ typedef struct network_use {
     /* If set, receives the graph as text, as it is after the named pass, or with "" the last. */
     buffer *dump;
     const char *dump_after;
-    bool autocast; /* --precision=bf16-mixed. */
+    bool is_estimate; /* An instruction that the accelerator lacks is only a warning. */
+    bool autocast;    /* --precision=bf16-mixed. */
     /* To generate: the tokens of a whole text, whose keys and values are kept between runs. */
     int64_t cache_length;
 } network_use;

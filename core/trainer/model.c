@@ -250,6 +250,7 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
         .mode = config->trains                             ? LEVIN_PASS_TRAIN
                 : config->command == LEVIN_COMMAND_PREDICT ? LEVIN_PASS_PREDICT
                                                            : LEVIN_PASS_EVALUATE,
+        .is_estimate = config->command == LEVIN_COMMAND_PLAN,
         .recompute = (int32_t)config->activation_checkpointing,
         .autocast = strcmp(config->precision, "bf16-mixed") == 0,
     };

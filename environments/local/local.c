@@ -7,12 +7,16 @@ static int32_t detect(void *self)
     return 1;
 }
 
-static levin_status describe_node(const levin_value *nodes, levin_task *task, levin_error *error)
+static levin_status describe_node(const levin_host *host, const levin_value *nodes,
+                                  levin_task *task, levin_error *error)
 {
     task->launched = task->local_size = 1;
     task->size = task->node_count = (int32_t)nodes->integer;
     task->default_devices = -1;
     task->reason = "--num-nodes is above 1, and no launcher was found";
+    /* A plan is made before there is a job, and shows its first node. */
+    if (!variable_text("NODE_RANK") && host->run->command == LEVIN_COMMAND_PLAN)
+        return LEVIN_OK;
     if (!variable_text("NODE_RANK"))
         return levin_fail(error, LEVIN_INVALID,
                           "--num-nodes=%s, but no launcher started this task. Use one, or run the "
@@ -36,7 +40,7 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
     if (task_is_started_by_hand())
         return task_read_by_hand(task, error);
     if (nodes->integer > 1)
-        return describe_node(nodes, task, error);
+        return describe_node(host, nodes, task, error);
     task->size = task->local_size = task->node_count = 1;
     task->reason = "no launcher was found";
     return LEVIN_OK;

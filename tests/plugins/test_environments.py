@@ -115,7 +115,6 @@ REFUSALS = [
     (f"{OPEN_MPI} OMPI_COMM_WORLD_RANK=-1", "", ["OMPI_COMM_WORLD_RANK=-1"]),
     (f"{LSF} LSB_DJOB_RANKFILE=missing", "", ["LSB_DJOB_RANKFILE", "missing"]),
     ("RANK=0 WORLD_SIZE=2", "", ["MASTER_ADDR is not set"]),
-    ("", "--num-nodes=2", ["--num-nodes=2", "NODE_RANK"]),
     ("", "--devices=0", ["--devices=0"]),
 ]
 
@@ -133,6 +132,12 @@ def test_plan_places_the_task(levin, given, options, expected):
 def test_a_contradiction_is_refused_by_name(levin, given, options, words):
     message = levin.refusal("plan", *options.split(), env=variables(given))
     assert all(word in message for word in words), message
+
+
+def test_several_nodes_need_a_launcher_to_fit_but_not_to_plan(levin):
+    message = levin.refusal("fit", "--num-nodes=2")
+    assert "--num-nodes=2" in message and "NODE_RANK" in message
+    assert levin.json("plan", "--num-nodes=2", "--devices=3")["world_size"] == 6
 
 
 # Launches of several tasks that no environment can join, and the variable that shows it.
