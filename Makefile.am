@@ -56,6 +56,7 @@ include plugins/stores/Makefile.inc
 include plugins/strategies/Makefile.inc
 include plugins/tokenizers/huggingface/jinja/Makefile.inc
 include plugins/tokenizers/Makefile.inc
+include plugins/hubs/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc
 

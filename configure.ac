@@ -34,6 +34,8 @@ LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/id
 LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays model/pt2])
 AC_DEFINE([PCRE2_CODE_UNIT_WIDTH], [8], [PCRE2 works on UTF-8.])
 LEVIN_OPTIONAL([pcre2], [pcre2.h], [pcre2-8], [pcre2_compile], [libpcre2-dev], [pcre2], [tokenizer/huggingface])
+LEVIN_OPTIONAL([libcurl], [curl/curl.h], [curl], [curl_easy_init], [libcurl4-openssl-dev], [libcurl], [hub/hf])
+LEVIN_OPTIONAL([libcrypto], [openssl/evp.h], [crypto], [EVP_MD_CTX_new], [libssl-dev], [openssl], [hub/hf])
 LEVIN_NEED_REPORT
 
 LEVIN_MPI

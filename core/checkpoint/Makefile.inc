@@ -2,6 +2,7 @@ CHECKPOINT_FILES = \
 	core/checkpoint/adapter.c core/checkpoint/adapter.h \
 	core/checkpoint/checkpoint.h \
 	core/checkpoint/export.c \
+	core/checkpoint/hub.c core/checkpoint/hub.h \
 	core/checkpoint/load.c \
 	core/checkpoint/metadata.c core/checkpoint/metadata.h \
 	core/checkpoint/policy.h \

@@ -62,7 +62,7 @@ static json_t *options_to_json(const plugin_context *context)
     const char *name = NULL;
     for (size_t i = 0; (name = options_name(context->options, i)); i++) {
         const uint32_t role = option_role(name);
-        const char *text = options_get(context->options, name)->text;
+        const char *text = options_portable(context->options, name);
         if (!text || !(role & (OPTION_OF_MODEL | OPTION_OF_TRAINING)))
             continue;
         /* A run may be resumed from another folder. */

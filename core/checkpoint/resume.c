@@ -1,4 +1,5 @@
 #include "core/checkpoint/resume.h"
+#include "core/checkpoint/hub.h"
 #include "core/config/paths.h"
 #include "core/launch/spawn/parent.h"
 #include "sdk/support/model_folder.h"
@@ -146,6 +147,18 @@ static levin_status compare_option(resume_source *self, const plugin_context *co
     return LEVIN_OK;
 }
 
+/* A branch on a hub may have moved on since the checkpoint was written. */
+static levin_status keep_revision(const plugin_context *context, const char *name,
+                                  const char *saved, levin_error *error)
+{
+    const levin_value *given = options_get(context->options, name);
+    if (!given->text || !hub_same_model(context, given->text, saved))
+        return LEVIN_OK;
+    if (strchr(given->text, '@') && strcmp(given->text, saved) != 0)
+        levin_say(&context->services, LEVIN_NOTE, "keeping the checkpoint's --%s=%s", name, saved);
+    return options_set(context->options, name, saved, given->source, error);
+}
+
 static levin_status restore_options(resume_source *self, const run_config *config,
                                     const plugin_context *context, json_t *saved,
                                     levin_error *error)
@@ -164,6 +177,7 @@ static levin_status restore_options(resume_source *self, const run_config *confi
         if (!(role & wanted) || !text || (new_data && (role & OPTION_IS_PATH)) ||
             (new_split && strcmp(name, "val-data") == 0))
             continue;
+        LEVIN_TRY(keep_revision(context, name, text, error));
         LEVIN_TRY(compare_option(self, context, name, text, error));
         LEVIN_TRY(options_set(context->options, name, text, LEVIN_FROM_CHECKPOINT, error));
     }
@@ -200,8 +214,10 @@ levin_status resume_source_find(resume_source *self, const run_config *config,
     LEVIN_TRY(open_checkpoint(self, config, &context->services, task, cached, error));
     self->resumes = self->opened.path && config->trains;
     self->checkpoint = self->opened.path ? &self->opened : cached;
-    if (!self->checkpoint)
+    if (!self->checkpoint) {
+        LEVIN_TRY(hub_fetch(context, "init-weights", true, error));
         LEVIN_TRY(open_init_weights(self, config, error));
+    }
     if (!self->checkpoint)
         return LEVIN_OK;
     json_t *saved = NULL;

@@ -35,7 +35,8 @@ void resume_source_close(resume_source *self);
 /* The --init-weights that the run began with, however often it has been resumed; or NULL. */
 static inline const char *resume_init_weights(const resume_source *self, const run_config *config)
 {
-    return self->resumes ? self->saved.init_weights : config->init_weights;
+    return self->resumes ? self->saved.init_weights
+                         : options_portable(config->options, "init-weights");
 }
 
 /* Gives a new plugin its saved state: any plugin on a resume, and otherwise the model and the data.

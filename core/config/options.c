@@ -18,6 +18,7 @@ typedef struct option {
     const declaration *declared;
     levin_value value;
     buffer expanded; /* The text of a path option's value. */
+    int is_located;  /* See `options_locate`. `expanded` is then the local path. */
     int is_fixed;
     void *field; /* See `options_bind`. */
     size_t field_offset, field_size;
@@ -108,6 +109,7 @@ static levin_status assign(option *entry, const declaration *declared, const cha
     buffer_free(status == LEVIN_OK ? &entry->expanded : &expanded);
     LEVIN_TRY(status);
     entry->expanded = expanded;
+    entry->is_located = 0;
     value.source = text ? source : LEVIN_FROM_DEFAULT;
     for (uint32_t i = 0; i < value.count; i++)
         ((levin_value *)value.items)[i].source = value.source;
@@ -183,6 +185,30 @@ levin_status options_set(options *self, const char *name, const char *text, int3
 {
     lock(self);
     const levin_status status = set(self, name, text, source, error);
+    unlock(self);
+    return status;
+}
+
+static levin_status locate(options *self, const char *name, const char *remote, const char *local,
+                           levin_error *error)
+{
+    option *entry = find(self, NULL, name);
+    buffer path = {0};
+    LEVIN_TRY(set(self, name, remote, entry->value.source, error));
+    LEVIN_TRY(buffer_append(&path, local, strlen(local), error));
+    buffer_free(&entry->expanded);
+    entry->expanded = path;
+    entry->value.text = path.data;
+    entry->is_located = 1;
+    update_field(entry);
+    return LEVIN_OK;
+}
+
+levin_status options_locate(options *self, const char *name, const char *remote, const char *local,
+                            levin_error *error)
+{
+    lock(self);
+    const levin_status status = locate(self, name, remote, local, error);
     unlock(self);
     return status;
 }
@@ -324,9 +350,12 @@ static levin_status copy_into(const options *self, options *copy, levin_error *e
         LEVIN_TRY(set(copy, entry->name, NULL, LEVIN_FROM_DEFAULT, error));
     for (const declaration *declared = self->declarations; declared; declared = declared->next)
         LEVIN_TRY(declare(copy, NULL, declared->title, &declared->schema, declared->uses, error));
-    for (const option *entry = self->first; entry; entry = entry->next)
+    for (const option *entry = self->first; entry; entry = entry->next) {
         if (entry->given)
             LEVIN_TRY(set(copy, entry->name, entry->given, entry->value.source, error));
+        if (entry->is_located)
+            LEVIN_TRY(locate(copy, entry->name, entry->given, entry->value.text, error));
+    }
     return LEVIN_OK;
 }
 
@@ -408,6 +437,14 @@ int options_is_path(const options *self, const char *name)
         entry && entry->declared && entry->declared->schema.type == LEVIN_OPTION_PATH;
     unlock(self);
     return is_path;
+}
+
+const char *options_portable(const options *self, const char *name)
+{
+    lock(self);
+    const option *entry = find(self, NULL, name);
+    unlock(self);
+    return !entry ? NULL : entry->is_located ? entry->given : entry->value.text;
 }
 
 levin_status options_encode(const options *self, const char *name, const char *text,

@@ -19,6 +19,10 @@ void options_destroy(options *self);
  * value back. */
 levin_status options_set(options *self, const char *name, const char *text, int32_t source,
                          levin_error *error);
+/* Gives a declared path option that has a value the value `remote`, and the text `local`: the place
+ * on this machine of what that names. */
+levin_status options_locate(options *self, const char *name, const char *remote, const char *local,
+                            levin_error *error);
 /* Reads `--name=value`, `--name value`, and `--name` alone as "true", all as LEVIN_FROM_USER. */
 levin_status options_parse(options *self, int count, char *const *arguments, levin_error *error);
 /* Reads a YAML file as LEVIN_FROM_USER, below the values that the user has already given. */
@@ -53,6 +57,8 @@ levin_status options_encode(const options *self, const char *name, const char *t
 const levin_value *options_get(const options *self, const char *name);
 /* The text as it was set, before any path in it was expanded; NULL for a default. */
 const char *options_given(const options *self, const char *name);
+/* The text to store or to compare with another machine's: a located option's `remote`. */
+const char *options_portable(const options *self, const char *name);
 /* The names of all options that are set or declared, in a stable order; then NULL. */
 const char *options_name(const options *self, size_t index);
 

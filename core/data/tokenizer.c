@@ -1,4 +1,5 @@
 #include "core/data/tokenizer.h"
+#include "core/checkpoint/hub.h"
 
 #include <errno.h>
 #include <string.h>
@@ -89,9 +90,11 @@ static levin_status open_implied(run_tokenizer *self, const run_config *config,
     if (self->plugin)
         return LEVIN_OK;
     LEVIN_TRY(open_in_folder(self, config->init_weights, context, source->checkpoint, error));
-    return self->plugin ? options_set(config->options, "tokenizer", config->init_weights,
-                                      LEVIN_FROM_PLUGIN, error)
-                        : LEVIN_OK;
+    if (!self->plugin)
+        return LEVIN_OK;
+    const char *name = options_portable(config->options, "init-weights");
+    LEVIN_TRY(options_set(config->options, "tokenizer", name, LEVIN_FROM_PLUGIN, error));
+    return options_locate(config->options, "tokenizer", name, config->init_weights, error);
 }
 
 /* Outside training, a model of pre-tokenized data may be given a tokenizer, and any may do without
@@ -116,6 +119,7 @@ levin_status tokenizer_open(run_tokenizer *self, const run_config *config,
                             const plugin_context *context, const resume_source *source,
                             levin_error *error)
 {
+    LEVIN_TRY(hub_fetch(context, "tokenizer", false, error));
     const char *given = config->tokenizer.text;
     const bool is_declined = given && strcmp(given, "none") == 0;
     if (!is_declined)

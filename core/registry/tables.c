@@ -19,6 +19,7 @@ static const struct {
     [LEVIN_KIND_LOGGER] = {"logger", sizeof(levin_logger)},
     [LEVIN_KIND_CALLBACK] = {"callback", sizeof(levin_callback)},
     [LEVIN_KIND_TOKENIZER] = {"tokenizer", sizeof(levin_tokenizer)},
+    [LEVIN_KIND_HUB] = {"hub", sizeof(levin_hub)},
 };
 
 const char *plugin_kind_name(int32_t kind)
@@ -117,6 +118,9 @@ static const char *missing_slot(const plugin_tables *tables, int32_t kind)
         REQUIRE(&tables->kind.tokenizer, open);
         REQUIRE(&tables->kind.tokenizer, encode);
         REQUIRE(&tables->kind.tokenizer, decode);
+        return NULL;
+    case LEVIN_KIND_HUB:
+        REQUIRE(&tables->kind.hub, fetch);
         return NULL;
     default:
         REQUIRE(&tables->kind.callback, event);

@@ -4,6 +4,7 @@
 
 #include <levin/callback.h>
 #include <levin/environment.h>
+#include <levin/hub.h>
 #include <levin/logger.h>
 #include <levin/store.h>
 #include <levin/strategy.h>
@@ -28,6 +29,7 @@ typedef struct plugin_tables {
         levin_logger logger;
         levin_callback callback;
         levin_tokenizer tokenizer;
+        levin_hub hub;
     } kind;
 } plugin_tables;
 

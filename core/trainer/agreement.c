@@ -44,7 +44,7 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
                             PACKAGE_VERSION, self->run.command));
     const char *name = NULL;
     for (size_t i = 0; (name = options_name(self->config.options, i)); i++) {
-        const char *text = options_get(self->config.options, name)->text;
+        const char *text = options_portable(self->config.options, name);
         if (text && !(option_role(name) & OPTION_MAY_DIFFER))
             LEVIN_TRY(add_line(lines, "--", name, text, error));
     }

@@ -1,4 +1,5 @@
 /* Chooses the plugin for --model, and identifies the file that the option may name. */
+#include "core/checkpoint/hub.h"
 #include "core/trainer/plugin_set.h"
 #include "sdk/support/files.h"
 #include "sdk/support/model_folder.h"
@@ -40,6 +41,7 @@ static levin_status refuse_folder(const char *folder, levin_error *error)
 levin_status plugin_set_find_model(plugin_set *self, const run_config *config, levin_error *error)
 {
     const plugin_context *context = &self->context;
+    LEVIN_TRY(hub_fetch(context, "model", false, error));
     const char *text = config->model.text;
     const int cause = access(text, R_OK) == 0 ? 0 : errno;
     if (registry_lookup(context->plugins, LEVIN_KIND_MODEL, text) ||

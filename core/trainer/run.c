@@ -1,4 +1,5 @@
 #include "core/trainer/run.h"
+#include "core/checkpoint/hub.h"
 #include "core/config/defaults.h"
 #include "core/config/names.h"
 #include "core/data/tokenize.h"
@@ -207,6 +208,9 @@ levin_status run_execute(trainer_run *self, levin_error *error)
         return LEVIN_OK;
     if (chosen->placement.request.launch == LEVIN_LAUNCH_DELEGATE && !plans)
         return delegate(self, error);
+    /* Weights take long to download, so they wait until the plugins have accepted the options. */
+    if (has_model && !plans)
+        LEVIN_TRY(hub_fetch(context, "model", true, error));
     if (has_model && chosen->placement.standalone)
         LEVIN_TRY(rank_set_up(primary, error));
     return plans ? LEVIN_OK : launch_ranks(self, error);

@@ -2,7 +2,7 @@
 # For a long run of one: make fuzz-csv FUZZ_LIMIT=-max_total_time=600
 FUZZ_CC = clang
 FUZZ_LIMIT = -runs=200000 -max_total_time=2
-FUZZ_TARGETS = safetensors npz idx tokens jsonl csv pt2 tokenizer note hosts frames jinja
+FUZZ_TARGETS = safetensors npz idx tokens jsonl csv pt2 tokenizer note hosts frames jinja model_folder hub
 FUZZ_OUT = tests/fuzz/out
 FUZZ_FLAGS = -std=gnu11 -O1 -gline-tables-only -fno-sanitize-recover=all
 FUZZ_SANITIZERS = address,undefined
@@ -27,6 +27,11 @@ $(FUZZ_OUT)/fuzz_pt2: $(call fuzz_objects,$(plugins_models_pt2_libpt2_la_SOURCES
 $(FUZZ_OUT)/fuzz_tokenizer: \
 	$(call fuzz_objects,$(plugins_tokenizer_huggingface_la_SOURCES) $(plugins_tokenizers_libjinja_la_SOURCES))
 $(FUZZ_OUT)/fuzz_jinja: $(call fuzz_objects,$(plugins_tokenizers_libjinja_la_SOURCES))
+$(FUZZ_OUT)/fuzz_model_folder: $(call fuzz_objects,$(plugins_model_llama_la_SOURCES) \
+	$(plugins_models_common_libmodels_la_SOURCES) $(sdk_support_libsafetensors_la_SOURCES) \
+	$(COMPILER_FILES) sdk/support/elements.c sdk/support/table.c \
+	core/config/names.c core/config/options.c core/config/values.c)
+$(FUZZ_OUT)/fuzz_hub: $(call fuzz_objects,plugins/hubs/hf/names.c)
 $(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/config/names.c)
 $(FUZZ_OUT)/fuzz_hosts: $(call fuzz_objects,environments/slurm/lists.c)
 $(FUZZ_OUT)/fuzz_frames: $(call fuzz_objects,plugins/stores/tcp/frames.c core/launch/rendezvous/protocol.c \

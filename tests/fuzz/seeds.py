@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from support import tensors, tokenizer_files
+from support import llamas, tensors, tokenizer_files
 from support.chats import STYLES
 from support.datasets import idx_bytes, llmc_header
 from support.recordings import FIXTURES
@@ -33,6 +33,10 @@ STATE = {
     "classes": ["x", "y"],
     "fields": [{"name": "a", "mean": 1.0, "scale": 2.0}, {"name": "c", "categories": {"x": 0, "y": 1}}],
 }
+HUB_HEADERS = (
+    b'X-Repo-Commit: %s\r\nETag: W/"%s"\r\nx-linked-etag: "%s"\r\nx-linked-size: 12\r\nx-error-code: GatedRepo\r\n'
+    % (b"1" * 40, b"a" * 40, b"f" * 64)
+)
 
 
 def saved(save, *positional, **named):
@@ -107,6 +111,15 @@ def tokenizer():
         yield f"{json.dumps(document)}\faeae é<s> word, <mask> 12 İ世\n".encode()
 
 
+def model_folder(scratch):
+    index = json.dumps({"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}).encode()
+    for name, config in llamas.CONFIGS.items():
+        weights = llamas.Case(scratch.parent, name).initial
+        shard = llamas.save_weights(scratch, weights, "F16").read_bytes()
+        yield json.dumps(config).encode()
+        yield b"\f".join([json.dumps(config).encode(), index, shard])
+
+
 def frames():
     def blob(data):
         return struct.pack("=Q", len(data)) + data
@@ -135,6 +148,8 @@ def main(folder, plugin):
         "hosts": [b"r[1-2]n[03-04,7],login", b"node07", b"2(x3),1"],
         "frames": frames(),
         "jinja": [template.encode() for template in STYLES.values()],
+        "model_folder": model_folder(folder / "scratch"),
+        "hub": [b"org/name", b"refs/pr/1", HUB_HEADERS],
     }
     for target, seeds in corpora.items():
         (folder / target).mkdir(exist_ok=True)

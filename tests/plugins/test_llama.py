@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import llamas, parity, tensors
 from support.llamas import Case
+from support.ranks import has_plugin
 
 SHARDED = ["--strategy=ddp_fully_sharded", "--devices=3", "--activation-checkpointing"]
 TINY = ["--model=llama", "--model.layers=1", "--model.width=8", "--model.heads=2", "--model.context=6"]
@@ -29,6 +30,14 @@ def test_half_precision_and_shards_give_the_same_run_as_model_or_as_initial_weig
     model = case.model(weights=case.initial | extras, dtype=dtype, shards=shards)
     case.check(levin, levin.json("fit", model, *case.arguments))
     case.check(levin, levin.json("fit", "--model=llama", "--init-weights=base", *case.arguments))
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen2"])
+def test_weights_that_stay_in_bf16_give_the_loss_of_floats(levin, name):
+    case = Case(levin.folder, name)
+    first_batch = [case.data, f"--batch-size={llamas.GLOBAL_BATCH}", "--limit-test-batches=1"]
+    loss = levin.json("test", case.model(dtype="BF16"), *first_batch)["metrics"]["test_loss"]
+    assert loss == pytest.approx(case.losses[0], rel=1e-5)
 
 
 def test_a_checkpoint_carries_the_configuration(levin):
@@ -171,3 +180,25 @@ def test_the_defaults_suit_fine_tuning_and_yield_to_the_user(levin):
     assert sizes("--model.context=200", "--batch-size=3")[1:3] == (3, 3)
     assert sizes("--model.context=200", "--global-batch-size=5")[1:3] == (5, 2)
     assert sizes("--model.context=200", "--accumulate-grad-batches=3")[1:3] == (6, 2)
+
+
+LLAMA_3_8B = {
+    "model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+    "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192,
+    "rope_theta": 500000.0, "torch_dtype": "bfloat16",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("accelerator", ["cpu", "cuda"])
+def test_a_plan_for_many_devices_needs_only_the_configuration(levin, accelerator):
+    if not has_plugin(f"accelerator_{accelerator}"):
+        pytest.skip("Levin was built without CUDA")
+    (levin.folder / "config.json").write_text(json.dumps(LLAMA_3_8B))
+    command = ["plan", "--model=.", "--strategy=fsdp", f"--accelerator={accelerator}", "--devices=8"]
+    for nodes in (1, 8):
+        plan = levin.json(*command, f"--num-nodes={nodes}")
+        assert plan["world_size"] == 8 * nodes
+        # Each of 8,030,261,248 parameters has a gradient and two moments. A few whole units pass through buffers.
+        buffers = plan["memory"]["state_bytes"] - 16 * 8_030_261_248 / (8 * nodes)
+        assert 0 < buffers < 4 * (4 * 128256 * 4096)
+    assert "has no weights" in levin.refusal("fit", "--model=.")

@@ -47,7 +47,8 @@ def save_weights(path, weights, dtype="F32"):
     tensors.save(path, {name: (value.view("<u4") >> 16).astype("<u2") for name, value in weights.items()})
     header, data = tensors.read_header(path)
     text = json.dumps(header).replace('"U16"', '"BF16"').encode()
-    return path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    return path
 
 
 def write_folder(folder, config, weights, dtype="F32", shards=1):

@@ -98,6 +98,17 @@ def use_tokenizer(levin, *_):
     assert np.load(levin.folder / "a.npy").tolist() == list("één".encode())
 
 
+def use_hub(levin, problem, _):
+    """The weights are those that `latest` led to, and hparams.yaml names their version."""
+    (levin.folder / "small" / "v2").mkdir(parents=True)
+    (levin.folder / "small" / "latest").symlink_to("v2")
+    tensors.save(levin.folder / "small" / "v2" / "model.safetensors", problem.initial)
+    report = levin.json("fit", *problem.options, "--init-weights=mine:small")
+    problem.check(report)
+    assert "mine:small@v2" in (levin.folder / report["run_dir"] / "hparams.yaml").read_text()
+    assert ", 0 skipped, 0 failed" in levin.run("check-plugin", "mine/mine.so", "--model=mine:small").stdout
+
+
 USES = {
     "environment": use_environment,
     "strategy": use_strategy,
@@ -110,4 +121,5 @@ USES = {
     "logger": use_logger,
     "callback": use_callback,
     "tokenizer": use_tokenizer,
+    "hub": use_hub,
 }

@@ -6,6 +6,7 @@ CHECK_PLUGIN_FILES = \
 	core/cli/check_plugin/common.c \
 	core/cli/check_plugin/data.c \
 	core/cli/check_plugin/environment.c \
+	core/cli/check_plugin/hub.c \
 	core/cli/check_plugin/main.c \
 	core/cli/check_plugin/model.c \
 	core/cli/check_plugin/optimizer.c \

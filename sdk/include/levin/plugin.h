@@ -22,7 +22,8 @@ enum {
     LEVIN_KIND_DATA,
     LEVIN_KIND_LOGGER,
     LEVIN_KIND_CALLBACK,
-    LEVIN_KIND_TOKENIZER /* Since 1.1. */
+    LEVIN_KIND_TOKENIZER, /* Since 1.1, as is the next. */
+    LEVIN_KIND_HUB
 };
 
 enum {

@@ -13,8 +13,8 @@ def install(levin, kind, name="mine", edit=("", "")):
     levin.run("-C", name, "install", program="make")
 
 
-# The template has the operations of an MLP alone, and makes its samples without a file.
-SKIPS = {"accelerator": 2, "data": 1}
+# The template has the operations of an MLP alone, makes its samples without a file, and is given no model.
+SKIPS = {"accelerator": 2, "data": 1, "hub": 1}
 
 
 @pytest.mark.parametrize("kind", USES)
