@@ -57,7 +57,8 @@ def test_a_plain_network_takes_x_whatever_its_arguments_name_and_gets_a_loss(lev
     net = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.ReLU(), torch.nn.Linear(5, 3))
     program = torch.export.export(net, (problem.x,), dynamic_shapes=[{0: torch.export.Dim("batch", max=64)}])
     torch.export.save(program, levin.folder / "model.pt2")
-    weights, _ = problem.step()
+    weights, messages = problem.step()
+    assert "warning" not in messages
     tensors.assert_same(weights, stepped(torch, net, cross_entropy(net, problem.x, problem.y)), 1e-6)
 
 
@@ -114,6 +115,21 @@ def test_frozen_and_unreached_parameters_escape_weight_decay(torch, problem):
     weights, messages = problem.step("--optimizer.weight-decay=0.5")
     assert "reaches net.detached.weight and 3 more" in messages
     tensors.assert_same(weights, stepped(torch, module, module(problem.x, problem.y), 0.5), 1e-6)
+
+
+def test_a_loss_that_is_chosen_by_its_position_is_named(problem):
+    def parts(net, x, y):
+        return {"task": cross_entropy(net, x, y), "total": cross_entropy(net, x, y) + net.weight.square().sum()}
+
+    problem.export(parts)
+    assert "only the first, `task`, is minimized" in problem.step()[1]
+    problem.export(lambda *inputs: {**parts(*inputs), "loss": parts(*inputs)["total"]})
+    assert "is minimized" not in problem.step()[1]
+
+
+def test_an_unreduced_loss_is_not_silently_taken_for_a_prediction(problem):
+    problem.export(lambda net, x, y: (net(x) - y[:, None]).square())
+    assert "reads the targets `y` but returns no scalar" in problem.step()[1]
 
 
 def test_half_precision_and_strided_weights_train_as_floats(torch, problem):

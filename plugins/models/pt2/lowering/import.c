@@ -85,6 +85,7 @@ static void lower_all(lowering *self, const program *training, const program *ev
         return;
     const int32_t command = self->host->run->command;
     if (command == LEVIN_COMMAND_FIT || command == LEVIN_COMMAND_PLAN) {
+        explain_loss(self);
         state_warn_of_unreached(self);
         warn_of_modes(self, evaluation != NULL);
     }

@@ -68,6 +68,15 @@ const levin_field *find_field(const lowering *self, const program_port *input)
                                 : field_of(self->graph, input);
 }
 
+const program_port *targets_port(const lowering *self)
+{
+    const levin_field *targets = field_in_role(self->graph, 1);
+    for (int32_t i = 0; targets && i < self->program->input_count; i++)
+        if (find_field(self, &self->program->inputs[i]) == targets)
+            return &self->program->inputs[i];
+    return NULL;
+}
+
 levin_node find_targets(lowering *self)
 {
     const levin_field *targets = field_in_role(self->graph, 1);

@@ -10,6 +10,11 @@ int is_scalar(const program_value *value)
     return 1;
 }
 
+static int may_be_loss(const program_port *port)
+{
+    return is_scalar(port->value) && element_is_real(port->value->type);
+}
+
 static const program_port *port_named(const program *source, const char *name)
 {
     for (int32_t i = 0; i < source->output_count; i++)
@@ -22,9 +27,28 @@ const program_port *loss_port(const program *source)
 {
     const program_port *loss = port_named(source, "loss");
     for (int32_t i = 0; !loss && i < source->output_count; i++)
-        if (is_scalar(source->outputs[i].value) && element_is_real(source->outputs[i].value->type))
+        if (may_be_loss(&source->outputs[i]))
             loss = &source->outputs[i];
     return loss;
+}
+
+void explain_loss(const lowering *self)
+{
+    const program *source = self->program;
+    const program_port *loss = loss_port(source), *targets = targets_port(self);
+    int candidates = 0;
+    for (int32_t i = 0; i < source->output_count; i++)
+        candidates += may_be_loss(&source->outputs[i]);
+    if (candidates > 1 && !port_named(source, "loss"))
+        levin_say(self->host, LEVIN_WARNING,
+                  "none of the %d scalar outputs is named `loss`, so only the first, `%s`, is "
+                  "minimized. To choose, return a dict with the key `loss`.",
+                  candidates, loss->name);
+    if (!loss && targets)
+        levin_say(self->host, LEVIN_WARNING,
+                  "the program reads the targets `%s` but returns no scalar, so --loss compares "
+                  "`%s` with them. If that output is a loss for each sample, return its mean.",
+                  targets->name, source->outputs[0].name);
 }
 
 /* A scalar as a real, a tensor as it is if it has a row for each sample, and 0 for the rest. */

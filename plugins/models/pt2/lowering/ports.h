@@ -12,6 +12,8 @@ const levin_field *find_field(const lowering *self, const program_port *input);
 void bind_input(lowering *self, const program_port *input);
 /* The targets for a program that computes no loss; 0 when predicting without any. */
 levin_node find_targets(lowering *self);
+/* The input that takes those targets, or NULL. */
+const program_port *targets_port(const lowering *self);
 
 /* unlabelled.c */
 
@@ -32,6 +34,8 @@ typedef struct program_results {
 int is_scalar(const program_value *value);
 /* The output named "loss", or else the first real scalar; NULL for a plain network. */
 const program_port *loss_port(const program *source);
+/* Says what the loss is, where the program's author may have meant another. */
+void explain_loss(const lowering *self);
 program_results collect_results(lowering *self);
 /* `evaluation` may be NULL. */
 void declare_outputs(lowering *self, const program_results *training,
