@@ -24,8 +24,14 @@ static void add_to(ir_graph *g, int kind, int64_t index, ir_value *x)
     write_to(g, (ir_storage){kind, index}, LEVIN_F64, x, UPDATE_ADDS);
 }
 
-/* A micro-batch may have nothing to count, as when all its labels are ignored. Its mean is then 0
- * with a weight of 0, where 0 / 0 would spoil the step. */
+/* A micro-batch may have nothing to count, as when all its labels are ignored, and still have a
+ * sum, as when that is divided by the positives alone. A count of 0 becomes a tiny power of two:
+ * the sum survives dividing and multiplying by it exactly, and other terms get no weight. */
+static ir_value *nonzero_count(ir_graph *g, ir_value *count)
+{
+    return ir_where(g, ir_equals(g, count, 0), ir_real(g, 0x1p-40), count);
+}
+
 static bool guard_count(compilation *self, ir_graph *g, const ir_node *node, ir_value **results)
 {
     (void)self;
@@ -34,8 +40,7 @@ static bool guard_count(compilation *self, ir_graph *g, const ir_node *node, ir_
     if (node->op != &op_map || node->attributes.function != LEVIN_FN_DIVIDE ||
         old->kind != BATCH_MEAN || !old->count || count->batching.kind != BATCH_TOTAL)
         return false;
-    results[0] =
-        ir_divide(g, node->inputs[0], ir_where(g, ir_equals(g, count, 0), ir_real(g, 1), count));
+    results[0] = ir_divide(g, node->inputs[0], nonzero_count(g, count));
     results[0]->batching = batch_mean_over(count);
     return true;
 }
@@ -44,11 +49,13 @@ static bool guard_count(compilation *self, ir_graph *g, const ir_node *node, ir_
 static ir_value *add_weighted(ir_graph *g, int kind, int64_t index, ir_value *x)
 {
     const ir_batching *batching = &x->batching;
-    ir_value *weight = batching->kind == BATCH_MEAN && batching->count
-                           ? ir_reshape(g, batching->count, 0, NULL)
-                           : ir_integer(g, LEVIN_DIM_BATCH);
+    const bool is_counted = batching->kind == BATCH_MEAN && batching->count;
+    ir_value *weight =
+        is_counted ? ir_reshape(g, batching->count, 0, NULL) : ir_integer(g, LEVIN_DIM_BATCH);
+    ir_value *factor = is_counted ? nonzero_count(g, weight) : weight;
     /* A plain sum over the batch is not to be divided, so this undoes the division by samples. */
-    ir_value *factor = batching->kind == BATCH_TOTAL ? ir_step_samples(g) : weight;
+    if (batching->kind == BATCH_TOTAL)
+        factor = ir_step_samples(g);
     add_to(g, kind, index, ir_multiply(g, in_doubles(g, ir_reshape(g, x, 0, NULL)), factor));
     add_to(g, kind, index + 1, weight);
     return factor;

@@ -132,6 +132,21 @@ def test_an_unreduced_loss_is_not_silently_taken_for_a_prediction(problem):
     assert "reads the targets `y` but returns no scalar" in problem.step()[1]
 
 
+@pytest.mark.parametrize("layout", [["--strategy=ddp", "--devices=2"], ["--accumulate-grad-batches=2"]])
+def test_a_micro_batch_with_a_count_of_zero_still_adds_its_sum(levin, torch, problem, layout):
+    def per_positive(net, x, y):
+        return (net(x) - y[:, None]).square().sum() / (y > 0).sum() + net.weight.square().sum()
+
+    problem.y = torch.tensor([1, 2, 0, 1, 0, 0, 0, 0])
+    np.savez(levin.folder / "data.npz", x=problem.x, y=problem.y)
+    module = problem.export(per_positive)
+    weights, messages = problem.step("--batch-size=4", "--log-every-n-steps=1", *layout)
+    loss = module(problem.x, problem.y)
+    assert "coupled" not in messages
+    assert float(levin.rows({"run_dir": "levin_logs/version_0"})[0]["train_loss"]) == pytest.approx(loss.item(), 1e-5)
+    tensors.assert_same(weights, stepped(torch, module, loss), 1e-6)
+
+
 def test_half_precision_and_strided_weights_train_as_floats(torch, problem):
     net = torch.nn.Linear(6, 3).bfloat16()
     net.weight = torch.nn.Parameter(torch.randn(6, 3).bfloat16().T)
