@@ -21,7 +21,7 @@ typedef struct tokenize_job {
     int64_t *indices;
     /* Room for the schema's input and target, and then for each field. */
     void **columns;
-    uint32_t column_count;
+    int64_t *values; /* The memory of all the columns. */
 } tokenize_job;
 
 static bool ends_with(const char *path, const char *suffix)
@@ -42,12 +42,11 @@ static levin_status allocate(tokenize_job *self, int64_t samples, int64_t values
     const uint32_t count = SCHEMA_COLUMNS + self->set.field_count;
     self->indices = calloc((size_t)samples, sizeof *self->indices);
     self->columns = calloc(count, sizeof *self->columns);
-    if (!self->indices || !self->columns)
+    self->values = calloc((size_t)(samples * values) * count, sizeof *self->values);
+    if (!self->indices || !self->columns || !self->values)
         return out_of_memory(error);
-    while (self->column_count < count)
-        if (!(self->columns[self->column_count++] =
-                  calloc((size_t)(samples * values), sizeof(int64_t))))
-            return out_of_memory(error);
+    for (uint32_t i = 0; i < count; i++)
+        self->columns[i] = self->values + i * samples * values;
     return LEVIN_OK;
 }
 
@@ -100,8 +99,8 @@ static levin_status write_stream(tokenize_job *self, const char *output, levin_e
                   "the ids are uint32, which a .bin file does not record; an .npy file would");
     for (int64_t first = 0; first < self->set.count; first += CHUNK) {
         const levin_batch batch = {.count = min_i64(CHUNK, self->set.count - first),
-                                   .inputs = self->columns[0],
-                                   .targets = self->columns[1]};
+                                   .inputs = self->values,
+                                   .targets = self->values + CHUNK};
         LEVIN_TRY(fill(self, first, batch, error));
         LEVIN_TRY(append_ids(self, batch.inputs, first == 0, is_wide, error));
         LEVIN_TRY(append_ids(self, batch.targets, batch.count, is_wide, error));
@@ -225,8 +224,7 @@ levin_status tokenize(data_module *data, const instance *model, int64_t *tokens,
     tokenize_job self = {data->plugins[LEVIN_PART_TRAIN]};
     const levin_status status = run(&self, data, model, error);
     *tokens = status == LEVIN_OK ? self.tokens : 0;
-    for (uint32_t i = 0; i < self.column_count; i++)
-        free(self.columns[i]);
+    free(self.values);
     free((void *)self.columns);
     free(self.indices);
     buffer_free(&self.pending);
