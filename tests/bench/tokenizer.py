@@ -31,8 +31,12 @@ def reference_seconds(path, texts):
 
 
 def seconds(plugin, texts):
-    plugin.encode(texts)
-    return plugin.seconds
+    """The least of three runs, since a short one is easily disturbed."""
+    times = []
+    for _ in range(3):
+        plugin.call(b"e", [text.encode() for text in texts])
+        times.append(plugin.seconds)
+    return min(times)
 
 
 def main():
@@ -45,7 +49,8 @@ def main():
     for name in [*files.PUBLISHED, "llama2", "llama3", "qwen"]:
         with tempfile.TemporaryDirectory() as folder:
             plugin = files.Plugin(files.published(name, Path(folder), texts))
-            ours, theirs = seconds(plugin, texts), reference_seconds(plugin.path, texts)
+            plugin.encode(texts)
+            ours, theirs = plugin.seconds, reference_seconds(plugin.path, texts)
             growth = [seconds(plugin, [10 * text]) / seconds(plugin, [text]) for text in inputs.values()]
         row = f"{name:18} {plugin.opening_seconds:6.2f} {megabytes / ours:6.1f} {theirs / ours:6.1f}"
         print(row, *(f"{each:8.1f}" for each in growth), flush=True)
