@@ -30,7 +30,8 @@ $(FUZZ_OUT)/fuzz_jinja: $(call fuzz_objects,$(plugins_tokenizers_libjinja_la_SOU
 $(FUZZ_OUT)/fuzz_model_folder: $(call fuzz_objects,$(plugins_model_llama_la_SOURCES) \
 	$(plugins_models_common_libmodels_la_SOURCES) $(sdk_support_libsafetensors_la_SOURCES) \
 	$(COMPILER_FILES) sdk/support/elements.c sdk/support/table.c \
-	core/config/names.c core/config/options.c core/config/values.c)
+	core/config/json.c core/config/names.c core/config/options.c core/config/paths.c \
+	core/config/values.c)
 $(FUZZ_OUT)/fuzz_hub: $(call fuzz_objects,plugins/hubs/hf/names.c)
 $(FUZZ_OUT)/fuzz_note: $(call fuzz_objects,core/registry/note.c core/config/names.c)
 $(FUZZ_OUT)/fuzz_hosts: $(call fuzz_objects,environments/slurm/lists.c)
