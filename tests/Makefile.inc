@@ -31,9 +31,9 @@ check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 # Against live PyTorch and real launchers. PYTHON must have the peers; see docs/development.md.
 check-live: check-programs
-	$(PYTEST_PARALLEL) -m '(peers or cluster or exhaustive) and not release' $(PYTEST_FLAGS)
+	$(PYTEST_PARALLEL) -m '(peers or cluster) and not release' $(PYTEST_FLAGS)
 
 check-release: check-programs
-	$(PYTEST) -m release $(PYTEST_FLAGS)
+	$(PYTEST) -m 'release or exhaustive' $(PYTEST_FLAGS)
 
 .PHONY: check-programs check-live check-release

@@ -241,7 +241,18 @@ def test_help_has_the_options_of_the_chosen_plugins_alone(levin):
 
 
 def test_usage_names_every_command_and_each_has_help(levin):
-    names = ["fit", "validate", "test", "predict", "export", "plan", "plugins", "new-plugin", "check-plugin"]
+    names = [
+        "fit",
+        "validate",
+        "test",
+        "predict",
+        "export",
+        "tokenize",
+        "plan",
+        "plugins",
+        "new-plugin",
+        "check-plugin",
+    ]
     assert re.findall(r"^  ([a-z-]+)  ", levin.run("--help").stdout, re.M) == names
     assert levin.refusal().startswith("Usage: levin COMMAND")
     for name in names:
