@@ -3,6 +3,7 @@
  * To recompute, each unit's forward nodes are first copied into its backward stage, and the
  * gradient rules are given the copies. Those that no rule reads are dead, and the originals end
  * their lives in the forward pass. Outputs stay with the originals, so no buffer is updated twice.
+ * Without --activation-checkpointing, only cheap results such as a gated activation's are copied.
  */
 #include "core/compiler/ops/gradient.h"
 #include "core/compiler/passes/passes.h"
@@ -26,13 +27,19 @@ static void plan_layer(const compilation *self, ir_graph *g, ir_node *node, cons
     }
 }
 
-/* Sets the `replacement` of each of the node's results to its copy's. */
-static void recompute(const compilation *self, ir_graph *g, const ir_node *node)
+static ir_node with_recomputed_inputs(const ir_node *node)
 {
     ir_node copy = *node;
     for (int i = 0; i < IR_INPUTS; i++)
         if (copy.inputs[i] && copy.inputs[i]->replacement)
             copy.inputs[i] = copy.inputs[i]->replacement;
+    return copy;
+}
+
+/* Sets the `replacement` of each of the node's results to its copy's. */
+static void recompute(const compilation *self, ir_graph *g, const ir_node *node)
+{
+    const ir_node copy = with_recomputed_inputs(node);
     g->place = node->place;
     ir_node *made = ir_append(g, &copy);
     if (node->op == &op_layer)
@@ -43,20 +50,35 @@ static void recompute(const compilation *self, ir_graph *g, const ir_node *node)
     }
 }
 
-/* The unit's nodes are `begin` to `end`. */
+/* Whether a result is element-wise, and its own gradient rule keeps all its inputs anyway. */
+static bool is_cheap_to_recompute(const ir_node *node)
+{
+    const int32_t function = node->attributes.function;
+    if (node->op->flags & OP_VIEW)
+        return node->inputs[0]->replacement;
+    if (node->op != &op_map || !node->inputs[0]->trains)
+        return false;
+    return function == LEVIN_FN_MULTIPLY ? node->inputs[1]->trains
+                                         : function >= LEVIN_FN_GELU && function <= LEVIN_FN_SILU;
+}
+
+/* The unit's nodes are `begin` to `end`. The last unit has only just run, so recomputing anything
+ * in it would save nothing. */
 static void differentiate_unit(const compilation *self, ir_graph *g, uint32_t begin, uint32_t end,
-                               bool recomputes)
+                               bool is_last)
 {
     g->stage = 2 * g->model->unit_count - 1 - g->nodes[begin]->stage;
-    for (uint32_t i = begin; i < end && recomputes; i++)
-        if (!(g->nodes[i]->op->flags & OP_SOURCE))
+    for (uint32_t i = begin; i < end && !is_last; i++)
+        if (self->options->recompute ? !(g->nodes[i]->op->flags & OP_SOURCE)
+                                     : is_cheap_to_recompute(g->nodes[i]))
             recompute(self, g, g->nodes[i]);
     for (uint32_t i = end; i-- > begin;) {
         const ir_value *result = g->nodes[i]->outputs[0];
-        const ir_node *node = result->replacement ? result->replacement->node : result->node;
-        g->place = node->place;
-        if (result->gradient && node->op->differentiate)
-            node->op->differentiate(g, node, result->gradient);
+        const ir_node node =
+            result->replacement ? *result->replacement->node : with_recomputed_inputs(result->node);
+        g->place = node.place;
+        if (result->gradient && node.op->differentiate)
+            node.op->differentiate(g, &node, result->gradient);
     }
 }
 
@@ -91,8 +113,7 @@ void pass_differentiate(compilation *self)
         const uint32_t unit = g->nodes[end - 1]->stage;
         while (begin > 0 && g->nodes[begin - 1]->stage == unit)
             begin--;
-        /* The last unit has only just run, so recomputing it would save nothing. */
-        differentiate_unit(self, g, begin, end, self->options->recompute && unit < last_unit);
+        differentiate_unit(self, g, begin, end, unit >= last_unit);
     }
     for (uint32_t i = 0; i < count; i++) {
         const ir_value *value = g->nodes[i]->outputs[0];
