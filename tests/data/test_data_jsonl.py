@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import chats, tensors
 from support import tokenizer_files as files
@@ -236,10 +237,12 @@ def test_ranks_and_a_resume_give_one_result_and_an_edit_is_noticed(levin):
 @pytest.mark.peers
 def test_smollm2s_chats_have_the_ids_and_masks_of_transformers(levin):
     from huggingface_hub import snapshot_download
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
     folder = Path(snapshot_download(files.PUBLISHED["smollm2"], allow_patterns=["*.json"]))
-    peer, draw, texts = AutoTokenizer.from_pretrained(folder), random.Random(0), files.random_texts(2000)
+    # AutoTokenizer would rebuild the pipeline as GPT-2's, without the file's step that splits digits.
+    peer = PreTrainedTokenizerFast.from_pretrained(folder)
+    draw, texts = random.Random(0), files.random_texts(2000)
     roles = [["system"] * draw.randrange(2) + ["user", "assistant"] * draw.randrange(1, 4) for _ in range(200)]
     lines = [{"messages": [turn(role, "." + draw.choice(texts)) for role in each]} for each in roles]
     save(levin, lines)
@@ -255,3 +258,31 @@ def test_smollm2s_chats_have_the_ids_and_masks_of_transformers(levin):
             line["messages"], chat_template=tagged, return_dict=True, return_assistant_tokens_mask=True
         )
         assert [int(label != -100) for label in sample["labels"]] == masked["assistant_masks"]
+
+
+@pytest.mark.peers
+def test_a_classifier_learns_names_that_its_checkpoint_keeps(levin):
+    import torch
+
+    class Classifier(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(300, 2)
+
+        def forward(self, input_ids, attention_mask, labels):
+            logits = (self.table(input_ids) * attention_mask[..., None]).sum(1)
+            return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
+
+    torch.manual_seed(0)
+    example = (torch.ones(2, 3).long(), torch.ones(2, 3).long(), torch.ones(2).long())
+    batch, length = torch.export.Dim("batch"), torch.export.Dim("length")
+    shapes = [{0: batch, 1: length}, {0: batch, 1: length}, {0: batch}]
+    torch.export.save(torch.export.export(Classifier(), example, dynamic_shapes=shapes), levin.folder / "m.pt2")
+    use(levin)
+    save(levin, [{"text": text * n, "label": name} for text, name in [("a", "yes"), ("b", "no")] for n in (1, 2, 5)])
+    levin.run("fit", "--model=m.pt2", "--tokenizer=ours", "--data=a.jsonl", "--optimizer.lr=0.2", "--max-steps=60")
+    save(levin, [{"text": "aaa", "label": "yes"}], "b.jsonl")
+    assert levin.json("test", "--ckpt-path=last", "--data=b.jsonl")["metrics"]["test_loss"] < 0.01
+    save(levin, [{"text": "bb"}, {"text": "a"}], "b.jsonl")
+    levin.run("predict", "--ckpt-path=last", "--data=b.jsonl", "--output=out.npy")
+    assert np.load(levin.folder / "out.npy").argmax(1).tolist() == [0, 1]
