@@ -123,7 +123,7 @@ static const row ROWS[] = {
         "Exempt these parameters from weight decay"),
     {.section = "Length"},
     ROW(max_epochs, 0, "max-epochs", INTEGER, NULL,
-        "Stop after this many epochs (1 if no limit is given)", "[-1,1000000000]"),
+        "Stop after this many epochs (without any limit: 1, or 3 for a model folder)", "[-1,1000000000]"),
     ROW(max_steps, 0, "max-steps", INTEGER, NULL, "Stop after this many updates", "[-1,)"),
     ROW(max_time, 0, "max-time", DURATION, NULL,
         "Stop and save after this long, such as 90m or 03:50:00", "[0,)"),

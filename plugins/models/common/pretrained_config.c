@@ -42,6 +42,15 @@ static bool is_folder(const char *path)
     return path && stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+/* As in the Trainer of `transformers`: one epoch over a small set is too few steps to learn it. */
+static levin_status set_default_length(const pretrained *self, levin_error *error)
+{
+    const levin_host *host = self->host;
+    if (host->run_option(host, "max-steps")->text || host->run_option(host, "max-time")->text)
+        return LEVIN_OK;
+    return pretrained_default(self, "max-epochs", 3, error);
+}
+
 levin_status pretrained_open(pretrained *self, const levin_host *host,
                              const pretrained_format *format, levin_error *error)
 {
@@ -63,7 +72,7 @@ levin_status pretrained_open(pretrained *self, const levin_host *host,
                           "%s has a quantization_config, and Levin reads no quantized weights. Use "
                           "the model's original, in bf16, fp16 or fp32.",
                           self->path);
-    return LEVIN_OK;
+    return self->folder ? set_default_length(self, error) : LEVIN_OK;
 }
 
 void pretrained_destroy(void *opaque)
