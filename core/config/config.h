@@ -23,16 +23,17 @@ typedef struct run_config {
     levin_value devices, gpus, num_nodes, threads;
     double timeout;
 
-    levin_value model, tokenizer;
+    levin_value model, tokenizer, label_smoothing, class_weights, metrics;
     const char *init_weights, *precision, *loss;
-    int64_t seed, activation_checkpointing;
+    int64_t seed, strict_loading, activation_checkpointing;
     struct lora_config {
         levin_value rank, alpha, dropout, targets;
     } lora;
     levin_value data, val_data, test_data, val_split;
-    int64_t shuffle, drop_last, num_workers;
+    int64_t stratify, shuffle, drop_last, num_workers;
 
-    levin_value batch_size, accumulate_grad_batches, global_batch_size, freeze, no_decay;
+    levin_value batch_size, accumulate_grad_batches, global_batch_size;
+    levin_value freeze, train_only, no_decay;
     const char *optimizer;
     double lr_scale, gradient_clip_val;
     struct schedule_config {
@@ -48,8 +49,9 @@ typedef struct run_config {
     int64_t dev_batches; /* --fast-dev-run as a number of batches; 0 if it is off. */
     int64_t check_val_every_n_epoch;
 
-    const char *default_root_dir, *ckpt_path, *output, *dump_graph, *prediction, *prompt;
+    const char *default_root_dir, *name, *ckpt_path, *output, *dump_graph, *prediction, *prompt;
     int64_t adapter, log_every_n_steps, enable_checkpointing, enable_progress_bar;
+    levin_value keep;
     int64_t probabilities, chat, max_new_tokens, top_k;
     double temperature, top_p;
 } run_config;
