@@ -58,7 +58,7 @@ static levin_status open_list(model_checkpoint *self, levin_error *error)
     LEVIN_TRY(kept_list_read(kept, error));
     const int64_t given = given_top_k(self->host), remembered = max_i64(kept->top_k, self->top_k);
     const int64_t count = max_i64(ranking_length(&kept->ranking), ranking_length(&self->ranking));
- const int64_t fallback = max_i64(count, self->metric.name != NULL);
+    const int64_t fallback = max_i64(count, self->metric.name != NULL);
     kept->top_k = given >= 0 ? given : remembered >= 0 ? remembered : fallback;
     /* A kill may have come between a checkpoint and the list. */
     const entry *ranked = (const entry *)self->ranking.data;
