@@ -3,6 +3,8 @@
 #include "sdk/support/integers.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { COMPARED_LENGTH = 64 };
@@ -34,6 +36,13 @@ int names_include(const char *list, char separator, const char *name)
         list = *end ? end + 1 : end;
     }
     return 0;
+}
+
+int name_matches(const char *pattern, const char *name)
+{
+    char below[1024];
+    (void)snprintf(below, sizeof below, "%s.*", pattern);
+    return fnmatch(pattern, name, 0) == 0 || fnmatch(below, name, 0) == 0;
 }
 
 int name_is_plain(const char *name)

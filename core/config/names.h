@@ -7,6 +7,9 @@
 int names_equal(const char *left, const char *right);
 /* Whether `name` is one of the names in `list`, which has `separator` between them. */
 int names_include(const char *list, char separator, const char *name);
+/* Whether a parameter's name matches a shell pattern, which also covers what lies below it: "h.0"
+ * matches "h.0.ln_1.weight". */
+int name_matches(const char *pattern, const char *name);
 /* Letters, digits, `-` and `_`, and at least one of them. */
 int name_is_plain(const char *name);
 

@@ -115,6 +115,18 @@ void rank_state_init(rank_state *self, const run_shared *shared)
     pthread_mutex_init(&self->span_lock, NULL);
 }
 
+levin_status rank_prepare_update(rank_state *self, levin_error *error)
+{
+    (void)error;
+    const levin_workload workload = {.struct_size = sizeof workload,
+                                     .world_size = self->run.world_size,
+                                     .collective_flags = self->shared->selection.collective_flags,
+                                     .update = optimizer_step_update};
+    self->update = (optimizer_step){workload, self->model.network, self->plugins.optimizer,
+                                    &self->stats, self->config.gradient_clip_val};
+    return LEVIN_OK;
+}
+
 static void drop(instance **plugin)
 {
     instance_destroy(*plugin);

@@ -62,6 +62,8 @@ typedef struct rank_state {
 
 /* `self` is zeroed but for its configuration. */
 void rank_state_init(rank_state *self, const run_shared *shared);
+/* Sets up the optimizer step, between building the model and planning its memory. */
+levin_status rank_prepare_update(rank_state *self, levin_error *error);
 /* Releases all that a running rank holds. Waits for no other rank. Safe to repeat. */
 void rank_state_release(rank_state *self, bool failed);
 void rank_state_destroy(rank_state *self);
