@@ -17,6 +17,8 @@ typedef struct model_data {
     uint32_t field_count;
     bool ignores_labels;
     loss_kind loss;
+    /* A name for each of the schema's classes, or NULL. See core/trainer/model_classes.c. */
+    const char *const *class_names;
 } model_data;
 
 /* A batch's tensors are numbered: the schema's two, and then the named fields. */

@@ -149,7 +149,8 @@ levin_status source_model_build(source_model *self, const char *name, const levi
                        .tie = declare_tie,
                        .apply = layers_apply,
                        .shape = layers_shape,
-                       .ops = &tensor_ops},
+                       .ops = &tensor_ops,
+                       .class_names = data->class_names},
                       &self->graph,
                       &self->spec,
                       table};

@@ -96,6 +96,7 @@ struct levin_graph {
     const levin_field *fields;
     uint32_t field_count;
     uint32_t reserved;
+    const char *const *class_names; /* One for each of the schema's classes, or NULL. */
 };
 
 /* Units and shapes. */
