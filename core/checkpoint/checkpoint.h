@@ -38,6 +38,8 @@ typedef struct model_state {
     const instance *strategy;
     uint32_t state_count; /* 0 to move the weights alone. */
     const char *state_names[LEVIN_MAX_STATES];
+    /* The plane with the average of the trainable weights, which files have in their place; or 0. */
+    uint32_t averaged_plane;
     /* Under LoRA, if the model itself supplies the frozen weights: their checksum, or else "". */
     char base_checksum[sizeof CHECKPOINT_BLANK_CHECKSUM];
 } model_state;

@@ -182,12 +182,7 @@ static levin_status set_up(rank_state *self, levin_error *error)
                   "an epoch had %" PRId64 " sample%s and now has %" PRId64 ", so this is no exact "
                   "resume. A checkpoint does not supply --limit-train-batches.",
                   then, plural(then), now);
-    const levin_workload workload = {.struct_size = sizeof workload,
-                                     .world_size = self->run.world_size,
-                                     .collective_flags = self->shared->selection.collective_flags,
-                                     .update = optimizer_step_update};
-    self->update = (optimizer_step){workload, self->model.network, self->plugins.optimizer,
-                                    &self->stats, config->gradient_clip_val};
+    LEVIN_TRY(rank_prepare_update(self, error));
     LEVIN_TRY(
         rank_model_plan(&self->model, &self->plugins, &self->data, &self->update.workload, error));
     return data_module_bind(&self->data, self->model.network, error);
