@@ -150,7 +150,7 @@ static const row ROWS[] = {
     ROW(val_check_interval, 0, "val-check-interval", REAL, NULL,
         "Validate every N steps, or every share of an epoch", "(0,1e15]"),
     ROW(check_val_every_n_epoch, 0, "check-val-every-n-epoch", INTEGER, "1",
-        "Validate only in every Nth epoch", COUNT),
+        "Validate only in every Nth epoch; 0 counts the interval across epochs", "[0,1000000000]"),
     {.section = "Output"},
     ROW(default_root_dir, MAY_DIFFER, "default-root-dir", PATH, ".", "Where levin_logs goes"),
     ROW(name, 0, "name", TEXT, NULL, "Keep the runs in levin_logs/NAME"),

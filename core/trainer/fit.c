@@ -33,13 +33,14 @@ static int run_is_over(const rank_state *self)
     return self->stats.stop || self->stats.signal || self->run.step >= self->length.last_step;
 }
 
-/* An interval longer than an epoch counts steps across epochs. */
+/* An interval counts steps across epochs if it is longer than one, or on request. */
 static int validation_is_due(const fit_loop *self)
 {
     const rank_state *rank = self->rank;
     if (rank->data.parts[LEVIN_PART_VALIDATION].count == 0)
         return 0;
-    if (self->validation_interval > rank->run.steps_per_epoch)
+    if (self->validation_interval > rank->run.steps_per_epoch ||
+        rank->config.check_val_every_n_epoch == 0)
         return rank->run.step % self->validation_interval == 0;
     if ((rank->run.epoch + 1) % rank->config.check_val_every_n_epoch != 0)
         return 0;
