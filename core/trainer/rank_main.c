@@ -122,6 +122,18 @@ static levin_status run_command(rank_state *self, levin_error *error)
     return self->stats.signal ? report_stop(self, error) : LEVIN_OK;
 }
 
+static levin_status run_broadcast(rank_state *self, levin_error *error)
+{
+    const levin_bytes mine = self->shared->to_gather;
+    LEVIN_TRY(
+        rank_client_require_equal(self->device.client, "the command's number=broadcast\n", error));
+    LEVIN_TRY(connect_ranks(self, error));
+    LEVIN_TRY(buffer_append(&self->answer, mine.data, mine.size, error));
+    if (self->device.group)
+        LEVIN_TRY(process_group_broadcast(self->device.group, &self->answer, error));
+    return report_write(self, error);
+}
+
 /* The answer is each rank's size, and then each rank's bytes. */
 static levin_status run_gather(rank_state *self, levin_error *error)
 {
@@ -146,9 +158,9 @@ levin_status rank_main(rank_state *self, rank_client *client, levin_error *error
     /* A forked rank has inherited what rank 0 restored. */
     if (self->run.rank != 0)
         metrics_clear(&self->log.pending);
-    const levin_status status = self->run.command == LEVIN_COMMAND_GATHER
-                                    ? run_gather(self, error)
-                                    : run_command(self, error);
+    const levin_status status = self->run.command != LEVIN_COMMAND_GATHER ? run_command(self, error)
+                                : self->shared->broadcasts ? run_broadcast(self, error)
+                                                           : run_gather(self, error);
     const int failed = status != LEVIN_OK && status != LEVIN_STOPPED;
     if (failed)
         rank_client_report_failure(client, status, error);

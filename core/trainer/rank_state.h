@@ -25,6 +25,7 @@ typedef struct run_shared {
     registry *registry;
     const safetensors *cached_weights; /* What an earlier library call left, or NULL. */
     levin_bytes to_gather;
+    bool broadcasts; /* The gather goes the other way: all ranks get rank 0's bytes. */
     /* Files in which a rank leaves its report and its weights for the caller, who may be its parent
      * process. The second is -1 if the weights are not wanted. */
     int report_file, weights_file;
