@@ -79,6 +79,8 @@ static const row ROWS[] = {
         "The share of each label that is spread over all classes", "[0,1]"),
     ROW(class_weights, OF_MODEL, "class-weights", TEXTS, NULL,
         "Each class's weight in the loss, or balanced"),
+    ROW(class_counts, OF_MODEL, "class-counts", INTEGER | LIST, NULL,
+        "For balanced: each class's samples (default: those of the training data)", ANY_STEPS),
     ROW(metrics, OF_MODEL, "metrics", TEXTS, NULL, "What validation and test also measure",
         "f1|precision|recall|auroc|top5|mae|r2|perplexity"),
     ROW(init_weights, MAY_DIFFER, "init-weights", PATH, NULL,

@@ -23,7 +23,7 @@ typedef struct run_config {
     levin_value devices, gpus, num_nodes, threads;
     double timeout;
 
-    levin_value model, tokenizer, label_smoothing, class_weights, metrics;
+    levin_value model, tokenizer, label_smoothing, class_weights, class_counts, metrics;
     const char *init_weights, *precision, *loss;
     int64_t seed, strict_loading, activation_checkpointing;
     struct lora_config {

@@ -164,6 +164,8 @@ void rank_state_destroy(rank_state *self)
     metrics_free(&self->log.pending);
     metrics_free(&self->log.latest);
     metrics_free(&self->log.step);
+    for (int32_t part = 0; part < PART_COUNT; part++)
+        json_decref(self->classes[part]);
     buffer_free(&self->model.graph);
     buffer_free(&self->checkpoints.names);
     buffer_free(&self->prompt.ids);

@@ -49,6 +49,7 @@ typedef struct rank_state {
     optimizer_step update;
     progress progress;
     metric_log log;
+    json_t *classes[PART_COUNT]; /* On rank 0, a row for each class in the latest evaluation. */
     run_folder folder;
     bool options_are_old; /* hparams.yaml is still that of the run that was resumed. */
     checkpoint_policy checkpoints;
