@@ -1,10 +1,18 @@
 """Fixtures that every test may use."""
 
 import os
+import signal
 
 import pytest
 from support.command import Levin
 from support.installed import install
+
+
+def pytest_configure():
+    """Commands inherit an ignored signal, as under nohup or in a script's background, but not a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)
