@@ -108,8 +108,8 @@ def plugin_names(levin):
         kind, name = entry["kind"], entry["name"]
         own = f"--{name.replace('_', '-') if kind in ('logger', 'callback') else kind}."
         choice = f"--{'callbacks' if kind == 'callback' else kind}={name}"
-        # No option chooses a store: the environment does.
-        options = [] if kind == "store" else option_names(levin, "fit", choice)
+        # No option chooses these: the environment does, or a model's name.
+        options = [] if kind in ("store", "hub") else option_names(levin, "fit", choice)
         plugins[f"{kind} {name}"] = {
             "aliases": sorted(re.findall(r"[\w-]+", entry["aliases"] or "")),
             "options": sorted(option for option in options if option.startswith(own)),

@@ -153,7 +153,7 @@ def test_plugins_of_all_kinds_can_be_part_of_the_program(levin, prefix):
     sources = [PROGRAMS / "all_kinds.c", *(f"{kind}.c" for kind in kinds)]
     call(*CC, *CFLAGS, *sources, "-o", "all", *prefix.flags("--cflags", "--libs", "levin"), "-lm", cwd=levin.folder)
 
-    chosen = [kind for kind in kinds if kind not in ("callback", "environment", "store")]
+    chosen = [kind for kind in kinds if kind not in ("callback", "environment", "hub", "store", "tokenizer")]
     options = [f"--{kind}=my_{kind}" for kind in chosen]
     options += ["--callbacks=my_callback", "--model.width=16", "--optimizer.lr=0.03", "--max-epochs=4"]
     job = {"MY_SIZE": 2, "MASTER_PORT": free_port()}
