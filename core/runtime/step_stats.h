@@ -74,7 +74,8 @@ levin_status step_stats_end(step_stats *self, levin_error *error);
 bool step_stats_is_due(const step_stats *self, bool drain);
 /* Waits for the oldest result, and updates `stop`, `save` and `signal` from it. */
 levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *error);
-/* The sum and weight of each metric, in the result that was taken last. */
+/* The result that was taken last, and the sum and weight of each metric in it. */
+const step_sums *step_stats_last(const step_stats *self);
 const double *step_stats_metrics(const step_stats *self);
 /* A whole round for the flags alone. No earlier result may be outstanding. */
 levin_status step_stats_sync_flags(step_stats *self, levin_error *error);
