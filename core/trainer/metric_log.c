@@ -61,9 +61,10 @@ levin_status metric_log_save(const metric_log *self, process_group *group, json_
     if (status == LEVIN_OK)
         status = metadata_put(
             metadata, "metrics",
-            json_pack("{sososo*}", "latest", metrics_to_json(&self->latest), "pending",
+            json_pack("{sososo*so*}", "latest", metrics_to_json(&self->latest), "pending",
                       metrics_to_json(&pending), "step",
-                      metrics_count(&self->step) ? metrics_to_json(&self->step) : NULL),
+                      metrics_count(&self->step) ? metrics_to_json(&self->step) : NULL, "epoch",
+                      metrics_count(&self->epoch) ? metrics_to_json(&self->epoch) : NULL),
             error);
     metrics_free(&pending);
     return status;
@@ -78,6 +79,8 @@ levin_status metric_log_restore(metric_log *self, const safetensors *checkpoint,
         status = metrics_from_json(&self->pending, json_object_get(json, "pending"), error);
     if (status == LEVIN_OK)
         status = metrics_from_json(&self->step, json_object_get(json, "step"), error);
+    if (status == LEVIN_OK)
+        status = metrics_from_json(&self->epoch, json_object_get(json, "epoch"), error);
     json_decref(json);
     return status;
 }

@@ -11,6 +11,7 @@
 typedef struct metric_log {
     metrics pending, latest;
     metrics step;             /* The model's own, over all ranks, in the last training step. */
+    metrics epoch;            /* The same, summed over the epoch so far. */
     instance *const *loggers; /* The open ones: none but on rank 0. */
     size_t logger_count;
 } metric_log;
