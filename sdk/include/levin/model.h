@@ -26,7 +26,9 @@ enum {
     LEVIN_PARAMETER_NO_DECAY = 2,
     LEVIN_PARAMETER_FULL_NAME = 4, /* Since 1.1. Its unit's name does not precede its own. */
     /* Since 1.1. The floats that `initial_values` gives for it are exact in bfloat16. */
-    LEVIN_PARAMETER_BF16 = 8
+    LEVIN_PARAMETER_BF16 = 8,
+    /* Since 1.1. Part of a task's head: a fit's --init-weights may lack it, and LoRA trains it. */
+    LEVIN_PARAMETER_HEAD = 16
 };
 
 typedef struct levin_parameter {
@@ -86,8 +88,8 @@ typedef struct levin_model {
     levin_status (*forward)(void *self, const levin_pass *pass, uint32_t unit, levin_error *error);
     levin_status (*backward)(void *self, const levin_pass *pass, uint32_t unit, levin_error *error);
 
-    /* Optional. The parameter for a tensor's name in --init-weights: the name itself, a part of it
-     * or a constant; or NULL to pass the tensor over. */
+    /* Optional. The parameter for a tensor's name in --init-weights: text that is valid until the
+     * next call, such as the name itself; or NULL to pass the tensor over. */
     const char *(*import_name)(void *self, const char *name);
     /* Optional. Writes what belongs beside model.safetensors in an exported folder, which exists.
      * Rank 0 only. */
@@ -101,6 +103,11 @@ typedef struct levin_model {
     /* Optional. Writes the row-major values with which a parameter or a buffer starts, if it was
      * declared to come from the model. `name` is its full name. */
     levin_status (*initial_values)(void *self, const char *name, void *values, levin_error *error);
+    /* Optional, and called before `build`. The number of classes that the run's initial weights
+     * were trained for, or 0 if the model cannot tell; and a class's name, or NULL. Levin compares
+     * them with the data's, and replaces or reorders the last layer. */
+    int64_t (*classes)(void *self);
+    const char *(*class_name)(void *self, int64_t index);
 } levin_model;
 
 LEVIN_END_DECLS
