@@ -1,9 +1,11 @@
 #include "core/data/data_module.h"
-#include "sdk/support/integers.h"
 
+#include "core/data/stratify.h"
+#include "sdk/support/integers.h"
 #include "sdk/support/plural.h"
 
 #include <inttypes.h>
+#include <levin/random.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,6 +74,20 @@ static levin_status open_part(data_module *self, data_demand demand, int32_t par
     return LEVIN_OK;
 }
 
+static levin_status stratify_split(data_module *self, subset *train, int64_t held,
+                                   levin_error *error)
+{
+    int32_t *labels = NULL;
+    levin_status status = labels_read(train, "--stratify", &labels, error);
+    if (status == LEVIN_OK) {
+        train->order = self->stratified_order = malloc((size_t)train->count * sizeof(int64_t));
+        status = train->order ? stratify(labels, train->count, held, self->stratified_order, error)
+                              : out_of_memory(error);
+    }
+    free(labels);
+    return status;
+}
+
 /* Files are often sorted by class, so a shuffled run holds out a random part, and not the tail. */
 static levin_status split_validation(data_module *self, levin_error *error)
 {
@@ -82,9 +98,14 @@ static levin_status split_validation(data_module *self, levin_error *error)
                           "--val-split=%s leaves none of the %" PRId64 " sample%s to train on.",
                           self->config->val_split.text, train->count, plural(train->count));
     train->permuted = (int)self->config->shuffle;
+    train->key = levin_random((uint64_t)self->config->seed, SEED_SPLIT);
+    if (self->config->stratify)
+        LEVIN_TRY(stratify_split(self, train, held, error));
     train->count -= held;
-    self->parts[LEVIN_PART_VALIDATION] =
-        (subset){train->data, train->name, train->set, train->count, held, train->permuted};
+    subset *validation = &self->parts[LEVIN_PART_VALIDATION];
+    *validation = *train;
+    validation->first = train->count;
+    validation->count = held;
     return LEVIN_OK;
 }
 
@@ -99,6 +120,8 @@ static levin_status open_validation(data_module *self, data_demand demand, levin
                           "the checkpoint validates on --val-split=%s. To use --val-data instead, "
                           "and train on the held-out samples too, add --val-split=0.",
                           split->text);
+    if (self->config->stratify && split->real == 0 && !file->text && !self->source->checkpoint)
+        return levin_fail(error, LEVIN_INVALID, "--stratify needs --val-split, such as 0.1.");
     if (split->real == 0 || file->text)
         return open_part(self, demand, LEVIN_PART_VALIDATION, !trains, error);
 
@@ -126,7 +149,11 @@ levin_status data_module_open_main(data_module *self, const instance *model,
         return LEVIN_OK;
     if (part == LEVIN_PART_VALIDATION)
         return open_validation(self, demand, error);
-    return open_part(self, demand, part, true, error);
+    LEVIN_TRY(open_part(self, demand, part, true, error));
+    /* Class weights need the split before the model is built. */
+    return self->config->trains && self->config->val_split.real > 0
+               ? open_validation(self, demand, error)
+               : LEVIN_OK;
 }
 
 model_data data_module_describe(const data_module *self, const instance *model)
@@ -151,7 +178,8 @@ levin_status data_module_open_rest(data_module *self, const instance *model,
     const data_demand demand = {model, expected};
     if (!self->config->trains)
         return LEVIN_OK;
-    LEVIN_TRY(open_validation(self, demand, error));
+    if (self->config->val_split.real == 0)
+        LEVIN_TRY(open_validation(self, demand, error));
     return open_part(self, demand, LEVIN_PART_TEST, false, error);
 }
 
@@ -168,6 +196,25 @@ levin_status data_module_merge_fields(data_module *self, model_data *data, levin
             fields_merge(self->merged_fields, data->field_count, &self->parts[part].set,
                          self->parts[part].name, difference);
     return LEVIN_OK;
+}
+
+levin_status data_module_count_classes(const data_module *self, int32_t part, const char *wanted_by,
+                                       int64_t classes, int64_t *counts, levin_error *error)
+{
+    const subset *samples = &self->parts[part];
+    int32_t *labels = NULL;
+    levin_status status = labels_read(samples, wanted_by, &labels, error);
+    memset(counts, 0, (size_t)classes * sizeof *counts);
+    for (int64_t i = 0; i < samples->count && status == LEVIN_OK; i++)
+        if (labels[i] >= classes)
+            status = levin_fail(error, LEVIN_INVALID,
+                                "sample %" PRId64 " of %s has the label %d, but the model has "
+                                "%" PRId64 " classes.",
+                                subset_index(samples, i), samples->name, labels[i], classes);
+        else if (labels[i] != LABEL_IGNORED)
+            counts[labels[i]]++;
+    free(labels);
+    return status;
 }
 
 void data_module_find_coupling(data_module *self, const network *net)
@@ -225,6 +272,17 @@ void data_module_close(data_module *self)
     tokenizer_close(&self->tokenizer);
     free(self->merged_fields);
     self->merged_fields = NULL;
+    free(self->stratified_order);
+    self->stratified_order = NULL;
+}
+
+static int32_t count_workers(const data_module *self, const levin_dataset *set)
+{
+    enum { MOST_BY_DEFAULT = 8 };
+    if (!(set->flags & LEVIN_DATASET_SLOW_FILL) ||
+        options_get(self->config->options, "num-workers")->source != LEVIN_FROM_DEFAULT)
+        return (int32_t)self->config->num_workers;
+    return (int32_t)min_i64(self->context->services.run->threads, MOST_BY_DEFAULT);
 }
 
 levin_status data_module_start_loader(const data_module *self, int32_t part, int64_t first,
@@ -232,16 +290,18 @@ levin_status data_module_start_loader(const data_module *self, int32_t part, int
                                       levin_error *error)
 {
     const levin_run *run = self->context->services.run;
+    const subset *samples = &self->parts[part];
     const loader_config config = {
-        .subset = &self->parts[part],
+        .subset = samples,
         .sampler = {{self->global_batch, self->micro_batch, run->rank, run->world_size,
-                     self->coupling[part] != NULL},
+                     self->coupling[part] && !(samples->set.flags & LEVIN_DATASET_EQUAL_SHARES)},
                     first,
                     end},
         .seed = (uint64_t)self->config->seed,
         .epoch = part == LEVIN_PART_TRAIN ? run->epoch : 0,
         .shuffled = part == LEVIN_PART_TRAIN && self->config->shuffle,
-        .workers = (int32_t)self->config->num_workers,
+        .part = part,
+        .workers = count_workers(self, &samples->set),
     };
     return loader_start(&config, target, started, error);
 }

@@ -8,7 +8,7 @@
 #ifndef LEVIN_CORE_DATA_MODULE_H
 #define LEVIN_CORE_DATA_MODULE_H
 
-#include "core/data/loader.h"
+#include "core/data/labels.h"
 #include "core/data/tokenizer.h"
 
 /* Starts zeroed, but for the first three members. */
@@ -21,6 +21,7 @@ typedef struct data_module {
     run_tokenizer tokenizer;
     subset parts[PART_COUNT];
     levin_field *merged_fields;
+    int64_t *stratified_order;
     const char *coupling[PART_COUNT]; /* Why the model couples that part's samples, or NULL. */
     int64_t global_batch, micro_batch;
     int64_t requested_micro_batch; /* Before clamping to the data set. */
@@ -68,6 +69,11 @@ levin_status data_module_open_rest(data_module *self, const instance *model,
 /* Replaces `data`'s fields with a copy that covers all open parts; see `fields_merge`. */
 levin_status data_module_merge_fields(data_module *self, model_data *data, levin_error *difference,
                                       levin_error *error);
+/* Counts an open part's samples of each class below `classes`, passing over labels of -100. In a
+ * fit, the training part is without what --val-split holds out from the moment that it is open.
+ * Fails, naming the option `wanted_by`, unless `labels_exist`. Never communicates. */
+levin_status data_module_count_classes(const data_module *self, int32_t part, const char *wanted_by,
+                                       int64_t classes, int64_t *counts, levin_error *error);
 /* Notes for each part whether the built network couples its samples. */
 void data_module_find_coupling(data_module *self, const network *net);
 /* The reason why --batch-size is part of this command's result, or NULL. */

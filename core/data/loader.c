@@ -51,10 +51,7 @@ static int64_t sample_index(const loader_config *config, int64_t position)
         position =
             sampler_permute(levin_random(key, (uint64_t)config->epoch), samples->count, position);
     }
-    position += samples->first;
-    if (!samples->permuted)
-        return position;
-    return sampler_permute(levin_random(config->seed, SEED_SPLIT), samples->set.count, position);
+    return subset_index(samples, position);
 }
 
 static int64_t padded_length(const loader *self, int64_t first, int64_t count)
@@ -102,6 +99,7 @@ static void fill(const loader *self, slot *into)
         .targets = into->tensors[SLOT_TARGET],
         .fields = into->tensors + SLOT_FIELDS,
         .length = into->length,
+        .part = config->part,
     };
     const instance *data = config->subset->data;
     const levin_data *table = data->table;

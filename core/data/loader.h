@@ -20,9 +20,20 @@ typedef struct subset {
     const char *name; /* As the user gave it. */
     levin_dataset set;
     int64_t first, count;
-    int permuted; /* `first` and `count` index a fixed permutation of the set. */
+    /* `first` and `count` index `order`, if there is one; and that indexes the permutation of the
+     * set that `key` selects, if it is `permuted`. */
+    const int64_t *order;
+    int permuted;
+    uint64_t key;
     field_binding binding;
 } subset;
+
+/* The index in the set of the subset's sample at `position`. */
+static inline int64_t subset_index(const subset *self, int64_t position)
+{
+    position = self->order ? self->order[self->first + position] : self->first + position;
+    return self->permuted ? sampler_permute(self->key, self->set.count, position) : position;
+}
 
 typedef struct loader loader;
 
@@ -32,7 +43,7 @@ typedef struct loader_config {
     uint64_t seed;
     int64_t epoch;
     int shuffled;
-    int32_t workers;
+    int32_t part, workers;
 } loader_config;
 
 /* A micro-batch in the accelerator's memory, valid until the next `loader_next`. */

@@ -180,6 +180,7 @@ levin_status tensor_dataset_open(data_source *source, const levin_data_request *
     dataset->ignores_labels = set->ignores_labels;
     dataset->count = inputs->shape[0];
     dataset->schema = set->schema;
+    dataset->flags = LEVIN_DATASET_OPTIONAL_INPUTS;
     dataset->handle = set;
     return LEVIN_OK;
 }
@@ -208,8 +209,9 @@ levin_status tensor_dataset_fill(void *self, void *handle, const levin_batch *ba
     (void)self, (void)error;
     const tensor_dataset *set = handle;
     const int32_t type = set->schema.input.type;
-    gather(&set->inputs, type, type == LEVIN_F32 && is_byte(set->inputs.type), batch,
-           batch->inputs);
+    if (batch->inputs)
+        gather(&set->inputs, type, type == LEVIN_F32 && is_byte(set->inputs.type), batch,
+               batch->inputs);
     if (batch->targets && set->targets.data)
         gather(&set->targets, set->schema.target.type, 0, batch, batch->targets);
     return LEVIN_OK;

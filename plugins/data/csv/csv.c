@@ -113,6 +113,7 @@ static levin_status open_table(csv *self, const levin_data_request *request, tab
     LEVIN_TRY(table_transform(rows, &self->encoder, &self->source, &values, error));
     *set = (encoded_table){values.data, self->encoder.count - (size_t)rows->predicting};
     dataset->count = rows->rows;
+    dataset->flags = LEVIN_DATASET_OPTIONAL_INPUTS;
     dataset_hash(dataset, values.data, values.size, 1);
     return LEVIN_OK;
 }
@@ -147,7 +148,7 @@ static levin_status csv_fill(void *self, void *handle, const levin_batch *batch,
     float *input = batch->inputs;
     for (int64_t i = 0; i < batch->count; i++) {
         const float *row = set->values + (size_t)batch->indices[i] * set->features;
-        for (size_t j = 0; j < target; j++) {
+        for (size_t j = 0; input && j < target; j++) {
             if (!encoder->features[j].categories) {
                 *input++ = row[j];
                 continue;

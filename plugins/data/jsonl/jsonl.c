@@ -53,7 +53,7 @@ static levin_status jsonl_fill(void *self, void *handle, const levin_batch *batc
     for (int64_t row = 0, at = 0; row < batch->count; row++) {
         const int64_t index = batch->indices[row], length = jsonl_length(self, handle, index);
         const int32_t *values = lines_values(&set->cache, index);
-        for (int64_t i = 0; i < batch->length; i++, at++) {
+        for (int64_t i = 0; (ids || mask || !classifies) && i < batch->length; i++, at++) {
             const int32_t value = i < length ? values[i] : ~set->padding_id;
             if (ids)
                 ids[at] = id_of(value);

@@ -48,6 +48,15 @@ typedef struct levin_data_request {
     const levin_tokenizer_ref *tokenizer;
 } levin_data_request;
 
+/* Since 1.1. */
+enum {
+    LEVIN_DATASET_OPTIONAL_INPUTS = 1, /* `fill` takes NULL inputs, and gives the targets alone. */
+    LEVIN_DATASET_SLOW_FILL = 2,       /* As with decoding: loader threads then run by default. */
+    /* The plugin batches for each rank itself, as PyTorch's DistributedSampler does, so ranks get
+     * equal parts of a step even if the model couples its samples. */
+    LEVIN_DATASET_EQUAL_SHARES = 4
+};
+
 /* Arrives zeroed but for its size. */
 typedef struct levin_dataset {
     uint32_t struct_size;
@@ -63,6 +72,11 @@ typedef struct levin_dataset {
     int32_t ignores_labels; /* Some of the schema's targets are -100, which a loss passes over. */
     /* Since 1.1. A hash of all the content, or 0 where that is too much to read. */
     uint64_t checksum;
+    /* Since 1.1. The names of the texts that identify a sample, such as its path, for `cell`. A
+     * .csv file of predictions starts with them. The list lives as long as the plugin. */
+    const char *const *columns;
+    uint32_t column_count;
+    uint32_t flags; /* Since 1.1. LEVIN_DATASET_*. */
 } levin_dataset;
 
 typedef struct levin_batch {
@@ -79,6 +93,10 @@ typedef struct levin_batch {
     /* Since 1.1, for a set with fields. There `inputs` too is NULL if it is not wanted. */
     void *const *fields; /* Room for each field's samples, or NULL for one that is not wanted. */
     int64_t length;      /* What `fill` pads the variable axes to. */
+    /* Since 1.1. What the batch is for. With --val-split a training set also gives batches for
+     * LEVIN_PART_VALIDATION, which should not be augmented. */
+    int32_t part;
+    int32_t reserved;
 } levin_batch;
 
 typedef struct levin_data {
@@ -98,6 +116,8 @@ typedef struct levin_data {
     /* Since 1.1, and required with variable axes. A sample's longest such axis. Quick; any thread.
      */
     int64_t (*length)(void *self, void *handle, int64_t index);
+    /* Since 1.1, and required with columns. A sample's text in one, valid until the next call. */
+    const char *(*cell)(void *self, void *handle, int64_t index, uint32_t column);
 } levin_data;
 
 LEVIN_END_DECLS
