@@ -4,6 +4,8 @@ CONFIG_FILES = \
 	core/config/defaults.h \
 	core/config/help.c \
 	core/config/json.c core/config/json.h \
+	core/config/lightning.c core/config/lightning.h \
+	core/config/lightning_table.c core/config/lightning_table.h \
 	core/config/names.c core/config/names.h \
 	core/config/options.c core/config/options.h \
 	core/config/paths.c core/config/paths.h \

@@ -29,6 +29,7 @@ struct options {
     pthread_mutex_t lock;
     option *first;
     declaration *declarations;
+    buffer refused; /* See `options_refuse`. Each text ends with a zero byte. */
     int all_fixed;
 };
 
@@ -159,6 +160,7 @@ void options_destroy(options *self)
         next = declared->next;
         declaration_free(declared);
     }
+    buffer_free(&self->refused);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -220,7 +222,8 @@ static int is_option(const char *word)
 
 /* These options may not be repeated. Other programs accumulate their values, so keeping only the
  * last would drop one without the user's knowing. */
-static const char *const ONCE[] = {"config", "callbacks", "freeze", "no-decay", "plugin-dir"};
+static const char *const ONCE[] = {"config",     "callbacks", "freeze",
+                                   "train-only", "no-decay",  "plugin-dir"};
 
 static levin_status refuse_repeat(const char *name, const char *text, const char **seen,
                                   levin_error *error)
@@ -356,7 +359,9 @@ static levin_status copy_into(const options *self, options *copy, levin_error *e
         if (entry->is_located)
             LEVIN_TRY(locate(copy, entry->name, entry->given, entry->value.text, error));
     }
-    return LEVIN_OK;
+    const buffer *refused = &self->refused;
+    return refused->size ? buffer_append(&copy->refused, refused->data, refused->size, error)
+                         : LEVIN_OK;
 }
 
 levin_status options_copy(const options *self, options **copy, levin_error *error)
@@ -380,34 +385,98 @@ static int has_prefix(const char *name, const char *const *prefixes)
     return 0;
 }
 
-static levin_status refuse_unknown(const options *self, const char *name, levin_error *error)
+static int is_unknown(const option *entry, const char *const *later)
+{
+    return !entry->declared && entry->value.source == LEVIN_FROM_USER &&
+           !has_prefix(entry->name, later);
+}
+
+/* The declared option that `name` was probably meant to be, or NULL. */
+static const char *guess_option(const options *self, const char *name)
 {
     name_guess guess = {.wanted = name};
     for (const option *entry = self->first; entry; entry = entry->next)
         if (entry->declared)
             name_guess_offer(&guess, entry->name);
+    const char *usual = name_usual(name);
+    return usual ? usual : name_guess_is_close(&guess) ? guess.nearest : NULL;
+}
+
+static levin_status refuse_unknown(const options *self, const char *name, levin_error *error)
+{
     const option *config = find(self, NULL, "config");
     const char *where = config && config->given ? ", on the command line or in --config" : "";
     const char *hint =
         strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "";
-    const char *meant = name_usual(name);
-    if (meant || name_guess_is_close(&guess))
+    const char *meant = guess_option(self, name);
+    if (meant)
         return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s. Did you mean --%s?%s", name,
-                          where, meant ? meant : guess.nearest, hint);
+                          where, meant, hint);
     return levin_fail(error, LEVIN_INVALID,
                       "unknown option --%s%s.%s --help lists them all, and the manual's "
                       "lightning.md has the counterparts of Lightning's arguments.",
                       name, where, hint);
 }
 
+/* The lines of a message, as many as it has room for. */
+typedef struct listing {
+    char text[840];
+    size_t omitted;
+} listing;
+
+static void add_line(listing *self, const char *line)
+{
+    const size_t used = strlen(self->text), room = sizeof self->text - used;
+    if (strlen(line) + strlen("\n  ") < room)
+        (void)snprintf(self->text + used, room, "\n  %.800s", line);
+    else
+        self->omitted++;
+}
+
+static levin_status refuse_all(const options *self, const char *const *later, levin_error *error)
+{
+    listing lines = {0};
+    for (size_t at = 0; at < self->refused.size; at += strlen(self->refused.data + at) + 1)
+        add_line(&lines, self->refused.data + at);
+    for (const option *entry = self->first; entry; entry = entry->next) {
+        if (!is_unknown(entry, later))
+            continue;
+        char line[3 * NAME_SIZE];
+        const char *meant = lines.omitted ? NULL : guess_option(self, entry->name);
+        (void)snprintf(line, sizeof line, "unknown option --%s%s%s%s", entry->name,
+                       meant ? ". Did you mean --" : "", meant ? meant : "", meant ? "?" : "");
+        add_line(&lines, line);
+    }
+    char more[48] = "";
+    if (lines.omitted)
+        (void)snprintf(more, sizeof more, "\n  and %zu more", lines.omitted);
+    return levin_fail(error, LEVIN_INVALID,
+                      "cannot honour these settings:%s%s\nRemove or change them. --help lists the "
+                      "options%s.",
+                      lines.text, more,
+                      self->refused.size ? ", and lightning-cli.md what is read of Lightning's"
+                                         : "");
+}
+
+levin_status options_refuse(options *self, const char *setting, levin_error *error)
+{
+    lock(self);
+    const levin_status status = buffer_append(&self->refused, setting, strlen(setting) + 1, error);
+    unlock(self);
+    return status;
+}
+
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error)
 {
-    levin_status status = LEVIN_OK;
+    const char *unknown = NULL;
+    size_t count = 0;
     lock(self);
-    for (const option *entry = self->first; entry && status == LEVIN_OK; entry = entry->next)
-        if (!entry->declared && entry->value.source == LEVIN_FROM_USER &&
-            !has_prefix(entry->name, later))
-            status = refuse_unknown(self, entry->name, error);
+    for (const option *entry = self->first; entry; entry = entry->next)
+        if (is_unknown(entry, later) && count++ == 0)
+            unknown = entry->name;
+    const levin_status status = self->refused.size || count > 1 ? refuse_all(self, later, error)
+                                : unknown ? refuse_unknown(self, unknown, error)
+                                          : LEVIN_OK;
     unlock(self);
     return status;
 }
@@ -482,6 +551,17 @@ const char *options_name(const options *self, size_t index)
     lock(self);
     const option *entry = self->first;
     while (entry && (!(entry->given || entry->declared) || index-- > 0))
+        entry = entry->next;
+    unlock(self);
+    return entry ? entry->name : NULL;
+}
+
+const char *options_first_under(const options *self, const char *prefix)
+{
+    char full[NAME_SIZE];
+    lock(self);
+    const option *entry = full_name(full, NULL, prefix) ? self->first : NULL;
+    while (entry && !(entry->given && strncmp(entry->name, full, strlen(full)) == 0))
         entry = entry->next;
     unlock(self);
     return entry ? entry->name : NULL;

@@ -25,7 +25,8 @@ levin_status options_locate(options *self, const char *name, const char *remote,
                             levin_error *error);
 /* Reads `--name=value`, `--name value`, and `--name` alone as "true", all as LEVIN_FROM_USER. */
 levin_status options_parse(options *self, int count, char *const *arguments, levin_error *error);
-/* Reads a YAML file as LEVIN_FROM_USER, below the values that the user has already given. */
+/* Reads a YAML file, which may be LightningCLI's, as LEVIN_FROM_USER, below the values that the
+ * user has already given. */
 levin_status options_load(options *self, const char *path, levin_error *error);
 
 /* Declares `prefix`.NAME, or NAME if the prefix is NULL, for each entry of a schema, and checks the
@@ -34,7 +35,9 @@ levin_status options_declare(options *self, const char *prefix, const char *titl
                              const levin_option *schema, size_t count, levin_error *error);
 /* Undoes one such call that succeeded. */
 void options_withdraw(options *self, const char *prefix, const levin_option *schema, size_t count);
-/* Fails, with the nearest declared name, on a user's option that nothing has declared.
+/* Notes a setting of --config that cannot be honoured, for `options_check_known` to report. */
+levin_status options_refuse(options *self, const char *setting, levin_error *error);
+/* Fails on such settings and on a user's options that nothing has declared, all in one message.
  * `later` is a NULL-ended list of prefixes, such as "store.", that are passed over. */
 levin_status options_check_known(const options *self, const char *const *later, levin_error *error);
 
@@ -61,6 +64,8 @@ const char *options_given(const options *self, const char *name);
 const char *options_portable(const options *self, const char *name);
 /* The names of all options that are set or declared, in a stable order; then NULL. */
 const char *options_name(const options *self, size_t index);
+/* The first name that starts with `prefix` and has been given a value; or NULL. */
+const char *options_first_under(const options *self, const char *prefix);
 
 levin_status options_write_help(const options *self, const levin_sink *sink, levin_error *error);
 /* Writes the options that have a value and that `wanted` accepts, for `options_load`. */

@@ -1,5 +1,6 @@
 /* Options as YAML: --config reads it, and --print-config and hparams.yaml are written in it. */
 #include "core/config/json.h"
+#include "core/config/lightning.h"
 #include "core/config/names.h"
 #include "core/config/options.h"
 #include "sdk/support/buffer.h"
@@ -10,14 +11,14 @@
 #include <yaml.h>
 
 /* An alias can point at its own ancestor, or at a tree of aliases, so the walk is bounded. */
-enum { MAX_DEPTH = 8, MAX_KEYS = 10000, KEY_SIZE = 256 };
+enum { MAX_DEPTH = 12, MAX_KEYS = 10000, KEY_SIZE = 256 };
 
 typedef struct config {
     const char *path;
     yaml_document_t document;
     options *found;
     options *named; /* The keys of the present document. */
-    size_t keys;
+    size_t keys, documents;
 } config;
 
 static int spells_null(const char *text)
@@ -77,31 +78,92 @@ static levin_status read_value(config *file, const char *name, const yaml_node_t
     if (!text)
         return refuse(file, node, "a value cannot hold a zero byte", error);
     if (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && spells_null(text))
-        text = NULL;
+        text = lightning_keeps_null(name) ? "null" : NULL;
     return options_set(file->found, name, text, LEVIN_FROM_USER, error);
 }
 
-static levin_status read_mapping(config *file, const char *prefix, const yaml_node_t *mapping,
+static bool holds_mapping(config *file, const yaml_node_t *list)
+{
+    for (const yaml_node_item_t *item = list->data.sequence.items.start;
+         item < list->data.sequence.items.top; item++)
+        if (yaml_document_get_node(&file->document, *item)->type == YAML_MAPPING_NODE)
+            return true;
+    return false;
+}
+
+/* Takes back what earlier documents have under `name` and `suffix`. */
+static levin_status forget(config *file, const char *name, const char *suffix, levin_error *error)
+{
+    char prefix[KEY_SIZE + 16];
+    (void)snprintf(prefix, sizeof prefix, "%s%s", name, suffix);
+    if (options_first_under(file->named, prefix))
+        return LEVIN_OK;
+    for (const char *key = NULL; (key = options_first_under(file->found, prefix));)
+        LEVIN_TRY(options_set(file->found, key, NULL, LEVIN_FROM_USER, error));
+    return LEVIN_OK;
+}
+
+static levin_status read_node(config *file, const char *name, const yaml_node_t *node, int depth,
+                              levin_error *error);
+
+/* `name` is empty for the root. */
+static levin_status read_mapping(config *file, const char *name, const yaml_node_t *mapping,
                                  int depth, levin_error *error)
 {
-    if (mapping->type != YAML_MAPPING_NODE)
-        return refuse(file, mapping, "expected lines of the form 'option: value'", error);
     for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
          pair < mapping->data.mapping.pairs.top; pair++) {
         const yaml_node_t *key = yaml_document_get_node(&file->document, pair->key);
-        const yaml_node_t *value = yaml_document_get_node(&file->document, pair->value);
         const char *word = text_of(key);
-        const int nested = value->type == YAML_MAPPING_NODE;
-        char name[KEY_SIZE];
+        char inner[KEY_SIZE];
         if (!word || !*word ||
-            snprintf(name, sizeof name, "%s%s%s", prefix, word, nested ? "." : "") >= KEY_SIZE)
+            snprintf(inner, sizeof inner, "%s%s%s", name, *name ? "." : "", word) >= KEY_SIZE)
             return refuse(file, key, "a key must be an option's name", error);
-        if (depth > MAX_DEPTH || ++file->keys > MAX_KEYS)
-            return refuse(file, key, "the options are too many, or nested too deeply", error);
-        LEVIN_TRY(nested ? read_mapping(file, name, value, depth + 1, error)
-                         : read_value(file, name, value, error));
+        LEVIN_TRY(read_node(file, inner, yaml_document_get_node(&file->document, pair->value),
+                            depth + 1, error));
     }
     return LEVIN_OK;
+}
+
+/* A list of mappings, such as LightningCLI's callbacks, becomes the keys NAME[0], NAME[1], ... */
+static levin_status read_items(config *file, const char *name, const yaml_node_t *list, int depth,
+                               levin_error *error)
+{
+    const yaml_node_item_t *items = list->data.sequence.items.start;
+    LEVIN_TRY(options_set(file->found, name, NULL, LEVIN_FROM_USER, error));
+    for (int i = 0; items + i < list->data.sequence.items.top; i++) {
+        char inner[KEY_SIZE + 16];
+        (void)snprintf(inner, sizeof inner, "%s[%d]", name, i);
+        LEVIN_TRY(read_node(file, inner, yaml_document_get_node(&file->document, items[i]),
+                            depth + 1, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status read_node(config *file, const char *name, const yaml_node_t *node, int depth,
+                              levin_error *error)
+{
+    if (depth > MAX_DEPTH || ++file->keys > MAX_KEYS)
+        return refuse(file, node, "the options are too many, or nested too deeply", error);
+    /* A later document replaces a list or a class whole. */
+    if (file->documents > 1)
+        LEVIN_TRY(forget(file, name, "[", error));
+    if (node->type == YAML_MAPPING_NODE)
+        return read_mapping(file, name, node, depth, error);
+    if (file->documents > 1) {
+        LEVIN_TRY(forget(file, name, ".class_path", error));
+        LEVIN_TRY(forget(file, name, ".init_args.", error));
+    }
+    if (node->type == YAML_SEQUENCE_NODE && holds_mapping(file, node))
+        return read_items(file, name, node, depth, error);
+    return read_value(file, name, node, error);
+}
+
+static levin_status read_root(config *file, const yaml_node_t *root, levin_error *error)
+{
+    file->documents++;
+    if (root->type != YAML_MAPPING_NODE)
+        return refuse(file, root, "expected lines of the form 'option: value'", error);
+    return read_mapping(file, "", root, 0, error);
 }
 
 /* Later documents of a file win over earlier ones. */
@@ -116,7 +178,7 @@ static levin_status read_documents(config *file, yaml_parser_t *parser, levin_er
         const int empty = !root || (text_of(root) && spells_null(text_of(root)));
         levin_status status = options_create(&file->named, error);
         if (status == LEVIN_OK && !empty)
-            status = read_mapping(file, "", root, 0, error);
+            status = read_root(file, root, error);
         options_destroy(file->named);
         more = root != NULL;
         yaml_document_delete(&file->document);
@@ -163,6 +225,8 @@ levin_status options_load(options *self, const char *path, levin_error *error)
     config file = {.path = path};
     LEVIN_TRY(options_create(&file.found, error));
     levin_status status = read_file(&file, error);
+    if (status == LEVIN_OK)
+        status = lightning_translate(file.found, self, error);
     if (status == LEVIN_OK)
         status = merge(self, &file, error);
     options_destroy(file.found);
