@@ -80,6 +80,7 @@ static levin_status take_results(rank_state *self, bool drain, levin_error *erro
         at->samples[LEVIN_PART_TRAIN] += (int64_t)sums.flags.samples;
         metrics_clear(&self->log.step);
         LEVIN_TRY(rank_add_metrics(self, LEVIN_PART_TRAIN, &self->log.step, error));
+        LEVIN_TRY(rank_add_metrics(self, LEVIN_PART_TRAIN, &self->log.epoch, error));
     }
     return LEVIN_OK;
 }
@@ -118,6 +119,13 @@ static levin_status end_epoch(fit_loop *self, levin_error *error)
     self->loader = NULL;
     if (at->epoch_weight > 0)
         LEVIN_TRY(rank_log(rank, "train_loss_epoch", at->epoch_loss / at->epoch_weight, error));
+    for (size_t i = 0; i < metrics_count(&rank->log.epoch); i++) {
+        const metric *sums = metrics_at(&rank->log.epoch, i);
+        char name[METRIC_NAME_SIZE + sizeof "_epoch"];
+        (void)snprintf(name, sizeof name, "%s_epoch", sums->name);
+        LEVIN_TRY(rank_log(rank, name, sums->sum / sums->weight, error));
+    }
+    metrics_clear(&rank->log.epoch);
     LEVIN_TRY(rank_publish(rank, error));
     LEVIN_TRY(emit(rank, LEVIN_EVENT_EPOCH_END, 0, error));
     LEVIN_TRY(rank_publish(rank, error));

@@ -164,6 +164,7 @@ void rank_state_destroy(rank_state *self)
     metrics_free(&self->log.pending);
     metrics_free(&self->log.latest);
     metrics_free(&self->log.step);
+    metrics_free(&self->log.epoch);
     for (int32_t part = 0; part < PART_COUNT; part++)
         json_decref(self->classes[part]);
     buffer_free(&self->model.graph);
