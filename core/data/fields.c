@@ -64,6 +64,10 @@ static const char *fault_of(const levin_data *table, const levin_dataset *set,
 levin_status fields_check(const instance *plugin, const levin_dataset *set, const char *name,
                           levin_error *error)
 {
+    if (set->column_count > 0 && !(set->columns && ((const levin_data *)plugin->table)->cell))
+        return levin_fail(error, LEVIN_INVALID,
+                          "the data plugin %s gave %s columns, which need names and its `cell`.",
+                          plugin->identity->name, name);
     for (uint32_t i = 0; i < set->field_count; i++) {
         const char *fault = fault_of(plugin->table, set, &set->fields[i]);
         if (fault)

@@ -5,13 +5,15 @@
 #include <math.h>
 
 /* Whether an output has the target's values or, on its last axis, a score for each class of it. A
- * model that names no output may lay those out in any shape. */
+ * model that names no output may lay those out in any shape. A classifier of named fields has
+ * classes but no target, and gives one row of scores. */
 static bool predicts_target(const model_spec *spec, const levin_tensor *output)
 {
     const levin_schema *schema = &spec->data.schema;
     const int64_t per_target = max_i64(1, schema->classes);
-    return schema->target.type &&
-           levin_tensor_count(output) == levin_tensor_count(&schema->target) * per_target &&
+    if (!schema->target.type)
+        return schema->classes > 0 && output->rank == 1 && output->shape[0] == schema->classes;
+    return levin_tensor_count(output) == levin_tensor_count(&schema->target) * per_target &&
            (schema->classes == 0 || spec->prediction_count == 0 || output->rank < 2 ||
             output->shape[output->rank - 1] == schema->classes);
 }

@@ -2,6 +2,7 @@
 #include "core/predict/writer.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static int is_same_file(const char *first, const char *second)
@@ -19,6 +20,8 @@ levin_status predict_check_options(const run_config *config, const resume_source
         return levin_fail(error, LEVIN_INVALID,
                           "predict needs --output=FILE.csv or --output=FILE.npy, or else "
                           "--prompt=TEXT.");
+    if (config->keep.count > 0 && (config->prompt || prediction_format(output) != PREDICTIONS_CSV))
+        return levin_fail(error, LEVIN_INVALID, "--keep needs --output=FILE.csv.");
     if (config->chat && !config->prompt)
         return levin_fail(error, LEVIN_INVALID, "--chat needs --prompt=TEXT, the user's message.");
     const char *const inputs[] = {
@@ -48,7 +51,7 @@ static levin_status keep_outputs(predictor *self, int64_t samples, levin_error *
     const int64_t count = samples * levin_tensor_count(&model->layout.shape);
     const int64_t classes = model->layout.classes;
     if (classes == 0) {
-        const instance *data = self->output.data;
+        const instance *data = self->output.samples->data;
         const levin_data *table = data->table;
         if (model->layout.is_target && table->restore_targets)
             table->restore_targets(data->self, model->outputs, count);
@@ -86,11 +89,28 @@ static levin_status predict_batch(predictor *self, int64_t *samples, levin_error
     return step_stats_sync_flags(self->context->stats, error);
 }
 
+/* The data plugin reads --keep, and one that does not know it would pass it over in silence. */
+static levin_status check_kept(const levin_value *keep, const subset *samples, levin_error *error)
+{
+    const levin_dataset *set = &samples->set;
+    for (uint32_t i = 0; i < keep->count; i++) {
+        uint32_t column = 0;
+        while (column < set->column_count && strcmp(set->columns[column], keep->items[i].text) != 0)
+            column++;
+        if (column == set->column_count)
+            return levin_fail(error, LEVIN_INVALID,
+                              "--keep=%s names a table's column, which %s does not have.",
+                              keep->items[i].text, samples->name);
+    }
+    return LEVIN_OK;
+}
+
 static levin_status open_output(predictor *self, levin_error *error)
 {
     const predict_context *context = self->context;
     const subset *samples = &context->data->parts[LEVIN_PART_PREDICT];
     const prediction_layout *layout = &self->model.layout;
+    LEVIN_TRY(check_kept(&context->config->keep, samples, error));
     LEVIN_TRY(inference_open(&self->model, context, context->data->micro_batch,
                              context->data->parts[LEVIN_PART_PREDICT].binding.longest, error));
     if (context->config->probabilities && layout->classes == 0)
@@ -102,8 +122,8 @@ static levin_status open_output(predictor *self, levin_error *error)
                   ", as the classes. If "
                   "they lie along another, drop the option to get the scores.",
                   layout->classes);
-    self->output = (prediction_writer){layout, samples->data,
-                                       context->config->probabilities ? layout->classes : 0};
+    self->output =
+        (prediction_writer){layout, samples, context->config->probabilities ? layout->classes : 0};
     if (context->host->run->rank != 0)
         return LEVIN_OK;
     return prediction_writer_open(&self->output, context->config->output, samples->count, error);

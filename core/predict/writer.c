@@ -20,9 +20,10 @@ int prediction_format(const char *path)
 
 static const char *class_name(const prediction_writer *self, int64_t label)
 {
-    const levin_data *data = self->data->table;
-    return self->layout->is_target && data->class_name ? data->class_name(self->data->self, label)
-                                                       : NULL;
+    const instance *data = self->samples->data;
+    const levin_data *table = data->table;
+    return self->layout->is_target && table->class_name ? table->class_name(data->self, label)
+                                                        : NULL;
 }
 
 static int is_integer(const char *name)
@@ -46,10 +47,26 @@ static levin_status append_class(prediction_writer *self, const char *prefix, in
     return status;
 }
 
+/* Starts a row with the data set's own columns. Row -1 is the header. */
+static levin_status begin_row(prediction_writer *self, int64_t row, levin_error *error)
+{
+    const instance *data = self->samples->data;
+    const levin_data *table = data->table;
+    const levin_dataset *set = &self->samples->set;
+    for (uint32_t column = 0; column < set->column_count; column++) {
+        const char *text =
+            row < 0 ? set->columns[column] : table->cell(data->self, set->handle, row, column);
+        LEVIN_TRY(cell_append_text(&self->pending, text ? text : "", error));
+        LEVIN_TRY(buffer_append(&self->pending, ",", 1, error));
+    }
+    return LEVIN_OK;
+}
+
 static levin_status begin_csv(prediction_writer *self, levin_error *error)
 {
     buffer *text = &self->pending;
     const int64_t targets = levin_tensor_count(&self->layout->shape);
+    LEVIN_TRY(begin_row(self, -1, error));
     for (int64_t target = 0; target < targets; target++) {
         char number[24] = "", prefix[40];
         if (targets > 1)
@@ -72,7 +89,7 @@ static levin_status begin_npy(prediction_writer *self, int64_t samples, levin_er
     for (int64_t i = 0; i < classes && self->integer_names; i++)
         self->integer_names = class_name(self, i) && is_integer(class_name(self, i));
     if (classes && class_name(self, 0) && (self->probabilities || !self->integer_names))
-        levin_say(&self->data->host, LEVIN_NOTE,
+        levin_say(&self->samples->data->host, LEVIN_NOTE,
                   "an .npy file numbers the classes from 0; a .csv file would name them");
 
     int64_t shape[LEVIN_MAX_RANK + 2] = {samples};
@@ -128,6 +145,8 @@ levin_status prediction_writer_add(prediction_writer *self, levin_bytes samples,
         predicted item;
         memcpy(&item, (const char *)samples.data + i * sizeof item, sizeof item);
         const int is_class = self->layout->classes && i % per_target == 0;
+        if (self->format == PREDICTIONS_CSV && i % per_sample == 0)
+            LEVIN_TRY(begin_row(self, self->rows++, error));
         LEVIN_TRY(self->format == PREDICTIONS_CSV
                       ? add_cell(self, item, is_class, (i + 1) % per_sample ? ',' : '\n', error)
                       : add_element(self, item, is_class, error));

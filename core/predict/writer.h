@@ -17,9 +17,10 @@ typedef union predicted {
 /* Starts zeroed, but for the first three members. */
 typedef struct prediction_writer {
     const prediction_layout *layout;
-    const instance *data;  /* For the names of the target's classes. */
+    const subset *samples; /* For the names of the target's classes, and the leading columns. */
     int64_t probabilities; /* After each class: one for every class, or 0. */
     int format;
+    int64_t rows;      /* Begun so far. */
     int integer_names; /* Every class is named by an integer, which an .npy file can hold. */
     staged_file file;
     buffer pending;
