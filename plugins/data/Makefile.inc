@@ -10,6 +10,7 @@ plugins_data_libdata_la_SOURCES = \
 	plugins/data/common/source.c plugins/data/common/source.h \
 	plugins/data/common/tensor_dataset.c plugins/data/common/tensor_dataset.h \
 	plugins/data/common/token_cache.c plugins/data/common/token_cache.h \
+	plugins/data/common/token_samples.c plugins/data/common/token_samples.h \
 	plugins/data/common/token_stream.c plugins/data/common/token_stream.h \
 	plugins/data/common/unicode.c plugins/data/common/unicode.h
 plugins_data_libdata_la_CFLAGS = $(DATA_FLAGS)
@@ -74,6 +75,7 @@ plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/fit.c \
 	plugins/data/csv/records.c plugins/data/csv/records.h \
 	plugins/data/csv/rows.c \
-	plugins/data/csv/table.c plugins/data/csv/table.h
+	plugins/data/csv/table.c plugins/data/csv/table.h \
+	plugins/data/csv/texts.c plugins/data/csv/texts.h
 plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_csv_la_LIBADD = $(DATA_LIBS) -ljansson -lutf8proc

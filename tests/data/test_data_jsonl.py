@@ -284,5 +284,5 @@ def test_a_classifier_learns_names_that_its_checkpoint_keeps(levin):
     save(levin, [{"text": "aaa", "label": "yes"}], "b.jsonl")
     assert levin.json("test", "--ckpt-path=last", "--data=b.jsonl")["metrics"]["test_loss"] < 0.01
     save(levin, [{"text": "bb"}, {"text": "a"}], "b.jsonl")
-    levin.run("predict", "--ckpt-path=last", "--data=b.jsonl", "--output=out.npy")
-    assert np.load(levin.folder / "out.npy").argmax(1).tolist() == [0, 1]
+    levin.run("predict", "--ckpt-path=last", "--data=b.jsonl", "--output=out.csv")
+    assert (levin.folder / "out.csv").read_text().split() == ["prediction", "no", "yes"]

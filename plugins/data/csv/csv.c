@@ -1,11 +1,16 @@
 /* The `csv` plugin: a table with a row per sample. table.h describes the reader. */
-#include "plugins/common/plugin.h"
-#include "plugins/data/csv/table.h"
+#define LEVIN_TARGET_ABI_MINOR 1
 
-/* A data set's handle: the result of `table_transform`. */
+#include "plugins/common/plugin.h"
+#include "plugins/data/csv/texts.h"
+
+/* A data set's handle. */
 typedef struct encoded_table {
-    const float *values;
-    size_t features; /* With the target, if there is one. */
+    const float *values; /* From `table_transform`; NULL for texts without labels. */
+    size_t features;     /* With the target, if there is one. */
+    token_samples texts; /* With --data.text. */
+    const char **kept;   /* The cells of --keep, by column and then by row. */
+    int64_t rows;
 } encoded_table;
 
 typedef struct csv {
@@ -46,6 +51,9 @@ static levin_status fit_or_check_encoding(csv *self, const levin_data_request *r
 {
     const levin_host *host = self->source.host;
     const char *path = rows->file.path, *target = host->option(host, "target")->text;
+    if (self->encoder.count > 0 && self->encoder.features[0].is_text != (rows->text != NULL))
+        return levin_fail(error, LEVIN_INVALID, "the model was trained %s --data.text.",
+                          rows->text ? "without" : "with");
     if (self->encoder.count > 0) {
         const char *trained = feature_name(encoding_target(&self->encoder));
         if (target &&
@@ -67,7 +75,7 @@ static levin_status fit_or_check_encoding(csv *self, const levin_data_request *r
                           "the rows of %s need the encoding of the training table, which only a "
                           "checkpoint holds. Give --ckpt-path.",
                           path);
-    if (request->part != LEVIN_PART_TRAIN)
+    if (request->part != LEVIN_PART_TRAIN && !rows->text)
         levin_say(host, LEVIN_WARNING,
                   "%s is encoded by its own means and categories. For those of the training table, "
                   "give --ckpt-path.",
@@ -99,23 +107,86 @@ static levin_status check_expected(const levin_schema *schema, const levin_schem
     return LEVIN_OK;
 }
 
-static levin_status open_table(csv *self, const levin_data_request *request, table *rows,
+static levin_status encode(csv *self, table *rows, levin_dataset *dataset, levin_error *error)
+{
+    encoded_table *set = dataset->handle;
+    levin_bytes values = {0};
+    LEVIN_TRY(table_transform(rows, &self->encoder, &self->source, &values, error));
+    set->values = values.data;
+    set->features = self->encoder.count - (size_t)rows->predicting;
+    dataset_hash(dataset, values.data, values.size, 1);
+    return LEVIN_OK;
+}
+
+static levin_status open_texts(csv *self, const levin_data_request *request, table *rows,
                                levin_dataset *dataset, levin_error *error)
+{
+    encoded_table *set = dataset->handle;
+    LEVIN_TRY(token_samples_check_request(request, rows->file.path, error));
+    if (!rows->predicting)
+        LEVIN_TRY(fit_or_check_encoding(self, request, rows, error));
+    LEVIN_TRY(texts_open(&set->texts, &self->source, rows, request, dataset, error));
+    dataset->schema.classes = (int64_t)json_array_size(self->encoder.class_names);
+    return rows->predicting ? LEVIN_OK : encode(self, rows, dataset, error);
+}
+
+static levin_status open_features(csv *self, const levin_data_request *request, table *rows,
+                                  levin_dataset *dataset, levin_error *error)
 {
     LEVIN_TRY(fit_or_check_encoding(self, request, rows, error));
     dataset->schema = schema_of(&self->encoder, !rows->predicting);
     if (request->expected)
         LEVIN_TRY(check_expected(&dataset->schema, request->expected, error));
+    dataset->flags = LEVIN_DATASET_OPTIONAL_INPUTS;
+    return encode(self, rows, dataset, error);
+}
+
+static levin_status keep_column(csv *self, const table *rows, const char *name, const char **cells,
+                                levin_error *error)
+{
+    column *from = NULL;
+    LEVIN_TRY(table_find(rows, name, "--keep names", &from, error));
+    buffer text = {0};
+    const levin_status status = table_copy_column(rows, from, &text, error);
+    char *at = status == LEVIN_OK ? source_allocate(&self->source, text.size) : NULL;
+    if (at)
+        memcpy(at, text.data, text.size);
+    buffer_free(&text);
+    if (!at)
+        return status == LEVIN_OK ? out_of_memory(error) : status;
+    for (int64_t row = 0; row < rows->rows; row++, at += strlen(at) + 1)
+        cells[row] = at;
+    return LEVIN_OK;
+}
+
+static levin_status keep_columns(csv *self, const table *rows, levin_dataset *dataset,
+                                 levin_error *error)
+{
+    const levin_value *keep = self->source.host->run_option(self->source.host, "keep");
+    encoded_table *set = dataset->handle;
+    const char **names = source_allocate(&self->source, keep->count * sizeof *names);
+    set->kept = source_allocate(&self->source, keep->count * (size_t)set->rows * sizeof *set->kept);
+    if (!names || !set->kept)
+        return out_of_memory(error);
+    for (uint32_t i = 0; i < keep->count; i++) {
+        names[i] = keep->items[i].text;
+        LEVIN_TRY(keep_column(self, rows, names[i], set->kept + i * set->rows, error));
+    }
+    dataset->columns = names;
+    dataset->column_count = keep->count;
+    return LEVIN_OK;
+}
+
+static levin_status open_table(csv *self, const levin_data_request *request, table *rows,
+                               levin_dataset *dataset, levin_error *error)
+{
     encoded_table *set = dataset->handle = source_allocate(&self->source, sizeof *set);
     if (!set)
         return out_of_memory(error);
-    levin_bytes values = {0};
-    LEVIN_TRY(table_transform(rows, &self->encoder, &self->source, &values, error));
-    *set = (encoded_table){values.data, self->encoder.count - (size_t)rows->predicting};
-    dataset->count = rows->rows;
-    dataset->flags = LEVIN_DATASET_OPTIONAL_INPUTS;
-    dataset_hash(dataset, values.data, values.size, 1);
-    return LEVIN_OK;
+    dataset->count = set->rows = rows->rows;
+    if (rows->predicting)
+        LEVIN_TRY(keep_columns(self, rows, dataset, error));
+    return (rows->text ? open_texts : open_features)(self, request, rows, dataset, error);
 }
 
 static levin_status csv_open(void *opaque, const levin_data_request *request,
@@ -139,11 +210,17 @@ static levin_status csv_open(void *opaque, const levin_data_request *request,
     return status;
 }
 
-static levin_status csv_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+static void fill_texts(const encoded_table *set, const levin_batch *batch)
 {
-    (void)error;
-    const encoding *encoder = &((csv *)self)->encoder;
-    const encoded_table *set = handle;
+    int32_t *labels = batch->fields[FIELD_LABELS];
+    token_samples_fill(&set->texts, batch);
+    for (int64_t i = 0; labels && i < batch->count; i++)
+        labels[i] = set->values ? (int32_t)set->values[batch->indices[i] * 2 + 1] : 0;
+}
+
+static void fill_features(const encoding *encoder, const encoded_table *set,
+                          const levin_batch *batch)
+{
     const size_t target = encoder->count - 1;
     float *input = batch->inputs;
     for (int64_t i = 0; i < batch->count; i++) {
@@ -166,7 +243,30 @@ static levin_status csv_fill(void *self, void *handle, const levin_batch *batch,
         else
             ((float *)batch->targets)[i] = row[target];
     }
+}
+
+static levin_status csv_fill(void *self, void *handle, const levin_batch *batch, levin_error *error)
+{
+    (void)error;
+    const encoded_table *set = handle;
+    if (set->texts.classifies)
+        fill_texts(set, batch);
+    else
+        fill_features(&((csv *)self)->encoder, set, batch);
     return LEVIN_OK;
+}
+
+static int64_t csv_length(void *self, void *handle, int64_t index)
+{
+    (void)self;
+    return token_samples_length(&((const encoded_table *)handle)->texts, index);
+}
+
+static const char *csv_cell(void *self, void *handle, int64_t index, uint32_t kept)
+{
+    (void)self;
+    const encoded_table *set = handle;
+    return set->kept[kept * set->rows + index];
 }
 
 static const char *csv_class_name(void *self, int64_t index)
@@ -192,6 +292,8 @@ static int32_t csv_recognise(void *self, const char *path)
 static const levin_option options[] = {
     SOURCE_PATH_OPTION,
     {"target", LEVIN_OPTION_TEXT, NULL, "The column to predict; by default the last"},
+    {"text", LEVIN_OPTION_TEXT, NULL, "The column of texts to classify, through the tokenizer"},
+    TOKEN_SAMPLES_LENGTH_OPTION,
     {"task", LEVIN_OPTION_TEXT, "auto", "Whether a target of numbers holds classes or values",
      "auto|classification|regression"},
     {"ignore", LEVIN_OPTION_TEXT | LEVIN_OPTION_LIST, NULL, "Columns to leave out"},
@@ -206,8 +308,8 @@ static const levin_option options[] = {
     {"encoding", LEVIN_OPTION_TEXT, "WINDOWS-1252", "The encoding of a file that is not Unicode"},
 };
 
-static const levin_data data_table = {sizeof data_table, csv_recognise,  csv_open,
-                                      csv_fill,          csv_class_name, csv_restore_targets};
+static const levin_data data_table = {sizeof data_table, csv_recognise,       csv_open,   csv_fill,
+                                      csv_class_name,    csv_restore_targets, csv_length, csv_cell};
 DEFINE_PLUGIN(data_table, WITH_OPTIONS(options), .create = create, .destroy = csv_destroy,
               .save_state = csv_save_state, .load_state = csv_load_state);
 

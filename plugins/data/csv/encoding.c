@@ -39,6 +39,8 @@ levin_status encoding_index(encoding *self, levin_error *error)
 
 static json_t *describe(const feature *self)
 {
+    if (self->is_text)
+        return json_pack("{s:O,s:b}", "name", self->name, "text", 1);
     json_t *commas = self->decimal_comma ? json_true() : NULL;
     if (self->categories)
         return json_pack("{s:O,s:O,s:b,s:o*}", "name", self->name, "categories", self->categories,
@@ -71,7 +73,8 @@ static int restore_feature(feature *self, const json_t *description)
                       json_is_true(json_object_get(description, "numeric")),
                       json_number_value(json_object_get(description, "mean")),
                       json_number_value(json_object_get(description, "scale")),
-                      json_is_true(json_object_get(description, "commas"))};
+                      json_is_true(json_object_get(description, "commas")),
+                      json_is_true(json_object_get(description, "text"))};
     const int64_t width = feature_width(self);
     for (void *at = json_object_iter(self->categories); at;
          at = json_object_iter_next(self->categories, at)) {
@@ -80,7 +83,7 @@ static int restore_feature(feature *self, const json_t *description)
             return 0;
     }
     return json_is_string(self->name) && width > 0 && width <= ENCODING_MAX_CATEGORIES &&
-           (self->categories || self->scale > 0);
+           (self->categories || self->scale > 0 || self->is_text);
 }
 
 static int restore(encoding *self, const json_t *root, const json_t *features)

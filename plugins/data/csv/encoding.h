@@ -16,6 +16,7 @@ typedef struct feature {
     int numeric_keys;   /* The categories are numbers, so that 1.0 is 1. */
     double mean, scale;
     int decimal_comma; /* The training table had decimal commas here. */
+    int is_text;       /* It goes to the tokenizer, and is the only input. */
 } feature;
 
 /* Starts zeroed. */

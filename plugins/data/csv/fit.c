@@ -97,6 +97,26 @@ static levin_status add_feature(fitter *self, column *from, levin_error *error)
     return added->name ? LEVIN_OK : out_of_memory(error);
 }
 
+static levin_status add_text_and_classes(fitter *self, levin_error *error)
+{
+    const table *rows = self->rows;
+    column *target = rows->target;
+    const int is_fractional = !target->strings.count && target->moments[MARK_POINT].has_fraction &&
+                              !target->is_categorical && option_is(&rows->file, "task", "auto");
+    if (is_fractional || option_is(&rows->file, "task", "regression"))
+        return levin_fail(error, LEVIN_INVALID,
+                          "%s: --data.text needs classes, but the target '%s' holds values. To "
+                          "take each value for a class, give --data.task=classification.",
+                          rows->file.path, cell_excerpt(target->name).text);
+    self->columns[0] = rows->text->index;
+    self->result->features[self->result->count++] =
+        (feature){json_string(rows->text->name), .is_text = 1};
+    /* A word among numbers is more likely a mistake than a class. */
+    target->is_categorical |=
+        !target->strings.count || option_is(&rows->file, "task", "classification");
+    return self->result->features[0].name ? add_feature(self, target, error) : out_of_memory(error);
+}
+
 static levin_status add_features(fitter *self, levin_error *error)
 {
     const table *rows = self->rows;
@@ -245,7 +265,7 @@ static levin_status check_features(fitter *self, levin_error *error)
     for (size_t i = 0; i < result->count; i++) {
         const column *from = &rows->columns[self->columns[i]];
         const int64_t count = feature_width(&result->features[i]);
-        const int is_doubtful = !from->is_categorical && from != rows->target;
+        const int is_doubtful = !from->is_categorical && from != rows->target && from != rows->text;
         if (count == 0)
             return levin_fail(error, LEVIN_INVALID, "%s: the column '%s' has no visible values.",
                               rows->file.path, cell_excerpt(from->name).text);
@@ -283,16 +303,21 @@ static void report(const fitter *self)
     char kind[64] = "values";
     if (target->categories)
         (void)snprintf(kind, sizeof kind, "%" PRId64 " class%s", classes, classes == 1 ? "" : "es");
-    file_say(file, LEVIN_NOTE,
-             "%" PRId64 " row%s; %" PRId64 " input%s from %" PRId64
-             " column%s; the target '%s' holds %s.%s",
-             rows, plural(rows), inputs, plural(inputs), columns, plural(columns),
-             cell_excerpt(feature_name(target)).text, kind, self->infer_task ? choice : "");
+    char from[128];
+    if (self->rows->text)
+        (void)snprintf(from, sizeof from, "texts from '%s'",
+                       cell_excerpt(self->rows->text->name).text);
+    else
+        (void)snprintf(from, sizeof from, "%" PRId64 " input%s from %" PRId64 " column%s", inputs,
+                       plural(inputs), columns, plural(columns));
+    file_say(file, LEVIN_NOTE, "%" PRId64 " row%s; %s; the target '%s' holds %s.%s", rows,
+             plural(rows), from, cell_excerpt(feature_name(target)).text, kind,
+             self->infer_task ? choice : "");
 }
 
 static levin_status fit(fitter *self, levin_error *error)
 {
-    LEVIN_TRY(add_features(self, error));
+    LEVIN_TRY((self->rows->text ? add_text_and_classes : add_features)(self, error));
     LEVIN_TRY(table_read(self->rows, collect_categories, self, error));
     if (encoding_target(self->result)->categories)
         LEVIN_TRY(order_classes(self, encoding_target(self->result), error));

@@ -108,6 +108,24 @@ levin_status table_read(const table *self, record_visitor visit, void *context, 
                                          "%s changed while it was being read.", self->file.path);
 }
 
+typedef struct column_copy {
+    size_t index;
+    buffer *cells;
+} column_copy;
+
+static levin_status copy_cell(void *context, const record *row, levin_error *error)
+{
+    const column_copy *copy = context;
+    const char *cell = row->cells[copy->index];
+    return buffer_append(copy->cells, cell, strlen(cell) + 1, error);
+}
+
+levin_status table_copy_column(const table *self, const column *from, buffer *cells,
+                               levin_error *error)
+{
+    return table_read(self, copy_cell, &(column_copy){from->index, cells}, error);
+}
+
 static void add_string(column *self, const layout *start, int64_t line, const char *cell)
 {
     const char *first = start->has_header                   ? self->name
@@ -245,8 +263,8 @@ static levin_status check_first_line(const table *self, levin_error *error)
                          "these whole numbers could be the header or the first row. Say which "
                          "with --data.header=true or --data.header=false, or delete the line "
                          "if it is a title.");
-    if (!self->layout.has_header || self->trained || !option_is(&self->file, "header", "auto") ||
-        names_numbers || !recurring)
+    if (!self->layout.has_header || self->trained || self->text ||
+        !option_is(&self->file, "header", "auto") || names_numbers || !recurring)
         return LEVIN_OK;
     return line_fail(&self->file, self->layout.line, error,
                      "this could be the header or a row, because '%s' is also in its column on "
@@ -298,9 +316,9 @@ levin_status table_scan(table *self, levin_error *error)
 {
     enum { PROBED_RECORDS = 1000 };
     self->end = INT64_MAX;
-    if (!self->trained)
+    if (!self->trained && self->target)
         LEVIN_TRY(records_read(&self->file, PROBED_RECORDS, probe_target, self, error));
-    else if (!encoding_target(self->trained)->numeric_keys &&
+    else if (self->trained && !encoding_target(self->trained)->numeric_keys &&
              encoding_target(self->trained)->categories)
         self->kept_markers = WEAK_MARKER;
     scanner state = {self};

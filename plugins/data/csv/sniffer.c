@@ -17,18 +17,30 @@ typedef struct record_summary {
     int starts_empty, starts_quoted;
     int is_range_index; /* Its numbers are 0, 1, 2, ..., as pandas names columns. */
     int has_fraction;
-    int has_input_names; /* It contains every input column of the training table. */
+    int has_input_names; /* It names --data.text, or else every input of the training table. */
 } record_summary;
 
 typedef struct sample {
     const encoding *trained;
     int predicting;
+    const char *text_key; /* Of the name of --data.text, or NULL. */
     record_summary rows[SAMPLE];
     size_t count;
     size_t numbers;
     size_t width;            /* The commonest number of cells, other than one. */
     size_t matching_records; /* The records with that many cells. */
 } sample;
+
+static int has_key(const record *row, const char *wanted)
+{
+    for (size_t i = 0; i < row->span; i++) {
+        key_space space;
+        const char *key = cell_key(row->cells[i], 0, &space);
+        if (key && strcmp(key, wanted) == 0)
+            return 1;
+    }
+    return 0;
+}
 
 static levin_status summarize_record(void *context, const record *row, levin_error *error)
 {
@@ -51,7 +63,7 @@ static levin_status summarize_record(void *context, const record *row, levin_err
         added->has_fraction |= value != floor(value);
         added->is_range_index &= value == (double)added->numbers++;
     }
-    added->has_input_names = names >= inputs;
+    added->has_input_names = self->text_key ? has_key(row, self->text_key) : names >= inputs;
     self->numbers += added->numbers;
     return LEVIN_OK;
 }
@@ -59,7 +71,7 @@ static levin_status summarize_record(void *context, const record *row, levin_err
 /* Summarizes the first SAMPLE records under one separator. A parse error ends the sample early. */
 static levin_status read_sample(csv_file file, char separator, sample *self, levin_error *error)
 {
-    *self = (sample){self->trained, self->predicting, .width = 1};
+    *self = (sample){self->trained, self->predicting, self->text_key, .width = 1};
     file.separator = separator;
     const levin_status status = records_read(&file, SAMPLE, summarize_record, self, error);
     for (size_t i = 0; i < self->count; i++) {
@@ -84,10 +96,10 @@ static int separator_allowed(const csv_file *file, size_t index)
 
 /* Spaces occur in titles and in text, so they separate only where nothing else does, or where they
  * uncover numbers: in most records or, if tabs leave them within text, in most cells. One input to
- * predict from is one column, whatever it holds. */
+ * predict from is one column, whatever it holds, and so is a column of texts. */
 static int spaces_win(const sample *spaces, const sample *best, char separator)
 {
-    if (spaces->predicting && spaces->trained && spaces->trained->count == 2)
+    if (spaces->text_key || (spaces->predicting && spaces->trained && spaces->trained->count == 2))
         return 0;
     if (separator == '\t' && best->numbers == 0 &&
         2 * spaces->numbers > spaces->count * spaces->width)
@@ -223,8 +235,8 @@ static levin_status find_header(const csv_file *file, const sample *self,
         return LEVIN_OK;
     }
     const header_guess guess = guess_header(self, start);
-    found->has_header =
-        option_is(file, "header", "true") || (trained && !trained->headerless_width);
+    found->has_header = option_is(file, "header", "true") || self->text_key ||
+                        (trained && !trained->headerless_width);
     if (found->has_header)
         return LEVIN_OK;
     /* A sparse first row looks like a title, but prediction must not skip it. */
@@ -286,14 +298,16 @@ static void find_names(csv_file *file, sample *sampled, layout *found)
 levin_status sniff_layout(csv_file *file, const encoding *trained, int predicting, layout *found,
                           levin_error *error)
 {
-    sample sampled = {trained, predicting};
+    const char *text = file->host->option(file->host, "text")->text;
+    key_space space;
+    sample sampled = {trained, predicting, text ? cell_key(text, 0, &space) : NULL};
     LEVIN_TRY(choose_separator(file, &sampled, error));
     if (sampled.count == 0)
         return levin_fail(error, LEVIN_INVALID, "%s is empty.", file->path);
     const record_summary *start = NULL;
     LEVIN_TRY(find_header(file, &sampled, &start, found, error));
     set_layout(&sampled, start, found);
-    if (found->has_header && !start->has_input_names)
+    if (found->has_header && (!start->has_input_names || (text && start->span == 1)))
         find_names(file, &sampled, found);
     else if (found->has_header && has_row_names(&sampled, start, file->separator))
         file->row_names_after = start->line;

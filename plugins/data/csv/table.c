@@ -92,7 +92,7 @@ static levin_status apply_options(table *self, levin_error *error)
         named->is_categorical = 1;
     }
     self->target = &self->columns[self->layout.width - 1];
-    while (self->target > self->columns && self->target->is_ignored)
+    while (self->target > self->columns && (self->target->is_ignored || self->target == self->text))
         self->target--;
     const char *name = host->option(host, "target")->text;
     return name ? table_find(self, name, "--data.target names", &self->target, error) : LEVIN_OK;
@@ -114,11 +114,20 @@ levin_status table_open(table *self, data_source *source, levin_error *error)
     if (!self->columns[0].name)
         return levin_fail(error, LEVIN_INVALID, "%s changed while it was being read.",
                           self->file.path);
-    if (!trained)
+    const char *text = host->option(host, "text")->text;
+    if (text)
+        LEVIN_TRY(table_find(self, text, "--data.text names", &self->text, error));
+    /* Texts alone need no encoding, so a model that was not trained here can predict for them. */
+    if (!trained && !(text && self->predicting))
         LEVIN_TRY(apply_options(self, error));
     else if (!self->predicting)
         LEVIN_TRY(table_find(self, feature_name(encoding_target(trained)), "holds the targets",
                              &self->target, error));
+    if (text && self->text == self->target)
+        return line_fail(&self->file, self->layout.line, error,
+                         "the column '%s' cannot be both --data.text and the target. Name the "
+                         "column of labels with --data.target.",
+                         cell_excerpt(text).text);
     return table_scan(self, error);
 }
 

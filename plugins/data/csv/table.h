@@ -6,9 +6,10 @@
  *   rows.c       selects the records that are samples, and collects per-column statistics
  *   fit.c        builds the encoding from the training table: means, scales and categories
  *   transform.c  applies the encoding to any table, which gives a matrix of floats
+ *   texts.c      tokenizes the column of --data.text, which is then the only input
  *
- * The last two are scikit-learn's `fit` and `transform`. The text is parsed again in each pass, so
- * memory holds only the file's mapping and the result. */
+ * fit.c and transform.c are scikit-learn's `fit` and `transform`. The text is parsed again in each
+ * pass, so memory holds only the file's mapping and the result. */
 #ifndef LEVIN_DATA_CSV_TABLE_H
 #define LEVIN_DATA_CSV_TABLE_H
 
@@ -56,6 +57,7 @@ typedef struct table {
     column *columns;
     json_t *positions; /* A column's index by the key of its name. */
     column *target;    /* NULL in prediction. */
+    column *text;      /* That of --data.text, or NULL. */
     int kept_markers;  /* Missing-value markers up to this level are the target's classes. */
     int64_t rows;
     int64_t end;         /* The line of the totals that end the table, or INT64_MAX. */
@@ -71,6 +73,9 @@ void table_close(table *self);
 levin_status table_scan(table *self, levin_error *error);
 /* Visits exactly `rows` rows, or fails. */
 levin_status table_read(const table *self, record_visitor visit, void *context, levin_error *error);
+/* Appends a column's cell of each row, with a NUL after it. */
+levin_status table_copy_column(const table *self, const column *from, buffer *cells,
+                               levin_error *error);
 /* Finds a column by name, or fails with a list of them. `wanted_by` completes "no column 'NAME',
  * which ...". */
 levin_status table_find(const table *self, const char *name, const char *wanted_by, column **found,

@@ -20,6 +20,8 @@ static levin_status bind(transformer *self, size_t index, levin_error *error)
     const table *rows = self->rows;
     const encoding *encoder = self->encoder;
     const feature *current = &encoder->features[index], *target = encoding_target(encoder);
+    if (current->is_text)
+        return LEVIN_OK;
     const char *name = feature_name(current);
     /* Without a header, the columns after an absent target have moved left by one. */
     const long number = strtol(name, NULL, 10);
@@ -41,6 +43,9 @@ static levin_status bind(transformer *self, size_t index, levin_error *error)
 static levin_status encode_cell(transformer *self, const feature *current, const column *from,
                                 const record *row, float *result, levin_error *error)
 {
+    *result = 0;
+    if (current->is_text)
+        return LEVIN_OK;
     const csv_file *file = &self->rows->file;
     const char *cell = row->cells[from->index], *name = feature_name(current);
     int is_empty;

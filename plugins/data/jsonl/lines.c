@@ -200,26 +200,12 @@ static levin_status append_label(buffer *values, const json_t *label, levin_erro
 
 void lines_read_label(const token_cache *cache, int64_t index, labelled_text *sample)
 {
-    const int32_t *last = lines_values(cache, index + 1) - 1;
+    const int32_t *last = (const int32_t *)cache->values + cache->offsets[index + 1] - 1;
     const int32_t size = *last < 0 ? ~*last : 0;
-    sample->length = last - size - lines_values(cache, index);
     sample->number = *last < 0 ? -1 : *last;
     for (int32_t i = 0; i < size; i++)
         sample->name[i] = (char)last[i - size];
     sample->name[size] = '\0';
-}
-
-/* A classifier keeps the tokens that close its text, such as BERT's [SEP]. */
-static void truncate_ids(line_encoder *self)
-{
-    const int64_t count = ids_count(&self->ids), limit = self->settings->max_length;
-    if (count <= limit)
-        return;
-    const int64_t suffix = self->job->tokenizer->info->suffix_length;
-    const int64_t kept = self->settings->classifies ? min_i64(suffix, limit) : 0;
-    int32_t *ids = ids_of(&self->ids);
-    memmove(ids + limit - kept, ids + count - kept, (size_t)kept * sizeof *ids);
-    self->ids.size = (size_t)limit * sizeof *ids;
 }
 
 /* The first token is never a target, since nothing comes before it. */
@@ -243,7 +229,8 @@ static levin_status encode_line(line_encoder *self, json_t *line, levin_error *e
     LEVIN_TRY(settings->classifies ? encode_text(self, &self->ids, error)
                                    : encode_for_language(self, line, error));
     const bool is_long = ids_count(&self->ids) > settings->max_length;
-    truncate_ids(self);
+    ids_truncate(&self->ids, settings->max_length,
+                 settings->classifies ? self->job->tokenizer->info->suffix_length : 0);
     if (!has_target(self)) {
         count_event(self, EVENT_SKIPPED);
         return settings->predicts ? levin_fail(error, LEVIN_INVALID, "the text has no tokens.")
@@ -309,7 +296,10 @@ levin_status lines_prepare(token_job *job, line_settings *settings, levin_error 
     levin_status status = parse(line_at(job, first.begin), &line, error);
     if (status != LEVIN_OK)
         return token_job_fail_at(job, first.begin, status, error);
-    settings->classifies |= is_plain_text(line) && member_of(line, "label");
+    /* A tokenizer without an end token is an encoder's, such as BERT's. */
+    const bool is_for_encoder = settings->predicts && job->tokenizer->info->end_count == 0 &&
+                                job->tokenizer->info->suffix_length > 0;
+    settings->classifies |= is_plain_text(line) && (member_of(line, "label") || is_for_encoder);
     json_decref(line);
     status = encode_lines(job, &first, error);
     job->sample_hash = XXH3_64bits(first.values.data, first.values.size);

@@ -1,11 +1,8 @@
-/* Turns each line of a JSON Lines file into one sample of the token cache.
- *
- * A language model's sample is its ids, with ~id for a token that is not trained on. A classifier's
- * is its ids and then its label: a number, or a name's bytes followed by ~(their count). */
+/* Turns each line of a JSON Lines file into one sample of the token cache. */
 #ifndef LEVIN_DATA_JSONL_LINES_H
 #define LEVIN_DATA_JSONL_LINES_H
 
-#include "plugins/data/common/token_cache.h"
+#include "plugins/data/common/token_samples.h"
 
 #define LINES_MAX_SIZE (16 << 20)
 #define LINES_MAX_LABEL 65535
@@ -24,14 +21,8 @@ typedef struct line_settings {
  * `classifies` set if the first line has a text and a label. */
 levin_status lines_prepare(token_job *job, line_settings *settings, levin_error *error);
 
-static inline const int32_t *lines_values(const token_cache *cache, int64_t index)
-{
-    return (const int32_t *)cache->values + cache->offsets[index];
-}
-
-/* A classifier's sample. */
+/* The label of a classifier's sample. */
 typedef struct labelled_text {
-    int64_t length; /* Of its ids. */
     int32_t number; /* -1 if the label is a name. */
     char name[LINES_MAX_NAME + 1];
 } labelled_text;

@@ -100,6 +100,30 @@ def test_a_table_gets_predictions_in_its_own_units(levin, tmp_path, task):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=1e-5)
 
 
+def test_kept_columns_lead_each_row_as_text_on_any_layout(levin, tmp_path):
+    (tmp_path / "a.csv").write_text("size,kind\n" + "".join(f"{i}.5,{'ab'[i > 4]}\n" for i in range(10)))
+    checkpoint, _ = train(levin, "--data=a.csv", "--max-steps=2")
+    notes = ["007", "=cmd|' /C calc'!A0", "-3", "+x", "@a", 'two\nlines, "quoted"', ""]
+    with open(tmp_path / "new.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("=Note", "size"), *((note, f"{i}.25") for i, note in enumerate(notes))])
+    command = ("predict", checkpoint, "--data=new.csv", "--probabilities")
+    levin.run(*command, "--output=plain.csv")
+    layout = ("--strategy=ddp", "--devices=3", "--global-batch-size=4")
+    levin.run(*command, "--output=kept.csv", "--keep=size,=Note", *layout)
+    header, *rows = read_csv(tmp_path / "kept.csv")
+    assert header == ["size", "'=Note", "prediction", "probability_a", "probability_b"]
+    assert [row[0] for row in rows] == [f"{i}.25" for i in range(len(notes))]
+    assert [row[1] for row in rows] == ["007", "'=cmd|' /C calc'!A0", "-3", "'+x", "'@a", 'two\nlines, "quoted"', ""]
+    plain = np.array(read_csv(tmp_path / "plain.csv")[1:])
+    np.testing.assert_allclose(np.array(rows)[:, 3:].astype(float), plain[:, 1:].astype(float), atol=1e-6)
+    assert "no column 'id', which --keep names" in levin.refusal(*command, "--output=kept.csv", "--keep=id")
+    assert "--keep needs --output=FILE.csv" in levin.refusal(*command, "--output=kept.npy", "--keep=size")
+
+
+def test_keep_is_refused_for_data_without_columns(levin, classifier):
+    assert "which new.npy does not have" in levin.refusal(*classifier[0], "--output=out.csv", "--keep=id")
+
+
 def test_a_table_is_never_standardised_in_silence_for_a_model_trained_on_arrays(levin, tmp_path, classifier):
     (_, checkpoint, _), _ = classifier
     (tmp_path / "a.csv").write_text("a,b,c,d,y\n1,2,3,4,0\n2,3,4,5,1\n3,4,5,6,2\n")
