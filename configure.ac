@@ -32,6 +32,10 @@ LEVIN_NEED([utf8proc 2 or later], [utf8proc.h], [utf8proc], [utf8proc_map], [UTF
 LEVIN_CPU
 LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx])
 LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays model/pt2])
+# Only libjpeg-turbo has this function.
+LEVIN_OPTIONAL([libjpeg], [jpeglib.h], [jpeg], [jpeg_crop_scanline], [libjpeg-dev], [libjpeg-turbo], [data/images])
+LEVIN_OPTIONAL([libpng], [png.h], [png], [png_create_read_struct_2], [libpng-dev], [libpng], [data/images])
+LEVIN_OPTIONAL([libwebp], [webp/demux.h], [webpdemux], [WebPAnimDecoderGetNext], [libwebp-dev], [libwebp-base], [data/images])
 AC_DEFINE([PCRE2_CODE_UNIT_WIDTH], [8], [PCRE2 works on UTF-8.])
 LEVIN_OPTIONAL([pcre2], [pcre2.h], [pcre2-8], [pcre2_compile], [libpcre2-dev], [pcre2], [tokenizer/huggingface])
 LEVIN_OPTIONAL([libcurl], [curl/curl.h], [curl], [curl_easy_init], [libcurl4-openssl-dev], [libcurl], [hub/hf])

@@ -79,3 +79,29 @@ plugins_data_csv_la_SOURCES = \
 	plugins/data/csv/texts.c plugins/data/csv/texts.h
 plugins_data_csv_la_LDFLAGS = $(AS_PLUGIN)
 plugins_data_csv_la_LIBADD = $(DATA_LIBS) -ljansson -lutf8proc
+
+if HAVE_LIBJPEG
+if HAVE_LIBPNG
+if HAVE_LIBWEBP
+plugin_LTLIBRARIES += plugins/data_images.la
+endif
+endif
+endif
+plugins_data_images_la_SOURCES = \
+	plugins/data/images/directory.c plugins/data/images/directory.h \
+	plugins/data/images/format.h \
+	plugins/data/images/image.c plugins/data/images/image.h \
+	plugins/data/images/images.c \
+	plugins/data/images/jpeg.c \
+	plugins/data/images/listing.c plugins/data/images/listing.h \
+	plugins/data/images/orientation.c \
+	plugins/data/images/png.c \
+	plugins/data/images/resize.c plugins/data/images/resize.h \
+	plugins/data/images/screen.c plugins/data/images/screen.h \
+	plugins/data/images/settings.c plugins/data/images/settings.h \
+	plugins/data/images/transform.c plugins/data/images/transform.h \
+	plugins/data/images/walk.c plugins/data/images/walk.h \
+	plugins/data/images/webp.c
+plugins_data_images_la_CFLAGS = $(DATA_FLAGS)
+plugins_data_images_la_LDFLAGS = $(AS_PLUGIN)
+plugins_data_images_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -ljpeg -lpng -lwebpdemux

@@ -11,6 +11,11 @@ CLEANFILES += tests/bench/rendezvous
 tests_bench_rendezvous_SOURCES = tests/bench/rendezvous.c
 tests_bench_rendezvous_LDADD = core/libcore.la
 
+EXTRA_PROGRAMS += tests/bench/fill
+CLEANFILES += tests/bench/fill
+tests_bench_fill_SOURCES = tests/bench/fill.c tests/data/harness.c tests/data/harness.h
+tests_bench_fill_LDADD = core/libcore.la
+
 BENCHMARKS = tests/bench/core_latency tests/bench/kernels tests/bench/rendezvous
 if HAVE_MPI
 EXTRA_PROGRAMS += tests/bench/all_reduce

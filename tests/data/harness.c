@@ -23,6 +23,12 @@ static const levin_value *option(const levin_host *host, const char *name)
     return run_option(host, full);
 }
 
+static levin_status set_option(const levin_host *host, const char *name, const char *text,
+                               levin_error *error)
+{
+    return options_set(((const data_harness *)host)->options, name, text, LEVIN_FROM_PLUGIN, error);
+}
+
 static void say(const levin_host *host, int32_t level, const char *text)
 {
     if (((const data_harness *)host)->verbose)
@@ -60,9 +66,15 @@ levin_status harness_create(data_harness *harness, int count, char *const *argum
                                           {"model.vocab", LEVIN_OPTION_INTEGER, NULL, ""}};
     static const levin_run run = {sizeof run, .world_size = 1, .local_size = 1, .threads = 1};
     const levin_plugin *plugin = harness->plugin;
-    harness->host = (levin_host){
-        sizeof harness->host, .user = harness, .option = option, .say = say,
-        .run = &run,          .check = check,  .share = share,   .run_option = run_option};
+    harness->host = (levin_host){sizeof harness->host,
+                                 .user = harness,
+                                 .option = option,
+                                 .say = say,
+                                 .run = &run,
+                                 .check = check,
+                                 .share = share,
+                                 .run_option = run_option,
+                                 .set_option = set_option};
     harness->data = plugin->table;
     LEVIN_TRY(options_create(&harness->options, error));
     LEVIN_TRY(options_parse(harness->options, count, arguments, error));

@@ -2,7 +2,7 @@
 # For a long run of one: make fuzz-csv FUZZ_LIMIT=-max_total_time=600
 FUZZ_CC = clang
 FUZZ_LIMIT = -runs=200000 -max_total_time=2
-FUZZ_TARGETS = safetensors npz idx tokens jsonl csv pt2 tokenizer note hosts frames jinja model_folder hub
+FUZZ_TARGETS = safetensors npz idx tokens jsonl csv images pt2 tokenizer note hosts frames jinja model_folder hub
 FUZZ_OUT = tests/fuzz/out
 FUZZ_FLAGS = -std=gnu11 -O1 -gline-tables-only -fno-sanitize-recover=all
 FUZZ_SANITIZERS = address,undefined
@@ -22,6 +22,8 @@ $(FUZZ_OUT)/fuzz_tokens: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_token
 $(FUZZ_OUT)/fuzz_jsonl: $(call fuzz_objects,$(FUZZ_READER) $(plugins_data_jsonl_la_SOURCES))
 $(FUZZ_OUT)/fuzz_csv: \
 	$(call fuzz_objects,$(FUZZ_READER) $(plugins_data_csv_la_SOURCES) sdk/support/cells.c)
+$(FUZZ_OUT)/fuzz_images: $(call fuzz_objects,$(patsubst %,plugins/data/images/%.c, \
+	image jpeg png webp orientation resize transform))
 $(FUZZ_OUT)/fuzz_pt2: $(call fuzz_objects,$(plugins_models_pt2_libpt2_la_SOURCES) \
 	$(plugins_model_pt2_la_SOURCES) $(COMPILER_FILES) sdk/support/elements.c sdk/support/table.c)
 $(FUZZ_OUT)/fuzz_tokenizer: \
@@ -46,7 +48,7 @@ $(FUZZ_OUT)/%.o: %.c
 $(FUZZ_TARGETS:%=$(FUZZ_OUT)/fuzz_%): $(FUZZ_OUT)/fuzz_%: $(FUZZ_OUT)/tests/fuzz/%.o \
 	$(call fuzz_objects,tests/fuzz/fuzz.c sdk/support/buffer.c sdk/support/files.c)
 	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,$(FUZZ_SANITIZERS) -o $@ $^ \
-	  -Wl,--as-needed -ljansson -lpcre2-8 -lutf8proc -lxxhash -lzip -lz -lm
+	  -Wl,--as-needed -ljansson -lpcre2-8 -lutf8proc -lxxhash -lzip -ljpeg -lpng -lwebpdemux -lz -lm
 
 -include $(shell find $(FUZZ_OUT) -name '*.d' 2>/dev/null)
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from support import llamas, tensors, tokenizer_files
+from support import llamas, pictures, tensors, tokenizer_files
 from support.chats import STYLES
 from support.datasets import idx_bytes, llmc_header
 from support.recordings import FIXTURES
@@ -142,6 +142,7 @@ def main(folder, plugin):
         "tokens": tokens(),
         "jsonl": jsonl(),
         "csv": csv(),
+        "images": pictures.variants(np.random.default_rng(0), 19, 9).values(),
         "pt2": pt2(),
         "tokenizer": tokenizer(),
         "note": [plugin.read_bytes()],

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.release
 TARGET = "aarch64-linux-gnu"
 PACKAGES = (
     "base-files,libc6-dev,libdnnl-dev,libjansson-dev,libyaml-dev,libxxhash-dev,libutf8proc-dev,libzip-dev,zlib1g-dev"
-    ",libpcre2-dev"
+    ",libpcre2-dev,libjpeg-dev,libpng-dev,libwebp-dev"
 )
 
 
