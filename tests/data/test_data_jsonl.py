@@ -4,7 +4,6 @@ import json
 import random
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import chats, tensors
 from support import tokenizer_files as files
