@@ -38,7 +38,8 @@ LEVIN_OPTIONAL([libpng], [png.h], [png], [png_create_read_struct_2], [libpng-dev
 LEVIN_OPTIONAL([libwebp], [webp/demux.h], [webpdemux], [WebPAnimDecoderGetNext], [libwebp-dev], [libwebp-base], [data/images])
 AC_DEFINE([PCRE2_CODE_UNIT_WIDTH], [8], [PCRE2 works on UTF-8.])
 LEVIN_OPTIONAL([pcre2], [pcre2.h], [pcre2-8], [pcre2_compile], [libpcre2-dev], [pcre2], [tokenizer/huggingface])
-LEVIN_OPTIONAL([libcurl], [curl/curl.h], [curl], [curl_easy_init], [libcurl4-openssl-dev], [libcurl], [hub/hf])
+LEVIN_OPTIONAL([libcurl], [curl/curl.h], [curl], [curl_easy_init], [libcurl4-openssl-dev], [libcurl],
+               [hub/hf logger/mlflow])
 LEVIN_OPTIONAL([libcrypto], [openssl/evp.h], [crypto], [EVP_MD_CTX_new], [libssl-dev], [openssl], [hub/hf])
 LEVIN_NEED_REPORT
 
