@@ -116,7 +116,9 @@ static const argument PARALLEL[] = {
 static const argument DDP[] = {
     {"start_method", "strategy", "popen=|spawn=ddp_spawn|fork=ddp_spawn|forkserver=ddp_spawn"},
     {"bucket_cap_mb", "strategy.bucket-cap-mb"},
-    {"find_unused_parameters|static_graph|gradient_as_bucket_view|broadcast_buffers"},
+    {"dim", NULL, "0"},
+    {"find_unused_parameters|static_graph|gradient_as_bucket_view|broadcast_buffers|init_sync|"
+     "check_reduction|skip_all_reduce_unused_params|batched_grad_copy"},
     {NULL},
 };
 

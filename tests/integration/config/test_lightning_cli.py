@@ -56,7 +56,7 @@ def refused(levin, *words):
             "--callbacks=lr_monitor,throughput,model_checkpoint --model-checkpoint.mode=min "
             "--model-checkpoint.save-top-k=1",
         ),
-        (lightning(callbacks=[CALLBACKS + "LearningRateMonitor"], profiler="simple"), "--callbacks=lr_monitor,profiler"),
+        (lightning(callbacks=["LearningRateMonitor"], profiler="simple"), "--callbacks=lr_monitor,profiler"),
         (
             lightning(
                 default_root_dir="root",
@@ -103,6 +103,12 @@ def test_without_a_limit_a_run_has_lightnings_thousand_epochs(levin):
     file = write(levin, lightning(max_epochs=None, max_steps=-1))
     assert options(levin, file)["max-epochs"] == "1000"
     assert "max-epochs" not in options(levin, file, "--max-steps=5")
+
+
+def test_a_null_lets_the_validation_interval_count_across_epochs(levin):
+    text = "trainer:\n  max_epochs: 3\n  val_check_interval: 3\n  check_val_every_n_epoch: null\n"
+    report = levin.json("fit", write(levin, text), *small.RUN)
+    assert list(small.column(levin, report, "val_loss")) == [3, 6, 9, 12]
 
 
 def test_everything_that_cannot_be_honoured_is_in_one_message(levin):
@@ -202,9 +208,10 @@ def printed_by_lightning(*words):
     [
         ("", {"max-epochs": "1000", "seed": "0"}),
         (
-            "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor=val_acc "
-            "--trainer.callbacks+=LearningRateMonitor --trainer.callbacks+=TQDMProgressBar "
-            "--trainer.callbacks+=ModelSummary --trainer.callbacks+=Timer --trainer.logger+=TensorBoardLogger "
+            "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks+=EarlyStopping "
+            "--trainer.callbacks.monitor=val_acc --trainer.callbacks+=LearningRateMonitor "
+            "--trainer.callbacks+=TQDMProgressBar "
+            "--trainer.callbacks+=ModelSummary --trainer.logger+=TensorBoardLogger "
             "--trainer.logger.save_dir=logs --trainer.logger+=CSVLogger --trainer.logger.save_dir=logs "
             "--trainer.strategy=FSDPStrategy --trainer.profiler=SimpleProfiler --optimizer=AdamW",
             {
@@ -220,8 +227,9 @@ def printed_by_lightning(*words):
             {"strategy": "ddp", "timeout": "0:10:00", "environment": "slurm", "optimizer": "adam"},
         ),
         (
-            "--trainer.strategy=DeepSpeedStrategy --trainer.strategy.stage=1 --optimizer=SGD",
-            {"strategy": "deepspeed_stage_1", "optimizer": "sgd"},
+            "--trainer.strategy=DeepSpeedStrategy --trainer.strategy.stage=1 --optimizer=SGD "
+            "--trainer.logger=MLFlowLogger",
+            {"strategy": "deepspeed_stage_1", "optimizer": "sgd", "mlflow.experiment": "lightning_logs"},
         ),
     ],
     ids=["defaults", "callbacks", "ddp", "deepspeed"],
