@@ -7,8 +7,10 @@ CHECKPOINT_FILES = \
 	core/checkpoint/metadata.c core/checkpoint/metadata.h \
 	core/checkpoint/policy.h \
 	core/checkpoint/resume.c core/checkpoint/resume.h \
+	core/checkpoint/run_best.c core/checkpoint/run_best.h \
 	core/checkpoint/run_folder.c core/checkpoint/run_folder.h \
 	core/checkpoint/run_inherit.c \
+	core/checkpoint/run_list.c core/checkpoint/run_list.h \
 	core/checkpoint/run_record.c core/checkpoint/run_record.h \
 	core/checkpoint/run_search.c core/checkpoint/run_search.h \
 	core/checkpoint/schema.c core/checkpoint/schema.h \

@@ -1,10 +1,12 @@
 #include "core/checkpoint/resume.h"
 #include "core/checkpoint/hub.h"
+#include "core/checkpoint/run_best.h"
 #include "core/config/paths.h"
 #include "core/launch/spawn/parent.h"
 #include "sdk/support/model_folder.h"
 #include "sdk/support/plural.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -40,8 +42,7 @@ static levin_status open_own_run(resume_source *self, const run_config *config,
 {
     run_match match = RUN_UNRELATED;
     const char *path = config->ckpt_path;
-    LEVIN_TRY(
-        run_find_own(config->default_root_dir, self->command, self->folder.path, &match, error));
+    LEVIN_TRY(run_find_own(config, self->command, self->folder.path, &match, error));
     if (match == RUN_SAME_JOB && !path)
         levin_say(host, LEVIN_NOTE,
                   "this job's run %s has other options, so this starts a run of its own",
@@ -77,21 +78,72 @@ static levin_status restart_run(resume_source *self, const levin_host *host, lev
     return LEVIN_OK;
 }
 
+static levin_status refuse_without_runs(const run_config *config, levin_error *error)
+{
+    char logs[PATH_MAX];
+    LEVIN_TRY(run_logs_folder(config, logs, error));
+    return levin_fail(
+        error, LEVIN_INVALID, "--ckpt-path=%s, but no run under %.800s has a checkpoint.%s",
+        config->ckpt_path, logs, config->name ? "" : " For a named run, give its --name.");
+}
+
 static levin_status open_last(resume_source *self, const run_config *config, const levin_host *host,
                               const levin_task *task, levin_error *error)
 {
-    LEVIN_TRY(run_find_newest(config->default_root_dir, !config->trains, self->folder.path, error));
+    LEVIN_TRY(run_find_newest(config, !config->trains, self->folder.path, error));
     if (self->folder.path[0])
         LEVIN_TRY(open_run(self, config, host, task, error));
     if (config->trains)
         return self->folder.path[0] && !self->opened.path ? restart_run(self, host, error)
                                                           : LEVIN_OK;
     leave_run(self);
-    if (self->opened.path)
-        return LEVIN_OK;
-    return levin_fail(error, LEVIN_INVALID,
-                      "--ckpt-path=last, but no run under %s/levin_logs has a checkpoint.",
-                      config->default_root_dir);
+    return self->opened.path ? LEVIN_OK : refuse_without_runs(config, error);
+}
+
+/* An older run's best would be another model's, so only the newest run counts. */
+static levin_status open_best(resume_source *self, const run_config *config, const levin_host *host,
+                              levin_error *error)
+{
+    char run[PATH_MAX];
+    best_checkpoint best;
+    LEVIN_TRY(run_find_newest(config, true, run, error));
+    if (!run[0])
+        return refuse_without_runs(config, error);
+    LEVIN_TRY(run_find_best(run, &best, error));
+    if (!best.path[0])
+        return levin_fail(error, LEVIN_INVALID,
+                          "--ckpt-path=best, but the newest run, %.700s, has no best checkpoint in "
+                          "kept_checkpoints.json. Train with --model-checkpoint.monitor=val_loss, "
+                          "or give --ckpt-path=last.",
+                          run);
+    levin_say(host, best.is_runner_up ? LEVIN_WARNING : LEVIN_NOTE,
+              "the best checkpoint%s is %s, with %s %g at step %" PRId64,
+              best.is_runner_up ? " that has not been removed" : "", best.path, best.metric,
+              best.value, best.step);
+    return checkpoint_open(&self->opened, best.path, error);
+}
+
+/* As `last`, for the run that the user has named. */
+static levin_status open_folder(resume_source *self, const run_config *config,
+                                const levin_host *host, const levin_task *task, levin_error *error)
+{
+    char checkpoints[PATH_MAX], *run = self->folder.path;
+    LEVIN_TRY(path_join(run, "", config->ckpt_path, error));
+    for (size_t length = strlen(run); length > 1 && run[length - 1] == '/';)
+        run[--length] = '\0';
+    LEVIN_TRY(path_join(checkpoints, run, RUN_CHECKPOINTS, error));
+    if (access(checkpoints, F_OK) == 0 || errno != ENOENT)
+        LEVIN_TRY(open_run(self, config, host, task, error));
+    if (!self->opened.path)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "--ckpt-path=%.800s is a folder, but has no checkpoint in " RUN_CHECKPOINTS
+            "/. `levin runs` lists the runs' folders, and --init-weights takes a "
+            "folder of weights.",
+            run);
+    if (!config->trains)
+        leave_run(self);
+    return LEVIN_OK;
 }
 
 static levin_status open_checkpoint(resume_source *self, const run_config *config,
@@ -99,18 +151,22 @@ static levin_status open_checkpoint(resume_source *self, const run_config *confi
                                     levin_error *error)
 {
     const char *path = config->ckpt_path;
+    char logs[PATH_MAX];
+    LEVIN_TRY(run_logs_folder(config, logs, error)); /* Refuses a bad --name before any work. */
     if (config->trains && task->restarted && task->job)
         LEVIN_TRY(open_own_run(self, config, host, task, error));
     if (self->folder.path[0] || !path || (has_cached && !config->trains))
         return LEVIN_OK;
-    if (strcmp(path, "best") == 0 && access(path, F_OK) != 0)
-        return levin_fail(
-            error, LEVIN_INVALID,
-            "--ckpt-path takes `last` or a file. With --model-checkpoint.monitor, the "
-            "best is the first in the run's kept_checkpoints.json.");
-    if (strcmp(path, "last") != 0)
-        return checkpoint_open(&self->opened, path, error);
-    return open_last(self, config, host, task, error);
+    struct stat about = {0};
+    (void)stat(path, &about);
+    if (strcmp(path, "last") == 0)
+        return open_last(self, config, host, task, error);
+    /* Release 1.0 took a file of this name. */
+    if (strcmp(path, "best") == 0 && !S_ISREG(about.st_mode))
+        return open_best(self, config, host, error);
+    if (S_ISDIR(about.st_mode))
+        return open_folder(self, config, host, task, error);
+    return checkpoint_open(&self->opened, path, error);
 }
 
 /* An option that the user changed gets a warning. Another model or optimizer is refused. */
@@ -142,8 +198,10 @@ static levin_status compare_option(resume_source *self, const plugin_context *co
         levin_say(&context->services, LEVIN_WARNING,
                   "--%s=%s replaces the %s that the checkpoint was trained with.", name,
                   given->text, saved);
-    if (strcmp(name, "seed") == 0 || strcmp(name, "shuffle") == 0)
-        self->split_option = strcmp(name, "seed") == 0 ? "seed" : "shuffle";
+    static const char *const splitting[] = {"seed", "shuffle", "stratify"};
+    for (size_t i = 0; i < LEVIN_COUNT(splitting); i++)
+        if (strcmp(name, splitting[i]) == 0)
+            self->split_option = splitting[i];
     return LEVIN_OK;
 }
 
@@ -181,6 +239,9 @@ static levin_status restore_options(resume_source *self, const run_config *confi
         LEVIN_TRY(compare_option(self, context, name, text, error));
         LEVIN_TRY(options_set(context->options, name, text, LEVIN_FROM_CHECKPOINT, error));
     }
+    /* A checkpoint has --stratify only if it was given. */
+    if (!json_object_get(saved, "stratify"))
+        LEVIN_TRY(compare_option(self, context, "stratify", "false", error));
     return LEVIN_OK;
 }
 

@@ -17,13 +17,13 @@ typedef struct resume_source {
     const safetensors *checkpoint; /* `opened`, the cached weights, or NULL. */
     training_state saved;          /* The checkpoint's. */
     safetensors opened, init_weights;
-    bool resumes;             /* Training goes on from the checkpoint's position. */
-    const char *split_option; /* "seed" or "shuffle" if the user changed it, and with it
-                                 --val-split's choice. */
-    json_t *command;          /* This command, as run_record.h describes it. */
-    run_folder folder;        /* The run that is continued, or an empty path. */
-    bool is_finished;         /* This command ran to its end before the job was restarted. */
-    bool is_inferred; /* A restarted job took that run as its own although its options differ. */
+    bool resumes; /* Training goes on from the checkpoint's position. */
+    const char
+        *split_option; /* An option that the user changed, and with it --val-split's choice. */
+    json_t *command;   /* This command, as run_record.h describes it. */
+    run_folder folder; /* The run that is continued, or an empty path. */
+    bool is_finished;  /* This command ran to its end before the job was restarted. */
+    bool is_inferred;  /* A restarted job took that run as its own although its options differ. */
 } resume_source;
 
 /* `cached` may be NULL. The process that is to run rank 0 locks a run before it reads it. */

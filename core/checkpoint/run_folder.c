@@ -110,6 +110,20 @@ void run_folder_unlock(run_folder *self)
     self->is_locked = false;
 }
 
+bool run_folder_is_in_use(const char *path)
+{
+    char name[PATH_MAX];
+    levin_error ignored;
+    const int lock = path_join(name, path, RUN_LOCK, &ignored) == LEVIN_OK
+                         ? open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+                         : -1;
+    if (lock < 0)
+        return false;
+    const bool is_held = flock(lock, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(lock);
+    return is_held;
+}
+
 levin_status run_folder_claim(run_folder *self, levin_error *error)
 {
     memcpy(self->claim, own_claim().text, sizeof self->claim);

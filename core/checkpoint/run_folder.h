@@ -1,4 +1,4 @@
-/* A run's folder, ROOT/levin_logs/version_N, as rank 0 holds it.
+/* A run's folder, ROOT/levin_logs[/NAME]/version_N, as rank 0 holds it.
  *
  * The folder is opened once, and the core writes through that descriptor, so it never writes into
  * another folder that has taken the path. Two things keep runs apart. The lock, an flock on .lock,
@@ -35,6 +35,8 @@ levin_status run_folder_lock(run_folder *self, double seconds, const levin_host 
 levin_status run_folder_share(run_folder *self, const run_folder *from, levin_error *error);
 /* Releases the lock. The path stays. */
 void run_folder_unlock(run_folder *self);
+/* Whether a run holds the lock of the folder at `path`. */
+bool run_folder_is_in_use(const char *path);
 
 levin_status run_folder_claim(run_folder *self, levin_error *error);
 /* Fails if another run has claimed the folder since. */

@@ -181,15 +181,16 @@ static json_t *list_commands(const json_t *earlier, const json_t *command, bool 
 }
 
 levin_status run_record_write(const run_folder *folder, const json_t *command, bool finished,
-                              const char *origin, levin_error *error)
+                              const char *origin, json_t *result, levin_error *error)
 {
     char path[PATH_MAX];
     json_t *old = NULL;
     LEVIN_TRY(read_record(folder->descriptor, RECORD_FILE, folder->path, &old, error));
     json_t *source = origin ? json_path(realpath(origin, path) ? path : origin)
                             : json_incref(json_object_get(old, "resumed_from"));
-    json_t *record = json_pack("{so?so}", "resumed_from", source, "commands",
-                               list_commands(json_object_get(old, "commands"), command, finished));
+    json_t *record = json_pack("{so?sosO?}", "resumed_from", source, "commands",
+                               list_commands(json_object_get(old, "commands"), command, finished),
+                               "result", result);
     char *text = json_dumps(record, JSON_INDENT(2));
     const levin_status status = text ? file_replace_at(folder->descriptor, folder->path,
                                                        RECORD_FILE, text, strlen(text), error)
@@ -198,4 +199,16 @@ levin_status run_record_write(const run_folder *folder, const json_t *command, b
     json_decref(record);
     json_decref(old);
     return status;
+}
+
+json_t *run_record_result(const char *folder)
+{
+    char path[PATH_MAX];
+    json_t *record = NULL;
+    levin_error ignored;
+    if (path_join(path, folder, RECORD_FILE, &ignored) == LEVIN_OK)
+        (void)read_record(AT_FDCWD, path, path, &record, &ignored);
+    json_t *result = json_incref(json_object_get(record, "result"));
+    json_decref(record);
+    return result;
 }

@@ -1,9 +1,10 @@
 /* A run folder's origin and identity: the JSON file .run.
  *
- * It names the checkpoint that the run was resumed from, and lists the commands that have worked in
- * the folder. A command is described by its job and by the options that the user gave, in three
- * groups: those that define the training, the paths of its inputs, and the rest. A job script may
- * hold several fits, so a restarted one finds its own run by that description, not by the job. */
+ * It names the checkpoint that the run was resumed from, lists the commands that have worked in
+ * the folder, and holds the last one's result. A command is described by its job and by the options
+ * that the user gave, in three groups: those that define the training, the paths of its inputs, and
+ * the rest. A job script may hold several fits, so a restarted one finds its own run by that
+ * description, not by the job. */
 #ifndef LEVIN_CORE_RUN_RECORD_H
 #define LEVIN_CORE_RUN_RECORD_H
 
@@ -32,8 +33,11 @@ bool run_command_names_model(const json_t *command);
 levin_status run_record_match(const char *folder, const json_t *command, bool any_job,
                               run_match *match, levin_error *error);
 /* Adds the command, in place of its earlier attempts. `origin` is a checkpoint's path, or NULL to
- * keep the recorded one. */
+ * keep the recorded one. `result` says how the command ended, and is NULL at its start. */
 levin_status run_record_write(const run_folder *folder, const json_t *command, bool finished,
-                              const char *origin, levin_error *error);
+                              const char *origin, json_t *result, levin_error *error);
+/* The last command's result, which is JSON's null if it has not ended; NULL if that is not known.
+ */
+json_t *run_record_result(const char *folder);
 
 #endif

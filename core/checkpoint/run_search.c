@@ -53,9 +53,26 @@ static levin_status list(const char *folder, int (*wanted)(const struct dirent *
     return errno == ENOENT ? LEVIN_OK : file_fail(error, LEVIN_FAILED, "list", folder);
 }
 
-static levin_status logs_folder(const char *root, char logs[PATH_MAX], levin_error *error)
+static bool can_be_name(const char *name)
 {
-    return path_join(logs, strcmp(root, ".") == 0 ? "" : root, LOGS, error);
+    for (const char *at = name; *at; at++)
+        if (*at == '/' || (unsigned char)*at < ' ')
+            return false;
+    return name[0] && name[0] != '.' && version_of(name) < 0 && strlen(name) <= NAME_MAX;
+}
+
+levin_status run_logs_folder(const run_config *config, char logs[PATH_MAX], levin_error *error)
+{
+    const char *root = config->default_root_dir, *name = config->name;
+    char all[PATH_MAX];
+    if (name && !can_be_name(name))
+        return levin_fail(error, LEVIN_INVALID,
+                          "--name='%.300s' cannot name a folder of runs. A name has 1 to %d bytes "
+                          "and no slash or control character, does not start with a dot, and is "
+                          "not " VERSION "N.",
+                          name, NAME_MAX);
+    LEVIN_TRY(path_join(name ? all : logs, strcmp(root, ".") == 0 ? "" : root, LOGS, error));
+    return name ? path_join(logs, all, name, error) : LEVIN_OK;
 }
 
 static int is_checkpoint(const struct dirent *entry)
@@ -174,12 +191,13 @@ static levin_status visit_run(const char *logs, const char *name, run_visitor vi
     return visit(run, context, done, error);
 }
 
-static levin_status each_run(const char *root, run_visitor visit, void *context, levin_error *error)
+static levin_status each_run(const run_config *config, run_visitor visit, void *context,
+                             levin_error *error)
 {
     char logs[PATH_MAX];
     struct dirent **runs = NULL;
     int count = 0;
-    LEVIN_TRY(logs_folder(root, logs, error));
+    LEVIN_TRY(run_logs_folder(config, logs, error));
     LEVIN_TRY(list(logs, is_version, newest_first, &runs, &count, error));
     levin_status status = LEVIN_OK;
     bool done = false;
@@ -207,11 +225,11 @@ static levin_status take_newest(const char *run, void *context, bool *done, levi
     return *done ? path_join(search->found, "", run, error) : LEVIN_OK;
 }
 
-levin_status run_find_newest(const char *root, bool needs_checkpoint, char folder[PATH_MAX],
+levin_status run_find_newest(const run_config *config, bool needs_checkpoint, char folder[PATH_MAX],
                              levin_error *error)
 {
     folder[0] = '\0';
-    return each_run(root, take_newest, &(run_search){folder, needs_checkpoint}, error);
+    return each_run(config, take_newest, &(run_search){folder, needs_checkpoint}, error);
 }
 
 /* A root that several users share may hold runs that are private to the others. */
@@ -234,22 +252,22 @@ static levin_status take_best_match(const char *run, void *context, bool *done, 
     return path_join(search->found, "", run, error);
 }
 
-levin_status run_find_own(const char *root, const json_t *command, char folder[PATH_MAX],
+levin_status run_find_own(const run_config *config, const json_t *command, char folder[PATH_MAX],
                           run_match *match, levin_error *error)
 {
     run_search search = {.found = folder, .command = command};
     folder[0] = '\0';
-    LEVIN_TRY(each_run(root, take_best_match, &search, error));
+    LEVIN_TRY(each_run(config, take_best_match, &search, error));
     *match = search.match;
     return LEVIN_OK;
 }
 
-levin_status run_create(const char *root, char folder[PATH_MAX], levin_error *error)
+levin_status run_create(const run_config *config, char folder[PATH_MAX], levin_error *error)
 {
     char logs[PATH_MAX];
     struct dirent **runs = NULL;
     int count = 0;
-    LEVIN_TRY(logs_folder(root, logs, error));
+    LEVIN_TRY(run_logs_folder(config, logs, error));
     LEVIN_TRY(folder_make(logs, error));
     LEVIN_TRY(list(logs, is_version, newest_first, &runs, &count, error));
     long version = count > 0 ? version_of(runs[0]->d_name) + 1 : 0;
@@ -263,4 +281,48 @@ levin_status run_create(const char *root, char folder[PATH_MAX], levin_error *er
         if (errno != EEXIST)
             return file_fail(error, LEVIN_FAILED, "make the folder", folder);
     }
+}
+
+static levin_status visit_versions(const char *logs, const char *name, named_run_visitor visit,
+                                   void *context, levin_error *error)
+{
+    struct dirent **runs = NULL;
+    int count = 0;
+    levin_status status = list(logs, is_version, newest_first, &runs, &count, error);
+    for (int i = count - 1; status == LEVIN_OK && i >= 0; i--) {
+        char run[PATH_MAX];
+        status = path_join(run, logs, runs[i]->d_name, error);
+        if (status == LEVIN_OK)
+            status = visit(run, name, context, error);
+    }
+    free_listing(runs, count);
+    return status;
+}
+
+static int is_name(const struct dirent *entry)
+{
+    return can_be_name(entry->d_name);
+}
+
+levin_status run_visit_all(const run_config *config, named_run_visitor visit, void *context,
+                           levin_error *error)
+{
+    char logs[PATH_MAX], named[PATH_MAX];
+    LEVIN_TRY(run_logs_folder(config, logs, error));
+    LEVIN_TRY(visit_versions(logs, config->name, visit, context, error));
+    if (config->name)
+        return LEVIN_OK;
+    struct dirent **names = NULL;
+    int count = 0;
+    levin_status status = list(logs, is_name, versionsort, &names, &count, error);
+    for (int i = 0; status == LEVIN_OK && i < count; i++) {
+        /* The slash passes over plain files, and R_OK over other users' private folders. */
+        char folder[NAME_MAX + 2];
+        (void)snprintf(folder, sizeof folder, "%s/", names[i]->d_name);
+        status = path_join(named, logs, folder, error);
+        if (status == LEVIN_OK && access(named, R_OK) == 0)
+            status = visit_versions(named, names[i]->d_name, visit, context, error);
+    }
+    free_listing(names, count);
+    return status;
 }

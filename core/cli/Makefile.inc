@@ -2,7 +2,8 @@ include core/cli/check_plugin/Makefile.inc
 
 # The core is linked in, so the command needs no library path wherever it is installed.
 bin_PROGRAMS += bin/levin
-bin_levin_SOURCES = core/cli/cli.h core/cli/main.c core/cli/report.c core/cli/scaffold.c $(CHECK_PLUGIN_FILES)
+bin_levin_SOURCES = core/cli/cli.h core/cli/main.c core/cli/report.c core/cli/runs.c \
+	core/cli/scaffold.c $(CHECK_PLUGIN_FILES)
 bin_levin_LDADD = core/libcore.la
 EXTRA_bin_levin_DEPENDENCIES = lib/levin/plugins
 

@@ -13,6 +13,7 @@ typedef struct invocation {
     int json, help, version, print_config;
 } invocation;
 
+int list_runs(const invocation *given);
 int new_plugin(const invocation *given);
 int check_plugin(const invocation *given);
 

@@ -29,6 +29,8 @@ static const command commands[] = {
     {"tokenize", "[OPTIONS]", "Write the token ids of --data to --output", levin_trainer_tokenize},
     {"plan", "[OPTIONS]", "Say what fit would choose and why, and start nothing",
      levin_trainer_plan},
+    {"runs", "[--default-root-dir=PATH] [--name=TEXT] [--json]",
+     "List the runs, with their results and the options in which they differ", NULL, list_runs},
     {"plugins", "[--plugin-dir=LIST] [--json]", "List every plugin file, and why one is not used",
      NULL, list_plugins},
     {"new-plugin", "KIND NAME", "Write a small working plugin in ./NAME", NULL, new_plugin,

@@ -2,6 +2,7 @@
  * order that is safe against a kill: it has no checkpoints/, and so cannot be resumed, until its
  * record, its options, its inherited logs and its first checkpoint are in place. */
 #include "core/config/defaults.h"
+#include "core/config/json.h"
 #include "core/trainer/stages.h"
 
 #include <string.h>
@@ -95,7 +96,7 @@ static levin_status claim_folder(rank_state *self, levin_error *error)
     run_folder *folder = &self->folder;
     LEVIN_TRY(run_folder_share(folder, &source->folder, error));
     if (!folder->path[0])
-        LEVIN_TRY(run_create(self->config.default_root_dir, folder->path, error));
+        LEVIN_TRY(run_create(&self->config, folder->path, error));
     if (!folder->is_locked)
         LEVIN_TRY(run_folder_lock(folder, 0, rank_host(self), error));
     if (!source->folder.path[0])
@@ -115,7 +116,7 @@ static levin_status prepare_folder(rank_state *self, levin_error *error)
     const safetensors *origin = source->resumes && !source->folder.path[0] ? &source->opened : NULL;
     LEVIN_TRY(claim_folder(self, error));
     LEVIN_TRY(run_record_write(folder, source->command, source->is_finished,
-                               origin ? origin->path : NULL, error));
+                               origin ? origin->path : NULL, NULL, error));
     self->options_are_old = source->resumes;
     if (origin || !source->resumes)
         LEVIN_TRY(write_options(self, error));
@@ -166,16 +167,37 @@ levin_status rank_open_folder(rank_state *self, levin_error *error)
         self->checkpoints.last_step = self->run.step;
     }
     const size_t loggers = self->run.rank == 0 ? self->plugins.logger_count : 0;
-    return metric_log_open(&self->log, self->plugins.observers, loggers, error);
+    return metric_log_open(&self->log, self->plugins.observers, loggers, self->config.options,
+                           error);
 }
 
-/* A run that a signal or --max-time ended has more to do. Only a job's commands are looked up. */
+static json_t *describe_result(const rank_state *self, bool stopped)
+{
+    json_t *values = json_object();
+    for (size_t i = 0; i < metrics_count(&self->log.latest); i++) {
+        const metric *item = metrics_at(&self->log.latest, i);
+        json_put(&values, item->name, json_measure(item->sum / item->weight));
+    }
+    return json_pack("{sssIso}", "state", stopped ? "stopped" : "finished", "step",
+                     (json_int_t)self->run.step, "metrics", values);
+}
+
+/* A run that a signal or --max-time ended has more to do. Only a job's commands are looked up, so
+ * only they are marked as finished. */
 levin_status rank_finish_folder(rank_state *self, levin_error *error)
 {
     const bool timed_out =
         self->run.step < self->length.last_step && clock_seconds() >= self->stats.deadline;
-    if (!self->folder.is_locked || !self->shared->selection.task.job || self->stats.signal ||
-        timed_out)
+    const bool stopped = self->stats.signal || timed_out;
+    metric_log_finish(&self->log, stopped);
+    if (!self->folder.is_locked)
         return LEVIN_OK;
-    return run_record_write(&self->folder, self->shared->source.command, true, NULL, error);
+    const resume_source *source = &self->shared->source;
+    const bool finished = source->is_finished || (self->shared->selection.task.job && !stopped);
+    json_t *result = describe_result(self, stopped);
+    const levin_status status =
+        result ? run_record_write(&self->folder, source->command, finished, NULL, result, error)
+               : out_of_memory(error);
+    json_decref(result);
+    return status;
 }

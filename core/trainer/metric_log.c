@@ -1,4 +1,8 @@
 #include "core/trainer/metric_log.h"
+#include "core/config/config.h"
+#include "core/config/declared.h"
+#include "core/config/json.h"
+#include "core/config/names.h"
 
 #include <levin/logger.h>
 #include <math.h>
@@ -8,14 +12,69 @@ static const levin_logger *logger_at(const metric_log *self, size_t index)
     return self->loggers[index]->table;
 }
 
+/* A logger's own options are none, so an address with a password is never sent anywhere. */
+static bool is_hyperparameter(const char *name)
+{
+    return (option_role(name) & (OPTION_OF_MODEL | OPTION_OF_TRAINING)) ||
+           names_include("batch-size|accumulate-grad-batches|global-batch-size|max-epochs|"
+                         "max-steps|limit-train-batches|init-weights",
+                         '|', name);
+}
+
+/* `list` points into `texts`, a JSON array. */
+static levin_status list_hyperparameters(const options *set, json_t *texts, buffer *list,
+                                         levin_error *error)
+{
+    for (const declaration *each = NULL; (each = options_next_declared(set, each));) {
+        const char *name = each->schema.name, *text = options_portable(set, name);
+        if (!text || !is_hyperparameter(name) || !text_is_utf8(name))
+            continue;
+        json_t *valid = json_text(text);
+        if (json_array_append_new(texts, valid) != 0)
+            return out_of_memory(error);
+        const bool is_number =
+            each->schema.type == LEVIN_OPTION_INTEGER || each->schema.type == LEVIN_OPTION_REAL;
+        const levin_hyperparameter item = {name, json_string_value(valid),
+                                           is_number ? options_get(set, name)->real : NAN};
+        LEVIN_TRY(buffer_append(list, &item, sizeof item, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status log_hyperparameters(const instance *logger, const options *set,
+                                        levin_error *error)
+{
+    const levin_logger *table = logger->table;
+    if (!table->hyperparameters)
+        return LEVIN_OK;
+    json_t *texts = json_array();
+    buffer list = {0};
+    levin_status status = list_hyperparameters(set, texts, &list, error);
+    if (status == LEVIN_OK)
+        status = table->hyperparameters(logger->self, (const levin_hyperparameter *)list.data,
+                                        (uint32_t)json_array_size(texts), error);
+    buffer_free(&list);
+    json_decref(texts);
+    return status;
+}
+
 levin_status metric_log_open(metric_log *self, instance *const *loggers, size_t count,
-                             levin_error *error)
+                             const options *set, levin_error *error)
 {
     self->loggers = loggers;
-    for (; self->logger_count < count; self->logger_count++)
-        LEVIN_TRY(
-            logger_at(self, self->logger_count)->open(loggers[self->logger_count]->self, error));
+    for (; self->logger_count < count; self->logger_count++) {
+        const instance *logger = loggers[self->logger_count];
+        LEVIN_TRY(log_hyperparameters(logger, set, error));
+        LEVIN_TRY(logger_at(self, self->logger_count)->open(logger->self, error));
+    }
     return LEVIN_OK;
+}
+
+void metric_log_finish(const metric_log *self, bool stopped)
+{
+    for (size_t i = 0; i < self->logger_count; i++)
+        if (logger_at(self, i)->finish)
+            logger_at(self, i)->finish(self->loggers[i]->self, stopped);
 }
 
 levin_status metric_log_flush(const metric_log *self, levin_error *error)

@@ -17,7 +17,8 @@ typedef struct metric_log {
 } metric_log;
 
 levin_status metric_log_open(metric_log *self, instance *const *loggers, size_t count,
-                             levin_error *error);
+                             const options *set, levin_error *error);
+void metric_log_finish(const metric_log *self, bool stopped);
 levin_status metric_log_flush(const metric_log *self, levin_error *error);
 
 /* Every rank calls these two. `group` is NULL for a lone rank. */

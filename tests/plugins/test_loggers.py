@@ -103,3 +103,32 @@ def test_tensorboard_reads_what_the_csv_holds_across_a_resume(levin):
         expected, scalars = small.column(levin, report, name), events.Scalars(name)
         assert [scalar.step for scalar in scalars] == list(expected)
         assert [scalar.value for scalar in scalars] == pytest.approx(list(expected.values()), rel=1e-6)
+
+
+@pytest.mark.peers
+def test_tensorboards_hparams_table_has_each_runs_options_and_metrics(levin):
+    from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
+    from tensorboard.context import RequestContext
+    from tensorboard.plugins import base_plugin
+    from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
+
+    levin.run("fit", *RUN, "--optimizer.lr=0.25")
+    reports = {
+        "version_0": levin.json("fit", *RUN, "--max-epochs=2", "--ckpt-path=last"),
+        "wide/version_0": levin.json("fit", *RUN, "--name=wide", "--model.hidden=7,3"),
+    }
+    logs = str(levin.folder / "levin_logs")
+    runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(logs).Reload()
+    context = backend_context.Context(
+        base_plugin.TBContext(data_provider=data_provider.MultiplexerDataProvider(runs, logs))
+    )
+    request = api_pb2.ListSessionGroupsRequest(slice_size=9, allowed_statuses=[api_pb2.STATUS_UNKNOWN])
+    groups = {
+        group.name: group
+        for group in list_session_groups.Handler(RequestContext(), context, "", request).run().session_groups
+    }
+    assert [groups[name].hparams["optimizer.lr"].number_value for name in reports] == [0.25, 0.001]
+    assert [groups[name].hparams["model.hidden"].string_value for name in reports] == ["5", "7,3"]
+    for name, report in reports.items():
+        values = {each.name.tag: each.value for each in groups[name].metric_values}
+        assert values["val_loss"] == pytest.approx(report["metrics"]["val_loss"], rel=1e-6)

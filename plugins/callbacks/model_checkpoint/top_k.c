@@ -186,7 +186,8 @@ levin_status kept_list_add(kept_list *self, const entry *added, levin_error *err
     LEVIN_TRY(ranking_insert(&self->ranking, added, &position, error));
     LEVIN_TRY(prune(self, error));
     self->unwritten++;
-    const int can_wait = self->top_k == INT64_MAX &&
+    /* --ckpt-path=best reads the file, so a new best never waits. */
+    const int can_wait = self->top_k == INT64_MAX && (position > 0 || !self->metric->name) &&
                          self->unwritten * ENTRIES_PER_UNWRITTEN < ranking_length(&self->ranking);
     return can_wait ? LEVIN_OK : kept_list_flush(self, error);
 }
@@ -210,6 +211,12 @@ levin_status kept_list_report_best(const kept_list *self, levin_error *error)
     levin_say(metric->host, LEVIN_NOTE,
               "the best %s in this folder is %g, from step %" PRId64 ": %s", metric->name,
               best->score * metric->sign, best->step, path);
+    double unused = 0;
+    if (best->step != metric->host->run->step &&
+        metric->host->metric(metric->host, "test_loss", &unused))
+        levin_say(metric->host, LEVIN_NOTE,
+                  "the test was not of that checkpoint. For that, run `levin test` with its path "
+                  "as --ckpt-path, or with --ckpt-path=best if this is the newest run");
     return LEVIN_OK;
 }
 

@@ -9,6 +9,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <levin/logger.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -25,7 +26,19 @@ enum {
     SUMMARY_VALUE = 1 * 8 + BYTES,
     VALUE_TAG = 1 * 8 + BYTES,
     VALUE_SIMPLE = 2 * 8 + FIXED32,
-    SESSION_STATUS = 1 * 8 + VARINT
+    VALUE_TENSOR = 8 * 8 + BYTES,
+    VALUE_METADATA = 9 * 8 + BYTES,
+    SESSION_STATUS = 1 * 8 + VARINT,
+    METADATA_PLUGIN_DATA = 1 * 8 + BYTES,
+    PLUGIN_NAME = 1 * 8 + BYTES,
+    PLUGIN_CONTENT = 2 * 8 + BYTES,
+    /* The hparams plugin's content: a map from names to google.protobuf.Value. */
+    CONTENT_SESSION_START = 3 * 8 + BYTES,
+    START_HPARAM = 1 * 8 + BYTES,
+    ENTRY_KEY = 1 * 8 + BYTES,
+    ENTRY_VALUE = 2 * 8 + BYTES,
+    HPARAM_NUMBER = 2 * 8 + FIXED64,
+    HPARAM_TEXT = 3 * 8 + BYTES
 };
 enum { SESSION_START = 1 };
 
@@ -35,6 +48,7 @@ typedef struct event_writer {
     int descriptor;
     uint64_t size;
     buffer value, summary, event, record; /* Scratch, from the innermost message outwards. */
+    buffer hparams;                       /* Waits for the file to be opened. */
 } event_writer;
 
 static levin_status put_varint(buffer *to, uint64_t number, levin_error *error)
@@ -53,12 +67,37 @@ static levin_status put_fixed(buffer *to, uint64_t bits, size_t size, levin_erro
     return buffer_append(to, &little, size, error);
 }
 
+static levin_status put_double(buffer *to, int key, double number, levin_error *error)
+{
+    const union {
+        double number;
+        uint64_t bits;
+    } value = {number};
+    LEVIN_TRY(put_varint(to, (uint64_t)key, error));
+    return put_fixed(to, value.bits, sizeof value.bits, error);
+}
+
 static levin_status put_bytes(buffer *to, int key, const void *data, size_t size,
                               levin_error *error)
 {
     LEVIN_TRY(put_varint(to, (uint64_t)key, error));
     LEVIN_TRY(put_varint(to, size, error));
     return buffer_append(to, data, size, error);
+}
+
+static levin_status put_text(buffer *to, int key, const char *text, levin_error *error)
+{
+    return put_bytes(to, key, text, strlen(text), error);
+}
+
+/* Makes a message the only field of a new one. */
+static levin_status nest(buffer *message, int key, levin_error *error)
+{
+    buffer inner = *message;
+    *message = (buffer){0};
+    const levin_status status = put_bytes(message, key, inner.data, inner.size, error);
+    buffer_free(&inner);
+    return status;
 }
 
 /* CRC-32C, rotated and offset as the record format demands. */
@@ -80,13 +119,9 @@ static levin_status write_event(event_writer *self, int64_t step, int key, const
     buffer *event = &self->event, *record = &self->record;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    const union {
-        double seconds;
-        uint64_t bits;
-    } wall = {(double)now.tv_sec + (double)now.tv_nsec * 1e-9};
     event->size = record->size = 0;
-    LEVIN_TRY(put_varint(event, EVENT_WALL_TIME, error));
-    LEVIN_TRY(put_fixed(event, wall.bits, sizeof wall.bits, error));
+    LEVIN_TRY(
+        put_double(event, EVENT_WALL_TIME, (double)now.tv_sec + (double)now.tv_nsec * 1e-9, error));
     LEVIN_TRY(put_varint(event, EVENT_STEP, error));
     LEVIN_TRY(put_varint(event, (uint64_t)step, error));
     LEVIN_TRY(put_bytes(event, key, data, size, error));
@@ -109,7 +144,7 @@ static levin_status add_scalar(event_writer *self, const char *name, double numb
         uint32_t bits;
     } scalar = {(float)number};
     self->value.size = 0;
-    LEVIN_TRY(put_bytes(&self->value, VALUE_TAG, name, strlen(name), error));
+    LEVIN_TRY(put_text(&self->value, VALUE_TAG, name, error));
     LEVIN_TRY(put_varint(&self->value, VALUE_SIMPLE, error));
     LEVIN_TRY(put_fixed(&self->value, scalar.bits, sizeof scalar.bits, error));
     return put_bytes(&self->summary, SUMMARY_VALUE, self->value.data, self->value.size, error);
@@ -128,6 +163,31 @@ static levin_status write_record(void *opaque, const levin_record *record, levin
                        error);
 }
 
+static levin_status note_hyperparameters(void *opaque, const levin_hyperparameter *list,
+                                         uint32_t count, levin_error *error)
+{
+    /* An empty vector of floats, since every summary must have a value. */
+    static const char no_tensor[] = {8, 1, 18, 2, 18, 0};
+    event_writer *self = opaque;
+    buffer *entry = &self->value, *all = &self->hparams;
+    for (const levin_hyperparameter *each = list; each < list + count; each++) {
+        entry->size = 0;
+        LEVIN_TRY(isnan(each->number) ? put_text(entry, HPARAM_TEXT, each->text, error)
+                                      : put_double(entry, HPARAM_NUMBER, each->number, error));
+        LEVIN_TRY(nest(entry, ENTRY_VALUE, error));
+        LEVIN_TRY(put_text(entry, ENTRY_KEY, each->name, error));
+        LEVIN_TRY(put_bytes(all, START_HPARAM, entry->data, entry->size, error));
+    }
+    LEVIN_TRY(nest(all, CONTENT_SESSION_START, error));
+    LEVIN_TRY(nest(all, PLUGIN_CONTENT, error));
+    LEVIN_TRY(put_text(all, PLUGIN_NAME, "hparams", error));
+    LEVIN_TRY(nest(all, METADATA_PLUGIN_DATA, error));
+    LEVIN_TRY(nest(all, VALUE_METADATA, error));
+    LEVIN_TRY(put_text(all, VALUE_TAG, "_hparams_/session_start_info", error));
+    LEVIN_TRY(put_bytes(all, VALUE_TENSOR, no_tensor, sizeof no_tensor, error));
+    return nest(all, SUMMARY_VALUE, error);
+}
+
 static levin_status open_log(void *opaque, levin_error *error)
 {
     static const char version[] = "brain.Event:2", start[] = {SESSION_STATUS, SESSION_START};
@@ -144,6 +204,9 @@ static levin_status open_log(void *opaque, levin_error *error)
     if (self->descriptor < 0)
         return file_fail(error, LEVIN_FAILED, "write", self->path);
     LEVIN_TRY(write_event(self, 0, EVENT_FILE_VERSION, version, strlen(version), error));
+    if (self->hparams.size > 0)
+        LEVIN_TRY(
+            write_event(self, 0, EVENT_SUMMARY, self->hparams.data, self->hparams.size, error));
     if (run->command != LEVIN_COMMAND_FIT)
         return LEVIN_OK;
     /* Tells TensorBoard to drop what an earlier run logged from this step on. */
@@ -169,13 +232,17 @@ static void destroy(void *opaque)
     buffer_free(&self->summary);
     buffer_free(&self->event);
     buffer_free(&self->record);
+    buffer_free(&self->hparams);
     free(self);
 }
 
-static const levin_logger table = {
-    .struct_size = sizeof table, .open = open_log, .write = write_record, .flush = flush};
+static const levin_logger table = {.struct_size = sizeof table,
+                                   .open = open_log,
+                                   .write = write_record,
+                                   .flush = flush,
+                                   .hyperparameters = note_hyperparameters};
 
 DEFINE_PLUGIN(table, .create = create, .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "tensorboard", "", "1.0", 0,
-             "Scalars in TensorBoard's event files");
+             "Scalars and hyperparameters in TensorBoard's event files");
