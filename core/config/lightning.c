@@ -418,6 +418,17 @@ levin_status lightning_translate(options *file, options *given, levin_error *err
     return status;
 }
 
+void lightning_explain(const options *set, levin_error *error)
+{
+    static const char *const every_name[] = {"", NULL};
+    levin_error refused;
+    if (options_check_known(set, every_name, &refused) == LEVIN_OK ||
+        strncmp(error->message, refused.message, strcspn(refused.message, "\n")) == 0)
+        return;
+    const levin_error cause = *error;
+    levin_error_set(error, "%s\nAlso: %s", refused.message, cause.message);
+}
+
 levin_status lightning_respell(options *set, levin_error *error)
 {
     for (const lightning_spelling *row = LIGHTNING_SPELLINGS; row->option; row++) {

@@ -18,6 +18,10 @@ bool lightning_keeps_null(const char *key);
  * `options_refuse` for each setting that has no counterpart. */
 levin_status lightning_translate(options *file, options *given, levin_error *error);
 
+/* Refused settings are reported with the unknown options, once the plugins have declared theirs. If
+ * `error` has ended the run before that, this puts them in front of it. */
+void lightning_explain(const options *set, levin_error *error);
+
 /* Replaces Lightning's spellings of some values, such as --precision=32-true, from any source. */
 levin_status lightning_respell(options *set, levin_error *error);
 
