@@ -17,6 +17,7 @@ BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so"))
 QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_csv")
 SMALL = {
     "model_gpt": ["--model.layers=2", "--model.heads=2", "--model.width=16", "--model.context=8"],
+    "model_bert": ["--model.layers=2", "--model.heads=2", "--model.width=8", "--model.vocab=7"],
     "model_cnn": ["--model.channels=3,5", "--model.hidden=7"],
     "model_mlp": ["--model.hidden=17,9"],
     "model_pt2": [f"--model={FIXTURES / 'llama' / 'model.pt2'}", f"--data={FIXTURES / 'llama' / 'data.npz'}"],
@@ -52,6 +53,11 @@ def test_a_built_in_plugin_passes(levin, prefix, plugin):
     options = [f"--data={sample_file(levin.folder, plugin)}"] if reads_files else []
     if plugin == "data_jsonl":
         options += [f"--tokenizer={tokenizer_files.write(levin.folder, 'gpt2')}"]
+    if plugin == "model_bert":
+        np.savez(levin.folder / "tokens.npz", input_ids=np.arange(120).reshape(24, 5) % 7, labels=np.arange(24) % 3)
+        options += ["--data=tokens.npz", "--data.classes=3"]
+    if plugin == "model_resnet":  # Batch norm couples its samples, so one check is skipped.
+        options += ["--model.channels=3,3,3,3", "--model.blocks=1,1,1,1", "--data.shape=1,40,40"]
     options += SMALL.get(plugin, [])
     run = levin.run("check-plugin", prefix.plugins / f"{plugin}.so", *options, "--json", status=None, timeout=600)
     statuses = {result["status"] for result in json.loads(run.stdout)}
