@@ -18,6 +18,7 @@ QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_c
 SMALL = {
     "model_gpt": ["--model.layers=2", "--model.heads=2", "--model.width=16", "--model.context=8"],
     "model_bert": ["--model.layers=2", "--model.heads=2", "--model.width=8", "--model.vocab=7"],
+    "model_llama": ["--model.layers=2", "--model.heads=2", "--model.width=16", "--model.context=8"],
     "model_cnn": ["--model.channels=3,5", "--model.hidden=7"],
     "model_mlp": ["--model.hidden=17,9"],
     "model_pt2": [f"--model={FIXTURES / 'llama' / 'model.pt2'}", f"--data={FIXTURES / 'llama' / 'data.npz'}"],
