@@ -30,7 +30,7 @@ LEVIN_NEED([xxHash 0.8 or later], [xxhash.h], [xxhash], [XXH3_64bits], [XXH_VERS
 LEVIN_NEED([utf8proc 2 or later], [utf8proc.h], [utf8proc], [utf8proc_map], [UTF8PROC_VERSION_MAJOR >= 2],
            [libutf8proc-dev], [libutf8proc])
 LEVIN_CPU
-LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx])
+LEVIN_OPTIONAL([zlib], [zlib.h], [z], [gzbuffer], [zlib1g-dev], [zlib], [data/idx data/images])
 LEVIN_OPTIONAL([libzip], [zip.h], [zip], [zip_error_strerror], [libzip-dev], [libzip], [data/arrays model/pt2])
 # Only libjpeg-turbo has this function.
 LEVIN_OPTIONAL([libjpeg], [jpeglib.h], [jpeg], [jpeg_crop_scanline], [libjpeg-dev], [libjpeg-turbo], [data/images])

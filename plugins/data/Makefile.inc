@@ -83,7 +83,9 @@ plugins_data_csv_la_LIBADD = $(DATA_LIBS) -ljansson -lutf8proc
 if HAVE_LIBJPEG
 if HAVE_LIBPNG
 if HAVE_LIBWEBP
+if HAVE_ZLIB
 plugin_LTLIBRARIES += plugins/data_images.la
+endif
 endif
 endif
 endif
@@ -104,4 +106,4 @@ plugins_data_images_la_SOURCES = \
 	plugins/data/images/webp.c
 plugins_data_images_la_CFLAGS = $(DATA_FLAGS)
 plugins_data_images_la_LDFLAGS = $(AS_PLUGIN)
-plugins_data_images_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -ljpeg -lpng -lwebpdemux
+plugins_data_images_la_LIBADD = $(SAFETENSORS_LIBS) $(DATA_LIBS) -ljpeg -lpng -lwebpdemux -lwebp -lz

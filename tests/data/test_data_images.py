@@ -59,13 +59,14 @@ def test_every_kind_of_file_gives_pillows_bytes(
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_any_region_of_a_jpeg_is_decoded_as_in_the_whole(images, tmp_path, seed):
+def test_any_region_is_decoded_as_in_the_whole(images, tmp_path, seed):
     random = np.random.default_rng(seed)
     files = {
         f"{i:02}.jpg": encoded(
             picture(random, *random.integers(1, 120, 2)),
-            "JPEG",
+            "WEBP" if i % 5 == 0 else "PNG" if i % 7 == 0 else "JPEG",
             int(random.integers(1, 9)),
+            method=0,
             subsampling=i % 3,
             progressive=i % 4 == 0,
         )
@@ -183,7 +184,7 @@ BROKEN = {
     "cut.png": (PNG[:-40], "is a broken PNG image: it is cut short"),
     "cut.webp": (WEBP[:-40], "is a broken WebP image"),
     "empty.jpg": (b"", "is empty"),
-    "flipped.png": (PNG[:200] + bytes([PNG[200] ^ 1]) + PNG[201:], "is a broken PNG image"),
+    "flipped.png": (PNG[:200] + bytes([PNG[200] ^ 1]) + PNG[201:], "is a broken PNG image: a checksum is wrong"),
     "gif.jpg": (encoded(PHOTO, "GIF"), "is a GIF image"),
     "page.jpg": (b"<!DOCTYPE html>", "is a web page"),
 }

@@ -48,7 +48,7 @@ $(FUZZ_OUT)/%.o: %.c
 $(FUZZ_TARGETS:%=$(FUZZ_OUT)/fuzz_%): $(FUZZ_OUT)/fuzz_%: $(FUZZ_OUT)/tests/fuzz/%.o \
 	$(call fuzz_objects,tests/fuzz/fuzz.c sdk/support/buffer.c sdk/support/files.c)
 	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,$(FUZZ_SANITIZERS) -o $@ $^ \
-	  -Wl,--as-needed -ljansson -lpcre2-8 -lutf8proc -lxxhash -lzip -ljpeg -lpng -lwebpdemux -lz -lm
+	  -Wl,--as-needed -ljansson -lpcre2-8 -lutf8proc -lxxhash -lzip -ljpeg -lpng -lwebpdemux -lwebp -lz -lm
 
 -include $(shell find $(FUZZ_OUT) -name '*.d' 2>/dev/null)
 

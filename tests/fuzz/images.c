@@ -15,12 +15,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     transform_state state = {0};
     float input[COLOURS * SIDE * SIDE];
     levin_error error = {""};
+    image *source = &state.source;
+    pixel_view view;
     const int is_whole =
-        fuzz_accepted(transform_apply(&settings, &state, path, 0, 0, input, &error), &error);
+        fuzz_accepted(image_open(source, path, settings.max_pixels, &error), &error) &&
+        fuzz_accepted(
+            image_decode(source, (region){0, 0, source->width, source->height}, &view, &error),
+            &error);
     const levin_status status =
-        transform_apply(&settings, &state, path, AUGMENT_CROP | AUGMENT_FLIP, size, input, &error);
-    /* Whether a file is broken must not depend on the crop. */
-    REQUIRE(fuzz_accepted(status, &error) == is_whole);
+        transform_apply(&settings, &state, path, size % 4, size, input, &error);
+    /* What --data.skip-broken keeps must not fail for some crop. */
+    REQUIRE(fuzz_accepted(status, &error) || !is_whole);
     transform_state_free(&state);
     return 0;
 }

@@ -44,6 +44,8 @@ def variants(random, width, height):
     alpha = Image.fromarray(random.integers(0, 256, (height, width), np.uint8))
     rgba, cmyk = (Image.merge(mode, [*rgb.split(), alpha]) for mode in ("RGBA", "CMYK"))
     deep = random.integers(0, 1 << 16, (height, width, 4), np.uint16)
+    inset = Image.new("RGBA", rgb.size)  # Only its opaque part is stored, as a frame within the canvas.
+    inset.paste(rgb.crop((0, 0, width // 2, height // 2)), (width // 3, height // 3))
     turn = Image.Exif()
     turn[0x112] = 6
     files = {
@@ -71,6 +73,7 @@ def variants(random, width, height):
         "alpha.webp": encoded(rgba, "WEBP", method=0),
         "lossless.webp": encoded(rgba, "WEBP", lossless=True, method=0, quality=0),
         "animated.webp": encoded(rgb, "WEBP", save_all=True, append_images=[ImageOps.invert(rgb)], method=0),
+        "inset.webp": encoded(inset, "WEBP", save_all=True, append_images=[rgba], lossless=True, method=0, quality=0),
         "turned.png": encoded(rgb, "PNG", 8),
         "turned.webp": encoded(rgb, "WEBP", 5, method=0),
     }

@@ -14,7 +14,7 @@ typedef struct image_format {
     const char *name;
     levin_status (*read_header)(levin_bytes file, image_header *header, levin_error *error);
     /* Decodes a region of the stored image, and widens `area` to what it has put in `pixels`: that
-     * many rows, with no gap between them. Whether it fails does not depend on the region. */
+     * many rows, with no gap between them. A file that is cut short fails for any region. */
     levin_status (*decode)(levin_bytes file, region *area, scratch *pixels, levin_error *error);
 } image_format;
 

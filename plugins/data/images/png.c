@@ -1,5 +1,6 @@
 /* PNG, through libpng. Alpha, gamma and colour profiles are ignored, and a sample of 16 bits keeps
- * its high byte. */
+ * its high byte. Decoding stops after the last row that is wanted, so the checksums are verified
+ * beforehand. */
 #include "plugins/data/images/format.h"
 #include "sdk/support/buffer.h"
 
@@ -7,8 +8,9 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
-/* A chunk is its data's size, its type, its data and a checksum. The first is the header. */
+/* A chunk is its data's size, its type, its data and a checksum. */
 enum { SIGNATURE_BYTES = 8, CHUNK_PREFIX = 8, CHUNK_OVERHEAD = 12, HEADER_BYTES = 13 };
 
 typedef struct png_reader {
@@ -54,6 +56,7 @@ static void read_pixels(png_reader *self, region *area, scratch *pixels)
     png_structp state = self->state;
     png_set_read_fn(state, &self->rest, read_bytes);
     png_set_keep_unknown_chunks(state, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_crc_action(state, PNG_CRC_QUIET_USE, PNG_CRC_QUIET_USE);
     png_read_info(state, self->info);
     png_set_expand(state);
     png_set_strip_16(state);
@@ -61,8 +64,9 @@ static void read_pixels(png_reader *self, region *area, scratch *pixels)
     png_set_filler(state, 0, PNG_FILLER_AFTER);
     const int passes = png_set_interlace_handling(state);
     png_read_update_info(state, self->info);
-    *area = (region){0, 0, png_get_image_width(state, self->info),
-                     png_get_image_height(state, self->info)};
+    *area =
+        (region){0, 0, png_get_image_width(state, self->info),
+                 passes > 1 ? png_get_image_height(state, self->info) : area->top + area->height};
     uint8_t *rows = scratch_reserve(pixels, area->width * area->height * PIXEL_BYTES);
     self->lacks_memory |= !rows;
     for (int pass = 0; rows && pass < passes; pass++)
@@ -89,28 +93,40 @@ static levin_status decode(levin_bytes file, region *area, scratch *pixels, levi
     return reader.lacks_memory ? out_of_memory(error) : reader.status;
 }
 
+static levin_status read_chunk(const uint8_t *type, levin_bytes data, image_header *header,
+                               levin_error *error)
+{
+    static const char xmp_keyword[] = "XML:com.adobe.xmp";
+    const uint8_t *bytes = data.data;
+    const bool is_critical = !(type[0] & 0x20);
+    if (is_critical && crc32(0, type, (uInt)data.size + 4) != big_endian(bytes + data.size, 4))
+        return levin_fail(error, LEVIN_INVALID, "a checksum is wrong");
+    if (!header->width && memcmp(type, "IHDR", 4) == 0 && data.size == HEADER_BYTES) {
+        header->width = big_endian(bytes, 4);
+        header->height = big_endian(bytes + 4, 4);
+    }
+    if (memcmp(type, "eXIf", 4) == 0)
+        header->exif = data;
+    if (memcmp(type, "iTXt", 4) == 0 && data.size > sizeof xmp_keyword &&
+        memcmp(bytes, xmp_keyword, sizeof xmp_keyword) == 0)
+        header->xmp = data;
+    return LEVIN_OK;
+}
+
 /* Metadata may follow the pixels, where libpng would find it only after decoding them. */
 static levin_status read_header(levin_bytes file, image_header *header, levin_error *error)
 {
-    static const char xmp_keyword[] = "XML:com.adobe.xmp";
-    const uint8_t *bytes = file.data, *first = bytes + SIGNATURE_BYTES;
-    if (file.size < SIGNATURE_BYTES + CHUNK_OVERHEAD + HEADER_BYTES)
-        return levin_fail(error, LEVIN_INVALID, CUT_SHORT);
-    if (memcmp(first + 4, "IHDR", 4) != 0)
-        return levin_fail(error, LEVIN_INVALID, "it does not start with a header");
-    header->width = big_endian(first + CHUNK_PREFIX, 4);
-    header->height = big_endian(first + CHUNK_PREFIX + 4, 4);
+    const uint8_t *bytes = file.data;
     for (uint64_t at = SIGNATURE_BYTES; at + CHUNK_OVERHEAD <= file.size;) {
         const uint8_t *type = bytes + at + 4;
         const levin_bytes data = {bytes + at + CHUNK_PREFIX, big_endian(bytes + at, 4)};
+        if (memcmp(type, "IEND", 4) == 0)
+            return LEVIN_OK;
         at += CHUNK_OVERHEAD + data.size;
-        if (at <= file.size && memcmp(type, "eXIf", 4) == 0)
-            header->exif = data;
-        if (at <= file.size && memcmp(type, "iTXt", 4) == 0 && data.size > sizeof xmp_keyword &&
-            memcmp(data.data, xmp_keyword, sizeof xmp_keyword) == 0)
-            header->xmp = data;
+        if (at <= file.size)
+            LEVIN_TRY(read_chunk(type, data, header, error));
     }
-    return LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID, CUT_SHORT);
 }
 
 const image_format png_format = {"PNG", read_header, decode};

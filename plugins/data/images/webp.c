@@ -1,9 +1,10 @@
-/* WebP, through libwebp's decoder of animations, which also reads a still image. An animation gives
- * its first frame. */
+/* WebP, through libwebp. An animation gives its first frame. */
 #include "plugins/data/images/format.h"
 #include "sdk/support/buffer.h"
+#include "sdk/support/integers.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <string.h>
 #include <webp/demux.h>
 
@@ -37,28 +38,54 @@ static levin_status read_header(levin_bytes file, image_header *header, levin_er
     return LEVIN_OK;
 }
 
-static levin_status read_frame(WebPAnimDecoder *decoder, region *area, scratch *pixels,
-                               levin_error *error)
+/* The library cuts at even positions, and interpolates chroma from the pixels beyond. */
+static region with_margin(region area, const WebPIterator *frame)
 {
-    WebPAnimInfo info;
-    uint8_t *canvas = NULL;
-    int time = 0;
-    if (!WebPAnimDecoderGetInfo(decoder, &info) || !WebPAnimDecoderGetNext(decoder, &canvas, &time))
-        return fail(error);
-    *area = (region){0, area->top, info.canvas_width, area->height};
-    const int64_t row = area->width * PIXEL_BYTES;
-    if (!scratch_reserve(pixels, row * area->height))
+    enum { MARGIN = 2 };
+    const int64_t left = max_i64(0, area.left - MARGIN) / 2 * 2;
+    const int64_t top = max_i64(0, area.top - MARGIN) / 2 * 2;
+    return (region){left, top, min_i64(frame->width, area.left + area.width + MARGIN) - left,
+                    min_i64(frame->height, area.top + area.height + MARGIN) - top};
+}
+
+/* A frame that is smaller than the canvas is decoded whole, onto black. */
+static levin_status read_frame(const WebPIterator *frame, region canvas, region *area,
+                               scratch *pixels, levin_error *error)
+{
+    const bool crops = frame->width == canvas.width && frame->height == canvas.height;
+    *area = crops ? with_margin(*area, frame) : canvas;
+    const int64_t stride = area->width * PIXEL_BYTES, size = stride * area->height;
+    const int64_t offset = frame->y_offset * stride + frame->x_offset * PIXEL_BYTES;
+    uint8_t *rows = scratch_reserve(pixels, size);
+    if (!rows)
         return out_of_memory(error);
-    memcpy(pixels->data, canvas + row * area->top, (size_t)(row * area->height));
-    return LEVIN_OK;
+    if (!crops)
+        memset(rows, 0, (size_t)size);
+    WebPDecoderConfig config = {
+        .output = {MODE_RGBA, .is_external_memory = 1,
+                   .u.RGBA = {rows + offset, (int)stride, (size_t)(size - offset)}},
+        .options = {.use_cropping = crops,
+                    .crop_left = (int)area->left,
+                    .crop_top = (int)area->top,
+                    .crop_width = (int)area->width,
+                    .crop_height = (int)area->height}};
+    return WebPDecode(frame->fragment.bytes, frame->fragment.size, &config) == VP8_STATUS_OK
+               ? LEVIN_OK
+               : fail(error);
 }
 
 static levin_status decode(levin_bytes file, region *area, scratch *pixels, levin_error *error)
 {
     errno = 0;
-    WebPAnimDecoder *decoder = WebPAnimDecoderNew(&(WebPData){file.data, file.size}, NULL);
-    const levin_status status = decoder ? read_frame(decoder, area, pixels, error) : fail(error);
-    WebPAnimDecoderDelete(decoder);
+    WebPDemuxer *container = WebPDemux(&(WebPData){file.data, file.size});
+    const region canvas = {0, 0, WebPDemuxGetI(container, WEBP_FF_CANVAS_WIDTH),
+                           WebPDemuxGetI(container, WEBP_FF_CANVAS_HEIGHT)};
+    WebPIterator frame = {0};
+    const levin_status status = container && WebPDemuxGetFrame(container, 1, &frame)
+                                    ? read_frame(&frame, canvas, area, pixels, error)
+                                    : fail(error);
+    WebPDemuxReleaseIterator(&frame);
+    WebPDemuxDelete(container);
     return status;
 }
 
