@@ -120,7 +120,7 @@ def test_an_argument_that_only_lightning_has_points_to_the_manual(levin):
     assert "lightning.md" in levin.refusal("fit", "--deterministic")
 
 
-@pytest.mark.parametrize("name", ["config", "callbacks", "freeze", "no-decay", "plugin-dir"])
+@pytest.mark.parametrize("name", ["config", "callbacks", "freeze", "train-only", "no-decay", "plugin-dir"])
 def test_repeating_an_option_that_others_would_add_up_is_refused(levin, name):
     assert f"--{name} is given twice" in levin.refusal("fit", f"--{name}=a", f"--trainer.{name}", "b")
 
@@ -249,6 +249,7 @@ def test_usage_names_every_command_and_each_has_help(levin):
         "export",
         "tokenize",
         "plan",
+        "runs",
         "plugins",
         "new-plugin",
         "check-plugin",
