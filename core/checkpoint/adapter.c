@@ -1,4 +1,5 @@
 #include "core/checkpoint/adapter.h"
+#include "core/checkpoint/tensors.h"
 #include "core/config/json.h"
 #include "sdk/support/files.h"
 
@@ -43,6 +44,21 @@ levin_status adapter_merge(const export_request *request, uint32_t parameter, fl
     return status;
 }
 
+/* The layers of the head, which PEFT trains in full. Returns NULL when memory runs out. */
+static json_t *head_layers(const model_spec *spec)
+{
+    json_t *layers = json_array();
+    for (uint32_t i = 0; i < spec->lora.first; i++) {
+        const char *name = spec->parameters[i].spec.name, *dot = strrchr(name, '.');
+        if (is_head(spec, i) && dot && strcmp(dot, ".weight") == 0 &&
+            json_array_append_new(layers, json_stringn(name, (size_t)(dot - name))) != 0) {
+            json_decref(layers);
+            return NULL;
+        }
+    }
+    return layers;
+}
+
 static json_t *peft_config(const export_request *request)
 {
     const model_spec *spec = network_spec(request->network);
@@ -67,6 +83,7 @@ static json_t *peft_config(const export_request *request)
                                      "fan_in_fan_out", transposed, "bias", "none")
                          : NULL;
     json_decref(targets);
+    json_put(&config, "modules_to_save", head_layers(spec));
     return config;
 }
 

@@ -38,7 +38,8 @@ typedef struct model_state {
     const instance *strategy;
     uint32_t state_count; /* 0 to move the weights alone. */
     const char *state_names[LEVIN_MAX_STATES];
-    /* The plane with the average of the trainable weights, which files have in their place; or 0. */
+    /* The plane with the average of the trainable weights, which files have in their place; or 0.
+     */
     uint32_t averaged_plane;
     /* Under LoRA, if the model itself supplies the frozen weights: their checksum, or else "". */
     char base_checksum[sizeof CHECKPOINT_BLANK_CHECKSUM];
@@ -58,14 +59,26 @@ levin_status checkpoint_write(const model_state *state, json_t *metadata, int de
 typedef struct weight_source {
     const safetensors *file;
     const safetensors_entry **entries;
+    bool has_states; /* The file's optimizer state counts too. */
+    /* The rows of the file's head, if it was passed over because the model's has another number. */
+    int64_t other_classes;
+    /* If set, the row of the stored or initial head that each class takes. */
+    const int64_t *head_rows;
 } weight_source;
+
+/* How --init-weights is matched. The model may rename its tensors. */
+typedef struct weight_import {
+    const instance *model;
+    bool is_strict; /* --strict-loading. Without it, a tensor that does not fit is only noted. */
+    bool trains;    /* Then the head may be missing, or be for another number of classes. */
+} weight_import;
 
 /* Fails, naming the tensor, unless the file holds exactly this model's parameters and buffers,
  * each under any of its names. It may lack a buffer that is not exported, and under LoRA the
- * weights that it pins by a checksum or, if it is imported, the adapters. `importer` is the model
- * if it may rename them, or NULL. */
+ * weights that it pins by a checksum or, if it is imported, the adapters. `import` is NULL for a
+ * checkpoint of the run's own model. */
 levin_status weight_source_match(weight_source *self, const safetensors *file, const network *net,
-                                 const instance *importer, levin_error *error);
+                                 const weight_import *import, levin_error *error);
 void weight_source_free(weight_source *self);
 /* Reads a parameter as floats: from the source if that has it, and else its initial values. It may
  * write zeros up to a multiple of 16. */

@@ -1,5 +1,6 @@
 /* `levin export`: the weights and buffers alone, streamed from file to file a tensor at a time. */
 #include "core/checkpoint/adapter.h"
+#include "core/checkpoint/metadata.h"
 #include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
 
@@ -57,10 +58,12 @@ static void add_tensor(exporter *self, uint32_t index, const char *alias, int64_
     self->tensors[self->count++] = index;
 }
 
-/* PEFT names them as attributes of its wrapper. */
+/* PEFT names them, and a head that was trained with them, as attributes of its wrapper. */
 static levin_status list_adapters(exporter *self, levin_error *error)
 {
-    for (uint32_t i = self->spec->lora.first; i < self->spec->parameter_count; i++) {
+    for (uint32_t i = 0; i < self->spec->parameter_count; i++) {
+        if (is_base(self->spec, i))
+            continue;
         const model_tensor tensor = model_tensor_at(self->spec, i);
         buffer name = {0};
         LEVIN_TRY(buffer_printf(&name, error, "base_model.model.%s", tensor.name));
@@ -98,7 +101,9 @@ static levin_status write_header(const exporter *self, staged_file *file, levin_
     if (!metadata)
         return out_of_memory(error);
     buffer header = {0};
-    levin_status status = safetensors_header(self->entries, self->count, metadata, &header, error);
+    levin_status status = metadata_put_classes(metadata, &self->spec->data, error);
+    if (status == LEVIN_OK)
+        status = safetensors_header(self->entries, self->count, metadata, &header, error);
     if (status == LEVIN_OK)
         status = staged_file_write(file, header.data, header.size, error);
     buffer_free(&header);
@@ -112,8 +117,11 @@ static levin_status read_tensor(const exporter *self, uint32_t index, void *valu
     const export_request *request = self->request;
     const weight_source *weights = request->weights;
     if (index >= self->spec->parameter_count)
-        return safetensors_read(weights->file, weights->entries[index],
-                                model_tensor_at(self->spec, index).type, values, error);
+        return weights->entries[index]
+                   ? safetensors_read(weights->file, weights->entries[index],
+                                      model_tensor_at(self->spec, index).type, values, error)
+                   : network_initialise_buffer(request->network,
+                                               index - self->spec->parameter_count, values, error);
     LEVIN_TRY(weight_source_read(weights, request->network, index, request->seed, values, error));
     return self->spec->parameters[index].adapter ? adapter_merge(request, index, values, error)
                                                  : LEVIN_OK;

@@ -211,11 +211,37 @@ static levin_status get_fields(const safetensors *file, const char *name, const 
     return valid ? LEVIN_OK : malformed(file, key_of(name).text, error);
 }
 
+levin_status metadata_put_classes(json_t *metadata, const model_data *data, levin_error *error)
+{
+    if (!data->class_names)
+        return LEVIN_OK;
+    json_t *names = json_array();
+    for (int64_t i = 0; i < data->schema.classes; i++)
+        if (json_array_append_new(names, json_string(data->class_names[i])) != 0) {
+            json_decref(names);
+            return out_of_memory(error);
+        }
+    return metadata_put(metadata, "classes", names, error);
+}
+
+levin_status metadata_get_classes(const safetensors *file, json_t **names, levin_error *error)
+{
+    *names = NULL;
+    if (!safetensors_metadata(file, key_of("classes").text))
+        return LEVIN_OK;
+    LEVIN_TRY(metadata_get(file, "classes", names, error));
+    bool valid = json_array_size(*names) > 0;
+    for (size_t i = 0; i < json_array_size(*names); i++)
+        valid &= json_is_string(json_array_get(*names, i));
+    return valid ? LEVIN_OK : malformed(file, key_of("classes").text, error);
+}
+
 levin_status metadata_put_state(json_t *metadata, const training_state *state,
                                 const plugin_context *context, levin_error *error)
 {
     LEVIN_TRY(metadata_put(metadata, "options", options_to_json(context), error));
     LEVIN_TRY(metadata_put(metadata, "schema", schema_to_json(&state->data), error));
+    LEVIN_TRY(metadata_put_classes(metadata, &state->data, error));
     LEVIN_TRY(metadata_put(metadata, "data", fields_to_json(DATA_FIELDS, state), error));
     LEVIN_TRY(metadata_put(metadata, "position", fields_to_json(POSITION_FIELDS, state), error));
     if (state->model_checksum)

@@ -40,6 +40,11 @@ levin_status metadata_put(json_t *metadata, const char *name, json_t *value, lev
 levin_status metadata_get(const safetensors *file, const char *name, json_t **value,
                           levin_error *error);
 
+/* The classes' names, if there are any. Exported weights have them too. `*names` is an array of
+ * strings or NULL, which the caller releases even after a failure. */
+levin_status metadata_put_classes(json_t *metadata, const model_data *data, levin_error *error);
+levin_status metadata_get_classes(const safetensors *file, json_t **names, levin_error *error);
+
 /* Also stores the options that a checkpoint supplies. */
 levin_status metadata_put_state(json_t *metadata, const training_state *state,
                                 const plugin_context *context, levin_error *error);

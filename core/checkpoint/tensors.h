@@ -40,10 +40,16 @@ static inline uint32_t model_alias_tensor(const model_spec *spec, const model_al
     return alias->index + (alias->is_buffer ? spec->parameter_count : 0);
 }
 
-/* Under LoRA, each parameter is one of these two. */
+static inline bool is_head(const model_spec *spec, uint32_t index)
+{
+    return index < spec->parameter_count &&
+           spec->parameters[index].spec.flags & LEVIN_PARAMETER_HEAD;
+}
+
+/* Under LoRA, each parameter but the head's is one of these two. */
 static inline bool is_base(const model_spec *spec, uint32_t index)
 {
-    return spec->lora.rank > 0 && index < spec->lora.first;
+    return spec->lora.rank > 0 && index < spec->lora.first && !is_head(spec, index);
 }
 
 static inline bool is_adapter(const model_spec *spec, uint32_t index)

@@ -1,7 +1,10 @@
 /* A network's life: built, planned, opened and destroyed. */
 #include "core/runtime/executor.h"
+#include "sdk/support/integers.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static levin_status build(network *self, const model_data *data, levin_error *error)
 {
@@ -71,6 +74,50 @@ const char *network_coupling(const network *self, int32_t mode)
     return self->couplings[mode];
 }
 
+/* The length of "fc" in "fc.weight". */
+static size_t layer_name_length(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot - name) : 0;
+}
+
+parameter_range network_head(const network *self)
+{
+    const model_spec *spec = &self->source.spec;
+    const uint32_t end = spec->lora.rank ? spec->lora.first : spec->parameter_count;
+    parameter_range head = {end, end};
+    bool has_matrix = false;
+    for (; head.first > 0; head.first--) {
+        const levin_parameter *each = &spec->parameters[head.first - 1].spec;
+        const char *last = spec->parameters[end - 1].spec.name;
+        const size_t length = layer_name_length(last);
+        if (layer_name_length(each->name) != length || strncmp(each->name, last, length) != 0)
+            break;
+        if (each->rank == 0 || each->shape[0] != spec->data.schema.classes)
+            return (parameter_range){0};
+        has_matrix |= each->rank > 1;
+    }
+    return has_matrix && levin_tensor_count(&spec->data.schema.target) == 1 ? head
+                                                                            : (parameter_range){0};
+}
+
+void network_reset_head(network *self)
+{
+    const parameter_range head = network_head(self);
+    model_parameter *parameters = self->source.spec.parameters;
+    int64_t inputs = 1;
+    for (uint32_t i = head.first; i < head.end; i++)
+        inputs = max_i64(inputs, parameters[i].count / parameters[i].spec.shape[0]);
+    for (uint32_t i = head.first; i < head.end; i++) {
+        levin_parameter *each = &parameters[i].spec;
+        each->flags &= ~(uint32_t)LEVIN_PARAMETER_BF16;
+        if (each->init != LEVIN_INIT_FROM_MODEL)
+            continue;
+        each->init = LEVIN_INIT_UNIFORM;
+        each->init_scale = 1 / sqrt((double)inputs);
+    }
+}
+
 void network_mark(network *self, uint32_t parameter, uint32_t flags)
 {
     self->source.spec.parameters[parameter].spec.flags |= flags;
@@ -89,6 +136,10 @@ levin_status network_adapt(network *self, model_lora lora, lora_filter chosen, v
                           "model %s has its own code, into which LoRA cannot put adapters.",
                           self->source.spec.name);
     LEVIN_TRY(lora_declare(&self->source, lora, chosen, context, error));
+    const model_spec *spec = &self->source.spec;
+    for (uint32_t i = 0; i < spec->lora.first; i++)
+        if (spec->parameters[i].spec.flags & LEVIN_PARAMETER_HEAD && !spec->parameters[i].adapter)
+            spec->parameters[i].spec.flags &= ~(uint32_t)LEVIN_PARAMETER_FROZEN;
     return network_form_groups(self, error);
 }
 

@@ -23,6 +23,15 @@ const model_spec *network_spec(const network *self);
  * model.py:12", why the result depends on how a batch is cut into micro-batches. */
 const char *network_coupling(const network *self, int32_t mode);
 
+typedef struct parameter_range {
+    uint32_t first, end;
+} parameter_range;
+
+/* A classifier's head: the parameters of the last layer, if each has a row for each class. */
+parameter_range network_head(const network *self);
+/* Makes the head's initial values random, as nn.Linear's, where they would come from the model. */
+void network_reset_head(network *self);
+
 /* These three come before `network_plan`, which settles the storage groups. */
 
 /* Adds LEVIN_PARAMETER_* flags. */

@@ -1,40 +1,41 @@
 #include "core/trainer/model.h"
 #include "core/config/json.h"
+#include "core/config/names.h"
 #include "core/predict/prompt.h"
 #include "core/trainer/metrics.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A pattern also covers what lies below it: "h.0" matches "h.0.ln_1.weight". */
-static int matches(const char *pattern, const char *name)
+static bool any_matches(const levin_value *patterns, const char *name)
 {
-    char below[1024];
-    (void)snprintf(below, sizeof below, "%s.*", pattern);
-    return fnmatch(pattern, name, 0) == 0 || fnmatch(below, name, 0) == 0;
+    for (uint32_t p = 0; p < patterns->count; p++)
+        if (name_matches(patterns->items[p].text, name))
+            return true;
+    return false;
 }
 
+/* Adds the flag to the parameters that some pattern matches or, if `inverted`, that none does. */
 static levin_status mark(rank_model *self, const char *option, const levin_value *patterns,
-                         uint32_t flag, levin_error *error)
+                         uint32_t flag, bool inverted, levin_error *error)
 {
     const model_parameter *parameters = network_spec(self->network)->parameters;
     const uint32_t count = network_spec(self->network)->parameter_count;
     for (uint32_t p = 0; p < patterns->count; p++) {
-        int found = 0;
-        for (uint32_t i = 0; i < count; i++) {
-            if (matches(patterns->items[p].text, parameters[i].spec.name)) {
-                network_mark(self->network, i, flag);
-                found = 1;
-            }
-        }
+        bool found = false;
+        for (uint32_t i = 0; i < count && !found; i++)
+            found = name_matches(patterns->items[p].text, parameters[i].spec.name);
         if (!found)
             return levin_fail(error, LEVIN_INVALID,
                               "--%s=%s matches no parameter. They have names such as %s; * stands "
                               "for any text.",
                               option, patterns->items[p].text,
-                              count ? parameters[0].spec.name : "(there are none)");
+                              count ? parameters[inverted ? count - 1 : 0].spec.name
+                                    : "(there are none)");
     }
+    for (uint32_t i = 0; i < count && patterns->count > 0; i++)
+        if (any_matches(patterns, parameters[i].spec.name) != inverted)
+            network_mark(self->network, i, flag);
     return LEVIN_OK;
 }
 
@@ -51,7 +52,7 @@ static bool is_target(void *context, const char *name, bool by_default)
     for (uint32_t p = 0; p < self->patterns->count; p++) {
         char ending[1024];
         (void)snprintf(ending, sizeof ending, "*.%s", self->patterns->items[p].text);
-        if (matches(self->patterns->items[p].text, name) || matches(ending, name))
+        if (name_matches(self->patterns->items[p].text, name) || name_matches(ending, name))
             found = self->used[p] = true;
     }
     return found;
@@ -148,8 +149,9 @@ levin_status rank_model_build(rank_model *self, const model_data *data, const pl
     LEVIN_TRY(check_outputs(spec, error));
     LEVIN_TRY(plugin_set_hash_model(plugins, config, &self->checksum, error));
     LEVIN_TRY(add_adapters(self->network, &config->lora, error));
-    LEVIN_TRY(mark(self, "freeze", &config->freeze, LEVIN_PARAMETER_FROZEN, error));
-    LEVIN_TRY(mark(self, "no-decay", &config->no_decay, LEVIN_PARAMETER_NO_DECAY, error));
+    LEVIN_TRY(mark(self, "freeze", &config->freeze, LEVIN_PARAMETER_FROZEN, false, error));
+    LEVIN_TRY(mark(self, "train-only", &config->train_only, LEVIN_PARAMETER_FROZEN, true, error));
+    LEVIN_TRY(mark(self, "no-decay", &config->no_decay, LEVIN_PARAMETER_NO_DECAY, false, error));
     const model_parameter *parameters = spec->parameters;
     self->parameter_count = spec->parameter_count;
     self->parameters = calloc(self->parameter_count + 1, sizeof(const levin_parameter *));
@@ -277,4 +279,11 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
     if (!(accelerator->flags & LEVIN_ACCELERATOR_DEVICE))
         self->total_bytes += model_state_transfer_bytes(self->network);
     return check_accelerator(self, plugins, config, error);
+}
+
+void rank_model_free(rank_model *self)
+{
+    free(self->parameters);
+    weight_source_free(&self->weights);
+    buffer_free(&self->graph);
 }

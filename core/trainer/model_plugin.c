@@ -26,12 +26,14 @@ static levin_status refuse_folder(const char *folder, levin_error *error)
 {
     json_t *config = NULL;
     LEVIN_TRY(model_folder_read(folder, MODEL_FOLDER_CONFIG, &config, error));
-    const char *type = json_string_value(json_object_get(config, "model_type"));
+    /* `timm` has another key than `transformers`. */
+    const char *key = json_object_get(config, "architecture") ? "architecture" : "model_type";
+    const char *type = json_string_value(json_object_get(config, key));
     levin_error_set(error,
-                    "%s/" MODEL_FOLDER_CONFIG " has the model_type \"%.100s\", which no model "
+                    "%s/" MODEL_FOLDER_CONFIG " has the %s \"%.100s\", which no model "
                     "plugin implements; `levin plugins` lists them. Save the model with "
                     "torch.export.save, and give that file to --model.",
-                    folder, type ? type : "");
+                    folder, key, type ? type : "");
     json_decref(config);
     return LEVIN_INVALID;
 }

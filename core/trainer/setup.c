@@ -75,6 +75,39 @@ static bool needs_own_weights(const rank_state *self)
     return !self->config.trains && !source->checkpoint && !source->init_weights.path;
 }
 
+/* Beside pretrained weights, a head that is new and frozen is almost certainly a mistake. */
+static void warn_of_untrained(const rank_state *self)
+{
+    const model_spec *spec = network_spec(self->model.network);
+    const weight_source *weights = &self->model.weights;
+    const char *untrained = NULL;
+    bool is_pretrained = weights->file;
+    for (uint32_t i = 0; i < (spec->lora.rank ? spec->lora.first : spec->parameter_count); i++) {
+        const levin_parameter *each = &spec->parameters[i].spec;
+        is_pretrained |= each->init == LEVIN_INIT_FROM_MODEL;
+        if (!untrained && each->flags & LEVIN_PARAMETER_FROZEN &&
+            each->init != LEVIN_INIT_FROM_MODEL && !(weights->file && weights->entries[i]))
+            untrained = each->name;
+    }
+    if (is_pretrained && untrained && self->config.trains)
+        levin_say(rank_host(self), LEVIN_WARNING,
+                  "%s starts anew, but it is frozen, so it will stay untrained. Check --freeze, "
+                  "--train-only and --lora.rank.",
+                  untrained);
+}
+
+static levin_status import_weights(rank_state *self, levin_error *error)
+{
+    const safetensors *file = &self->shared->source.init_weights;
+    rank_model *model = &self->model;
+    const weight_import import = {self->plugins.model, self->config.strict_loading,
+                                  self->config.trains};
+    if (file->path)
+        LEVIN_TRY(weight_source_match(&model->weights, file, model->network, &import, error));
+    warn_of_untrained(self);
+    return LEVIN_OK;
+}
+
 static levin_status match_weights(rank_state *self, levin_error *error)
 {
     const resume_source *source = &self->shared->source;
@@ -82,10 +115,7 @@ static levin_status match_weights(rank_state *self, levin_error *error)
     if (needs_own_weights(self) && !brings_weights(network_spec(model->network)))
         return refuse_without_weights(error);
     if (!source->checkpoint)
-        return source->init_weights.path
-                   ? weight_source_match(&model->weights, &source->init_weights, model->network,
-                                         self->plugins.model, error)
-                   : LEVIN_OK;
+        return import_weights(self, error);
     LEVIN_TRY(
         weight_source_match(&model->weights, source->checkpoint, model->network, NULL, error));
     if (model->checksum != source->saved.model_checksum)
