@@ -10,6 +10,7 @@ plugins_model_cnn_la_LIBADD = -lm
 
 noinst_LTLIBRARIES += plugins/models/common/libmodels.la
 plugins_models_common_libmodels_la_SOURCES = \
+	plugins/models/common/classifier.c plugins/models/common/classifier.h \
 	plugins/models/common/language.c plugins/models/common/language.h \
 	plugins/models/common/pretrained.h plugins/models/common/pretrained_config.c \
 	plugins/models/common/pretrained_export.c plugins/models/common/pretrained_weights.c
@@ -25,5 +26,17 @@ plugins_model_gpt_la_SOURCES = plugins/models/gpt/gpt.c plugins/models/gpt/confi
 	plugins/models/gpt/config.h
 plugins_model_gpt_la_LDFLAGS = $(AS_PLUGIN)
 plugins_model_gpt_la_LIBADD = $(PRETRAINED_LIBS)
+
+plugin_LTLIBRARIES += plugins/model_resnet.la
+plugins_model_resnet_la_SOURCES = plugins/models/resnet/resnet.c plugins/models/resnet/config.c \
+	plugins/models/resnet/config.h
+plugins_model_resnet_la_LDFLAGS = $(AS_PLUGIN)
+plugins_model_resnet_la_LIBADD = $(PRETRAINED_LIBS)
+
+plugin_LTLIBRARIES += plugins/model_bert.la
+plugins_model_bert_la_SOURCES = plugins/models/bert/bert.c plugins/models/bert/config.c \
+	plugins/models/bert/config.h
+plugins_model_bert_la_LDFLAGS = $(AS_PLUGIN)
+plugins_model_bert_la_LIBADD = $(PRETRAINED_LIBS)
 
 include plugins/models/pt2/Makefile.inc

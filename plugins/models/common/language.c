@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
     IGNORED_LABEL = -100,
@@ -24,14 +23,11 @@ levin_status language_set_defaults(const pretrained *model, int64_t positions, i
         return LEVIN_OK;
     LEVIN_TRY(pretrained_default(model, "model.context",
                                  (double)min_i64(positions, DEFAULT_CONTEXT), error));
-    const char *optimizer = host->run_option(host, "optimizer")->text;
-    if (strncasecmp(optimizer, "adam", strlen("adam")) != 0)
-        return LEVIN_OK;
     const bool adapts = host->run_option(host, "lora.rank")->integer > 0;
     char one_digit[16];
     (void)snprintf(one_digit, sizeof one_digit, "%.0e",
                    RATE_TIMES_WIDTH / (double)width * (adapts ? LORA_FACTOR : 1));
-    return pretrained_default(model, "optimizer.lr", strtod(one_digit, NULL), error);
+    return pretrained_default_rate(model, strtod(one_digit, NULL), error);
 }
 
 int64_t language_context(void *model)
@@ -55,7 +51,7 @@ static levin_status set_default_batch(const pretrained *model, int64_t length, l
     return pretrained_default(model, "accumulate-grad-batches", (double)passes, error);
 }
 
-static const levin_field *find_field(const levin_graph *graph, const char *name)
+const levin_field *language_find_field(const levin_graph *graph, const char *name)
 {
     for (uint32_t i = 0; i < graph->field_count; i++)
         if (strcmp(graph->fields[i].name, name) == 0)
@@ -63,9 +59,9 @@ static const levin_field *find_field(const levin_graph *graph, const char *name)
     return NULL;
 }
 
-static levin_node field_node(levin_graph *graph, const levin_field *field)
+levin_node language_field_node(levin_graph *graph, const levin_field *field)
 {
-    return graph->ops->field(graph, (uint32_t)(field - graph->fields));
+    return field ? graph->ops->field(graph, (uint32_t)(field - graph->fields)) : 0;
 }
 
 /* Shifts the labels and not the logits, whose gradient would then need a copy. */
@@ -89,8 +85,8 @@ static bool is_sequence(int32_t type, int32_t rank)
 static levin_status find_batch(const pretrained *model, levin_graph *graph, language_batch *batch,
                                levin_error *error)
 {
-    const levin_field *tokens = find_field(graph, "input_ids"),
-                      *labels = find_field(graph, "labels");
+    const levin_field *tokens = language_find_field(graph, "input_ids"),
+                      *labels = language_find_field(graph, "labels");
     const levin_tensor *input = &graph->schema->input;
     if (tokens ? !is_sequence(tokens->type, tokens->rank) : !is_sequence(input->type, input->rank))
         return levin_fail(error, LEVIN_INVALID,
@@ -102,7 +98,7 @@ static levin_status find_batch(const pretrained *model, levin_graph *graph, lang
             (language_batch){graph->input, graph->target, false, input->shape[0], input->shape[0]};
         return LEVIN_OK;
     }
-    *batch = (language_batch){field_node(graph, tokens), .has_fields = true,
+    *batch = (language_batch){language_field_node(graph, tokens), .has_fields = true,
                               .length = tokens->variable_axes ? LEVIN_DIM_LENGTH : tokens->shape[0],
                               .longest = tokens->shape[0]};
     if (labels && (!is_sequence(labels->type, labels->rank) ||
@@ -113,8 +109,8 @@ static levin_status find_batch(const pretrained *model, levin_graph *graph, lang
                           "input_ids.",
                           model->format->names[0]);
     if (labels)
-        batch->next = next_labels(graph, field_node(graph, labels), batch->length);
-    if (find_field(graph, "attention_mask"))
+        batch->next = next_labels(graph, language_field_node(graph, labels), batch->length);
+    if (language_find_field(graph, "attention_mask"))
         levin_say(model->host, LEVIN_WARNING,
                   "model %s does not read attention_mask. The result is the same only if samples "
                   "are padded on the right, with labels of -100.",

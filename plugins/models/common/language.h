@@ -24,6 +24,10 @@ levin_status language_set_defaults(const pretrained *model, int64_t positions, i
 /* The model's `context` slot. */
 int64_t language_context(void *model);
 
+/* A field by its name, or NULL; and a field's node, or 0 for NULL. */
+const levin_field *language_find_field(const levin_graph *graph, const char *name);
+levin_node language_field_node(levin_graph *graph, const levin_field *field);
+
 /* For `build`. Finds the batch, and sets the default batch size if --model is a folder. */
 levin_status language_begin(const pretrained *model, levin_graph *graph, language_batch *batch,
                             levin_error *error);

@@ -21,11 +21,12 @@ static bool implements(const pretrained_format *format, const char *type)
 int32_t pretrained_recognise(void *opaque, const char *path)
 {
     const pretrained *self = opaque;
+    const char *key = self->format->type_key ? self->format->type_key : "model_type";
     json_t *config = NULL;
     levin_error ignored;
     const bool result =
         model_folder_read(path, MODEL_FOLDER_CONFIG, &config, &ignored) == LEVIN_OK &&
-        implements(self->format, json_string_value(json_object_get(config, "model_type")));
+        implements(self->format, json_string_value(json_object_get(config, key)));
     json_decref(config);
     return result;
 }
@@ -115,6 +116,17 @@ int64_t pretrained_size(const pretrained *self, const char *option, int64_t fall
     return value->text ? value->integer : fallback;
 }
 
+levin_status pretrained_real(const pretrained *self, const json_t *object, const char *key,
+                             double least, double most, double *value, levin_error *error)
+{
+    const json_t *given = pretrained_get(object, key);
+    *value = given ? json_number_value(given) : *value;
+    if ((given && !json_is_number(given)) || *value < least || *value > most)
+        return levin_fail(error, LEVIN_INVALID, "%s: %s must be a number from %g to %g.",
+                          self->path, key, least, most);
+    return LEVIN_OK;
+}
+
 /* JSON has one kind of number, so 1 is 1.0. */
 static bool same_value(const json_t *a, const json_t *b)
 {
@@ -164,6 +176,20 @@ levin_status pretrained_default(const pretrained *self, const char *option, doub
     char text[32];
     (void)snprintf(text, sizeof text, "%.12g", value);
     return self->host->set_option(self->host, option, text, error);
+}
+
+bool pretrained_trains(const pretrained *self)
+{
+    const int32_t command = self->host->run->command;
+    return command == LEVIN_COMMAND_FIT || command == LEVIN_COMMAND_PLAN;
+}
+
+levin_status pretrained_default_rate(const pretrained *self, double rate, levin_error *error)
+{
+    const char *optimizer = self->host->run_option(self->host, "optimizer")->text;
+    if (!self->folder || strncasecmp(optimizer, "adam", strlen("adam")) != 0)
+        return LEVIN_OK;
+    return pretrained_default(self, "optimizer.lr", rate, error);
 }
 
 levin_status pretrained_save_state(void *opaque, const levin_sink *sink, levin_error *error)

@@ -40,7 +40,8 @@ static levin_status write_json(const char *folder, const char *name, const json_
     return status;
 }
 
-/* The core exports floats. Older versions of `transformers` call the key "torch_dtype". */
+/* The core exports floats. Older versions of `transformers` call the key "torch_dtype", and `timm`
+ * has none. */
 static levin_status write_config(const pretrained *self, const char *folder, json_t *changes,
                                  levin_error *error)
 {
@@ -49,7 +50,8 @@ static levin_status write_config(const pretrained *self, const char *folder, jso
     json_object_del(config, "dtype");
     const levin_status status =
         json_object_update(config, changes) == 0 &&
-                json_object_set_new(config, key, json_string("float32")) == 0
+                (self->format->type_key ||
+                 json_object_set_new(config, key, json_string("float32")) == 0)
             ? write_json(folder, MODEL_FOLDER_CONFIG, config, error)
             : out_of_memory(error);
     json_decref(config);

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { NAME_SIZE = 256 };
+
 static levin_status index_weights(pretrained *self, levin_error *error)
 {
     self->indices = json_object();
@@ -38,6 +40,8 @@ static void warn_of_hidden_folder(pretrained *self)
 
 levin_status pretrained_begin(pretrained *self, levin_error *error)
 {
+    self->in_head = false;
+    self->new_layers[0] = '\0';
     if (!self->folder) {
         warn_of_hidden_folder(self);
         return LEVIN_OK;
@@ -114,26 +118,64 @@ static bool is_bfloat16(const pretrained *self, const char *name)
     return text && strcmp(text, "bfloat16") == 0;
 }
 
+static void join_name(const pretrained *self, const char *layer, const char *name,
+                      char full[NAME_SIZE])
+{
+    (void)snprintf(full, NAME_SIZE, "%s%s%s%s%s", self->unit, *self->unit ? "." : "", layer,
+                   *layer ? "." : "", name);
+}
+
+/* Passes over a part of the head that the folder lacks, or has for another number of outputs. */
+static bool starts_anew(pretrained *self, const levin_parameter *parameter)
+{
+    const safetensors_entry *entry = find(self, parameter->name);
+    if (!self->in_head || !self->weights.path ||
+        (entry && (entry->rank != parameter->rank || entry->shape[0] == parameter->shape[0])))
+        return false;
+    json_object_del(self->unclaimed, parameter->name);
+    const size_t used = strlen(self->new_layers);
+    if (parameter->rank > 1)
+        (void)snprintf(self->new_layers + used, sizeof self->new_layers - used, "%s%s",
+                       used ? ", " : "", parameter->name);
+    return true;
+}
+
+levin_node pretrained_declare(pretrained *self, levin_graph *graph, const char *layer,
+                              levin_parameter parameter)
+{
+    char full[NAME_SIZE];
+    join_name(self, layer, parameter.name, full);
+    parameter.struct_size = sizeof parameter;
+    parameter.name = full;
+    parameter.flags = LEVIN_PARAMETER_FULL_NAME | (self->in_head ? LEVIN_PARAMETER_HEAD : 0);
+    if (self->folder && !starts_anew(self, &parameter)) {
+        parameter.init = LEVIN_INIT_FROM_MODEL;
+        parameter.flags |= is_bfloat16(self, full) && !self->in_head ? LEVIN_PARAMETER_BF16 : 0;
+        if (self->weights.path && self->status == LEVIN_OK)
+            self->status = claim(self, &parameter, &self->error);
+    }
+    return graph->parameter(graph, &parameter);
+}
+
 levin_node pretrained_parameter(pretrained *self, levin_graph *graph, const char *layer,
                                 const char *name, int64_t rows, int64_t columns, int32_t init,
                                 double scale)
 {
-    char full[256];
-    (void)snprintf(full, sizeof full, "%s.%s%s%s", self->unit, layer, *layer ? "." : "", name);
-    levin_parameter parameter = {sizeof parameter,
-                                 LEVIN_PARAMETER_FULL_NAME,
-                                 full,
-                                 columns ? 2 : 1,
-                                 init,
-                                 {rows, columns},
-                                 scale};
-    if (self->folder) {
-        parameter.init = LEVIN_INIT_FROM_MODEL;
-        parameter.flags |= is_bfloat16(self, full) ? LEVIN_PARAMETER_BF16 : 0;
-    }
+    const levin_parameter parameter = {
+        .name = name, .rank = columns ? 2 : 1, .init = init, {rows, columns}, scale};
+    return pretrained_declare(self, graph, layer, parameter);
+}
+
+levin_node pretrained_buffer(pretrained *self, levin_graph *graph, const char *layer,
+                             const char *name, int64_t length, double value)
+{
+    char full[NAME_SIZE];
+    join_name(self, layer, name, full);
     if (self->weights.path && self->status == LEVIN_OK)
-        self->status = claim(self, &parameter, &self->error);
-    return graph->parameter(graph, &parameter);
+        self->status = claim(self, &(levin_parameter){.name = full, .rank = 1, .shape = {length}},
+                             &self->error);
+    return graph->ops->buffer(graph, full, &(levin_shape){LEVIN_F32, 1, {length}}, value,
+                              self->weights.path ? LEVIN_BUFFER_FROM_MODEL : 0);
 }
 
 levin_status pretrained_initial_values(void *opaque, const char *name, void *values,

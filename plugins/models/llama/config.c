@@ -54,18 +54,6 @@ static int family_of(const llama *self)
     return family;
 }
 
-/* `*value` holds the default, which need not be in range. */
-static levin_status read_real(const llama *self, const json_t *object, const char *key,
-                              double least, double most, double *value, levin_error *error)
-{
-    const json_t *given = pretrained_get(object, key);
-    *value = given ? json_number_value(given) : *value;
-    if ((given && !json_is_number(given)) || *value < least || *value > most)
-        return levin_fail(error, LEVIN_INVALID, "%s: %s must be a number from %g to %g.",
-                          self->files.path, key, least, most);
-    return LEVIN_OK;
-}
-
 static levin_status read_integer(const llama *self, const char *key, int64_t least, int64_t most,
                                  int64_t *value, levin_error *error)
 {
@@ -95,24 +83,28 @@ static levin_status read_rope(llama *self, levin_error *error)
     LEVIN_TRY(pretrained_check(&self->files, given, json_loads(supported_rope, 0, NULL), error));
     rope_config *rope = &self->rope;
     *rope = (rope_config){.theta = 10000, .factor = 1};
-    LEVIN_TRY(read_real(self, config, "rope_theta", 1, 1e30, &rope->theta, error));
-    LEVIN_TRY(read_real(self, given, "rope_theta", 1, 1e30, &rope->theta, error));
+    LEVIN_TRY(pretrained_real(&self->files, config, "rope_theta", 1, 1e30, &rope->theta, error));
+    LEVIN_TRY(pretrained_real(&self->files, given, "rope_theta", 1, 1e30, &rope->theta, error));
     const json_t *type = json_object_get(given, "rope_type");
     type = type ? type : json_object_get(given, "type");
     if (!type || is_text(type, "default"))
         return LEVIN_OK;
     rope->factor = 0;
-    LEVIN_TRY(read_real(self, given, "factor", 1e-3, 1e9, &rope->factor, error));
+    LEVIN_TRY(pretrained_real(&self->files, given, "factor", 1e-3, 1e9, &rope->factor, error));
     if (is_text(type, "linear"))
         return LEVIN_OK;
     int64_t positions = 0;
     LEVIN_TRY(read_positions(self, &positions, error));
     rope->original_length = (double)positions;
     key = "original_max_position_embeddings";
-    LEVIN_TRY(read_real(self, given, key, 1, INT32_MAX, &rope->original_length, error));
-    LEVIN_TRY(read_real(self, config, key, 1, INT32_MAX, &rope->original_length, error));
-    LEVIN_TRY(read_real(self, given, "low_freq_factor", 1e-3, 1e9, &rope->low, error));
-    return read_real(self, given, "high_freq_factor", rope->low + 1e-3, 1e9, &rope->high, error);
+    LEVIN_TRY(
+        pretrained_real(&self->files, given, key, 1, INT32_MAX, &rope->original_length, error));
+    LEVIN_TRY(
+        pretrained_real(&self->files, config, key, 1, INT32_MAX, &rope->original_length, error));
+    LEVIN_TRY(
+        pretrained_real(&self->files, given, "low_freq_factor", 1e-3, 1e9, &rope->low, error));
+    return pretrained_real(&self->files, given, "high_freq_factor", rope->low + 1e-3, 1e9,
+                           &rope->high, error);
 }
 
 static levin_status check_settings(const llama *self, levin_error *error)
@@ -214,8 +206,10 @@ levin_status llama_configure(llama *self, int64_t vocab, levin_error *error)
     self->padding = padding == vocab ? -1 : (padding + vocab) % vocab;
     self->epsilon = 1e-6;
     self->dropout = 0;
-    LEVIN_TRY(read_real(self, config, "rms_norm_eps", 1e-30, 1, &self->epsilon, error));
-    LEVIN_TRY(read_real(self, config, "attention_dropout", 0, 0.99, &self->dropout, error));
+    LEVIN_TRY(
+        pretrained_real(&self->files, config, "rms_norm_eps", 1e-30, 1, &self->epsilon, error));
+    LEVIN_TRY(
+        pretrained_real(&self->files, config, "attention_dropout", 0, 0.99, &self->dropout, error));
     return read_rope(self, error);
 }
 
