@@ -11,6 +11,7 @@ import time
 import pytest
 from support import small, tensors
 from support.command import PLUGINS, PROGRAM, wait_until
+from support.runs import meddle
 
 # At this rate the validation loss goes up and down.
 UNSTEADY = [*small.RUN, "--optimizer.lr=0.5"]
@@ -53,6 +54,15 @@ def test_the_best_k_are_kept_across_a_resume(levin, metric, options, sign):
     values = small.column(levin, report, metric)
     assert len(values) == 8
     assert kept_steps(levin, report) == sorted(sorted(values, key=lambda step: sign * values[step])[:2])
+
+
+@pytest.mark.parametrize("name", ["f1", "precision", "recall", "auroc", "top5", "r2", "acc", "mae", "perplexity"])
+def test_the_direction_follows_from_the_name(levin, name):
+    """The saved state starts with the direction. Without validation data, the metric is never missed."""
+    options = [*small.RUN, *meddle(log=False), "--data.val-samples=0", f"--early-stopping.monitor=val_{name}"]
+    saved = tensors.metadata(levin.folder / levin.json("fit", *options)["checkpoint"])
+    direction = bytes.fromhex(saved["levin.state.callback.early_stopping"])[:1]
+    assert direction == (b"-" if name in ("mae", "perplexity") else b"+")
 
 
 def test_a_checkpoint_from_the_closing_validation_stays_in_the_ranking(levin):

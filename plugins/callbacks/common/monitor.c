@@ -2,11 +2,22 @@
 
 #include <string.h>
 
+/* An accuracy of any name, or one of Levin's other scores after a prefix such as val_. */
+static int is_better_higher(const char *name)
+{
+    static const char *const scores[] = {"f1", "precision", "recall", "auroc", "top5", "r2"};
+    const char *prefix_end = strchr(name, '_');
+    for (size_t i = 0; prefix_end && i < LEVIN_COUNT(scores); i++)
+        if (strcmp(prefix_end + 1, scores[i]) == 0)
+            return 1;
+    return strstr(name, "acc") != NULL;
+}
+
 monitor monitor_create(const levin_host *host, const char *prefix)
 {
     const char *name = host->option(host, "monitor")->text,
                *mode = host->option(host, "mode")->text;
-    const int maximises = mode ? strcmp(mode, "max") == 0 : name && strstr(name, "acc");
+    const int maximises = mode ? strcmp(mode, "max") == 0 : name && is_better_higher(name);
     return (monitor){host, prefix, name, maximises ? -1 : 1, 0};
 }
 

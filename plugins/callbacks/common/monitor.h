@@ -7,7 +7,7 @@
 #define MONITOR_MODE_OPTION                                                                        \
     {                                                                                              \
         "mode", LEVIN_OPTION_TEXT, NULL,                                                           \
-            "Whether lower or higher is better (default: max if the name contains acc, else min)", \
+            "Whether lower or higher is better (default: max for scores such as acc and f1)",      \
             "min|max"                                                                              \
     }
 
