@@ -28,6 +28,8 @@ INSTALL_HOOKS =
 UNINSTALL_HOOKS =
 
 include sdk/Makefile.inc
+pkginclude_HEADERS += sdk/include/levin/schedule.h
+TEMPLATE_FILES += sdk/templates/schedule.c
 include sdk/support/Makefile.inc
 include core/config/Makefile.inc
 include core/registry/Makefile.inc
@@ -38,6 +40,9 @@ include core/runtime/Makefile.inc
 include core/data/Makefile.inc
 include core/predict/Makefile.inc
 include core/trainer/Makefile.inc
+TRAINER_FILES += core/trainer/averaged_weights.c core/trainer/averaged_weights.h \
+	core/trainer/named_tensors.c core/trainer/named_tensors.h \
+	core/trainer/param_groups.c core/trainer/param_groups.h
 include core/checkpoint/Makefile.inc
 include core/cli/Makefile.inc
 include core/Makefile.inc
@@ -52,6 +57,7 @@ include plugins/data/Makefile.inc
 include plugins/loggers/Makefile.inc
 include plugins/models/Makefile.inc
 include plugins/optimizers/Makefile.inc
+include plugins/schedules/Makefile.inc
 include plugins/stores/Makefile.inc
 include plugins/strategies/Makefile.inc
 include plugins/tokenizers/huggingface/jinja/Makefile.inc

@@ -27,6 +27,17 @@ typedef struct writer {
     float *values;
 } writer;
 
+/* The plane in which the strategy holds what the file has as `plane`. The average of the weights,
+ * if there is one, changes places with them. */
+static uint32_t held_plane(const writer *self, uint32_t index, uint32_t plane)
+{
+    const uint32_t averaged = self->state->averaged_plane;
+    if (index >= self->spec->parameter_count ||
+        self->spec->parameters[index].spec.flags & LEVIN_PARAMETER_FROZEN)
+        return plane;
+    return plane == 0 ? averaged : plane == averaged ? 0 : plane;
+}
+
 static levin_status add_tensor(writer *self, uint32_t index, uint32_t plane, levin_error *error)
 {
     model_tensor tensor = model_tensor_at(self->spec, index);
@@ -41,7 +52,7 @@ static levin_status add_tensor(writer *self, uint32_t index, uint32_t plane, lev
         LEVIN_TRY(buffer_printf(&name, error, CHECKPOINT_STATE_PREFIX "%s.%s",
                                 self->state->state_names[plane - 1], tensor.name));
     self->entries[self->count] = model_tensor_entry(&tensor, name.data);
-    self->sources[self->count++] = (tensor_source){index, plane};
+    self->sources[self->count++] = (tensor_source){index, held_plane(self, index, plane)};
     return LEVIN_OK;
 }
 

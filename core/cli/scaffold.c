@@ -99,7 +99,7 @@ static levin_status check_request(const invocation *given, levin_error *error)
     const char *kind = given->words[0], *name = given->words[1];
     if (!plugin_kind_named(kind)) {
         name_guess guess = {.wanted = kind};
-        for (int32_t each = LEVIN_KIND_ENVIRONMENT; each <= LEVIN_KIND_HUB; each++)
+        for (int32_t each = LEVIN_KIND_ENVIRONMENT; each <= LEVIN_KIND_SCHEDULE; each++)
             name_guess_offer(&guess, plugin_kind_name(each));
         char hint[48] = "";
         if (name_guess_is_close(&guess))

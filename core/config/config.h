@@ -36,8 +36,11 @@ typedef struct run_config {
     levin_value freeze, train_only, no_decay;
     const char *optimizer;
     double lr_scale, gradient_clip_val;
+    struct param_groups_config {
+        levin_value lr_factor, weight_decay;
+    } param_groups;
     struct schedule_config {
-        const char *shape, *warmup_shape;
+        const char *plugin, *interval, *warmup_shape;
         int64_t warmup_steps, warmup_delay, decay_delay, step_size;
         double warmup_start_lr, min_lr, gamma;
         levin_value total_steps, decay_start, first_lr;

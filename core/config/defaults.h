@@ -6,6 +6,7 @@
 #define DEFAULT_MODEL "mlp"
 #define DEFAULT_DATA "synthetic"
 #define DEFAULT_OPTIMIZER "adamw"
+#define DEFAULT_SCHEDULE "constant"
 #define DEFAULT_LOGGER "csv"
 /* The store of an environment that names none. */
 #define DEFAULT_STORE "tcp"
@@ -27,7 +28,7 @@
         {"global-batch-size", "train-batch-size|total-batch-size"},                                \
         {"accumulate-grad-batches", "gradient-accumulation-steps|accumulation-steps|grad-accum"},  \
         {"gradient-clip-val", "max-grad-norm|clip-grad-norm|grad-clip|gradient-clipping"},         \
-        {"lr-scheduler", "scheduler|sched|lr-scheduler-type"},                                     \
+        {"lr-scheduler", "scheduler|schedule|sched|lr-scheduler-type"},                            \
         {"precision", "amp|bf16|fp16|dtype|mixed-precision"},                                      \
         {"activation-checkpointing", "gradient-checkpointing|grad-checkpointing"},                 \
         {"ckpt-path", "resume|resume-from|resume-from-checkpoint|checkpoint|checkpoint-path"},     \

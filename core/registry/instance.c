@@ -11,7 +11,8 @@ const char *instance_prefix(const levin_identity *identity)
 {
     if (identity->kind == LEVIN_KIND_LOGGER || identity->kind == LEVIN_KIND_CALLBACK)
         return identity->name;
-    return plugin_kind_name(identity->kind);
+    return identity->kind == LEVIN_KIND_SCHEDULE ? "lr-scheduler"
+                                                 : plugin_kind_name(identity->kind);
 }
 
 static const levin_value *run_option(const levin_host *host, const char *name)

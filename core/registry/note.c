@@ -157,7 +157,7 @@ levin_status identity_check(const levin_identity *identity, levin_error *error)
                           identity->abi_major < LEVIN_ABI_MAJOR ? "an older" : "a newer",
                           identity->abi_major, identity->abi_minor, LEVIN_ABI_MAJOR,
                           LEVIN_ABI_MINOR);
-    if (identity->kind < LEVIN_KIND_ENVIRONMENT || identity->kind > LEVIN_KIND_HUB)
+    if (identity->kind < LEVIN_KIND_ENVIRONMENT || identity->kind > LEVIN_KIND_SCHEDULE)
         return levin_fail(error, LEVIN_INVALID, "its kind, %d, is none of LEVIN_KIND_*",
                           identity->kind);
     if (!ENDS(identity->name) || !ENDS(identity->aliases) || !ENDS(identity->version) ||

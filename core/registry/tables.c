@@ -20,6 +20,7 @@ static const struct {
     [LEVIN_KIND_CALLBACK] = {"callback", sizeof(levin_callback)},
     [LEVIN_KIND_TOKENIZER] = {"tokenizer", sizeof(levin_tokenizer)},
     [LEVIN_KIND_HUB] = {"hub", sizeof(levin_hub)},
+    [LEVIN_KIND_SCHEDULE] = {"schedule", sizeof(levin_schedule)},
 };
 
 const char *plugin_kind_name(int32_t kind)
@@ -121,6 +122,9 @@ static const char *missing_slot(const plugin_tables *tables, int32_t kind)
         return NULL;
     case LEVIN_KIND_HUB:
         REQUIRE(&tables->kind.hub, fetch);
+        return NULL;
+    case LEVIN_KIND_SCHEDULE:
+        REQUIRE(&tables->kind.schedule, evaluate);
         return NULL;
     default:
         REQUIRE(&tables->kind.callback, event);

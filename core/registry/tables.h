@@ -6,6 +6,7 @@
 #include <levin/environment.h>
 #include <levin/hub.h>
 #include <levin/logger.h>
+#include <levin/schedule.h>
 #include <levin/store.h>
 #include <levin/strategy.h>
 #include <levin/tokenizer.h>
@@ -30,6 +31,7 @@ typedef struct plugin_tables {
         levin_callback callback;
         levin_tokenizer tokenizer;
         levin_hub hub;
+        levin_schedule schedule;
     } kind;
 } plugin_tables;
 

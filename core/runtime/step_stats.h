@@ -27,13 +27,15 @@ typedef struct step_flags {
 typedef struct step_sums {
     levin_totals totals;
     step_flags flags;
-    double state_squares; /* Of this rank's optimizer state, added after the all-reduce; or 0. */
+    /* The optimizer step adds these after the all-reduce, as far as it needs them. */
+    double state_squares;    /* Of this rank's optimizer state. */
+    double gradient_squares; /* The squared norm of the summed gradient. */
+    double gradient_weight;  /* What that gradient is divided by. */
 } step_sums;
 
 typedef struct device_stats {
     step_sums sums;
-    double own_weight;       /* This rank's part of the loss's weight. */
-    double gradient_squares; /* The squared norm. */
+    double own_weight; /* This rank's part of the loss's weight. */
     float gradient_scale;
 } device_stats;
 

@@ -49,8 +49,8 @@ static levin_status describe_rank(const rank_state *self, buffer *lines, levin_e
             LEVIN_TRY(add_line(lines, "--", name, text, error));
     }
     const instance *plugins[] = {self->plugins.accelerator, self->plugins.strategy,
-                                 self->plugins.model, self->plugins.optimizer,
-                                 self->data.plugins[0]};
+                                 self->plugins.model,       self->plugins.optimizer,
+                                 self->plugins.schedule,    self->data.plugins[0]};
     for (size_t i = 0; i < LEVIN_COUNT(plugins); i++)
         LEVIN_TRY(add_plugin(lines, plugins[i], error));
     for (size_t i = 0; i < self->plugins.observer_count; i++)

@@ -4,6 +4,7 @@
  * take it together. After a step comes its boundary: logging, validation, the end of the epoch, and
  * last the checkpoints, each if it is due. Whatever a run does only because it is ending comes
  * after its final checkpoint. That order makes a resumed run identical to an unbroken one. */
+#include "core/trainer/averaged_weights.h"
 #include "core/trainer/stages.h"
 
 #include <inttypes.h>
@@ -75,6 +76,8 @@ static levin_status take_results(rank_state *self, bool drain, levin_error *erro
         const levin_totals *totals = &sums.totals;
         LEVIN_TRY(check_finite(self, &sums, error));
         at->loss = totals->weight > 0 ? totals->loss / totals->weight : NAN;
+        self->gradient_norm =
+            sums.gradient_weight > 0 ? sqrt(sums.gradient_squares) / sums.gradient_weight : NAN;
         at->epoch_loss += totals->loss;
         at->epoch_weight += totals->weight;
         at->samples[LEVIN_PART_TRAIN] += (int64_t)sums.flags.samples;
@@ -97,12 +100,22 @@ static levin_status log_step(rank_state *self, levin_error *error)
     return LEVIN_OK;
 }
 
+/* With the average of the weights, if the run keeps one. */
+static levin_status evaluate(rank_state *rank, int32_t part, levin_error *error)
+{
+    if (rank->data.parts[part].count == 0)
+        return LEVIN_OK;
+    LEVIN_TRY(averaged_weights_swap(&rank->model.state, error));
+    LEVIN_TRY(rank_evaluate(rank, part, error));
+    return averaged_weights_swap(&rank->model.state, error);
+}
+
 /* --max-time abandons a validation `grace` seconds after the limit. */
 static levin_status validate(rank_state *rank, double grace, bool *complete, levin_error *error)
 {
     step_stats *stats = &rank->stats;
     stats->cutoff = stats->deadline + grace;
-    LEVIN_TRY(rank_evaluate(rank, LEVIN_PART_VALIDATION, error));
+    LEVIN_TRY(evaluate(rank, LEVIN_PART_VALIDATION, error));
     *complete = !stats->signal && !stats->overtime;
     stats->cutoff = 0;
     stats->overtime = false;
@@ -165,8 +178,8 @@ static levin_status train_step(fit_loop *self, levin_error *error)
                                            error));
     if (at->cursor == 0)
         at->samples[LEVIN_PART_TRAIN] = 0;
-    rank->run.learning_rate =
-        rank->config.lr_scale * schedule_rate(&rank->length.schedule, rank->run.step);
+    LEVIN_TRY(optimizer_step_schedule(&rank->update, &rank->length.schedule,
+                                      &rank->run.learning_rate, error));
     rank_client_set_step(rank->device.client, rank->run.step + 1);
     LEVIN_TRY(emit(rank, LEVIN_EVENT_STEP_BEGIN, 0, error));
 
@@ -238,7 +251,7 @@ static levin_status finish_run(rank_state *rank, levin_error *error)
                   rank->run.step);
     /* A best checkpoint may come of that validation. */
     LEVIN_TRY(rank_save(rank, false, error));
-    return rank_evaluate(rank, LEVIN_PART_TEST, error);
+    return evaluate(rank, LEVIN_PART_TEST, error);
 }
 
 levin_status rank_fit(rank_state *self, levin_error *error)

@@ -22,6 +22,7 @@ static levin_status fill_metadata(rank_state *self, bool resumable, json_t *meta
         if (self->run.rank != 0)
             return LEVIN_OK;
         LEVIN_TRY(metadata_put_plugin(metadata, plugins->optimizer, error));
+        LEVIN_TRY(metadata_put_plugin(metadata, plugins->schedule, error));
         LEVIN_TRY(metadata_put_plugin(metadata, plugins->strategy, error));
         for (size_t i = 0; i < plugins->observer_count; i++) {
             LEVIN_TRY(metadata_put_plugin_use(metadata, plugins->observers[i], error));

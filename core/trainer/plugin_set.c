@@ -1,6 +1,8 @@
 #include "core/trainer/plugin_set.h"
+#include "core/config/declared.h"
 #include "core/config/defaults.h"
 #include "core/config/names.h"
+#include "core/trainer/schedule.h"
 #include "sdk/support/plural.h"
 
 #include <levin/callback.h>
@@ -89,6 +91,7 @@ static levin_status create_observers(plugin_set *self, const run_config *config,
             continue;
         const levin_callback *callback = observer->table;
         run->tracing |= callback->span != NULL;
+        self->callback_flags |= callback->flags;
         if (callback->check && config->command != LEVIN_COMMAND_PLAN)
             LEVIN_TRY(callback->check(observer->self, error));
     }
@@ -140,6 +143,63 @@ static void explain_missing(const plugin_context *context, const safetensors *ch
                     folder);
 }
 
+static bool is_declared(const options *set, const char *name)
+{
+    for (const declaration *each = NULL; (each = options_next_declared(set, each));)
+        if (strcmp(each->schema.name, name) == 0)
+            return true;
+    return false;
+}
+
+/* A resume may change the schedule. The options of the checkpoint's must then not be stored. */
+static levin_status forget_other_schedule(options *set, levin_error *error)
+{
+    const char *name = NULL;
+    for (size_t i = 0; (name = options_name(set, i));) {
+        if (strncmp(name, "lr-scheduler.", strlen("lr-scheduler.")) == 0 &&
+            options_get(set, name)->source == LEVIN_FROM_CHECKPOINT && !is_declared(set, name))
+            LEVIN_TRY(options_set(set, name, NULL, LEVIN_FROM_CHECKPOINT, error));
+        else
+            i++;
+    }
+    return LEVIN_OK;
+}
+
+static levin_status check_overrides(const plugin_set *self, const run_config *config,
+                                    levin_error *error)
+{
+    const levin_optimizer *table = self->optimizer->table;
+    const bool sets_momentum = schedule_flags(self->schedule) & LEVIN_SCHEDULE_SETS_MOMENTUM;
+    uint32_t lacking = (sets_momentum ? LEVIN_OVERRIDE_MOMENTUM : 0) |
+                       (config->param_groups.weight_decay.count ? LEVIN_OVERRIDE_WEIGHT_DECAY : 0);
+    if (lacking && table->overrides)
+        lacking &= ~table->overrides(self->optimizer->self, lacking);
+    if (lacking & LEVIN_OVERRIDE_MOMENTUM)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--lr-scheduler=%s sets the momentum, which --optimizer=%s does not let "
+                          "it do. Choose another optimizer, or see --help for an option of the "
+                          "schedule's, such as --lr-scheduler.cycle-momentum=false.",
+                          config->schedule.plugin, config->optimizer);
+    if (lacking)
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "--optimizer=%s does not take --param-groups.weight-decay. Choose another "
+            "optimizer, or exempt parameters with --no-decay.",
+            config->optimizer);
+    return LEVIN_OK;
+}
+
+static levin_status create_schedule(plugin_set *self, const run_config *config,
+                                    const resume_source *source, levin_error *error)
+{
+    LEVIN_TRY(instance_open(&self->context, LEVIN_KIND_SCHEDULE, config->schedule.plugin,
+                            &self->schedule, error));
+    options_fix(self->context.options, "lr-scheduler");
+    LEVIN_TRY(forget_other_schedule(self->context.options, error));
+    LEVIN_TRY(resume_restore_plugin(source, self->schedule, error));
+    return config->trains ? check_overrides(self, config, error) : LEVIN_OK;
+}
+
 static levin_status create_all(plugin_set *self, const run_config *config, data_module *data,
                                levin_run *run, levin_error *error)
 {
@@ -154,6 +214,7 @@ static levin_status create_all(plugin_set *self, const run_config *config, data_
     LEVIN_TRY(resume_restore_plugin(data->source, self->optimizer, error));
     LEVIN_TRY(data_module_create_plugins(data, error));
     LEVIN_TRY(create_observers(self, config, data->source, run, error));
+    LEVIN_TRY(create_schedule(self, config, data->source, error));
     /* These plugins are only chosen once the ranks meet, or not at all. */
     const char *later[] = {"store.", "collective.", data->plugins[0] ? NULL : "data.", NULL};
     return options_check_known(context->options, later, error);
@@ -190,7 +251,8 @@ levin_status plugin_set_declare(plugin_set *self, const run_config *config, data
                                  [LEVIN_KIND_COLLECTIVE] = config->collective,
                                  [LEVIN_KIND_ACCELERATOR] = config->accelerator,
                                  [LEVIN_KIND_MODEL] = is_file ? NULL : model,
-                                 [LEVIN_KIND_OPTIMIZER] = config->optimizer};
+                                 [LEVIN_KIND_OPTIMIZER] = config->optimizer,
+                                 [LEVIN_KIND_SCHEDULE] = config->schedule.plugin};
     entry_list list = {0};
     plugin_entry *entry = NULL;
     for (int32_t kind = 0; kind < (int32_t)LEVIN_COUNT(names); kind++) {

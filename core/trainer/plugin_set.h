@@ -1,7 +1,8 @@
 /* The plugin instances of one rank, apart from the data plugins, which belong to the data module.
  *
  * They are created in the order accelerator, strategy, model, optimizer, data, loggers, callbacks,
- * so a plugin can set the options of those after it. Each gets its saved state as it is created. */
+ * schedule, so a plugin can set the options of those after it. Each gets its saved state as it is
+ * created. */
 #ifndef LEVIN_CORE_PLUGIN_SET_H
 #define LEVIN_CORE_PLUGIN_SET_H
 
@@ -12,9 +13,10 @@ enum { MAX_OBSERVERS = 64 };
 /* Starts zeroed. */
 typedef struct plugin_set {
     plugin_context context;
-    instance *accelerator, *strategy, *model, *optimizer;
+    instance *accelerator, *strategy, *model, *optimizer, *schedule;
     instance *observers[MAX_OBSERVERS]; /* The loggers, and then the callbacks. */
     size_t logger_count, observer_count;
+    uint32_t callback_flags; /* The LEVIN_CALLBACK_* that any callback has. */
 } plugin_set;
 
 /* With the accelerator and the strategy chosen, creates the rest and restores their saved state.

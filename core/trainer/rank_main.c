@@ -1,6 +1,7 @@
 /* One rank's life, from the rendezvous to its report. */
 #include "core/launch/signals.h"
 #include "core/predict/predict.h"
+#include "core/trainer/averaged_weights.h"
 #include "core/trainer/stages.h"
 
 #include <inttypes.h>
@@ -29,8 +30,11 @@ static levin_status place_model(rank_state *self, levin_error *error)
                               network_spec(self->model.network)->metric_count, error));
     LEVIN_TRY(((const levin_strategy *)strategy->table)->setup(strategy->self, workload, error));
     LEVIN_TRY(network_open(self->model.network, &self->device.table, error));
-    return model_state_load(&self->model.state, &self->model.weights, (uint64_t)self->config.seed,
-                            error);
+    LEVIN_TRY(model_state_load(&self->model.state, &self->model.weights,
+                               (uint64_t)self->config.seed, error));
+    const resume_source *source = &self->shared->source;
+    return averaged_weights_start(&self->model.state, source->resumes ? source->checkpoint : NULL,
+                                  error);
 }
 
 static levin_status predict(rank_state *self, levin_error *error)

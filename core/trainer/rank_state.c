@@ -1,4 +1,5 @@
 #include "core/trainer/rank_state.h"
+#include "core/trainer/named_tensors.h"
 
 #include <levin/trainer.h>
 #include <math.h>
@@ -85,6 +86,40 @@ static levin_status share(const levin_host *host, const char *key, uint64_t size
     return job_share(shared->job, client, key, size, fill, context, memory, error);
 }
 
+static levin_status require_event(const levin_host *host, levin_error *error)
+{
+    if (rank_of(host)->event)
+        return LEVIN_OK;
+    return levin_fail(error, LEVIN_FAILED, "a plugin can read and write tensors only in an event.");
+}
+
+static levin_status read_tensor(const levin_host *host, const char *name, float *values,
+                                int64_t count, levin_error *error)
+{
+    LEVIN_TRY(require_event(host, error));
+    return named_tensor_read(&rank_of(host)->model.state, name, values, count, error);
+}
+
+static levin_status write_tensor(const levin_host *host, const char *name, const float *values,
+                                 int64_t count, levin_error *error)
+{
+    LEVIN_TRY(require_event(host, error));
+    return named_tensor_write(&rank_of(host)->model.state, name, values, count, error);
+}
+
+static levin_status set_learning_rate(const levin_host *host, double rate, levin_error *error)
+{
+    rank_state *self = rank_of(host);
+    if (self->event != LEVIN_EVENT_STEP_BEGIN)
+        return levin_fail(error, LEVIN_FAILED,
+                          "a plugin can set the learning rate only at LEVIN_EVENT_STEP_BEGIN.");
+    if (!isfinite(rate) || rate < 0)
+        return levin_fail(error, LEVIN_FAILED, "a plugin sets the learning rate to %g.", rate);
+    self->run.learning_rate = rate;
+    optimizer_step_set_rate(&self->update, rate);
+    return LEVIN_OK;
+}
+
 void rank_state_init(rank_state *self, const run_shared *shared)
 {
     self->shared = shared;
@@ -107,24 +142,33 @@ void rank_state_init(rank_state *self, const run_shared *shared)
                                  .request = request,
                                  .save_as = save_as,
                                  .gather = gather,
-                                 .share = share};
+                                 .share = share,
+                                 .read_tensor = read_tensor,
+                                 .write_tensor = write_tensor,
+                                 .set_learning_rate = set_learning_rate};
     self->plugins.context = (plugin_context){shared->registry, self->config.options, services};
     self->data = (data_module){&self->config, &self->plugins.context, &shared->source};
     self->progress = (progress){.loss = NAN, .validated_step = -1};
+    self->gradient_norm = NAN;
     self->checkpoints.last_step = -1;
     pthread_mutex_init(&self->span_lock, NULL);
 }
 
 levin_status rank_prepare_update(rank_state *self, levin_error *error)
 {
-    (void)error;
     const levin_workload workload = {.struct_size = sizeof workload,
                                      .world_size = self->run.world_size,
                                      .collective_flags = self->shared->selection.collective_flags,
                                      .update = optimizer_step_update};
-    self->update = (optimizer_step){workload, self->model.network, self->plugins.optimizer,
-                                    &self->stats, self->config.gradient_clip_val};
-    return LEVIN_OK;
+    self->update =
+        (optimizer_step){workload, &self->config, &self->plugins, &self->model.state, &self->stats};
+    if (!self->config.trains)
+        return LEVIN_OK;
+    /* To the schedule, a length of 0 means a run without end. */
+    const int64_t steps = self->length.last_step == 0 ? 1 : self->run.last_step;
+    LEVIN_TRY(schedule_create(&self->length.schedule, &self->config, self->plugins.schedule, steps,
+                              error));
+    return optimizer_step_prepare(&self->update, &self->model.state, error);
 }
 
 static void drop(instance **plugin)
@@ -138,6 +182,7 @@ void rank_state_release(rank_state *self, bool failed)
 {
     plugin_set *plugins = &self->plugins;
     process_group_stop(self->device.group, failed);
+    drop(&plugins->schedule);
     while (plugins->observer_count > 0)
         drop(&plugins->observers[--plugins->observer_count]);
     drop(&plugins->strategy);
@@ -158,6 +203,7 @@ void rank_state_release(rank_state *self, bool failed)
 void rank_state_destroy(rank_state *self)
 {
     rank_state_release(self, true);
+    free(self->update.settings);
     free(self->model.parameters);
     weight_source_free(&self->model.weights);
     safetensors_close(&self->reopened);
@@ -177,24 +223,35 @@ void rank_state_destroy(rank_state *self)
         pthread_mutex_destroy(&self->span_lock);
 }
 
+static levin_status deliver(const rank_state *self, const levin_event *event, levin_error *error)
+{
+    const plugin_set *plugins = &self->plugins;
+    const levin_schedule *scheduler = self->config.trains ? plugins->schedule->table : NULL;
+    if (scheduler && scheduler->event)
+        LEVIN_TRY(scheduler->event(plugins->schedule->self, event, error));
+    for (size_t i = plugins->logger_count; i < plugins->observer_count; i++) {
+        const levin_callback *callback = plugins->observers[i]->table;
+        LEVIN_TRY(callback->event(plugins->observers[i]->self, event, error));
+    }
+    return LEVIN_OK;
+}
+
 levin_status rank_emit(const levin_host *host, levin_event event, levin_error *error)
 {
-    const rank_state *self = rank_of(host);
-    const plugin_set *plugins = &self->plugins;
+    rank_state *self = rank_of(host);
     event.struct_size = sizeof event;
     event.loss = self->progress.loss;
+    event.gradient_norm = self->gradient_norm;
     event.parameters = self->model.parameters;
     event.parameter_count = self->model.parameter_count;
     if (event.part == LEVIN_PART_TRAIN) {
         event.batch = self->progress.batch;
         event.batches = self->run.steps_per_epoch;
     }
-    for (size_t i = plugins->logger_count; i < plugins->observer_count; i++) {
-        const levin_callback *callback = plugins->observers[i]->table;
-        if (callback->event)
-            LEVIN_TRY(callback->event(plugins->observers[i]->self, &event, error));
-    }
-    return LEVIN_OK;
+    self->event = event.kind;
+    const levin_status status = deliver(self, &event, error);
+    self->event = 0;
+    return status;
 }
 
 levin_status rank_log(rank_state *self, const char *name, double value, levin_error *error)

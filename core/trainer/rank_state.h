@@ -48,6 +48,8 @@ typedef struct rank_state {
     step_stats stats;
     optimizer_step update;
     progress progress;
+    double gradient_norm; /* Of the same step as `progress.loss`, or NaN. */
+    int32_t event;        /* The LEVIN_EVENT_* that plugins are handling, or 0. */
     metric_log log;
     json_t *classes[PART_COUNT]; /* On rank 0, a row for each class in the latest evaluation. */
     run_folder folder;
@@ -64,7 +66,8 @@ typedef struct rank_state {
 
 /* `self` is zeroed but for its configuration. */
 void rank_state_init(rank_state *self, const run_shared *shared);
-/* Sets up the optimizer step, between building the model and planning its memory. */
+/* Sets up the schedule and the optimizer step, between building the model and planning its memory.
+ */
 levin_status rank_prepare_update(rank_state *self, levin_error *error);
 /* Releases all that a running rank holds. Waits for no other rank. Safe to repeat. */
 void rank_state_release(rank_state *self, bool failed);

@@ -45,7 +45,5 @@ levin_status run_length_measure(run_length *self, const run_config *config, int6
     self->epoch_samples = min_i64(samples, run->steps_per_epoch * run->global_batch);
     self->last_step = last_step(config, run, max_i64(0, self->epoch_samples - cursor));
     run->last_step = self->last_step == INT64_MAX ? 0 : self->last_step;
-    /* To the schedule, a length of 0 means a run without end. */
-    return schedule_create(&self->schedule, config, self->last_step == 0 ? 1 : run->last_step,
-                           error);
+    return LEVIN_OK;
 }

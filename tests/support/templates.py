@@ -92,6 +92,12 @@ def use_callback(levin, problem, _):
     assert report["metrics"]["perplexity"] == pytest.approx(math.exp(losses[step - 1]), rel=1e-4)
 
 
+def use_schedule(levin, problem, _):
+    report = levin.json("fit", *problem.options, "--lr-scheduler=mine", "--callbacks=lr_monitor")
+    expected = [by_numpy.RATE * (1 - step / by_numpy.STEPS) ** 2 for step in range(by_numpy.STEPS)]
+    assert [float(row["lr"]) for row in levin.rows(report) if row["lr"]] == pytest.approx(expected)
+
+
 def use_tokenizer(levin, *_):
     (levin.folder / "a.txt").write_text("één")
     levin.run("tokenize", "--tokenizer=mine", "--data=a.txt", "--output=a.npy")
@@ -122,4 +128,5 @@ USES = {
     "callback": use_callback,
     "tokenizer": use_tokenizer,
     "hub": use_hub,
+    "schedule": use_schedule,
 }

@@ -13,6 +13,7 @@ CHECK_PLUGIN_FILES = \
 	core/cli/check_plugin/process.c \
 	core/cli/check_plugin/runs.c \
 	core/cli/check_plugin/samples.c \
+	core/cli/check_plugin/schedule.c \
 	core/cli/check_plugin/store.c \
 	core/cli/check_plugin/strategy.c \
 	core/cli/check_plugin/stub_host.c \

@@ -48,5 +48,7 @@ const check callback_checks[] = {
     {"ignores an event that it does not know", ignores_later_events},
     {"watches a run of two ranks", check_finishes, TWO_RANKS},
     {"watches a run that is stopped and resumed", check_resumes, RESUMED},
+    {"gives one process's weights when fully sharded", check_same_weights, SMALL_MLP,
+     "--strategy=ddp_fully_sharded --devices=3"},
     {0},
 };

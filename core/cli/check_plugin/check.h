@@ -46,7 +46,7 @@ typedef struct check {
 
 extern const check common_checks[], environment_checks[], strategy_checks[], store_checks[],
     collective_checks[], accelerator_checks[], model_checks[], optimizer_checks[], data_checks[],
-    logger_checks[], callback_checks[], tokenizer_checks[], hub_checks[];
+    logger_checks[], callback_checks[], tokenizer_checks[], hub_checks[], schedule_checks[];
 
 /* Fails the check unless the condition holds. */
 #define EXPECT(condition, ...)                                                                     \

@@ -27,6 +27,7 @@ static const check *const checks_of_kind[] = {
     [LEVIN_KIND_CALLBACK] = callback_checks,
     [LEVIN_KIND_TOKENIZER] = tokenizer_checks,
     [LEVIN_KIND_HUB] = hub_checks,
+    [LEVIN_KIND_SCHEDULE] = schedule_checks,
 };
 
 typedef struct check_suite {

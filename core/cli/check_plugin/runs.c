@@ -49,6 +49,8 @@ static void choose_plugin(const check_env *self, command_line *line)
     const levin_identity *identity = &self->identity;
     if (identity->kind == LEVIN_KIND_CALLBACK)
         add_word(line, "--callbacks=%s", identity->name);
+    else if (identity->kind == LEVIN_KIND_SCHEDULE)
+        add_word(line, "--lr-scheduler=%s", identity->name);
     else
         add_word(line, "--%s=%s", plugin_kind_name(identity->kind), identity->name);
     for (int i = 0; i < self->word_count; i++)
@@ -188,8 +190,9 @@ levin_status check_same_weights(check_env *self, levin_error *error)
 {
     const char *model = self->check->options;
     json_t *reports[2];
-    /* A model's reference is the same model in one process. */
-    const int both = self->identity.kind == LEVIN_KIND_MODEL;
+    /* The reference of a model or a callback is the same plugin in one process. */
+    const int32_t kind = self->identity.kind;
+    const int both = kind == LEVIN_KIND_MODEL || kind == LEVIN_KIND_CALLBACK;
     LEVIN_TRY(train(self, WITH_PLUGIN, "with", WORDS(self->check->layout, model, PLAIN_SGD),
                     &reports[0], error));
     LEVIN_TRY(train(self, both ? WITH_PLUGIN : WITHOUT_PLUGIN, "without",

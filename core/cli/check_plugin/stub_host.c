@@ -67,6 +67,26 @@ static levin_status share(const levin_host *host, const char *key, uint64_t size
     return fill(context, filled, size, error);
 }
 
+static levin_status read_tensor(const levin_host *host, const char *name, float *values,
+                                int64_t count, levin_error *error)
+{
+    (void)host, (void)values, (void)count;
+    return levin_fail(error, LEVIN_FAILED, "it asks for %s outside an event of a run.", name);
+}
+
+static levin_status write_tensor(const levin_host *host, const char *name, const float *values,
+                                 int64_t count, levin_error *error)
+{
+    (void)values;
+    return read_tensor(host, name, NULL, count, error);
+}
+
+static levin_status set_learning_rate(const levin_host *host, double rate, levin_error *error)
+{
+    (void)host, (void)rate;
+    return levin_fail(error, LEVIN_FAILED, "it sets the learning rate outside a step.");
+}
+
 void check_init_host(check_env *self)
 {
     self->run = (levin_run){.struct_size = sizeof self->run,
@@ -87,7 +107,10 @@ void check_init_host(check_env *self)
                                           .request = request,
                                           .save_as = save_as,
                                           .gather = gather,
-                                          .share = share};
+                                          .share = share,
+                                          .read_tensor = read_tensor,
+                                          .write_tensor = write_tensor,
+                                          .set_learning_rate = set_learning_rate};
 }
 
 levin_status check_create(check_env *self, instance **created, levin_error *error)

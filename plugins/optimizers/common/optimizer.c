@@ -3,6 +3,7 @@
 typedef struct optimizer {
     levin_op update_op;
     const char *const *names;
+    int keeps_states; /* SGD has none without momentum. */
 } optimizer;
 
 levin_status optimizer_create(const levin_host *host, levin_op update_op, const char *const *names,
@@ -13,7 +14,8 @@ levin_status optimizer_create(const levin_host *host, levin_op update_op, const 
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the optimizer");
     update_op.struct_size = sizeof update_op;
     update_op.reals[1] = host->option(host, "weight-decay")->real;
-    *created = (optimizer){update_op, names};
+    *created =
+        (optimizer){update_op, names, update_op.code != LEVIN_OP_SGD || update_op.reals[2] != 0};
     *self = created;
     return LEVIN_OK;
 }
@@ -38,10 +40,17 @@ levin_status adam_create(const levin_host *host, int decoupled, void **self, lev
 
 static uint32_t list_states(void *self, const char *names[LEVIN_MAX_STATES])
 {
+    const optimizer *settings = self;
     uint32_t count = 0;
-    for (const char *const *name = ((const optimizer *)self)->names; *name; name++)
-        names[count++] = *name;
+    for (; settings->keeps_states && settings->names[count]; count++)
+        names[count] = settings->names[count];
     return count;
+}
+
+static uint32_t accept_overrides(void *self, uint32_t needed)
+{
+    ((optimizer *)self)->keeps_states |= (needed & LEVIN_OVERRIDE_MOMENTUM) != 0;
+    return LEVIN_OVERRIDE_WEIGHT_DECAY | LEVIN_OVERRIDE_MOMENTUM;
 }
 
 static levin_status update_weights(void *self, const levin_update *update, levin_error *error)
@@ -50,13 +59,17 @@ static levin_status update_weights(void *self, const levin_update *update, levin
     const levin_device *device = update->device;
     levin_op op = settings->update_op;
     op.reals[0] = update->learning_rate;
+    if (update->weight_decay)
+        op.reals[1] = *update->weight_decay;
+    if (update->momentum)
+        op.reals[2] = *update->momentum;
     if (!update->decays)
         op.reals[1] = 0;
     if (op.code == LEVIN_OP_ADAM)
         op.ints[0] = update->step;
     op.inputs[0] = levin_device_vector(device, update->gradients, LEVIN_F32, update->count);
     op.inputs[1] = levin_device_vector(device, update->gradient_scale, LEVIN_F32, 1);
-    for (int i = 0; settings->names[i]; i++)
+    for (int i = 0; settings->keeps_states && settings->names[i]; i++)
         op.inputs[2 + i] = levin_device_vector(device, update->states[i], LEVIN_F32, update->count);
     op.output = levin_device_vector(device, update->weights, LEVIN_F32, update->count);
     return device->accelerator->forward(device->self, NULL, &op, error);
@@ -67,4 +80,5 @@ const levin_optimizer optimizer_table = {
     .flags = LEVIN_OPTIMIZER_ON_DEVICE,
     .states = list_states,
     .update = update_weights,
+    .overrides = accept_overrides,
 };

@@ -20,7 +20,7 @@
     }
 
 /* `update_op` has the operation's code and the attributes that no step changes. The optimizer keeps
- * a state tensor for each of `names`, which ends with NULL. */
+ * a state tensor for each of `names`, which ends with NULL; but SGD only if it has momentum. */
 levin_status optimizer_create(const levin_host *host, levin_op update_op, const char *const *names,
                               void **self, levin_error *error);
 levin_status adam_create(const levin_host *host, int decoupled, void **self, levin_error *error);

@@ -11,14 +11,14 @@ static const levin_option options[] = {
 
 static levin_status create(const levin_host *host, void **self, levin_error *error)
 {
-    static const char *const with_momentum[] = {"momentum_buffer", NULL}, *const none[] = {NULL};
+    static const char *const names[] = {"momentum_buffer", NULL};
     const double momentum = host->option(host, "momentum")->real;
     const int64_t nesterov = host->option(host, "nesterov")->integer;
     if (nesterov && momentum == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "--optimizer.nesterov needs momentum. Add --optimizer.momentum=0.9.");
     const levin_op update_op = {.code = LEVIN_OP_SGD, .ints[0] = nesterov, .reals[2] = momentum};
-    return optimizer_create(host, update_op, momentum != 0 ? with_momentum : none, self, error);
+    return optimizer_create(host, update_op, names, self, error);
 }
 
 DEFINE_PLUGIN(optimizer_table, WITH_OPTIONS(options), .create = create, .destroy = free);

@@ -1,9 +1,10 @@
-/* A callback watches the run, on every rank. Through the host it may log metrics, gather bytes,
- * and ask to stop or to save. */
+/* A callback watches the run, on every rank. Through the host it may log metrics, gather bytes, ask
+ * to stop or to save, read and write tensors, and set the learning rate. */
 #ifndef LEVIN_CALLBACK_H
 #define LEVIN_CALLBACK_H
 
 #include <levin/model.h>
+#include <levin/optimizer.h>
 
 LEVIN_BEGIN_DECLS
 
@@ -32,7 +33,27 @@ typedef struct levin_event {
     const char *path;       /* SAVED: the checkpoint. */
     uint32_t parameter_count;
     const levin_parameter *const *parameters;
+
+    /* Since 1.1. */
+    /* Of the same step as `loss`: the 2-norm of the whole mean gradient, before clipping. NaN
+     * unless a callback has LEVIN_CALLBACK_GRADIENT_NORM. */
+    double gradient_norm;
+    /* PASS_BATCH of validation or test, if a callback has LEVIN_CALLBACK_PREDICTIONS: the model's
+     * output for this rank's samples of the batch, which may be none, and their targets. Both are
+     * in host memory, with the samples on the first axis, and valid during the event. */
+    const levin_tensor *predictions, *targets;
 } levin_event;
+
+/* Since 1.1. A run pays for each of these only if one of its callbacks has the flag. */
+enum {
+    LEVIN_CALLBACK_ON_DEVICE = 1, /* `updated` works through the device, as an optimizer may. */
+    LEVIN_CALLBACK_GRADIENT_NORM = 2,
+    LEVIN_CALLBACK_PREDICTIONS = 4,
+    /* `updated` maintains `average`, which starts as a copy of the trainable weights. It takes
+     * their place in validation and test, events included, and in checkpoints, which also keep the
+     * weights to resume with. One callback of a run may have it. */
+    LEVIN_CALLBACK_AVERAGES = 8
+};
 
 typedef struct levin_callback {
     uint32_t struct_size;
@@ -44,6 +65,17 @@ typedef struct levin_callback {
     levin_status (*event)(void *self, const levin_event *event, levin_error *error);
     /* Optional; having it turns tracing on. Called from any thread, one call at a time. */
     void (*span)(void *self, const levin_span *span);
+
+    /* Since 1.1, and optional. */
+    uint32_t flags;
+    /* As an optimizer's: floats to keep for each trainable weight, which the strategy shards and
+     * checkpoints hold. LEVIN_MAX_STATES bounds the optimizer's, all callbacks' and the average
+     * together. */
+    uint32_t (*states)(void *self, const char *names[LEVIN_MAX_STATES]);
+    /* Follows the optimizer's update of each run of weights that this rank owns, with the
+     * callback's own `states`. What it writes to the weights reaches all ranks, and it must treat a
+     * weight the same on any rank. */
+    levin_status (*updated)(void *self, const levin_update *update, levin_error *error);
 } levin_callback;
 
 LEVIN_END_DECLS

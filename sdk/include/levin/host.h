@@ -120,6 +120,20 @@ struct levin_host {
      * order, with the same `key` for the same content. Blocks. */
     levin_status (*share)(const levin_host *host, const char *key, uint64_t size, levin_fill fill,
                           void *context, const void **memory, levin_error *error);
+
+    /* Since 1.1, and only from a callback's event. Every rank must make the same calls, with the
+     * same values. */
+
+    /* Copy a whole tensor of `count` floats to or from host memory, under any strategy. `name` is a
+     * parameter's, a float buffer's, or optimizer.STATE.PARAMETER. They block, and gather the
+     * parameter's unit, so work for every step belongs in the callback's `updated`. */
+    levin_status (*read_tensor)(const levin_host *host, const char *name, float *values,
+                                int64_t count, levin_error *error);
+    levin_status (*write_tensor)(const levin_host *host, const char *name, const float *values,
+                                 int64_t count, levin_error *error);
+    /* At LEVIN_EVENT_STEP_BEGIN: replaces `run->learning_rate` for this step alone. A parameter
+     * group gets it times its factor. */
+    levin_status (*set_learning_rate)(const levin_host *host, double rate, levin_error *error);
 };
 
 __attribute__((format(printf, 3, 4))) static inline void

@@ -22,7 +22,18 @@ typedef struct levin_update {
     int64_t step; /* 1 for the first update. */
     double learning_rate;
     const levin_device *device;
+
+    /* Since 1.1. */
+    const double *weight_decay; /* If not NULL, it replaces the optimizer's option. */
+    const double *momentum;     /* Likewise; for Adam, it is the first beta. */
+    float *average;             /* Only for a callback with LEVIN_CALLBACK_AVERAGES. */
+    int64_t offset;             /* Of the run's first weight within its parameter. */
+    uint32_t parameter;         /* Its index, in the order of declaration. */
+    int32_t is_shard;           /* Each weight goes to one rank. Otherwise every rank gets all. */
 } levin_update;
+
+/* Since 1.1. The fields of levin_update that replace an optimizer's options. */
+enum { LEVIN_OVERRIDE_WEIGHT_DECAY = 1, LEVIN_OVERRIDE_MOMENTUM = 2 };
 
 enum {
     /* `update` works through the device, so it can be given memory that is not the host's. */
@@ -36,6 +47,10 @@ typedef struct levin_optimizer {
      * and are saved as optimizer.NAME.PARAMETER. */
     uint32_t (*states)(void *self, const char *names[LEVIN_MAX_STATES]);
     levin_status (*update)(void *self, const levin_update *update, levin_error *error);
+
+    /* Since 1.1, and optional. Learns, before `states`, which LEVIN_OVERRIDE_* the run needs, and
+     * returns those that it honours. Levin refuses the run if one is missing. */
+    uint32_t (*overrides)(void *self, uint32_t needed);
 } levin_optimizer;
 
 LEVIN_END_DECLS

@@ -22,8 +22,9 @@ enum {
     LEVIN_KIND_DATA,
     LEVIN_KIND_LOGGER,
     LEVIN_KIND_CALLBACK,
-    LEVIN_KIND_TOKENIZER, /* Since 1.1, as is the next. */
-    LEVIN_KIND_HUB
+    LEVIN_KIND_TOKENIZER, /* Since 1.1, as are the next two. */
+    LEVIN_KIND_HUB,
+    LEVIN_KIND_SCHEDULE
 };
 
 enum {
@@ -37,8 +38,8 @@ enum {
     LEVIN_OPTION_LIST = 0x100 /* Added to a type: any number of values, with commas between. */
 };
 
-/* One option: --KIND.name, or --PLUGIN.name for a logger or callback. Levin derives --help from it
- * and checks the user's value before `create`. */
+/* One option: --KIND.name, --PLUGIN.name for a logger or callback, or --lr-scheduler.name for a
+ * schedule. Levin derives --help from it and checks the user's value before `create`. */
 typedef struct levin_option {
     const char *name;
     int32_t type;

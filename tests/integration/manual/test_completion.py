@@ -55,7 +55,7 @@ def test_every_strategy_is_offered(levin, offers):
         ("levin fit --logger=csv,t", "csv,tensorboard"),
         ("levin fit --collective=a", "auto"),
         ("levin fit --shuffle=", "false true"),
-        ("levin fit --lr_scheduler=", "constant cosine linear step"),
+        ("levin fit --lr_scheduler=", "constant cosine linear one_cycle plateau step"),
         ("levin fit --data=t", "table.csv text tokens"),
         ("levin test --ckpt-path=l", "last"),
         ("levin fit --config=t", ""),  # Which leaves it to Bash's own completion of files.

@@ -93,6 +93,7 @@ MISTAKES = {
     "by position": ("templates/data", "batch->indices[i]", "i", "any batch", "samples change"),
     "wrong class": ("templates/data", "classes = 2", "classes = 1", "schema", "outside what the schema allows"),
     "greedy": ("templates/environment", "return getenv(", "return 1 || getenv(", "no launcher", "take over"),
+    "past the end": ("templates/schedule", "point->position < point->length ?", "1 ?", "usable rate", "may be 0"),
     "prints": ("templates/callback", "event->kind == LEVIN_EVENT_LOG", 'puts("hi") < 0', "two ranks", "`say`"),
 }  # fmt: skip
 
