@@ -18,6 +18,14 @@ plugins_callback_early_stopping_la_SOURCES = plugins/callbacks/early_stopping/ea
 plugins_callback_early_stopping_la_LDFLAGS = $(AS_PLUGIN)
 plugins_callback_early_stopping_la_LIBADD = plugins/callbacks/libmonitor.la
 
+plugin_LTLIBRARIES += plugins/callback_ema.la
+plugins_callback_ema_la_SOURCES = plugins/callbacks/ema/ema.c
+plugins_callback_ema_la_LDFLAGS = $(AS_PLUGIN)
+
+plugin_LTLIBRARIES += plugins/callback_grad_norm.la
+plugins_callback_grad_norm_la_SOURCES = plugins/callbacks/grad_norm/grad_norm.c
+plugins_callback_grad_norm_la_LDFLAGS = $(AS_PLUGIN)
+
 plugin_LTLIBRARIES += plugins/callback_lr_monitor.la
 plugins_callback_lr_monitor_la_SOURCES = plugins/callbacks/lr_monitor/lr_monitor.c
 plugins_callback_lr_monitor_la_LDFLAGS = $(AS_PLUGIN)
