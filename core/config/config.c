@@ -1,5 +1,6 @@
 #include "core/config/config.h"
 #include "core/config/defaults.h"
+#include "core/config/lightning.h"
 #include "core/config/paths.h"
 
 #include <inttypes.h>
@@ -286,24 +287,6 @@ static levin_status expand_gpus(const run_config *self, levin_error *error)
     return options_set(self->options, "devices", gpus->text, LEVIN_FROM_USER, error);
 }
 
-/* Accepts Lightning's spellings of some values. NULL stands for the option's default. */
-static levin_status translate_spellings(options *set, levin_error *error)
-{
-    static const struct {
-        const char *name, *theirs, *ours;
-    } spellings[] = {{"devices", "auto", NULL},
-                     {"devices", "-1", NULL},
-                     {"dump-graph", "false", NULL},
-                     {"precision", "32-true", "32"},
-                     {"logger", "true", DEFAULT_LOGGER}};
-    for (size_t i = 0; i < LEVIN_COUNT(spellings); i++) {
-        const char *name = spellings[i].name, *text = options_get(set, name)->text;
-        if (text && strcasecmp(text, spellings[i].theirs) == 0)
-            LEVIN_TRY(options_set(set, name, spellings[i].ours, LEVIN_FROM_USER, error));
-    }
-    return LEVIN_OK;
-}
-
 levin_status config_create(run_config *self, const options *given, int32_t command, bool verbose,
                            levin_error *error)
 {
@@ -316,7 +299,10 @@ levin_status config_create(run_config *self, const options *given, int32_t comma
         LEVIN_TRY(path_expand("config", file, path, error));
         LEVIN_TRY(options_load(self->options, path, error));
     }
-    LEVIN_TRY(translate_spellings(self->options, error));
+    LEVIN_TRY(lightning_respell(self->options, error));
+    const char *dump = options_get(self->options, "dump-graph")->text;
+    if (dump && strcasecmp(dump, "false") == 0)
+        LEVIN_TRY(options_set(self->options, "dump-graph", NULL, LEVIN_FROM_USER, error));
     LEVIN_TRY(declare(self, verbose, error));
     self->dev_batches = parse_dev_batches(self->fast_dev_run);
     if (self->dev_batches < 0)
