@@ -104,9 +104,16 @@ static levin_status report_stop(rank_state *self, levin_error *error)
         LEVIN_TRY(environment->stopped(chosen->self, self->stats.signal, error));
     char name[16];
     signal_name(self->stats.signal, name);
-    return levin_fail(error, LEVIN_STOPPED, "stopped by %s at step %" PRId64 ".%s%.800s%s", name,
-                      self->run.step, saved ? " Saved " : "", self->checkpoints.last_path,
-                      saved ? "; to resume, run the same command with --ckpt-path=last." : "");
+    if (!saved)
+        return levin_fail(error, LEVIN_STOPPED, "stopped by %s at step %" PRId64 ".", name,
+                          self->run.step);
+    /* A run that was named by its folder need not be the newest. */
+    const bool by_folder = files_same(self->config.ckpt_path, self->folder.path);
+    return levin_fail(error, LEVIN_STOPPED,
+                      "stopped by %s at step %" PRId64
+                      ". Saved %.800s; to resume, run the same command %s.",
+                      name, self->run.step, self->checkpoints.last_path,
+                      by_folder ? "again" : "with --ckpt-path=last");
 }
 
 static levin_status run_command(rank_state *self, levin_error *error)

@@ -12,7 +12,8 @@ from support.installed import SANITIZERS, build_plugin
 from support.ranks import await_end
 from support.recordings import FIXTURES
 
-BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so"))
+# The mlflow logger needs a server, so its own tests check it.
+BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so") if path.stem != "logger_mlflow")
 # The quick suite has the templates for the checks themselves, and one of each family that trains.
 QUICK = ("strategy_ddp_fully_sharded", "optimizer_adamw", "store_tcp", "logger_csv")
 SMALL = {
