@@ -22,7 +22,8 @@
 #define USUAL_NAMES                                                                                \
     {"fit", "train|finetune"}, {"validate", "eval|evaluate"},                                      \
         {"predict", "infer|inference|generate"}, {"optimizer.lr", "learning-rate|base-lr|max-lr"}, \
-        {"optimizer.weight-decay", "wd"}, {"max-epochs", "num-epochs|n-epochs|num-train-epochs"},  \
+        {"optimizer.weight-decay", "wd|weight-decay"},                                             \
+        {"max-epochs", "num-epochs|n-epochs|num-train-epochs"},                                    \
         {"max-steps", "steps|num-steps|train-steps|max-iters|iterations"},                         \
         {"batch-size", "bs|micro-batch-size|per-device-train-batch-size"},                         \
         {"global-batch-size", "train-batch-size|total-batch-size"},                                \
