@@ -204,8 +204,7 @@ void rank_state_destroy(rank_state *self)
 {
     rank_state_release(self, true);
     free(self->update.settings);
-    free(self->model.parameters);
-    weight_source_free(&self->model.weights);
+    rank_model_free(&self->model);
     safetensors_close(&self->reopened);
     metrics_free(&self->log.pending);
     metrics_free(&self->log.latest);
@@ -213,7 +212,6 @@ void rank_state_destroy(rank_state *self)
     metrics_free(&self->log.epoch);
     for (int32_t part = 0; part < PART_COUNT; part++)
         json_decref(self->classes[part]);
-    buffer_free(&self->model.graph);
     buffer_free(&self->checkpoints.names);
     buffer_free(&self->prompt.ids);
     buffer_free(&self->answer);
