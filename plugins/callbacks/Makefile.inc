@@ -3,20 +3,16 @@ plugins_callback_progress_bar_la_SOURCES = plugins/callbacks/progress_bar/progre
 plugins_callback_progress_bar_la_LDFLAGS = $(AS_PLUGIN)
 plugins_callback_progress_bar_la_LIBADD = -lm
 
-noinst_LTLIBRARIES += plugins/callbacks/libmonitor.la
-plugins_callbacks_libmonitor_la_SOURCES = \
-	plugins/callbacks/common/monitor.c plugins/callbacks/common/monitor.h
-
 plugin_LTLIBRARIES += plugins/callback_model_checkpoint.la
 plugins_callback_model_checkpoint_la_SOURCES = plugins/callbacks/model_checkpoint/model_checkpoint.c \
 	plugins/callbacks/model_checkpoint/top_k.c plugins/callbacks/model_checkpoint/top_k.h
 plugins_callback_model_checkpoint_la_LDFLAGS = $(AS_PLUGIN)
-plugins_callback_model_checkpoint_la_LIBADD = plugins/callbacks/libmonitor.la $(SUPPORT_LIBS) -ljansson
+plugins_callback_model_checkpoint_la_LIBADD = plugins/common/libmonitor.la $(SUPPORT_LIBS) -ljansson
 
 plugin_LTLIBRARIES += plugins/callback_early_stopping.la
 plugins_callback_early_stopping_la_SOURCES = plugins/callbacks/early_stopping/early_stopping.c
 plugins_callback_early_stopping_la_LDFLAGS = $(AS_PLUGIN)
-plugins_callback_early_stopping_la_LIBADD = plugins/callbacks/libmonitor.la
+plugins_callback_early_stopping_la_LIBADD = plugins/common/libmonitor.la
 
 plugin_LTLIBRARIES += plugins/callback_ema.la
 plugins_callback_ema_la_SOURCES = plugins/callbacks/ema/ema.c

@@ -1,5 +1,8 @@
 EXTRA_DIST += plugins/common/plugin.h
 
+noinst_LTLIBRARIES += plugins/common/libmonitor.la
+plugins_common_libmonitor_la_SOURCES = plugins/common/monitor.c plugins/common/monitor.h
+
 noinst_LTLIBRARIES += plugins/common/libvariables.la
 plugins_common_libvariables_la_SOURCES = plugins/common/variables.c plugins/common/variables.h
 ENVIRONMENT_LIBS = plugins/common/libvariables.la $(SUPPORT_LIBS)

@@ -19,7 +19,7 @@ plugins_schedule_one_cycle_la_LIBADD = -lm
 plugin_LTLIBRARIES += plugins/schedule_plateau.la
 plugins_schedule_plateau_la_SOURCES = plugins/schedules/plateau/plateau.c
 plugins_schedule_plateau_la_LDFLAGS = $(AS_PLUGIN)
-plugins_schedule_plateau_la_LIBADD = plugins/callbacks/libmonitor.la -lm
+plugins_schedule_plateau_la_LIBADD = plugins/common/libmonitor.la -lm
 
 plugin_LTLIBRARIES += plugins/schedule_step.la
 plugins_schedule_step_la_SOURCES = plugins/schedules/step/step.c plugins/schedules/common/decay.h

@@ -1,5 +1,5 @@
 /* Stops training once a metric has ceased to improve. */
-#include "plugins/callbacks/common/monitor.h"
+#include "plugins/common/monitor.h"
 #include "plugins/common/plugin.h"
 #include "sdk/support/plural.h"
 

@@ -1,6 +1,6 @@
 /* Lowers the rate when a metric has stopped improving, by the rules of PyTorch's ReduceLROnPlateau.
  * The state counts reductions, so that it serves the base rate of any parameter group. */
-#include "plugins/callbacks/common/monitor.h"
+#include "plugins/common/monitor.h"
 #include "plugins/common/plugin.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "plugins/callbacks/common/monitor.h"
+#include "plugins/common/monitor.h"
 
 #include <string.h>
 
