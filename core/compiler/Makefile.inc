@@ -3,6 +3,7 @@ COMPILER_FILES = \
 	core/compiler/frontend/declarations.c core/compiler/frontend/frontend.c \
 	core/compiler/frontend/frontend.h core/compiler/frontend/layer_shapes.c \
 	core/compiler/frontend/layer_shapes.h core/compiler/frontend/layers.c \
+	core/compiler/frontend/losses.c \
 	core/compiler/frontend/tensor_ops.c core/compiler/ir/batch.c core/compiler/ir/batch.h \
 	core/compiler/ir/context.c core/compiler/ir/context.h core/compiler/ir/dim.c \
 	core/compiler/ir/dim.h core/compiler/ir/graph.c core/compiler/ir/graph.h \

@@ -17,6 +17,10 @@ typedef struct model_data {
     uint32_t field_count;
     bool ignores_labels;
     loss_kind loss;
+    double smoothing;    /* --label-smoothing. */
+    bool weighs_classes; /* --class-weights, whose values follow; see model_spec. */
+    /* When evaluation is to write its scores; see model_scores. */
+    enum { SCORES_NEVER, SCORES_FOR_ONE_LABEL, SCORES_ALWAYS } wants_scores;
     /* A name for each of the schema's classes, or NULL. See core/trainer/model_classes.c. */
     const char *const *class_names;
 } model_data;
@@ -69,6 +73,20 @@ typedef struct model_alias {
     uint32_t index;
 } model_alias;
 
+/* The scores that the loss compares with the targets. Evaluation writes them to the pass's
+ * `outputs`, as rows of `width` floats in the order of the batch's tensor `slot`. */
+typedef struct model_scores {
+    enum {
+        SCORES_NONE,
+        SCORES_OF_CLASSES, /* A row has a logit for each class, and one label. */
+        SCORES_OF_LABELS,  /* Each is a logit, and has a target from 0 to 1. */
+        SCORES_OF_VALUES   /* Each is an estimate of its target. */
+    } kind;
+    uint32_t slot;
+    int32_t type; /* Of the targets. */
+    int64_t width, ignored_label;
+} model_scores;
+
 typedef struct model_spec {
     const char *name; /* The plugin's. */
     /* Its schema has the vocabulary and the classes widened to all that the model takes. */
@@ -89,6 +107,12 @@ typedef struct model_spec {
     /* A metric that depends on how a batch is cut, in a mode where the loss does not; or NULL. */
     const char *coupled_metric;
     model_lora lora;
+
+    model_scores scores;
+    bool loss_is_likelihood; /* It is one mean cross-entropy, without weights or smoothing. */
+    /* With `weighs_classes`: a constant's values, to be filled in before the model is planned. */
+    float *class_weights;
+    int64_t class_count;
 
     /* Storage groups, which a strategy knows as units; see core/runtime/groups.c. Group i has the
      * parameters members[first_members[i]] up to members[first_members[i + 1]], by rising offset.

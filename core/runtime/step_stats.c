@@ -121,6 +121,11 @@ levin_status step_stats_take(step_stats *self, step_sums *sums, levin_error *err
     return LEVIN_OK;
 }
 
+const step_sums *step_stats_last(const step_stats *self)
+{
+    return &self->staging->received[(self->taken - 1) % STEP_STATS_ROUNDS];
+}
+
 const double *step_stats_metrics(const step_stats *self)
 {
     return self->metrics + (self->taken - 1) % STEP_STATS_ROUNDS * self->metric_doubles;

@@ -5,6 +5,7 @@ TRAINER_FILES = \
 	core/trainer/fit.c \
 	core/trainer/folder.c \
 	core/trainer/load_watch.c core/trainer/load_watch.h \
+	core/trainer/loss_options.c core/trainer/loss_options.h \
 	core/trainer/metric_log.c core/trainer/metric_log.h \
 	core/trainer/metrics.c core/trainer/metrics.h \
 	core/trainer/model.c core/trainer/model.h \
@@ -19,8 +20,11 @@ TRAINER_FILES = \
 	core/trainer/run.c core/trainer/run.h \
 	core/trainer/run_length.c core/trainer/run_length.h \
 	core/trainer/schedule.c core/trainer/schedule.h \
+	core/trainer/scoring.c core/trainer/scoring.h \
 	core/trainer/selection.c core/trainer/selection.h \
 	core/trainer/setup.c \
 	core/trainer/stages.h \
+	core/trainer/tally.c core/trainer/tally.h \
+	core/trainer/tally_metrics.c core/trainer/tally_metrics.h \
 	core/trainer/trainer.c \
 	core/trainer/warnings.c

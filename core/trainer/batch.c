@@ -2,9 +2,10 @@
 #include "core/trainer/stages.h"
 
 #include <levin/random.h>
+#include <string.h>
 
-levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
-                            levin_error *error)
+static levin_status run_batch(rank_state *self, loader *from, int32_t mode, scoring *scores,
+                              int64_t *samples, levin_error *error)
 {
     const uint64_t key = levin_random((uint64_t)self->config.seed, SEED_STEP);
     device_batch next = {0};
@@ -19,9 +20,12 @@ levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_
         network_batch batch = device_batch_for_network(&next, mode);
         batch.pass.random_key = levin_random(key, (uint64_t)self->run.step);
         batch.pass.totals = &self->stats.on_device->sums.totals;
+        batch.pass.outputs = scores ? scores->on_device : NULL;
         begin = phase_begin(self);
         LEVIN_TRY(network_run(self->model.network, self->plugins.strategy, &batch, error));
         phase_end(self, mode == LEVIN_PASS_TRAIN ? "forward and backward" : "forward", begin);
+        if (scores)
+            LEVIN_TRY(scoring_add(scores, &next, error));
         own += micro->count;
     } while (micro->index + 1 < micro->per_step);
     *samples = micro->step_samples;
@@ -30,17 +34,33 @@ levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_
     return step_stats_reduce(&self->stats, own, sums, count, error);
 }
 
+levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
+                            levin_error *error)
+{
+    return run_batch(self, from, mode, NULL, samples, error);
+}
+
+levin_status rank_score_batch(scoring *scores, loader *from, int64_t *samples, levin_error *error)
+{
+    return run_batch(scores->rank, from, LEVIN_PASS_EVALUATE, scores, samples, error);
+}
+
 levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sums,
                               levin_error *error)
 {
-    static const char *const prefixes[] = {"train", "val", "test"};
     const model_spec *spec = network_spec(self->model.network);
+    const levin_totals *totals = &step_stats_last(&self->stats)->totals;
+    bool has_own_accuracy = false;
+    char name[METRIC_NAME_SIZE];
     for (size_t i = 0; i < spec->metric_count; i++) {
         const double *pair = step_stats_metrics(&self->stats) + 2 * i;
-        char name[METRIC_NAME_SIZE];
-        (void)snprintf(name, sizeof name, "%s_%s", prefixes[part], spec->metrics[i]);
+        has_own_accuracy |= pair[1] != 0 && strcmp(spec->metrics[i], "acc") == 0;
+        metric_name_in_part(name, part, spec->metrics[i]);
         if (pair[1] != 0)
             LEVIN_TRY(metrics_add(sums, name, pair[0], pair[1], error));
     }
-    return LEVIN_OK;
+    if (has_own_accuracy || totals->judged == 0)
+        return LEVIN_OK;
+    metric_name_in_part(name, part, "acc");
+    return metrics_add(sums, name, totals->correct, totals->judged, error);
 }

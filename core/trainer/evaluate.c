@@ -3,9 +3,9 @@
 
 typedef struct evaluation {
     int32_t part;
-    levin_totals totals;
-    double samples;
-    metrics own; /* The model's. */
+    double loss, weight, samples;
+    metrics means; /* The accuracy, and the model's own. */
+    scoring scores;
 } evaluation;
 
 static bool is_interrupted(const rank_state *self)
@@ -17,12 +17,10 @@ static levin_status add_results(rank_state *self, bool drain, evaluation *sum, l
 {
     for (step_sums batch; step_stats_is_due(&self->stats, drain);) {
         LEVIN_TRY(step_stats_take(&self->stats, &batch, error));
-        sum->totals.loss += batch.totals.loss;
-        sum->totals.weight += batch.totals.weight;
-        sum->totals.correct += batch.totals.correct;
-        sum->totals.judged += batch.totals.judged;
+        sum->loss += batch.totals.loss;
+        sum->weight += batch.totals.weight;
         sum->samples += batch.flags.samples;
-        LEVIN_TRY(rank_add_metrics(self, sum->part, &sum->own, error));
+        LEVIN_TRY(rank_add_metrics(self, sum->part, &sum->means, error));
     }
     return LEVIN_OK;
 }
@@ -32,7 +30,7 @@ static levin_status run_batches(rank_state *self, loader *from, levin_event even
 {
     event.kind = LEVIN_EVENT_PASS_BATCH;
     while (event.batch < event.batches && !is_interrupted(self)) {
-        LEVIN_TRY(rank_run_batch(self, from, LEVIN_PASS_EVALUATE, &event.samples, error));
+        LEVIN_TRY(rank_score_batch(&sum->scores, from, &event.samples, error));
         LEVIN_TRY(step_stats_end(&self->stats, error));
         LEVIN_TRY(add_results(self, false, sum, error));
         event.batch++;
@@ -43,19 +41,15 @@ static levin_status run_batches(rank_state *self, loader *from, levin_event even
     return LEVIN_OK;
 }
 
-static levin_status log_results(rank_state *self, const evaluation *sum, levin_error *error)
+static levin_status log_results(rank_state *self, evaluation *sum, levin_error *error)
 {
-    const levin_totals *totals = &sum->totals;
-    const int is_test = sum->part == LEVIN_PART_TEST;
     self->progress.samples[sum->part] = (int64_t)sum->samples;
-    if (totals->weight > 0)
-        LEVIN_TRY(rank_log(self, is_test ? "test_loss" : "val_loss", totals->loss / totals->weight,
-                           error));
-    if (totals->judged > 0)
-        LEVIN_TRY(rank_log(self, is_test ? "test_acc" : "val_acc", totals->correct / totals->judged,
-                           error));
-    /* A metric of the model's that is named "acc" replaces the accuracy above. */
-    LEVIN_TRY(rank_log_all(self, &sum->own, error));
+    if (sum->weight > 0)
+        LEVIN_TRY(rank_log(self, sum->part == LEVIN_PART_TEST ? "test_loss" : "val_loss",
+                           sum->loss / sum->weight, error));
+    LEVIN_TRY(rank_log_all(self, &sum->means, error));
+    if (sum->weight > 0)
+        LEVIN_TRY(scoring_finish(&sum->scores, sum->loss / sum->weight, error));
     return rank_publish(self, error);
 }
 
@@ -78,13 +72,16 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error)
     LEVIN_TRY(rank_emit(rank_host(self), event, error));
     const int64_t end = min_i64(samples, event.batches * self->data.global_batch);
     LEVIN_TRY(data_module_start_loader(&self->data, part, 0, end, &self->device, &from, error));
-    levin_status status = run_batches(self, from, event, &sum, error);
+    levin_status status = scoring_open(&sum.scores, self, part, error);
+    if (status == LEVIN_OK)
+        status = run_batches(self, from, event, &sum, error);
     device_abort_on_failure(&self->device, status, error);
     loader_stop(from);
     phase_end(self, is_test ? "test" : "validation", begin);
     if (status == LEVIN_OK && !is_interrupted(self))
         status = log_results(self, &sum, error);
-    metrics_free(&sum.own);
+    scoring_close(&sum.scores);
+    metrics_free(&sum.means);
     if (status != LEVIN_OK || is_interrupted(self))
         return status;
 

@@ -4,6 +4,12 @@
 #include <math.h>
 #include <string.h>
 
+void metric_name_in_part(char full[METRIC_NAME_SIZE], int32_t part, const char *name)
+{
+    static const char *const prefixes[] = {"train", "val", "test"};
+    (void)snprintf(full, METRIC_NAME_SIZE, "%s_%s", prefixes[part], name);
+}
+
 void metrics_free(metrics *self)
 {
     buffer_free(&self->items);

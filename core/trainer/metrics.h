@@ -33,6 +33,9 @@ static inline void metrics_clear(metrics *self)
     self->items.size = 0;
 }
 
+/* Writes train_NAME, val_NAME or test_NAME, for a LEVIN_PART_*. */
+void metric_name_in_part(char full[METRIC_NAME_SIZE], int32_t part, const char *name);
+
 void metrics_free(metrics *self);
 
 levin_status metrics_add(metrics *self, const char *name, double sum, double weight,

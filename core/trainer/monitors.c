@@ -49,10 +49,12 @@ static levin_status list_metrics(const rank_state *self, buffer *names, levin_er
         self->data.parts[LEVIN_PART_TRAIN].set.schema.target.type != LEVIN_F32 ||
         strcmp(self->config.loss, "bce") == 0;
     LEVIN_TRY(buffer_printf(names, error, "train_loss,train_loss_epoch,val_loss%s",
-                            has_accuracy ? ",val_acc" : ""));
+                            has_accuracy ? ",val_acc,train_acc,train_acc_epoch" : ""));
+    for (uint32_t i = 0; i < self->config.metrics.count; i++)
+        LEVIN_TRY(buffer_printf(names, error, ",val_%s", self->config.metrics.items[i].text));
     for (uint32_t i = 0; i < spec->metric_count; i++)
-        LEVIN_TRY(
-            buffer_printf(names, error, ",train_%s,val_%s", spec->metrics[i], spec->metrics[i]));
+        LEVIN_TRY(buffer_printf(names, error, ",train_%s,train_%s_epoch,val_%s", spec->metrics[i],
+                                spec->metrics[i], spec->metrics[i]));
     return LEVIN_OK;
 }
 

@@ -2,7 +2,7 @@
 #ifndef LEVIN_CORE_STAGES_H
 #define LEVIN_CORE_STAGES_H
 
-#include "core/trainer/rank_state.h"
+#include "core/trainer/scoring.h"
 
 /* rank_main.c: a rank's life, from the rendezvous to its report. */
 levin_status rank_main(rank_state *self, rank_client *client, levin_error *error);
@@ -33,8 +33,10 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error);
  * statistics. `*samples` is its size over all ranks. */
 levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
                             levin_error *error);
-/* Adds the model's own metrics from the statistics that were taken last, as train_NAME, val_NAME or
- * test_NAME. */
+levin_status rank_score_batch(scoring *scores, loader *from, int64_t *samples, levin_error *error);
+/* Adds the accuracy and the model's own metrics from the statistics that were taken last, as
+ * train_NAME, val_NAME or test_NAME. A metric of the model's that is named "acc" replaces the
+ * accuracy. */
 levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sums,
                               levin_error *error);
 

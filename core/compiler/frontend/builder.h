@@ -28,10 +28,13 @@ typedef struct builder {
 
     ir_value **updates; /* By buffer: its latest new value, or NULL. */
     ir_value *loss;
-    ir_value *loss_input;     /* The first input of a loss of graph.h, which is its prediction. */
-    ir_value *logits;         /* Of the last cross-entropy, and */
-    uint32_t classifications; /* how many there were since the last `revisit`. */
-    bool loss_was_chosen;
+    ir_value *loss_input;    /* The first input of a loss of graph.h, which is its prediction. */
+    ir_value *logits;        /* Of the last loss that losses.c made or saw, and */
+    uint32_t losses;         /* how many there were since the last `revisit`. */
+    ir_value *scores;        /* That loss's, as the spec's `scores` describes them. */
+    ir_value *likelihood;    /* That loss, if it is a plain mean cross-entropy. */
+    ir_value *class_weights; /* Of --class-weights. */
+    bool loss_was_chosen, has_cross_entropy;
 
     levin_status status; /* The first failure. */
     levin_error error;
@@ -87,6 +90,8 @@ levin_node declare_buffer(levin_graph *table, const char *name, const levin_shap
 void declare_update(levin_graph *table, levin_node buffer, levin_node value);
 void declare_alias(levin_graph *table, levin_node state, const char *name);
 void declare_output(levin_graph *table, int32_t role, const char *name, levin_node value);
+/* A constant whose values the caller fills in, through `*values`. */
+ir_value *builder_constant(builder *self, const levin_shape *shape, void **values);
 /* Where a buffer's latest new value is kept. */
 ir_value **builder_update_of(builder *self, levin_node buffer);
 
@@ -94,6 +99,17 @@ ir_value **builder_update_of(builder *self, levin_node buffer);
 
 levin_node layers_apply(levin_graph *table, const levin_graph_op *given);
 levin_tensor layers_shape(levin_graph *table, levin_node node);
+
+/* losses.c */
+
+/* With --label-smoothing and --class-weights. */
+ir_value *losses_cross_entropy(builder *self, ir_classification given);
+/* The loss that --loss chooses. */
+ir_value *losses_chosen(builder *self, ir_value *prediction, ir_value *target);
+/* A loss of graph.h: the layer's own kernel if `fits` and the options allow, or else the same. */
+ir_value *losses_layer(builder *self, const ir_layer *layer, ir_value *const *inputs, bool fits);
+/* Refuses options that no loss took, and adds the scores to the outputs if they are wanted. */
+void losses_end(builder *self);
 
 /* tensor_ops.c */
 

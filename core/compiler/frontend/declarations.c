@@ -28,7 +28,7 @@ void declare_revisit(levin_graph *table, uint32_t unit)
     BUILDER_ENTER(table, )
     if (unit >= self->spec->unit_count)
         ir_refuse(g, "there is no unit %u to revisit.", unit);
-    self->classifications = unit < g->stage ? 0 : self->classifications;
+    self->losses = unit < g->stage ? 0 : self->losses;
     g->stage = unit;
 }
 
@@ -88,8 +88,8 @@ void declare_tie(levin_graph *table, levin_node parameter)
         self->spec->units[value->root->node->stage].last_user = self->spec->unit_count - 1;
 }
 
-/* Checks a buffer or a constant, and returns its node. */
-static levin_node add_stored(builder *self, model_buffer *stored, ir_storage storage)
+/* Checks a buffer or a constant, and returns its value. */
+static ir_value *add_stored(builder *self, model_buffer *stored, ir_storage storage)
 {
     ir_graph *g = self->graph;
     const levin_shape *shape = &stored->shape;
@@ -100,20 +100,29 @@ static levin_node add_stored(builder *self, model_buffer *stored, ir_storage sto
     stored->count = dim_product(g->context, shape->rank, shape->sizes);
     stored->sum = -1;
     ir_value *value = ir_external(g, storage, shape->type, shape->rank, shape->sizes);
-    return builder_add(self, ir_cast(g, value, ir_wide_type(shape->type)));
+    return ir_cast(g, value, ir_wide_type(shape->type));
+}
+
+ir_value *builder_constant(builder *self, const levin_shape *shape, void **values)
+{
+    ir_graph *g = self->graph;
+    model_spec *spec = self->spec;
+    const ir_storage storage = {STORAGE_CONSTANT, spec->constant_count};
+    model_buffer *constant = BUILDER_APPEND(g, spec->constants, spec->constant_count);
+    constant->shape = *shape;
+    ir_value *value = add_stored(self, constant, storage);
+    constant->values = *values = ir_allocate(g->context, &g->context->pool, (size_t)constant->count,
+                                             (size_t)levin_type_size(shape->type));
+    return value;
 }
 
 levin_node declare_constant(levin_graph *table, const levin_shape *shape, const void *values)
 {
     BUILDER_ENTER(table, 0)
-    model_spec *spec = self->spec;
-    const ir_storage storage = {STORAGE_CONSTANT, spec->constant_count};
-    model_buffer *constant = BUILDER_APPEND(g, spec->constants, spec->constant_count);
-    constant->shape = *shape;
-    const levin_node node = add_stored(self, constant, storage);
-    const size_t bytes = (size_t)(constant->count * levin_type_size(shape->type));
-    constant->values = memcpy(ir_allocate(g->context, &g->context->pool, bytes, 1), values, bytes);
-    return node;
+    void *copy;
+    ir_value *value = builder_constant(self, shape, &copy);
+    memcpy(copy, values, (size_t)(ir_count(g, &value->layout) * levin_type_size(shape->type)));
+    return builder_add(self, value);
 }
 
 levin_node declare_buffer(levin_graph *table, const char *name, const levin_shape *shape,
@@ -130,7 +139,7 @@ levin_node declare_buffer(levin_graph *table, const char *name, const levin_shap
     (void)BUILDER_APPEND(g, self->updates, count);
     model_buffer *buffer = BUILDER_APPEND(g, spec->buffers, spec->buffer_count);
     *buffer = (model_buffer){name, *shape, .flags = flags, .fill = value};
-    const levin_node node = add_stored(self, buffer, storage);
+    const levin_node node = builder_add(self, add_stored(self, buffer, storage));
     self->nodes[node].buffer = spec->buffer_count;
     return node;
 }

@@ -114,10 +114,6 @@ static void end(void *argument)
     model_spec *spec = self->spec;
     if (!self->model->forward && !self->loss && spec->prediction_count == 0)
         ir_refuse(g, "model %s has no loss. End it with levin_loss.", spec->name);
-    if (spec->data.loss != LOSS_AUTO && !self->loss_was_chosen &&
-        (self->loss || self->model->forward))
-        ir_refuse(g, "model %s has a loss of its own, so --loss cannot apply. Leave it out.",
-                  spec->name);
     check_names(g, spec);
     if (self->most_tokens)
         spec->data.schema.vocabulary = self->most_tokens;
@@ -128,10 +124,11 @@ static void end(void *argument)
         ir_add_output(g, OUTPUT_LOSS, 0, self->loss);
     if (spec->prediction_count == 0 && self->loss_input) {
         ir_add_output(g, OUTPUT_PREDICTION, 0, self->loss_input);
-    } else if (spec->prediction_count == 0 && self->classifications == 1) {
+    } else if (spec->prediction_count == 0 && self->losses == 1) {
         ir_add_output(g, OUTPUT_PREDICTION, 0, self->logits);
         *BUILDER_APPEND(g, spec->predictions, spec->prediction_count) = "logits";
     }
+    losses_end(self);
     add_updates(self);
     find_last_users(g, spec);
     ir_prune(g);

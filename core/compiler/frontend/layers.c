@@ -199,7 +199,9 @@ static levin_node apply_generally(builder *self, const levin_graph_op *operation
     if (code == LEVIN_OP_FIRST_ROWS)
         return builder_add(self, ir_slice(g, x, (int32_t)layer.ints[0], 0, operation->ints[0], 1));
     layer.stream = (uint64_t)self->node_count;
-    return add_result(self, &layer, x, ir_decompose_layer(g, &layer, inputs, true), false);
+    ir_value *result = ir_layer_is_loss(&layer) ? losses_layer(self, &layer, inputs, false)
+                                                : ir_decompose_layer(g, &layer, inputs, true);
+    return add_result(self, &layer, x, result, false);
 }
 
 static levin_node apply_layer(builder *self, const layer_call *call, ir_layer layer)
@@ -225,10 +227,9 @@ static levin_node apply_layer(builder *self, const layer_call *call, ir_layer la
         layer.ints[0] = operation->ints[0] + batched;
     if (layer.code == LEVIN_OP_CONCATENATE && image)
         return join_images(self, layer, inputs);
-    const bool ignores_labels =
-        layer.code == LEVIN_OP_CROSS_ENTROPY && inputs[1] && self->spec->data.ignores_labels;
-    ir_value *result = ignores_labels ? ir_decompose_layer(g, &layer, inputs, true)
-                                      : ir_apply_layer(g, &layer, inputs, &shape);
+    ir_value *result = ir_layer_is_loss(&layer) && !layer.custom && inputs[1]
+                           ? losses_layer(self, &layer, inputs, true)
+                           : ir_apply_layer(g, &layer, inputs, &shape);
     return add_result(self, &layer, inputs[0], result, image);
 }
 

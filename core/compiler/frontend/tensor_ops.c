@@ -294,25 +294,15 @@ SLOT(on_attention,
 
 static ir_value *cross_entropy(builder *self, const levin_classification *given)
 {
-    self->logits = OPERAND(given->logits);
-    self->classifications++;
-    return ir_cross_entropy(self->graph,
-                            &(ir_classification){self->logits, OPERAND(given->labels),
-                                                 OPTIONAL(given->class_weights), given->reduction,
-                                                 given->ignored_label, given->smoothing});
-}
-
-static ir_value *chosen_loss(builder *self, levin_node prediction, levin_node target)
-{
-    self->loss_was_chosen = true;
-    self->logits = OPERAND(prediction);
-    self->classifications++;
-    return ir_loss(self->graph, self->spec->data.loss, self->logits, OPERAND(target));
+    return losses_cross_entropy(
+        self, (ir_classification){OPERAND(given->logits), OPERAND(given->labels),
+                                  OPTIONAL(given->class_weights), given->reduction,
+                                  given->ignored_label, given->smoothing});
 }
 
 SLOT(on_cross_entropy, cross_entropy(self, given), const levin_classification *given)
-SLOT(on_chosen_loss, chosen_loss(self, prediction, target), levin_node prediction,
-     levin_node target)
+SLOT(on_chosen_loss, losses_chosen(self, OPERAND(prediction), OPERAND(target)),
+     levin_node prediction, levin_node target)
 
 const levin_tensor_ops tensor_ops = {
     .struct_size = sizeof tensor_ops,

@@ -148,7 +148,14 @@ struct ir_node {
 };
 
 typedef struct ir_output {
-    enum { OUTPUT_LOSS, OUTPUT_METRIC, OUTPUT_PREDICTION, OUTPUT_UPDATE, OUTPUT_WRITE } role;
+    enum {
+        OUTPUT_LOSS,
+        OUTPUT_METRIC,
+        OUTPUT_PREDICTION,
+        OUTPUT_UPDATE,
+        OUTPUT_WRITE,
+        OUTPUT_SCORES
+    } role;
     uint32_t index; /* Of the metric, the prediction or the buffer. */
     ir_value *value;
 } ir_output;

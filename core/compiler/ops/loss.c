@@ -24,16 +24,28 @@ static void check_classification(ir_graph *g, const ir_classification *given)
         ir_refuse(g, "cross-entropy needs a smoothing from 0 to 1, and a LEVIN_LOSS_*.");
 }
 
+static ir_value *mark_classified(ir_graph *g, ir_value *loss, const ir_classification *given)
+{
+    return ir_apply(g, &op_classified, .inputs = {loss, given->logits, given->labels},
+                    .attributes.integer = given->ignored_label);
+}
+
+/* The labels as [...,1], with 0 in place of those that are not `counted`. */
+static ir_value *label_indices(ir_graph *g, const ir_classification *given, ir_value **counted)
+{
+    ir_value *labels =
+        ir_unsqueeze(g, ir_cast(g, given->labels, LEVIN_I64), given->labels->layout.rank);
+    *counted = ir_binary(g, LEVIN_FN_NOT_EQUAL, labels, ir_integer(g, given->ignored_label));
+    return ir_where(g, *counted, labels, ir_integer(g, 0));
+}
+
 ir_value *ir_cross_entropy(ir_graph *g, const ir_classification *given)
 {
     check_classification(g, given);
     ir_value *logits = given->logits, *weights = given->class_weights;
     const int32_t last = logits->layout.rank - 1;
     const levin_dim classes = ir_size(logits, last);
-    ir_value *labels = ir_unsqueeze(g, ir_cast(g, given->labels, LEVIN_I64), last);
-    ir_value *counted =
-        ir_binary(g, LEVIN_FN_NOT_EQUAL, labels, ir_integer(g, given->ignored_label));
-    labels = ir_where(g, counted, labels, ir_integer(g, 0));
+    ir_value *counted, *labels = label_indices(g, given, &counted);
 
     /* The gather comes first, so that its gradient comes last and is added in place. */
     ir_value *chosen = ir_gather(g, logits, last, labels);
@@ -56,12 +68,10 @@ ir_value *ir_cross_entropy(ir_graph *g, const ir_classification *given)
         loss = ir_total(g, loss);
     if (given->reduction == LEVIN_LOSS_MEAN)
         loss = ir_divide(g, loss, ir_total(g, ir_where(g, counted, weight, ir_real(g, 0))));
-    return ir_apply(g, &op_classified, .inputs = {loss, logits, given->labels},
-                    .attributes.integer = given->ignored_label);
+    return mark_classified(g, loss, given);
 }
 
-/* The classes are on axis 1, as PyTorch has them, or else on the last. */
-static ir_value *classify(ir_graph *g, ir_value *logits, ir_value *labels)
+ir_classification ir_classify(ir_graph *g, ir_value *logits, ir_value *labels)
 {
     const int32_t rank = logits->layout.rank;
     if (rank > 1 && labels->layout.rank == rank && ir_size(labels, -1) == 1)
@@ -76,8 +86,7 @@ static ir_value *classify(ir_graph *g, ir_value *logits, ir_value *labels)
                   ir_describe(g, logits).text);
     if (on_axis_1)
         logits = ir_permute(g, logits, ir_channels_last(rank));
-    return ir_cross_entropy(g,
-                            &(ir_classification){logits, labels, .ignored_label = IGNORED_LABEL});
+    return (ir_classification){logits, labels, .ignored_label = IGNORED_LABEL};
 }
 
 /* max(x, 0) - x y + log(1 + exp(-|x|)), in a form whose gradient is right at x = 0 too. */
@@ -89,12 +98,23 @@ static ir_value *binary_cross_entropy(ir_graph *g, ir_value *x, ir_value *y)
     return ir_add(g, ir_subtract(g, positive, ir_multiply(g, x, y)), tail);
 }
 
+ir_value *ir_one_hot_loss(ir_graph *g, const ir_classification *given)
+{
+    check_classification(g, given);
+    ir_value *logits = given->logits, *counted;
+    const int32_t last = logits->layout.rank - 1;
+    ir_value *chosen = ir_gather(g, logits, last, label_indices(g, given, &counted));
+    ir_value *as_negatives =
+        ir_reduce(g, LEVIN_REDUCE_SUM, binary_cross_entropy(g, logits, ir_real(g, 0)), 1U << last);
+    ir_value *each =
+        ir_divide(g, ir_subtract(g, as_negatives, chosen), ir_integer(g, ir_size(logits, last)));
+    ir_value *loss = ir_divide(g, ir_total(g, ir_where(g, counted, each, ir_real(g, 0))),
+                               ir_total(g, ir_cast(g, counted, LEVIN_F32)));
+    return mark_classified(g, loss, given);
+}
+
 ir_value *ir_loss(ir_graph *g, loss_kind kind, ir_value *prediction, ir_value *target)
 {
-    if (kind == LOSS_AUTO)
-        kind = ir_wide_type(target->type) == LEVIN_I64 ? LOSS_CROSS_ENTROPY : LOSS_MSE;
-    if (kind == LOSS_CROSS_ENTROPY)
-        return classify(g, prediction, target);
     /* Broadcasting [B,1] against [B] would compare every sample with every other. */
     if (ir_count(g, &prediction->layout) != ir_count(g, &target->layout))
         ir_refuse(g,

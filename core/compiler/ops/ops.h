@@ -201,7 +201,7 @@ ir_value *ir_attend(ir_graph *g, ir_attention attention);
 /* loss.c */
 
 /* A view of a cross-entropy that keeps its logits and labels as inputs 1 and 2, and the ignored
- * label as `integer`, so that evaluation can report the accuracy. */
+ * label as `integer`, so that the accuracy can be reported. */
 extern const ir_op op_classified;
 
 typedef struct ir_classification {
@@ -214,7 +214,11 @@ typedef struct ir_classification {
 enum { IGNORED_LABEL = -100 };
 
 ir_value *ir_cross_entropy(ir_graph *g, const ir_classification *classification);
-/* The mean loss of that kind. */
+/* Finds the classes on axis 1, as PyTorch has them, or else on the last. */
+ir_classification ir_classify(ir_graph *g, ir_value *logits, ir_value *labels);
+/* The mean over the classes of each one's binary cross-entropy, against the label as one-hot. */
+ir_value *ir_one_hot_loss(ir_graph *g, const ir_classification *classification);
+/* The mean of LOSS_MSE, LOSS_L1 or LOSS_BCE, with a target for each number. */
 ir_value *ir_loss(ir_graph *g, loss_kind kind, ir_value *prediction, ir_value *target);
 
 /* layer.c: the operations of levin/operation.h, whose kernels have a backward pass of their own. */

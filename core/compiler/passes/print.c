@@ -115,7 +115,8 @@ static void put_node(const printer *self, const ir_node *node, uint32_t *next_nu
 
 void print_graph(ir_graph *g, buffer *text)
 {
-    static const char *const roles[] = {"loss", "metric", "prediction", "update", "write"};
+    static const char *const roles[] = {"loss",   "metric", "prediction",
+                                        "update", "write",  "scores"};
     printer self = {g, text};
     uint32_t next_number = 0;
     for (uint32_t i = 0; i < g->node_count; i++) {

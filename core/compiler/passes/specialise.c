@@ -76,7 +76,7 @@ static bool is_wanted(const compile_options *options, const ir_output *output)
         return output->role == OUTPUT_PREDICTION &&
                (output->index == options->prediction || options->prediction == ALL_PREDICTIONS);
     return output->role != OUTPUT_PREDICTION &&
-           (output->role != OUTPUT_UPDATE || options->mode == LEVIN_PASS_TRAIN);
+           output->role != (options->mode == LEVIN_PASS_TRAIN ? OUTPUT_SCORES : OUTPUT_UPDATE);
 }
 
 void pass_specialise(compilation *self)

@@ -72,6 +72,9 @@ static void add_accuracy(ir_graph *g)
     if (!only)
         return;
     ir_value *logits = only->inputs[1], *labels = only->inputs[2];
+    /* To judge every token of a step would take a further pass over its largest tensor. */
+    if (g->mode == LEVIN_PASS_TRAIN && ir_count(g, &labels->layout) != LEVIN_DIM_BATCH)
+        return;
     const uint32_t last = 1U << (logits->layout.rank - 1);
     g->stage = only->stage;
     ir_value *answers = ir_squeeze(g, ir_reduce(g, LEVIN_REDUCE_ARGMAX, logits, last), last);
@@ -91,8 +94,7 @@ static void add_loss(ir_graph *g, ir_value *loss)
     } else {
         ir_value *factor = add_weighted(g, STORAGE_TOTALS, 0, loss);
         loss = ir_multiply(g, loss, factor);
-        if (!training)
-            add_accuracy(g);
+        add_accuracy(g);
     }
     if (training)
         ir_add_output(g, OUTPUT_LOSS, 0, loss);
@@ -211,6 +213,8 @@ void pass_totals(compilation *self)
             add_weighted(g, STORAGE_SUMS, 2 * (int64_t)output->index, output->value);
         else if (output->role == OUTPUT_UPDATE)
             add_update(g, &model->buffers[output->index], output->value);
+        else if (output->role == OUTPUT_SCORES)
+            write_to(g, (ir_storage){STORAGE_PREDICTION}, LEVIN_F32, output->value, 0);
         else
             write_prediction(self->program, output);
     }

@@ -12,6 +12,8 @@ def test_a_run_opens_with_one_line_and_an_export_with_none(levin):
         return levin.run(*words, *QUIET).stderr.splitlines()
 
     fit = ["fit", *small.RUN, "--data=synthetic", "--accelerator=cpu"]
+    # What an evaluation finds may be worth a line at the end.
+    fit += ["--limit-val-batches=0", "--limit-test-batches=0"]
     assert lines(*fit, "--global-batch-size=1") == ["levin: 1 rank of 1 thread on cpu, 1 sample a step"]
     assert lines(*fit, *ranks(2)) == ["levin: 2 ranks of 1 thread on cpu (ddp over shm), 8 samples a step"]
     assert lines("export", "--ckpt-path=last", "--output=w.safetensors") == [

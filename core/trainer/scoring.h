@@ -1,0 +1,36 @@
+/* An evaluation's scores, on their way from the device to a tally, and what is made of that: the
+ * metrics of --metrics, and a table of the classes. */
+#ifndef LEVIN_CORE_SCORING_H
+#define LEVIN_CORE_SCORING_H
+
+#include "core/trainer/rank_state.h"
+#include "core/trainer/tally.h"
+
+/* If the model writes no scores, `on_device` is NULL, and only the loss is measured. */
+typedef struct scoring {
+    rank_state *rank;
+    int32_t part;
+    const bound_tensor *bound; /* The targets. */
+    float *on_device;          /* What the model is to write to. */
+    /* The last micro-batch's, in host memory. */
+    float *scores, *targets;
+    void *stored_targets;
+    tally tally;
+} scoring;
+
+/* Refuses --metrics that the built model cannot serve. */
+levin_status scoring_check(const rank_state *rank, levin_error *error);
+
+/* `self` needs `scoring_close`, even after a failure. */
+levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_error *error);
+void scoring_close(scoring *self);
+/* Adds the micro-batch that the model has just run. */
+levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *error);
+/* Logs the pass's metrics, and renews the rank's `classes`. Every rank calls
+ * it, with the mean loss of them all. */
+levin_status scoring_finish(scoring *self, double loss, levin_error *error);
+
+/* Warns of each part whose last accuracy was no better than its commonest class's share. */
+void scoring_warn_of_baseline(const rank_state *rank);
+
+#endif
