@@ -27,7 +27,7 @@ _levin_options() {
 _levin_values() { # OPTION
     local name=${1#--}
     _levin_plugins | awk -v name="${name%s}" '$1 == name { print $2 }'
-    [[ $name != ckpt-path ]] || echo last
+    [[ $name != ckpt-path ]] || printf '%s\n' last best
     _levin_help | awk -v option="$1" '
         /^  --/ { split($1, parts, "="); inside = parts[1] == option }
         /^  --/ && inside && parts[2] ~ /^(true|false|BOOLEAN)$/ { print "true\nfalse" }
