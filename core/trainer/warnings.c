@@ -31,6 +31,9 @@ static void print_coupling(const rank_state *self)
     const char *reason = data_module_coupling(data);
     const char *name = network_spec(self->model.network)->coupled_metric;
     const int32_t command = self->run.command;
+    /* A plugin that makes each rank's batches itself means them to be part of the result. */
+    if (data->parts[data_main_part(&self->config)].set.flags & LEVIN_DATASET_EQUAL_SHARES)
+        return;
     if (name && command != LEVIN_COMMAND_PREDICT && command != LEVIN_COMMAND_EXPORT)
         levin_say(host, LEVIN_WARNING,
                   "the metric %s is no mean over samples. It is averaged over micro-batches, so it "
