@@ -9,6 +9,7 @@ TRAINER_FILES = \
 	core/trainer/metric_log.c core/trainer/metric_log.h \
 	core/trainer/metrics.c core/trainer/metrics.h \
 	core/trainer/model.c core/trainer/model.h \
+	core/trainer/model_classes.c core/trainer/model_classes.h \
 	core/trainer/model_plugin.c \
 	core/trainer/monitors.c \
 	core/trainer/optimizer_step.c core/trainer/optimizer_step.h \
