@@ -129,6 +129,7 @@ static levin_status run_command(rank_state *self, levin_error *error)
     LEVIN_TRY(metric_log_flush(&self->log, error));
     LEVIN_TRY(rank_finish_folder(self, error));
     LEVIN_TRY(rank_cache_weights(self, error));
+    scoring_warn_of_baseline(self);
     LEVIN_TRY(report_write(self, error));
     return self->stats.signal ? report_stop(self, error) : LEVIN_OK;
 }
