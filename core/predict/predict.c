@@ -123,7 +123,8 @@ static levin_status open_output(predictor *self, levin_error *error)
                   "they lie along another, drop the option to get the scores.",
                   layout->classes);
     self->output =
-        (prediction_writer){layout, samples, context->config->probabilities ? layout->classes : 0};
+        (prediction_writer){layout, samples, network_spec(context->network)->data.class_names,
+                            context->config->probabilities ? layout->classes : 0};
     if (context->host->run->rank != 0)
         return LEVIN_OK;
     return prediction_writer_open(&self->output, context->config->output, samples->count, error);

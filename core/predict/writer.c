@@ -22,8 +22,11 @@ static const char *class_name(const prediction_writer *self, int64_t label)
 {
     const instance *data = self->samples->data;
     const levin_data *table = data->table;
-    return self->layout->is_target && table->class_name ? table->class_name(data->self, label)
-                                                        : NULL;
+    if (!self->layout->is_target)
+        return NULL;
+    if (self->class_names)
+        return self->class_names[label];
+    return table->class_name ? table->class_name(data->self, label) : NULL;
 }
 
 static int is_integer(const char *name)

@@ -14,11 +14,12 @@ typedef union predicted {
     int32_t label;
 } predicted;
 
-/* Starts zeroed, but for the first three members. */
+/* Starts zeroed, but for the first four members. */
 typedef struct prediction_writer {
     const prediction_layout *layout;
-    const subset *samples; /* For the names of the target's classes, and the leading columns. */
-    int64_t probabilities; /* After each class: one for every class, or 0. */
+    const subset *samples;
+    const char *const *class_names; /* The model's, or NULL to ask the data. */
+    int64_t probabilities;          /* After each class: one for every class, or 0. */
     int format;
     int64_t rows;      /* Begun so far. */
     int integer_names; /* Every class is named by an integer, which an .npy file can hold. */
