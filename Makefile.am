@@ -40,9 +40,6 @@ include core/runtime/Makefile.inc
 include core/data/Makefile.inc
 include core/predict/Makefile.inc
 include core/trainer/Makefile.inc
-TRAINER_FILES += core/trainer/averaged_weights.c core/trainer/averaged_weights.h \
-	core/trainer/named_tensors.c core/trainer/named_tensors.h \
-	core/trainer/param_groups.c core/trainer/param_groups.h
 include core/checkpoint/Makefile.inc
 include core/cli/Makefile.inc
 include core/Makefile.inc

@@ -1,5 +1,6 @@
 TRAINER_FILES = \
 	core/trainer/agreement.c \
+	core/trainer/averaged_weights.c core/trainer/averaged_weights.h \
 	core/trainer/batch.c \
 	core/trainer/evaluate.c \
 	core/trainer/fit.c \
@@ -12,8 +13,10 @@ TRAINER_FILES = \
 	core/trainer/model_classes.c core/trainer/model_classes.h \
 	core/trainer/model_plugin.c \
 	core/trainer/monitors.c \
+	core/trainer/named_tensors.c core/trainer/named_tensors.h \
 	core/trainer/optimizer_step.c core/trainer/optimizer_step.h \
 	core/trainer/outputs.c \
+	core/trainer/param_groups.c core/trainer/param_groups.h \
 	core/trainer/plugin_set.c core/trainer/plugin_set.h \
 	core/trainer/rank_main.c \
 	core/trainer/rank_state.c core/trainer/rank_state.h \

@@ -1,4 +1,4 @@
-/* Checks, before the first step, the metric that a built-in callback's option `monitor` names. The
+/* Checks, before the first step, the metric that a built-in plugin's option `monitor` names. The
  * core knows its own metrics and the model's. Any other plugin may log what it likes, so with one
  * in the run an unknown name is left to the callback's first check. */
 #include "core/config/defaults.h"
@@ -15,7 +15,7 @@ static bool is_built_in(const instance *plugin)
 static const char *monitored_by(const plugin_context *context, const instance *callback)
 {
     char option[64];
-    (void)snprintf(option, sizeof option, "%s.monitor", callback->identity->name);
+    (void)snprintf(option, sizeof option, "%s.monitor", instance_prefix(callback->identity));
     return is_built_in(callback) ? options_get(context->options, option)->text : NULL;
 }
 
@@ -25,7 +25,7 @@ static bool may_be_logged(const rank_state *self, const char *name)
     const plugin_set *plugins = &self->plugins;
     const plugin_context *context = &plugins->context;
     const instance *others[] = {plugins->accelerator, plugins->strategy, plugins->model,
-                                plugins->optimizer, self->data.plugins[0]};
+                                plugins->optimizer,   plugins->schedule, self->data.plugins[0]};
     for (size_t i = 0; i < LEVIN_COUNT(others); i++)
         if (!is_built_in(others[i]))
             return true;
@@ -65,7 +65,7 @@ static levin_status check_monitor(const rank_state *self, const instance *callba
     if (!name)
         return LEVIN_OK;
     char prefix[sizeof callback->identity->name];
-    memcpy(prefix, callback->identity->name, sizeof prefix);
+    (void)snprintf(prefix, sizeof prefix, "%s", instance_prefix(callback->identity));
     for (char *mark = prefix; (mark = strchr(mark, '_'));)
         *mark = '-';
     const bool is_known = names_include(known, ',', name) && strstr(known, name);
@@ -89,6 +89,8 @@ levin_status rank_check_monitors(const rank_state *self, levin_error *error)
     levin_status status = list_metrics(self, &known, error);
     for (size_t i = plugins->logger_count; status == LEVIN_OK && i < plugins->observer_count; i++)
         status = check_monitor(self, plugins->observers[i], known.data, error);
+    if (status == LEVIN_OK)
+        status = check_monitor(self, plugins->schedule, known.data, error);
     buffer_free(&known);
     return status;
 }
