@@ -26,6 +26,7 @@ _levin_options() {
 
 _levin_values() { # OPTION
     local name=${1#--}
+    [[ $name != lr-scheduler ]] || name=schedule
     _levin_plugins | awk -v name="${name%s}" '$1 == name { print $2 }'
     [[ $name != ckpt-path ]] || printf '%s\n' last best
     _levin_help | awk -v option="$1" '

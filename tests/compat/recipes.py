@@ -106,8 +106,9 @@ def plugin_names(levin):
     plugins = {}
     for entry in levin.json("plugins"):
         kind, name = entry["kind"], entry["name"]
-        own = f"--{name.replace('_', '-') if kind in ('logger', 'callback') else kind}."
-        choice = f"--{'callbacks' if kind == 'callback' else kind}={name}"
+        option = {"callback": "callbacks", "schedule": "lr-scheduler"}.get(kind, kind)
+        own = f"--{name.replace('_', '-') if kind in ('logger', 'callback') else option}."
+        choice = f"--{option}={name}"
         # No option chooses these: the environment does, or a model's name.
         options = [] if kind in ("store", "hub") else option_names(levin, "fit", choice)
         plugins[f"{kind} {name}"] = {
