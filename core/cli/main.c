@@ -35,7 +35,8 @@ static const command commands[] = {
      NULL, list_plugins},
     {"new-plugin", "KIND NAME", "Write a small working plugin in ./NAME", NULL, new_plugin,
      "KIND is environment, strategy, store, collective, accelerator, model, optimizer, data,\n"
-     "logger, callback, tokenizer or hub. `make -C NAME install` puts it where Levin looks."},
+     "schedule, logger, callback, tokenizer or hub. `make -C NAME install` puts it where Levin\n"
+     "looks."},
     {"check-plugin", "FILE [--timeout=120] [--json] [OPTIONS]",
      "Run the conformance checks of a plugin's kind", NULL, check_plugin,
      "Each check runs in a child process, for at most --timeout. Other options go to the plugin,\n"
