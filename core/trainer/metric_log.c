@@ -12,10 +12,15 @@ static const levin_logger *logger_at(const metric_log *self, size_t index)
     return self->loggers[index]->table;
 }
 
-/* A logger's own options are none, so an address with a password is never sent anywhere. */
-static bool is_hyperparameter(const char *name)
+/* A logger's own options are left out, so an address with a password is never sent anywhere. So is
+ * the default batch size where a global one replaces it. */
+static bool is_hyperparameter(const options *set, const char *name)
 {
-    return (option_role(name) & (OPTION_OF_MODEL | OPTION_OF_TRAINING)) ||
+    if (option_role(name) & (OPTION_OF_MODEL | OPTION_OF_TRAINING))
+        return true;
+    const bool applies = options_get(set, name)->source != LEVIN_FROM_DEFAULT ||
+                         !options_get(set, "global-batch-size")->text;
+    return applies &&
            names_include("batch-size|accumulate-grad-batches|global-batch-size|max-epochs|"
                          "max-steps|limit-train-batches|init-weights",
                          '|', name);
@@ -27,7 +32,7 @@ static levin_status list_hyperparameters(const options *set, json_t *texts, buff
 {
     for (const declaration *each = NULL; (each = options_next_declared(set, each));) {
         const char *name = each->schema.name, *text = options_portable(set, name);
-        if (!text || !is_hyperparameter(name) || !text_is_utf8(name))
+        if (!text || !is_hyperparameter(set, name) || !text_is_utf8(name))
             continue;
         json_t *valid = json_text(text);
         if (json_array_append_new(texts, valid) != 0)

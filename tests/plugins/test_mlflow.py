@@ -136,7 +136,7 @@ def test_a_resumed_run_continues_its_run(levin, mock):
     (run,) = mock.runs
     assert (run["experiment_id"], run["run_name"], run["status"]) == ("größe & co", "wide", "FINISHED")
     assert run["params"].items() >= {("optimizer.lr", "0.001"), ("model.hidden", "5"), ("global-batch-size", "8")}
-    assert run["tags"]["resumed.optimizer.lr"] == "0.5" and "mlflow.uri" not in run["params"]
+    assert run["tags"]["resumed.optimizer.lr"] == "0.5" and not {"mlflow.uri", "batch-size"} & run["params"].keys()
     assert_has_the_log(levin, report, run)
     assert mock.authorizations == {"Bearer secret"}
 
