@@ -28,6 +28,13 @@ def test_best_is_the_checkpoint_with_the_best_logged_value(levin, seed):
         assert (best["global_step"], best["metrics"][name]) == (step, pytest.approx(values[step], rel=1e-6))
 
 
+def test_the_closing_test_says_which_weights_it_used(levin):
+    worst = ["--model-checkpoint.monitor=train_loss_epoch", "--model-checkpoint.mode=max"]
+    message = levin.run("fit", *RUN, "--max-epochs=3", *worst).stderr
+    assert "testing the weights of the last step, 12" in message and "--ckpt-path=best" in message
+    assert "testing" not in levin.run("fit", *RUN, "--data.test-samples=0").stderr
+
+
 def test_best_is_never_an_older_runs_or_merely_the_newest(levin):
     assert "no run under levin_logs" in levin.refusal("test", "--ckpt-path=best")
     levin.run("fit", *ERRATIC, "--model-checkpoint.monitor=val_loss")
@@ -50,6 +57,20 @@ def test_best_is_current_in_a_long_list_after_a_kill(levin):
     (run,) = levin.json("runs")
     losses = small.column(levin, run, "train_loss_epoch")
     assert run["best"]["step"] == min(losses, key=losses.get) > 60
+
+
+def test_a_folder_resumes_that_run_in_place(levin):
+    unbroken = levin.json("fit", *RUN, "--max-epochs=2", "--default-root-dir=unbroken")
+    first = levin.json("fit", *RUN)
+    other = levin.json("fit", *RUN, "--seed=9")
+    before = contents(levin.folder / other["run_dir"])
+    resume = ["fit", *RUN, "--max-epochs=2", f"--ckpt-path={first['run_dir']}/"]
+    assert "the same command again" in levin.run(*resume, *meddle(step=6, signal=signal.SIGTERM), status=143).stderr
+    resumed = levin.json(*resume)
+    assert resumed["run_dir"] == first["run_dir"] and levin.losses(resumed) == levin.losses(unbroken)
+    assert contents(levin.folder / other["run_dir"]) == before
+    tested = levin.json("test", f"--ckpt-path={first['run_dir']}")
+    assert tested["metrics"]["test_loss"] == unbroken["metrics"]["test_loss"]
 
 
 def test_a_folder_that_is_no_run_is_refused_and_left_alone(levin):
