@@ -239,6 +239,12 @@ static levin_status translate_class(translation *self, const char *section, cons
     self->is_lightning = true;
     if (is_given(self, section) && (!known || is_list(section)))
         return take_arguments(self, NULL, name, place, error);
+    if (known && known->required &&
+        !text_at(self->file, word_of("%s.init-args.%s", place, known->required).text)) {
+        const word accepted = describe_values(find_argument(known, known->required)->values);
+        LEVIN_TRY(refuse(self, word_of("%s.%s", name, known->required).text, "its default",
+                         accepted.text, error));
+    }
     LEVIN_TRY(known ? choose_class(self, known, name, error)
                     : refuse(self, section, path, NULL, error));
     return take_arguments(self, known, name, place, error);

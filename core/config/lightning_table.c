@@ -75,6 +75,14 @@ static const argument LR_MONITOR[] = {
     {NULL},
 };
 
+static const argument EMA[] = {
+    {"decay", "ema.decay"},
+    {"use_buffers", NULL, "false"},
+    {"update_every_n_steps", NULL, "1"},
+    {"device"},
+    {NULL},
+};
+
 static const argument DISPLAY[] = {
     {"refresh_rate|process_position|leave|theme|console_kwargs|max_depth"},
     {NULL},
@@ -246,6 +254,7 @@ const lightning_class LIGHTNING_CLASSES[] = {
     CLASS("callbacks", "EarlyStopping", "early_stopping", "early-stopping.mode=min",
           EARLY_STOPPING),
     CLASS("callbacks", "LearningRateMonitor", "lr_monitor", NULL, LR_MONITOR),
+    CLASS("callbacks", "EMAWeightAveraging", "ema", NULL, EMA, .required = "use_buffers"),
     CLASS("callbacks", "ModelSummary|RichModelSummary", "model_summary", NULL, DISPLAY),
     {"callbacks", "TQDMProgressBar|RichProgressBar", "enable-progress-bar", "true", NULL, DISPLAY},
     {"callbacks", "Timer", .arguments = TIMER},

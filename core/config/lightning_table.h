@@ -20,6 +20,7 @@ typedef struct lightning_class {
     const char *option, *plugin; /* How it is chosen; NULL if it needs no plugin. */
     const char *defaults;        /* OPTION=VALUE|..., where its defaults differ from Levin's. */
     const lightning_argument *arguments, *shared_arguments;
+    const char *required; /* An argument whose default is not accepted, or NULL. */
 } lightning_class;
 
 typedef struct lightning_spelling {

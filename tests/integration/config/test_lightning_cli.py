@@ -74,6 +74,10 @@ def refused(levin, *words):
             ),
             "--strategy=ddp_spawn --timeout=0:30:00",
         ),
+        (
+            lightning(callbacks=made("EMAWeightAveraging", decay=0.9, use_buffers=False)),
+            "--callbacks=ema --ema.decay=0.9",
+        ),
         (lightning(strategy=made("DeepSpeedStrategy", stage=3)), "--strategy=deepspeed_stage_3"),
         (
             lightning() | {"optimizer": made("torch.optim.Adam", lr=0.5, betas=[0.8, 0.9], amsgrad=False)},
@@ -111,6 +115,11 @@ def test_a_null_lets_the_validation_interval_count_across_epochs(levin):
     assert list(small.column(levin, report, "val_loss")) == [3, 6, 9, 12]
 
 
+def test_lightnings_names_for_strategies_work_on_the_command_line(levin):
+    for theirs, ours in [("ddp_find_unused_parameters_true", "ddp"), ("ddp_notebook", "ddp_spawn")]:
+        assert levin.json("plan", f"--strategy={theirs}", *small.MODEL)["strategy"] == ours
+
+
 def test_everything_that_cannot_be_honoured_is_in_one_message(levin):
     file = lightning(
         precision="16-mixed",
@@ -142,6 +151,16 @@ def test_everything_that_cannot_be_honoured_is_in_one_message(levin):
         "val_check_interval: 6 (no multiple of accumulate_grad_batches)",
     ]
     assert not list(levin.folder.glob("*/levin_logs"))
+
+
+def test_another_error_does_not_hide_the_list(levin):
+    message = levin.refusal("fit", write(levin, lightning(sync_batchnorm=True, accelerator="abacus")))
+    assert message.count("sync_batchnorm: true") == 1 and "'abacus'" in message
+
+
+def test_a_default_that_levin_lacks_is_refused_like_a_given_value(levin):
+    file = write(levin, lightning(callbacks=["EMAWeightAveraging"]))
+    assert refused(levin, file) == ["EMAWeightAveraging.use_buffers: its default (only false)"]
 
 
 def test_a_list_too_long_for_the_message_says_how_much_is_missing(levin):
@@ -236,3 +255,37 @@ def printed_by_lightning(*words):
 )
 def test_what_lightning_prints_loads(levin, theirs, ours):
     assert options(levin, write(levin, printed_by_lightning(*theirs.split()))).items() >= ours.items()
+
+
+SCHEDULERS = {
+    "StepLR": {"step_size": 2},
+    "MultiStepLR": {"milestones": [1, 4], "gamma": 0.5},
+    "ExponentialLR": {"gamma": 0.8},
+    "CosineAnnealingLR": {"T_max": 5, "eta_min": 0.1},
+    "CosineAnnealingWarmRestarts": {"T_0": 3},
+    "LinearLR": {},
+    "OneCycleLR": {"max_lr": 0.5, "total_steps": 9},
+    "ReduceLROnPlateau": {"patience": 0, "factor": 0.5},
+}
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore:LightningCLI's args parameter")
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_a_scheduler_gives_pytorchs_rate_in_each_epoch(levin, name):
+    import torch
+
+    arguments, is_plateau = SCHEDULERS[name], name == "ReduceLROnPlateau"
+    words = ["--optimizer=SGD", "--optimizer.lr=1.5", "--trainer.max_epochs=8", f"--lr_scheduler={name}"]
+    words += [f"--lr_scheduler.{key}={value}" for key, value in arguments.items()]
+    words += ["--lr_scheduler.monitor=val_acc"] if is_plateau else []
+    report = levin.json("fit", write(levin, printed_by_lightning(*words)), *small.RUN, "--callbacks=lr_monitor")
+
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.5)
+    scheduler, expected = getattr(torch.optim.lr_scheduler, name)(optimizer, **arguments), []
+    for accuracy in small.column(levin, report, "val_acc").values():
+        expected += [optimizer.param_groups[0]["lr"]] * small.STEPS_PER_EPOCH
+        optimizer.step()
+        scheduler.step(*[accuracy] * is_plateau)
+    assert len(set(expected)) > 1
+    assert list(small.column(levin, report, "lr").values()) == pytest.approx(expected, rel=1e-7)
