@@ -6,7 +6,7 @@
 #ifndef LEVIN_CALLBACKS_TOP_K_H
 #define LEVIN_CALLBACKS_TOP_K_H
 
-#include "plugins/callbacks/common/monitor.h"
+#include "plugins/common/monitor.h"
 #include "sdk/support/buffer.h"
 
 #include <jansson.h>

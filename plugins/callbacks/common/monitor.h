@@ -1,1 +1,0 @@
-#include "plugins/common/monitor.h"
