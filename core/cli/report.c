@@ -35,6 +35,30 @@ static void print_rows(const json_t *object, const char *const *keys, size_t cou
         print_row(keys[i], json_object_get(object, keys[i]));
 }
 
+static double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+/* The name comes last, where its width on a terminal does not matter. */
+static void print_classes(const json_t *classes)
+{
+    enum { MOST_ROWS = 100 };
+    const size_t count = json_array_size(classes);
+    if (count > 0)
+        printf("\nprecision  recall      f1   support  class\n");
+    for (size_t i = 0; i < count && i < MOST_ROWS; i++) {
+        const json_t *row = json_array_get(classes, i);
+        printf("%9.3f %7.3f %7.3f %9.0f  ", number_at(row, "precision"), number_at(row, "recall"),
+               number_at(row, "f1"), number_at(row, "support"));
+        for (const char *at = text_at(row, "name", ""); *at; at++)
+            putchar((unsigned char)*at < ' ' ? ' ' : *at);
+        putchar('\n');
+    }
+    if (count > MOST_ROWS)
+        printf("--json has all %zu classes.\n", count);
+}
+
 void report_outcome(const char *json)
 {
     static const char *const keys[] = {"global_step", "step_ms", "checkpoint", "tokens", "output"};
@@ -43,6 +67,7 @@ void report_outcome(const char *json)
     json_t *value = NULL;
     json_object_foreach(json_object_get(outcome, "metrics"), name, value) print_row(name, value);
     print_rows(outcome, keys, LEVIN_COUNT(keys));
+    print_classes(json_object_get(outcome, "classes"));
     json_decref(outcome);
 }
 
