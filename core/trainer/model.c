@@ -285,5 +285,6 @@ void rank_model_free(rank_model *self)
 {
     free(self->parameters);
     weight_source_free(&self->weights);
+    model_classes_free(&self->classes);
     buffer_free(&self->graph);
 }

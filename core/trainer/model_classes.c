@@ -168,10 +168,11 @@ static levin_status choose_for_weights(model_classes *self, const data_module *d
     LEVIN_TRY(ask_weights(&self->trained, data->source, model, error));
     const bool reads_labels = config->trains || config->command == LEVIN_COMMAND_VALIDATE ||
                               config->command == LEVIN_COMMAND_TEST;
-    if (reads_labels || self->trained.count == 0)
-        LEVIN_TRY(ask_data(&self->own, part, error));
+    LEVIN_TRY(ask_data(&self->own, part, error));
     if (self->trained.count == 0 || (reads_labels && self->own.count == 0))
         return LEVIN_OK;
+    if (!reads_labels)
+        return adopt_trained(self, error);
     self->differ = config->trains && self->own.count != self->trained.count;
     if (!self->differ)
         LEVIN_TRY(relate(&self->own, &self->trained, &self->rows, &self->differ, error));

@@ -104,6 +104,8 @@ static levin_status import_weights(rank_state *self, levin_error *error)
                                   self->config.trains};
     if (file->path)
         LEVIN_TRY(weight_source_match(&model->weights, file, model->network, &import, error));
+    LEVIN_TRY(model_classes_fit_head(&model->classes, &self->data, model->network, &model->weights,
+                                     error));
     warn_of_untrained(self);
     return LEVIN_OK;
 }
@@ -140,7 +142,9 @@ static levin_status open_data_and_model(rank_state *self, levin_error *error)
         LEVIN_TRY(data_module_open_main(&self->data, plugin, NULL, error));
         data = data_module_describe(&self->data, plugin);
     }
+    LEVIN_TRY(model_classes_choose(&self->model.classes, &self->data, plugin, &data, error));
     LEVIN_TRY(build(self, data, error));
+    LEVIN_TRY(model_classes_check(&self->model.classes, &self->data, error));
     LEVIN_TRY(match_weights(self, error));
     data_module_find_coupling(&self->data, self->model.network);
     return data_module_size_batches(&self->data, error);
