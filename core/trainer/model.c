@@ -2,6 +2,7 @@
 #include "core/config/json.h"
 #include "core/config/names.h"
 #include "core/predict/prompt.h"
+#include "core/trainer/loss_options.h"
 #include "core/trainer/metrics.h"
 
 #include <stdlib.h>
@@ -104,19 +105,6 @@ static void allow_bf16(rank_model *self, const plugin_set *plugins)
     }
 }
 
-static loss_kind loss_named(const char *name)
-{
-    static const char *const names[] = {[LOSS_AUTO] = "auto",
-                                        [LOSS_CROSS_ENTROPY] = "cross_entropy",
-                                        [LOSS_MSE] = "mse",
-                                        [LOSS_L1] = "l1",
-                                        [LOSS_BCE] = "bce"};
-    loss_kind kind = LOSS_BCE;
-    while (kind != LOSS_AUTO && strcmp(name, names[kind]) != 0)
-        kind--;
-    return kind;
-}
-
 /* Checks what the log and the checkpoint would otherwise refuse only after some training. */
 static levin_status check_outputs(const model_spec *spec, levin_error *error)
 {
@@ -143,7 +131,7 @@ levin_status rank_model_build(rank_model *self, const model_data *data, const pl
                               const run_config *config, levin_error *error)
 {
     self->data = *data;
-    self->data.loss = loss_named(config->loss);
+    loss_options_describe(&self->data, config);
     LEVIN_TRY(network_build(plugins->model, &self->data, &self->network, error));
     const model_spec *spec = network_spec(self->network);
     LEVIN_TRY(check_outputs(spec, error));

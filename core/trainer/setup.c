@@ -1,6 +1,7 @@
 /* Everything that can be found wrong before a device is opened: data, model, sizes and memory. */
 #include "core/predict/predict.h"
 #include "core/trainer/load_watch.h"
+#include "core/trainer/loss_options.h"
 #include "core/trainer/stages.h"
 #include "sdk/support/plural.h"
 
@@ -201,6 +202,8 @@ static levin_status set_up(rank_state *self, levin_error *error)
             prompt_encode(&self->prompt, config, tokenizer_lend(&self->data.tokenizer), error));
     LEVIN_TRY(config_check_portions(config, error));
     LEVIN_TRY(open_data_and_model(self, error));
+    LEVIN_TRY(loss_options_complete(network_spec(self->model.network), &self->data, error));
+    LEVIN_TRY(scoring_check(self, error));
     if (config->trains)
         LEVIN_TRY(rank_check_monitors(self, error));
     self->run.global_batch = self->data.global_batch;

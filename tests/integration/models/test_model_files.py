@@ -33,7 +33,7 @@ def test_a_file_is_evaluated_as_it_comes_with_the_chosen_loss(levin, options, lo
 
 
 def test_a_model_with_a_loss_of_its_own_refuses_another(levin):
-    assert "--loss" in levin.refusal("plan", "--model=mlp", "--loss=l1")
+    assert "--loss" in levin.refusal("plan", "--model=llama", "--loss=l1")
 
 
 def test_a_checkpoint_finds_its_file_and_options_from_another_folder(levin, options):
