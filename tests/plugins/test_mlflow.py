@@ -172,15 +172,17 @@ def test_training_ends_as_usual_without_the_server(levin, listens):
 
 def test_a_full_queue_loses_its_oldest_values_and_training_does_not_wait(levin, mock):
     mock.is_awake.clear()
-    options = ["--max-steps=17000", "--data.samples=200000", "--logger=mlflow", "--mlflow.timeout=1h"]
+    options = ["--max-steps=17000", "--data.samples=200000", "--mlflow.timeout=1h", "--json"]
     process = levin.start("fit", *RUN, *options, mock.option)
     wait_until(lambda: [run["state"] for run in levin.json("runs")] == ["finished"] or process.poll() is not None)
     mock.is_awake.set()
-    message = levin.finish(process).stderr
+    done = levin.finish(process)
+    # Every filled cell of a row but its step is a value.
+    logged = sum(sum(map(bool, row.values())) - 1 for row in levin.rows(json.loads(done.stdout)))
     (run,) = mock.runs
     steps = [step for step, _ in history(run, "train_loss")]
     assert len(run["metrics"]) == 32768 and steps == list(range(steps[0], 17001))
-    assert f"{34006 - 32768} of 34006 values did not reach" in message
+    assert f"{logged - 32768} of {logged} values did not reach" in done.stderr
 
 
 @pytest.mark.parametrize(
