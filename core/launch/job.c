@@ -215,7 +215,7 @@ static levin_status fork_rank(job *self, int32_t index, pid_t *child, levin_erro
     int ends[2];
     LEVIN_TRY(connection_pair(ends, error));
     self->sockets[index] = ends[0];
-    *child = process_fork();
+    *child = process_fork_program();
     if (*child == 0) {
         for (int32_t other = 0; other <= index; other++)
             close(take_socket(self, other));

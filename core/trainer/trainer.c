@@ -36,6 +36,11 @@ const char *levin_version(void)
     return PACKAGE_VERSION;
 }
 
+void levin_set_fork(int32_t (*function)(void))
+{
+    process_set_fork(function);
+}
+
 static void forget_outcome(levin_trainer *self)
 {
     json_decref(self->report);
@@ -228,8 +233,13 @@ static void describe_end(levin_trainer *self, const trainer_run *finished, levin
         outcome->exit_status = finished->delegated_status;
 }
 
-static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to_gather,
-                            levin_error *error)
+/* What a gather or a broadcast sends. */
+typedef struct message {
+    levin_bytes bytes;
+    bool broadcasts;
+} message;
+
+static levin_status execute(levin_trainer *self, int32_t command, message sent, levin_error *error)
 {
     trainer_run *running = NULL;
     process_open_standard_streams();
@@ -239,7 +249,8 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
     if (status == LEVIN_OK)
         status = create_run(self, command, &running, error);
     if (status == LEVIN_OK) {
-        running->shared.to_gather = to_gather;
+        running->shared.to_gather = sent.bytes;
+        running->shared.broadcasts = sent.broadcasts;
         status = run_execute(running, error);
     }
     if (status != LEVIN_OK && status != LEVIN_STOPPED) {
@@ -263,44 +274,44 @@ static levin_status execute(levin_trainer *self, int32_t command, levin_bytes to
 
 levin_status levin_trainer_fit(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_FIT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_FIT, (message){0}, error);
 }
 
 levin_status levin_trainer_validate(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_VALIDATE, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_VALIDATE, (message){0}, error);
 }
 
 levin_status levin_trainer_test(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_TEST, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_TEST, (message){0}, error);
 }
 
 levin_status levin_trainer_predict(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_PREDICT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_PREDICT, (message){0}, error);
 }
 
 levin_status levin_trainer_export(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_EXPORT, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_EXPORT, (message){0}, error);
 }
 
 levin_status levin_trainer_plan(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_PLAN, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_PLAN, (message){0}, error);
 }
 
 levin_status levin_trainer_tokenize(levin_trainer *trainer, levin_error *error)
 {
-    return execute(trainer, LEVIN_COMMAND_TOKENIZE, (levin_bytes){0}, error);
+    return execute(trainer, LEVIN_COMMAND_TOKENIZE, (message){0}, error);
 }
 
 levin_status levin_trainer_gather(levin_trainer *trainer, levin_bytes mine, const levin_bytes **all,
                                   levin_error *error)
 {
     *all = NULL;
-    LEVIN_TRY(execute(trainer, LEVIN_COMMAND_GATHER, mine, error));
+    LEVIN_TRY(execute(trainer, LEVIN_COMMAND_GATHER, (message){mine}, error));
     if (!trainer->answer.data)
         return LEVIN_OK;
     const size_t ranks = (size_t)trainer->outcome.world_size;
@@ -315,6 +326,15 @@ levin_status levin_trainer_gather(levin_trainer *trainer, levin_bytes mine, cons
         bytes += entry->size;
     }
     *all = trainer->gathered;
+    return LEVIN_OK;
+}
+
+levin_status levin_trainer_broadcast(levin_trainer *trainer, levin_bytes bytes,
+                                     levin_bytes *received, levin_error *error)
+{
+    *received = (levin_bytes){0};
+    LEVIN_TRY(execute(trainer, LEVIN_COMMAND_GATHER, (message){bytes, true}, error));
+    *received = (levin_bytes){trainer->answer.data, trainer->answer.size};
     return LEVIN_OK;
 }
 

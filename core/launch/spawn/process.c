@@ -16,13 +16,30 @@ void process_open_standard_streams(void)
             (void)!open("/dev/null", O_RDWR); /* Without O_CLOEXEC, since workers inherit it. */
 }
 
-pid_t process_fork(void)
+static pid_t (*program_fork)(void);
+
+static pid_t fork_with(pid_t (*function)(void))
 {
     const pid_t parent = getpid();
-    const pid_t child = fork();
+    const pid_t child = function();
     if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
         _exit(1);
     return child;
+}
+
+pid_t process_fork(void)
+{
+    return fork_with(fork);
+}
+
+pid_t process_fork_program(void)
+{
+    return fork_with(program_fork ? program_fork : fork);
+}
+
+void process_set_fork(pid_t (*function)(void))
+{
+    program_fork = function;
 }
 
 /* Returns 0 if the child is still there when the time is up. */

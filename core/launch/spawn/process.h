@@ -14,6 +14,10 @@ void process_open_standard_streams(void);
 void process_prepare_fork(void);
 /* As fork(2), but the child is killed when the calling thread ends. */
 pid_t process_fork(void);
+/* The same for a child that goes on without exec, through the function that the program has set. */
+pid_t process_fork_program(void);
+/* NULL stands for fork(2). */
+void process_set_fork(pid_t (*function)(void));
 /* Reaps the child, and kills it first if it has not ended when `waited` reaches `seconds`. */
 void process_reap(pid_t child, stopwatch *waited, double seconds);
 /* Writes "was killed by SIGKILL" or "exited with status 3". Waits briefly for the child to end, and

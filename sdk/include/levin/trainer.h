@@ -55,6 +55,10 @@ LEVIN_EXPORT levin_status levin_trainer_export(levin_trainer *trainer, levin_err
  * per rank, valid until the next running call; elsewhere it is NULL. */
 LEVIN_EXPORT levin_status levin_trainer_gather(levin_trainer *trainer, levin_bytes mine,
                                                const levin_bytes **all, levin_error *error);
+/* Since 1.1. A running call that gives rank 0's `bytes` to every rank, in `*received`, which is
+ * valid until the next running call. */
+LEVIN_EXPORT levin_status levin_trainer_broadcast(levin_trainer *trainer, levin_bytes bytes,
+                                                  levin_bytes *received, levin_error *error);
 /* Chooses as `fit` would, but starts and contacts nothing. */
 LEVIN_EXPORT levin_status levin_trainer_plan(levin_trainer *trainer, levin_error *error);
 /* Since 1.1. As `levin tokenize`. Like a plan, it starts no ranks. */
@@ -98,6 +102,9 @@ LEVIN_EXPORT levin_status levin_trainer_describe(levin_trainer *trainer, int32_t
 
 /* Whether this process is rank 0, or on its own. It works before any trainer exists. */
 LEVIN_EXPORT int32_t levin_is_rank_zero(void);
+/* Since 1.1. Replaces fork(2) where a strategy such as ddp_spawn forks its ranks, for a program
+ * whose runtime must take part in a fork, as Python's must. NULL restores it. Not during a call. */
+LEVIN_EXPORT void levin_set_fork(int32_t (*function)(void));
 /* The library's release, such as "1.0.0". */
 LEVIN_EXPORT const char *levin_version(void);
 
