@@ -77,15 +77,26 @@ static declaration declare_parameter(lowering *self, const stored_tensor *tensor
                          self->unit};
 }
 
+/* A buffer takes its first values before any weights are loaded, and one on the meta device has
+ * none. It starts as zeros if a file must then supply it. */
+static uint32_t buffer_flags(const lowering *self, const stored_tensor *tensor)
+{
+    if (!tensor->is_persistent)
+        return LEVIN_BUFFER_FROM_MODEL | LEVIN_BUFFER_NOT_EXPORTED;
+    const levin_host *host = self->host;
+    const int is_loaded = host->run_option(host, "init-weights")->text
+                              ? host->run_option(host, "strict-loading")->integer != 0
+                              : host->run_option(host, "ckpt-path")->text != NULL;
+    return tensor->has_data || !is_loaded ? LEVIN_BUFFER_FROM_MODEL : 0;
+}
+
 static levin_node declare(lowering *self, const stored_tensor *tensor, const levin_shape *shape)
 {
     declaration declared = {0};
     if (tensor->role == STORED_PARAMETER && shape->type == LEVIN_F32)
         declared = declare_parameter(self, tensor, shape);
     else
-        declared.node =
-            EMIT(self, buffer, tensor->name, shape, 0,
-                 LEVIN_BUFFER_FROM_MODEL | (tensor->is_persistent ? 0 : LEVIN_BUFFER_NOT_EXPORTED));
+        declared.node = EMIT(self, buffer, tensor->name, shape, 0, buffer_flags(self, tensor));
     add_declaration(self, tensor->name, declared);
     return declared.node;
 }

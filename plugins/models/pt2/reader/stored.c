@@ -94,7 +94,8 @@ static levin_status locate(parser *self, catalogues *known, stored_tensor *tenso
     LEVIN_TRY(archive_find(file, tensor->is_persistent ? "data/weights/" : "data/constants/",
                            text_at(record, "path_name"), &tensor->storage, self->error));
     LEVIN_TRY(parse_layout(self, meta, tensor));
-    return tensor->has_data && tensor->count > 0 ? find_tie(self, known, tensor) : LEVIN_OK;
+    /* On the meta device PyTorch gives all tensors one empty storage, which shows no tie. */
+    return tensor->storage.size > 0 && tensor->count > 0 ? find_tie(self, known, tensor) : LEVIN_OK;
 }
 
 levin_status parse_storage(parser *self)
