@@ -28,8 +28,6 @@ INSTALL_HOOKS =
 UNINSTALL_HOOKS =
 
 include sdk/Makefile.inc
-pkginclude_HEADERS += sdk/include/levin/schedule.h
-TEMPLATE_FILES += sdk/templates/schedule.c
 include sdk/support/Makefile.inc
 include core/config/Makefile.inc
 include core/registry/Makefile.inc

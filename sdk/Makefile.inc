@@ -4,7 +4,8 @@ pkginclude_HEADERS = \
 	sdk/include/levin/host.h sdk/include/levin/hub.h sdk/include/levin/instruction.h sdk/include/levin/logger.h \
 	sdk/include/levin/model.h \
 	sdk/include/levin/operation.h sdk/include/levin/optimizer.h sdk/include/levin/plugin.h \
-	sdk/include/levin/random.h sdk/include/levin/store.h sdk/include/levin/strategy.h \
+	sdk/include/levin/random.h sdk/include/levin/schedule.h \
+	sdk/include/levin/store.h sdk/include/levin/strategy.h \
 	sdk/include/levin/tensor.h sdk/include/levin/tokenizer.h sdk/include/levin/trainer.h \
 	sdk/include/levin/types.h
 
@@ -18,7 +19,7 @@ TEMPLATE_FILES = \
 	sdk/templates/accelerator.c sdk/templates/callback.c sdk/templates/collective.c \
 	sdk/templates/data.c sdk/templates/environment.c sdk/templates/logger.c sdk/templates/model.c \
 	sdk/templates/optimizer.c sdk/templates/store.c sdk/templates/strategy.c \
-	sdk/templates/tokenizer.c sdk/templates/hub.c sdk/templates/plugin.mk
+	sdk/templates/tokenizer.c sdk/templates/hub.c sdk/templates/schedule.c sdk/templates/plugin.mk
 EXTRA_DIST += $(TEMPLATE_FILES) sdk/levin.map sdk/levin.pc.in sdk/levin-plugin.pc.in
 
 # Their paths start from the file's own folder, so that a prefix can be moved. pkg-config prefers
