@@ -2,6 +2,7 @@
 #include "config.h"
 #include "core/checkpoint/weight_cache.h"
 #include "core/config/json.h"
+#include "core/config/lightning.h"
 #include "core/config/paths.h"
 #include "core/launch/limits.h"
 #include "core/launch/signals.h"
@@ -255,6 +256,8 @@ static levin_status execute(levin_trainer *self, int32_t command, message sent, 
     }
     if (status != LEVIN_OK && status != LEVIN_STOPPED) {
         limits_explain(error);
+        if (running && running->primary.config.options)
+            lightning_explain(running->primary.config.options, error);
         if (running)
             run_announce_failure(running, status, error);
     }
