@@ -14,6 +14,10 @@ dist_examples_DATA = \
 	sdk/examples/Makefile sdk/examples/by_hand.c sdk/examples/jsonl.c sdk/examples/lion.c \
 	sdk/examples/local_sgd.c sdk/examples/pbs.c sdk/examples/resnet.c sdk/examples/train.c
 
+# pip installs the Python package; the build does not need it.
+EXTRA_DIST += sdk/python/pyproject.toml sdk/python/src/levin/py.typed \
+	$(wildcard $(srcdir)/sdk/python/src/levin/*.py)
+
 # What `levin new-plugin` writes.
 TEMPLATE_FILES = \
 	sdk/templates/accelerator.c sdk/templates/callback.c sdk/templates/collective.c \

@@ -1,0 +1,189 @@
+"""Exports a step, and checks the result against the eager step.
+
+An export can lose a custom backward pass or freeze a Python value, and nothing in the file shows it. So the step runs
+once eagerly and once as exported, from the same random state, and its outputs and gradients must agree.
+"""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from levin import _hooks, _random, _torchmetrics
+from levin._batches import Example
+from levin._errors import Problems, UnsupportedError
+from levin._steps import Step
+
+TOLERANCE = 1e-4
+Function = Callable[[Mapping[str, torch.Tensor]], Mapping[str, torch.Tensor]]
+
+
+class _Root(torch.nn.Module):  # type: ignore[misc]
+    """Has the step as its `forward`, and the module's own tensors and children, so that they keep their names."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        for name in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
+            object.__setattr__(self, name, getattr(step.module, name))
+        self._step = step
+
+    def forward(self, batch: Mapping[str, torch.Tensor]) -> Any:
+        with _ItemsStayTensors():
+            return self._step(batch)
+
+
+class _ItemsStayTensors(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Lets `self.log("loss", loss.item())` be exported."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function is torch.Tensor.item:
+            return arguments[0].detach().reshape(())
+        return function(*arguments, **(keywords or {}))
+
+
+@contextlib.contextmanager
+def _unchanged(module: torch.nn.Module, evaluates: bool) -> Iterator[None]:
+    """Restores the modes, the buffers and the random state."""
+    modes = [(each, each.training) for each in module.modules()]
+    buffers = [(m, name, b, b.clone()) for m in module.modules() for name, b in m._buffers.items() if b is not None]
+    if evaluates:
+        module.eval()
+    try:
+        with _random.isolated(), torch.enable_grad():
+            yield
+    finally:
+        for each, training in modes:
+            each.training = training
+        for owner, name, buffer, values in buffers:
+            owner._buffers[name] = buffer
+            buffer.data.copy_(values)
+
+
+def _python_attributes(module: torch.nn.Module) -> dict[str, object]:
+    """The numbers, and the lengths of the collections, that the module holds."""
+    return {
+        ".".join(filter(None, ("self", prefix, name))): len(value) if isinstance(value, list | dict | set) else value
+        for prefix, each in module.named_modules()
+        for name, value in vars(each).items()
+        if isinstance(value, int | float | list | dict | set) and value == value
+    }
+
+
+def _results(step: Step, function: Function, owner: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The outputs and, for training, the gradients."""
+    with _unchanged(step.module, step.stage != "train"):
+        outputs = function({name: tensor.clone() for name, tensor in step.inputs.items()})
+        results = {f"the value of `{name}`": value.detach() for name, value in outputs.items()}
+        if step.stage != "train":
+            return results
+        weights = {name: p for name, p in owner.named_parameters(remove_duplicate=False) if p.requires_grad}
+        if not outputs["loss"].requires_grad:
+            raise UnsupportedError("no gradient of its loss reaches a parameter that the optimizer has.")
+        gradients = torch.autograd.grad(outputs["loss"], list(weights.values()), materialize_grads=True)
+    if any(gradient.is_sparse for gradient in gradients):
+        raise UnsupportedError("it has sparse gradients.")
+    return results | {f"the gradient of {name}": gradient for name, gradient in zip(weights, gradients)}
+
+
+def _run_eagerly(step: Step, problems: Problems) -> dict[str, torch.Tensor]:
+    def watched(fields: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
+        attributes, generators = _python_attributes(step.module), _random.python_state()
+        outputs = step(fields)
+        after = _python_attributes(step.module)
+        for name in attributes:
+            if after.get(name) != attributes[name]:
+                problems.append(f"it changes {name}, and an exported step runs no Python.")
+        if _random.python_state() != generators:
+            problems.append("it draws from Python's or NumPy's generator, which an export freezes. Use torch.rand.")
+        return outputs
+
+    return _results(step, watched, step.module)
+
+
+def _explain(error: Exception) -> str:
+    """The error's first lines, and the last line of the program's own that led to it."""
+    libraries = (
+        os.path.dirname(os.path.dirname(torch.__file__)),
+        os.path.dirname(os.__file__),
+        os.path.dirname(__file__),
+    )
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    place = f" ({own[-1].filename}:{own[-1].lineno}: {own[-1].line})" if own else ""
+    text = " ".join(str(error).split())
+    if "specialized it to be a constant" in text:
+        return "it fixes the batch size. Write x.shape[0] for len(x), and for a batch size that the module holds."
+    return f"torch.export fails with {type(error).__name__}: {text[:240]}{place}"
+
+
+def _trace(step: Step) -> torch.export.ExportedProgram:
+    dynamic = {name: {0: torch.export.Dim.DYNAMIC} for name in step.inputs}
+    inputs = {name: tensor.clone() for name, tensor in step.inputs.items()}
+    with _unchanged(step.module, step.stage != "train"), contextlib.ExitStack() as stack:
+        _torchmetrics.skip_value_checks(stack)
+        try:
+            program = torch.export.export(_Root(step), (inputs,), dynamic_shapes=(dynamic,), strict=False)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(_explain(error)) from error
+    for size, allowed in program.range_constraints.items():
+        if size.is_Symbol and str(size).startswith("s") and (allowed.lower > 2 or allowed.upper < 2**30):
+            raise UnsupportedError(f"it takes another path for batches outside {allowed.lower} to {allowed.upper}.")
+    return program
+
+
+def _compare(eager: Mapping[str, torch.Tensor], exported: Mapping[str, torch.Tensor]) -> None:
+    def differs(name: str) -> bool:
+        a, b = eager[name].double().nan_to_num(), exported[name].double().nan_to_num()
+        # A gradient that is zero but for rounding is measured against the others.
+        floor = 1e-2 * largest if name.startswith("the gradient") else 1e-2
+        return a.shape != b.shape or float((a - b).norm()) > TOLERANCE * max(float(a.norm()), floor)
+
+    largest = max((float(value.norm()) for name, value in eager.items() if name.startswith("the gradient")), default=0)
+    if wrong := [name for name in eager if name not in exported or differs(name)]:
+        more = f", and {len(wrong) - 1} more," if len(wrong) > 1 else ""
+        raise UnsupportedError(
+            f"{wrong[0]}{more} differs between the exported program and eager PyTorch. An export loses the backward "
+            "of a torch.autograd.Function, gradient hooks, and what Python keeps from one call to the next."
+        )
+
+
+def export_step(step: Step) -> torch.export.ExportedProgram:
+    """The module's own exceptions pass through. What only an export cannot do is an UnsupportedError."""
+    problems = Problems()
+    with problems.collect():
+        eager = _run_eagerly(step, problems)
+        if not problems:
+            program = _trace(step)
+            exported = program.module()
+            _compare(eager, _results(step, exported, exported))
+    if problems:
+        raise UnsupportedError(*(f"{step.method}: {problem}" for problem in problems))
+    return program
+
+
+def export(module: torch.nn.Module, example_batch: Any, path: str | os.PathLike[str]) -> list[Path]:
+    """Saves a LightningModule's `training_step`, with its weights, for `levin fit --model=PATH`.
+
+    If it has a `validation_step`, that goes to a second file, for `--model.eval`: `model.eval.pt2` beside `model.pt2`.
+    `example_batch` is what the steps take, with two samples or more. Returns the paths that it wrote.
+    """
+    problems = Problems(_hooks.check_module(module, "fit"))
+    files = {"train": Path(path)}
+    if _hooks.overrides(module, "validation_step"):
+        files["val"] = Path(path).with_suffix(".eval.pt2")
+    programs = {}
+    for stage, file in files.items():
+        with problems.collect():
+            example = Example(example_batch)
+            if example.size < 2:
+                raise UnsupportedError("an example batch of one sample, which would fix the batch size.")
+            programs[file] = export_step(Step(module, stage, example, scaled=False))
+    problems.check()
+    for file, program in programs.items():
+        torch.export.save(program, file)
+    return list(programs)

@@ -1,0 +1,219 @@
+"""Refusals, exceptions, signals, resuming, and `levin.export`."""
+
+import multiprocessing
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+import torchmetrics
+from levin import Trainer, UnsupportedError, export
+from lightning_modules import NO_FILES, QUIET, Autoencoder, Classifier, L, Points, fit, loader, points
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
+
+
+def problems_of(module, data=None, **arguments):
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    with pytest.raises(UnsupportedError) as caught:
+        Trainer(**NO_FILES, max_steps=1, **arguments).fit(module, loader() if data is None else data)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    return caught.value.problems
+
+
+def test_all_that_cannot_be_honoured_is_named_at_once():
+    class Endless(IterableDataset):
+        __iter__ = None
+
+    class Custom(Classifier):
+        def on_train_epoch_end(self): ...
+        def optimizer_step(self): ...
+        def on_test_epoch_end(self): ...
+
+    module = Custom(lambda self: torch.optim.RMSprop(self.parameters()))
+    module.automatic_optimization = False
+    callbacks = [L.callbacks.StochasticWeightAveraging(0.1), L.callbacks.EarlyStopping("a", stopping_threshold=1)]
+    found = problems_of(module, DataLoader(Endless()), callbacks=callbacks, sync_batchnorm=True, precision="64-true")
+    names = [
+        "precision='64-true'", "sync_batchnorm=True", "StochasticWeightAveraging", "stopping_threshold=1",
+        "Custom.on_train_epoch_end", "Custom.optimizer_step", "manual optimization", "Endless", "RMSprop",
+    ]  # fmt: skip
+    assert len(found) == len(names)
+    assert all(name in problem for name, problem in zip(names, found))
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def with_step(step):
+    class Module(Classifier):
+        def training_step(self, batch, batch_idx):
+            return step(self, batch[0], batch_idx).square().mean()
+
+    module = Module()
+    module.seen, module.f1 = [], torchmetrics.F1Score("binary")
+    return module
+
+
+def reversing(self, x, index):
+    return self.net[3](Reverse.apply(self.net[0](x)))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (reversing, "the gradient of net.0.weight, and 1 more, differs"),
+        (lambda self, x, index: self(x) * (index > 3), "uses batch_idx"),
+        (lambda self, x, index: self(x) * self.current_epoch, "`current_epoch`"),
+        (lambda self, x, index: self(x) * random.random(), "Python's or NumPy's generator"),
+        (lambda self, x, index: self(x) * np.random.rand(), "Python's or NumPy's generator"),
+        (lambda self, x, index: self.seen.append(x) or self(x), "changes self.seen"),
+        (lambda self, x, index: self(x) * self.f1(x, x > 0), "self.f1 (BinaryF1Score)"),
+        (lambda self, x, index: self.log("a", x.max(), reduce_fx="max"), "reduce_fx='max'"),
+        (lambda self, x, index: self(x) / len(x), "fixes the batch size"),
+        (lambda self, x, index: self(x) if x.sum() > 0 else -self(x), "test_python_trainer.py"),
+    ],
+)
+def test_a_step_that_would_train_differently_is_refused(step, message):
+    [problem] = problems_of(with_step(step))
+    assert problem.startswith("training_step: ") and message in problem
+
+
+def test_batches_of_different_shapes_are_refused():
+    samples = [(torch.zeros(1 + index // 8, 8), 0) for index in range(16)]
+    pad = lambda rows: (torch.nn.utils.rnn.pad_sequence([x for x, _ in rows], batch_first=True),)  # noqa: E731
+    [problem] = problems_of(Classifier(), DataLoader(samples, 4, collate_fn=pad))
+    assert "batch[0] is torch.float32 [4, 1, 8] in one, and torch.float32 [4, 2, 8]" in problem
+
+
+def test_an_export_trains_under_the_command_as_under_lightning(levin):
+    with pytest.raises(UnsupportedError, match="the gradient of net.0.weight"):
+        export(with_step(reversing), points(4).tensors, "reversing.pt2")
+    assert not (levin.folder / "reversing.pt2").exists()
+
+    L.seed_everything(3, verbose=False)
+    assert [path.name for path in export(Classifier(), points(4).tensors, "a.pt2")] == ["a.pt2", "a.eval.pt2"]
+    x, y = points(40).tensors
+    np.savez("data.npz", x=x.numpy(), y=y.numpy())
+    options = ["--optimizer=sgd", "--optimizer.lr=0.1", "--optimizer.momentum=0.9", "--batch-size=8", "--shuffle=false"]
+    report = levin.json("fit", "--model=a.pt2", "--model.eval=a.eval.pt2", "--data=data.npz", *options)
+    expected, _ = fit(L.Trainer, Classifier, loader, max_epochs=1)
+    trained = safetensors.torch.load_file(report["checkpoint"])
+    torch.testing.assert_close({name: trained[name] for name in expected.state_dict()}, expected.state_dict())
+
+
+class Missing(KeyError):
+    pass
+
+
+class Noisy(Dataset):
+    """Draws from all three generators, and does something once it has given `after` samples."""
+
+    def __init__(self, after=-1, then=None):
+        self.samples, self.left, self.then = points(40), after, then
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.left -= 1
+        if self.left == 0:
+            self.then()
+        x, y = self.samples[index]
+        return x + torch.rand(8) * random.random() * np.random.rand(), y
+
+
+def throw():
+    raise Missing("sample 7", 7)
+
+
+@pytest.mark.parametrize("ranks", [{}, {"strategy": "ddp_spawn", "devices": 2}], ids=["one", "forked"])
+def test_a_data_sets_exception_comes_back_as_itself(ranks):
+    with pytest.raises(Missing) as caught:
+        fit(Trainer, Autoencoder, lambda: DataLoader(Noisy(30, throw), 4), max_epochs=2, **ranks)
+    assert caught.value.args == ("sample 7", 7)
+
+
+def exponential(module):
+    optimizer = torch.optim.AdamW(module.parameters(), lr=0.01)
+    return [optimizer], [{"scheduler": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9), "interval": "step"}]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.release)
+
+
+@pytest.mark.parametrize(
+    ("in_training", "in_validation", "step", "ranks"),
+    [(50, -99, 7, 1), slow(40, -99, 5, 1), slow(-99, 20, 5, 1), slow(-99, 40, 5, 1), slow(30, -99, 15, 2)],
+)
+def test_ctrl_c_saves_and_the_resumed_run_ends_as_an_unbroken_one(capfd, in_training, in_validation, step, ranks):
+    def train(after=(-1, -1), ckpt_path=None):
+        L.seed_everything(3, verbose=False)
+        modules.append(Classifier(exponential, lambda _: torch.nn.Dropout(0.2)))
+        loaders = [DataLoader(Noisy(n, interrupt), 8 // ranks**2, shuffle=True) for n in after]
+        layout = {"strategy": "ddp_spawn", "devices": 2} if ranks > 1 else {}
+        Trainer(**QUIET, **layout, max_epochs=3).fit(modules[-1], *loaders, ckpt_path=ckpt_path)
+
+    def interrupt():
+        os.kill(os.getpid(), signal.SIGINT)
+
+    modules, examples = [], 3 * 8 // ranks**2
+    with pytest.raises(KeyboardInterrupt, match=f"stopped by SIGINT at step {step}. Saved .*last.safetensors$"):
+        train((examples + in_training, examples + in_validation))
+    saved = safetensors.torch.load_file("levin_logs/version_0/checkpoints/last.safetensors")
+    assert torch.equal(modules[0].net[0].weight, saved["net.0.weight"])
+    train(ckpt_path="last")
+    assert "warning" not in capfd.readouterr().err
+    train()
+    torch.testing.assert_close(modules[1].state_dict(), modules[2].state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.release
+def test_a_resume_with_persistent_workers_keeps_the_order():
+    def train(steps, ckpt_path=None):
+        make = lambda: Points(num_workers=1, persistent_workers=True)  # noqa: E731
+        return fit(Trainer, Classifier, make, ckpt_path, max_steps=steps, enable_checkpointing=True)[0].state_dict()
+
+    train(10)
+    torch.testing.assert_close(train(20, "last"), train(20), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("times", "ranks"),
+    [
+        (2, {}),
+        pytest.param(30, {}, marks=pytest.mark.release),
+        pytest.param(15, {"strategy": "ddp_spawn", "devices": 2}, marks=pytest.mark.release),
+    ],
+)
+def test_testing_with_loader_workers_ends_cleanly(times, ranks):
+    module, trainer = Classifier(), Trainer(**NO_FILES, **ranks)
+    x, y = points(40).tensors
+    descriptors = []
+    for index in range(times):
+        [found] = trainer.test(module, loader(num_workers=2, persistent_workers=index % 2 == 1), verbose=False)
+        assert found["test_loss"] == pytest.approx(F.cross_entropy(module(x), y).item(), abs=1e-6)
+        assert not multiprocessing.active_children()
+        descriptors.append(len(os.listdir("/proc/self/fd")))
+    assert descriptors[-1] <= descriptors[0] + 8
+
+
+@pytest.mark.release
+def test_a_saved_checkpoint_loads_in_lightning():
+    module, trainer = Autoencoder(width=3), Trainer(**QUIET, max_steps=2)
+    trainer.fit(module, loader())
+    trainer.save_checkpoint("weights.ckpt", weights_only=True)
+    torch.testing.assert_close(Autoencoder.load_from_checkpoint("weights.ckpt").state_dict(), module.state_dict())
