@@ -87,10 +87,25 @@ static levin_status refuse_without_runs(const run_config *config, levin_error *e
         config->ckpt_path, logs, config->name ? "" : " For a named run, give its --name.");
 }
 
+/* The newest run that has a checkpoint, or an empty path. */
+static levin_status find_newest_saved(const run_config *config, const levin_host *host,
+                                      char run[PATH_MAX], levin_error *error)
+{
+    char newest[PATH_MAX];
+    LEVIN_TRY(run_find_newest(config, false, newest, error));
+    LEVIN_TRY(run_find_newest(config, true, run, error));
+    if (run[0] && strcmp(run, newest) != 0)
+        levin_say(host, LEVIN_WARNING,
+                  "the newest run, %s, has no checkpoint, so this takes the older %s.", newest,
+                  run);
+    return LEVIN_OK;
+}
+
 static levin_status open_last(resume_source *self, const run_config *config, const levin_host *host,
                               const levin_task *task, levin_error *error)
 {
-    LEVIN_TRY(run_find_newest(config, !config->trains, self->folder.path, error));
+    LEVIN_TRY(config->trains ? run_find_newest(config, false, self->folder.path, error)
+                             : find_newest_saved(config, host, self->folder.path, error));
     if (self->folder.path[0])
         LEVIN_TRY(open_run(self, config, host, task, error));
     if (config->trains)
@@ -106,7 +121,7 @@ static levin_status open_best(resume_source *self, const run_config *config, con
 {
     char run[PATH_MAX];
     best_checkpoint best;
-    LEVIN_TRY(run_find_newest(config, true, run, error));
+    LEVIN_TRY(find_newest_saved(config, host, run, error));
     if (!run[0])
         return refuse_without_runs(config, error);
     LEVIN_TRY(run_find_best(run, &best, error));
@@ -138,8 +153,8 @@ static levin_status open_folder(resume_source *self, const run_config *config,
         return levin_fail(
             error, LEVIN_INVALID,
             "--ckpt-path=%.800s is a folder, but has no checkpoint in " RUN_CHECKPOINTS
-            "/. `levin runs` lists the runs' folders, and --init-weights takes a "
-            "folder of weights.",
+            "/. `levin runs` lists the runs' folders. A model folder, such as an exported one, "
+            "goes in --model.",
             run);
     if (!config->trains)
         leave_run(self);
@@ -194,7 +209,8 @@ static levin_status compare_option(resume_source *self, const plugin_context *co
         levin_say(&context->services, LEVIN_WARNING,
                   "--%s=%s replaces the checkpoint's %s, so this is no exact resume.", name,
                   given->text, saved);
-    else if (strncmp(name, "model.", strlen("model.")) == 0 || strcmp(name, "val-split") == 0)
+    else if (strncmp(name, "model.", strlen("model.")) == 0 ||
+             strncmp(name, "lora.", strlen("lora.")) == 0 || strcmp(name, "val-split") == 0)
         levin_say(&context->services, LEVIN_WARNING,
                   "--%s=%s replaces the %s that the checkpoint was trained with.", name,
                   given->text, saved);
@@ -215,6 +231,20 @@ static levin_status keep_revision(const plugin_context *context, const char *nam
     if (strchr(given->text, '@') && strcmp(given->text, saved) != 0)
         levin_say(&context->services, LEVIN_NOTE, "keeping the checkpoint's --%s=%s", name, saved);
     return options_set(context->options, name, saved, given->source, error);
+}
+
+/* A checkpoint has these options only if they were given. */
+static levin_status compare_defaults(resume_source *self, const plugin_context *context,
+                                     const json_t *saved, levin_error *error)
+{
+    if (!json_object_get(saved, "stratify"))
+        LEVIN_TRY(compare_option(self, context, "stratify", "false", error));
+    const char *rank = json_string_value(json_object_get(saved, "lora.rank"));
+    if (!rank || json_object_get(saved, "lora.alpha"))
+        return LEVIN_OK;
+    char alpha[32];
+    (void)snprintf(alpha, sizeof alpha, "%.0f", 2 * strtod(rank, NULL));
+    return compare_option(self, context, "lora.alpha", alpha, error);
 }
 
 static levin_status restore_options(resume_source *self, const run_config *config,
@@ -239,10 +269,7 @@ static levin_status restore_options(resume_source *self, const run_config *confi
         LEVIN_TRY(compare_option(self, context, name, text, error));
         LEVIN_TRY(options_set(context->options, name, text, LEVIN_FROM_CHECKPOINT, error));
     }
-    /* A checkpoint has --stratify only if it was given. */
-    if (!json_object_get(saved, "stratify"))
-        LEVIN_TRY(compare_option(self, context, "stratify", "false", error));
-    return LEVIN_OK;
+    return compare_defaults(self, context, saved, error);
 }
 
 static levin_status open_init_weights(resume_source *self, const run_config *config,

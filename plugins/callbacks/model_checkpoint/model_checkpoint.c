@@ -74,9 +74,13 @@ static levin_status on_start(model_checkpoint *self, const levin_event *event, l
     self->epoch = run->epoch - (event->batch == 0 && run->epoch > 0);
     if (run->rank == 0)
         LEVIN_TRY(open_list(self, error));
-    /* Only rank 0 can know the k of a run that went on without this callback. */
-    if (self->top_k < 0)
-        self->top_k = !self->metric.name ? 0 : run->step > 0 ? INT64_MAX : 1;
+    if (self->top_k >= 0)
+        return LEVIN_OK;
+    /* Only rank 0 can know the k of a run that went on without this callback, so with other ranks
+     * every checkpoint is written, for it to prune. */
+    self->top_k = run->step == 0         ? self->metric.name != NULL
+                  : run->world_size == 1 ? self->kept.top_k
+                                         : INT64_MAX;
     return LEVIN_OK;
 }
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 from support import small
 from support.command import wait_until
-from support.runs import contents, meddle, saved_step
+from support.runs import contents, meddle, ranks, saved_step
 
 RUN = [*small.RUN, "--enable-progress-bar=false"]
 # The rate is so high that the metrics go up and down.
@@ -75,7 +75,8 @@ def test_a_folder_resumes_that_run_in_place(levin):
 
 def test_a_folder_that_is_no_run_is_refused_and_left_alone(levin):
     (levin.folder / "notes").mkdir()
-    assert "has no checkpoint in checkpoints/" in levin.refusal("fit", *RUN, "--ckpt-path=notes")
+    message = levin.refusal("fit", *RUN, "--ckpt-path=notes")
+    assert "has no checkpoint in checkpoints/" in message and "--model" in message
     assert [path.name for path in levin.folder.rglob("*")] == ["notes"]
 
 
@@ -157,3 +158,29 @@ def test_a_damaged_run_hides_no_other_and_listing_changes_nothing(levin):
 def test_another_stratify_than_the_checkpoints_is_another_split(levin):
     levin.run("fit", *RUN, "--data.val-samples=0", "--val-split=6")
     assert "another --stratify" in levin.refusal("validate", "--ckpt-path=last", "--stratify")
+
+
+@pytest.mark.parametrize("path", ["last", "best"])
+def test_an_evaluation_says_when_it_passes_over_the_newest_run(levin, path):
+    levin.run("fit", *RUN, "--model-checkpoint.monitor=val_loss")
+    assert "warning" not in levin.run("validate", f"--ckpt-path={path}").stderr
+    levin.run("fit", *RUN, "--optimizer=sgd", "--optimizer.lr=1e30", status=1)
+    message = levin.run("export", f"--ckpt-path={path}", "--output=w.safetensors").stderr
+    assert "levin_logs/version_1, has no checkpoint, so this takes the older levin_logs/version_0" in message
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("top_k", "steps"), [(-1, [4, 12, 16]), (2, [12, 16]), (0, [])])
+def test_top_k_without_a_metric_outlasts_a_resume_without_the_callback(levin, count, top_k, steps):
+    levin.run("fit", *RUN, f"--model-checkpoint.save-top-k={top_k}")
+    levin.run("fit", *RUN, "--ckpt-path=last", "--max-epochs=2")
+    levin.run("fit", *RUN, "--ckpt-path=last", "--max-epochs=4", "--callbacks=model_checkpoint", *ranks(count))
+    assert sorted(map(saved_step, levin.folder.glob("levin_logs/version_0/checkpoints/epoch=*"))) == steps
+
+
+@pytest.mark.parametrize("trained", [[], ["--lora.alpha=4"]], ids=["default", "given"])
+def test_another_lora_alpha_than_the_checkpoints_gets_a_warning(levin, trained):
+    levin.run("fit", *RUN, "--lora.rank=2", *trained)
+    export = ["export", "--ckpt-path=last", "--output=w.safetensors"]
+    assert "warning" not in levin.run(*export, "--lora.alpha=4").stderr
+    assert "--lora.alpha=64 replaces the 4 that" in levin.run(*export, "--lora.alpha=64").stderr
