@@ -70,6 +70,11 @@ levin_status path_expand(const char *option, const char *text, char path[PATH_MA
 {
     if (text[0] == '~')
         return expand_home(option, text, path, error);
+    if (strncmp(text, "hf://", strlen("hf://")) == 0)
+        return levin_fail(error, LEVIN_INVALID,
+                          "--%s=%.200s is a URL. A model on the hub is written hf:ORG/NAME; "
+                          "download anything else, and give its path.",
+                          option, text);
     if (strncmp(text, FILE_URL "/", strlen(FILE_URL "/")) == 0)
         return decode_url(text, path, error);
     const size_t scheme = strspn(text, LETTERS "0123456789+-");

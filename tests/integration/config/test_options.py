@@ -125,6 +125,10 @@ def test_repeating_an_option_that_others_would_add_up_is_refused(levin, name):
     assert f"--{name} is given twice" in levin.refusal("fit", f"--{name}=a", f"--trainer.{name}", "b")
 
 
+def test_a_hubs_url_points_to_levins_spelling(levin):
+    assert "hf:ORG/NAME" in levin.refusal("fit", "--model=hf://a/b", env={"HF_HUB_OFFLINE": 1})
+
+
 def test_a_later_document_of_a_file_wins(levin):
     lines = config(levin, write(levin, "seed: 1\nmax-steps: 3\n---\nseed: 2\n")).splitlines()
     assert {"seed: 2", "max-steps: 3"} <= set(lines)
