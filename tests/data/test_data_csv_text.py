@@ -71,11 +71,12 @@ def test_any_text_that_python_writes_is_read_back(levin, seed):
     assert tokenize(levin, "a.csv", "--data.text=text")[0] == as_jsonl(levin, reviews)
 
 
-def test_a_long_text_is_truncated_and_counted(levin):
+def test_truncated_and_empty_texts_are_counted(levin):
     (levin.folder / "a.csv").write_text(table([("review", "stars"), *REVIEWS[2:]]))
     found, notes = tokenize(levin, "a.csv", "--data.text=review", "--data.max-length=9")
     assert found == as_jsonl(levin, REVIEWS[2:], "--data.max-length=9")
     assert "1 of 4 texts is truncated to 9 tokens (--data.max-length). The first is in row 4." in notes
+    assert "1 of 4 texts is empty. The first is in row 3." in notes
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-enum { EVENT_TRUNCATED };
+enum { EVENT_TRUNCATED, EVENT_EMPTY };
 
 typedef struct text_settings {
     int64_t max_length;
@@ -38,9 +38,9 @@ static levin_status encode_cell(const token_job *job, token_chunk *chunk, uint64
     /* Every row is a sample, and attention needs a token. */
     if (ids_count(ids) == 0)
         LEVIN_TRY(buffer_append(ids, &info->padding_id, sizeof(int32_t), error));
-    token_event *truncated = &chunk->events[EVENT_TRUNCATED];
-    if (ids_count(ids) > limit && truncated->count++ == 0)
-        truncated->first = offset;
+    token_event *event = &chunk->events[*cell ? EVENT_TRUNCATED : EVENT_EMPTY];
+    if ((!*cell || ids_count(ids) > limit) && event->count++ == 0)
+        event->first = offset;
     ids_truncate(ids, limit, info->suffix_length);
     const int32_t unused_label = 0;
     LEVIN_TRY(buffer_append(&chunk->values, ids->data, ids->size, error));
@@ -59,16 +59,16 @@ static levin_status encode_cells(const token_job *job, token_chunk *chunk, levin
     return status;
 }
 
-static void warn_of_truncation(const table *rows, const token_job *job, token_event truncated)
+static void warn(const table *rows, const token_job *job, token_event event, const char *what)
 {
     int64_t row = 1;
-    for (uint64_t at = 0; at < truncated.first; at = cell_end(job, at))
+    for (uint64_t at = 0; at < event.first; at = cell_end(job, at))
         row++;
-    file_say(&rows->file, LEVIN_WARNING,
-             "%" PRIu64 " of %" PRId64 " text%s %s truncated to %" PRId64
-             " tokens (--data.max-length). The first is in row %" PRId64 ".",
-             truncated.count, rows->rows, plural(rows->rows), truncated.count == 1 ? "is" : "are",
-             ((const text_settings *)job->settings.data)->max_length, row);
+    if (event.count > 0)
+        file_say(&rows->file, LEVIN_WARNING,
+                 "%" PRIu64 " of %" PRId64 " text%s %s %s. The first is in row %" PRId64 ".",
+                 event.count, rows->rows, plural(rows->rows), event.count == 1 ? "is" : "are", what,
+                 row);
 }
 
 levin_status texts_open(token_samples *samples, data_source *source, const table *rows,
@@ -88,8 +88,13 @@ levin_status texts_open(token_samples *samples, data_source *source, const table
                            .encode = encode_cells};
     if (status == LEVIN_OK)
         status = token_samples_open(samples, source, &job, true, dataset, error);
-    if (status == LEVIN_OK && samples->cache.events[EVENT_TRUNCATED].count > 0)
-        warn_of_truncation(rows, &job, samples->cache.events[EVENT_TRUNCATED]);
+    if (status == LEVIN_OK) {
+        char truncated[80];
+        (void)snprintf(truncated, sizeof truncated,
+                       "truncated to %" PRId64 " tokens (--data.max-length)", settings.max_length);
+        warn(rows, &job, samples->cache.events[EVENT_TRUNCATED], truncated);
+        warn(rows, &job, samples->cache.events[EVENT_EMPTY], "empty");
+    }
     buffer_free(&cells);
     return status;
 }
