@@ -13,13 +13,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                           "--data.task=classification",
                                           "--data.categorical=a",
                                           "--data.ignore=c",
-                                          "--data.decimal=comma"};
+                                          "--data.decimal=comma",
+                                          "--data.text=b"};
     if (size < 2)
         return 0;
     const uint8_t *first = data + 1, *end = data + size, *feed = memchr(first, '\f', size - 1);
     const levin_bytes text = {first, (uint64_t)((feed ? feed : end) - first)};
     const uint8_t *later = feed ? feed + 1 : first;
 
+    /* A file cannot hold a folder, so tokens go to a temporary file that leaves nothing. */
+    REQUIRE(setenv("LEVIN_CACHE", fuzz_file("cache", data, 0), 1) == 0);
     data_harness harness;
     levin_error error = {""};
     levin_schema schema = {0};
@@ -36,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const int accepted = reader_open(&harness, LEVIN_PART_TEST, path, expected).input.type != 0;
     /* What it was trained on, it can be tested on. */
     REQUIRE(accepted || !expected || feed);
-    if (expected)
+    if (expected || options_get(harness.options, "data.text")->text)
         reader_open(&harness, LEVIN_PART_PREDICT, path, expected);
     harness_destroy(&harness);
     return 0;

@@ -7,17 +7,6 @@
 
 enum { END = '\n', VOCABULARY = 256 };
 
-static levin_status encode(void *self, levin_bytes text, uint32_t flags, const levin_sink *ids,
-                           levin_error *error)
-{
-    (void)self, (void)flags;
-    for (uint64_t i = 0; i < text.size; i++) {
-        const int32_t id = ((const uint8_t *)text.data)[i];
-        LEVIN_TRY(ids->write(ids->context, &id, sizeof id, error));
-    }
-    return LEVIN_OK;
-}
-
 static levin_status format_chat(void *self, levin_bytes chat, const levin_sink *text,
                                 levin_error *error)
 {
@@ -57,7 +46,7 @@ static void check_sample(const data_harness *harness, const levin_dataset *datas
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const levin_tokenizer table = {sizeof table, .encode = encode,
+    static const levin_tokenizer table = {sizeof table, .encode = reader_encode_bytes,
                                           .format_chat = format_chat};
     const levin_tokenizer_info info = {sizeof info, 0, VOCABULARY, 1, &(int32_t){END}, 1};
     const levin_tokenizer_ref tokenizer = {&table, NULL, &info};

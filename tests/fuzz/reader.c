@@ -2,6 +2,17 @@
 
 #include <math.h>
 
+levin_status reader_encode_bytes(void *self, levin_bytes text, uint32_t flags,
+                                 const levin_sink *ids, levin_error *error)
+{
+    (void)self, (void)flags;
+    for (uint64_t i = 0; i < text.size; i++) {
+        const int32_t id = ((const uint8_t *)text.data)[i];
+        LEVIN_TRY(ids->write(ids->context, &id, sizeof id, error));
+    }
+    return LEVIN_OK;
+}
+
 void reader_create(data_harness *harness, const char *option)
 {
     levin_error error;
@@ -44,6 +55,9 @@ static void check_sample(const data_harness *harness, const levin_dataset *datas
 levin_schema reader_open(data_harness *harness, int32_t part, const char *path,
                          const levin_schema *expected)
 {
+    static const levin_tokenizer table = {sizeof table, .encode = reader_encode_bytes};
+    static const levin_tokenizer_info info = {sizeof info, .vocabulary = 256, .checksum = 1};
+    static const levin_tokenizer_ref tokenizer = {&table, NULL, &info};
     const levin_data_request request = {
         sizeof request,
         part,
@@ -51,7 +65,9 @@ levin_schema reader_open(data_harness *harness, int32_t part, const char *path,
         part != LEVIN_PART_TRAIN,
         options_get(harness->options, "model.context")->integer,
         expected,
-        (int32_t)options_get(harness->options, "model.fields")->integer};
+        options_get(harness->options, "model.fields")->integer ||
+            options_get(harness->options, "data.text")->text,
+        .tokenizer = options_get(harness->options, "data.text")->text ? &tokenizer : NULL};
     levin_dataset dataset = {sizeof dataset};
     levin_error error = {""};
     harness->data->recognise(harness->self, path);

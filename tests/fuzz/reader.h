@@ -5,6 +5,10 @@
 #include "tests/data/harness.h"
 #include "tests/fuzz/fuzz.h"
 
+/* A tokenizer's `encode` that makes each byte a token. */
+levin_status reader_encode_bytes(void *self, levin_bytes text, uint32_t flags,
+                                 const levin_sink *ids, levin_error *error);
+
 /* `option` may be NULL. End with `harness_destroy`. */
 void reader_create(data_harness *harness, const char *option);
 /* Opens a part and, if the plugin accepts it, holds its samples to its schema, which it returns.

@@ -87,7 +87,7 @@ def csv():
         json.dumps(STATE) + "\f" + TABLE,
     ]
     tables = [text.encode() for text in texts] + [TABLE.encode(encoding) for encoding in ("utf-16", "cp1252")]
-    return [bytes([option]) + table for option in range(8) for table in tables]
+    return [bytes([option]) + table for option in range(9) for table in tables]
 
 
 def pt2():
