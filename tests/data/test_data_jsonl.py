@@ -151,11 +151,45 @@ def test_truncated_and_skipped_samples_are_counted_also_from_the_cache(levin):
         assert (
             "4000 of 16000 samples are truncated to 8 tokens (--data.max-length). The first is on line 3." in warnings
         )
-        assert "8000 of 16000 samples are skipped" in warnings and "on line 2." in warnings
+        skipped = "4000 of 16000 samples are skipped, with nothing to train on"
+        assert f"{skipped} in the first 8 tokens (--data.max-length). The first is on line 2." in warnings
+        assert f"{skipped}. The first is on line 4." in warnings
     save(levin, [{"text": "x" * 500}])
     assert len(read(levin)[0][0]["input_ids"]) == 400
     save(levin, [{"messages": [turn("human", "a"), turn("gpt", "b")]}])
     assert "every sample is skipped" in refusal(levin)
+
+
+def test_an_unusual_role_is_named_as_the_reason_for_not_training(levin):
+    use(levin)
+    mixed, shared = [turn("Assistant", "a"), *DIALOGUE], [turn("human", "a"), turn("gpt", "b")]
+    save(levin, [{"messages": messages} for messages in (DIALOGUE, mixed, shared)])
+    warnings = read(levin)[1]
+    assert "2 of 3 samples are not trained on where a message's role is none of" in warnings
+    assert "lower case. The first is on line 2." in warnings and "max-length" not in warnings
+
+
+def test_a_message_that_the_template_cannot_show_is_refused(levin):
+    use(levin, CHATML.replace("m.content", "m.content + ''"))
+    calls = [{"type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    for answer, message in [
+        (turn("assistant", "", tool_calls=calls), 'drops the "tool_calls" of message 2'),
+        (turn("assistant", None, tool_calls=calls), '"content" of message 2 is null, not text'),
+        (turn("assistant", [{"type": "text", "text": "b"}]), '"content" of message 2 is a list, not text'),
+    ]:
+        save(levin, [{"messages": [DIALOGUE[0], answer]}])
+        assert message in refusal(levin)
+
+
+def test_a_huge_number_in_an_ignored_key_changes_nothing(levin):
+    use(levin)
+    lines = [{"messages": [turn("assistant", "no", weight=0), *DIALOGUE]}, {"text": "a"}]
+    save(levin, lines)
+    expected = read(levin)[0]
+    save(levin, [{"id": 10**24} | line for line in lines])
+    assert read(levin)[0] == expected
+    save(levin, [{"id": 10**24, "messages": DIALOGUE, "tools": [{"limit": 3}]}])
+    assert "is beyond 64 bits. Put it in quotes" in refusal(levin)
 
 
 def test_a_labelled_text_keeps_its_closing_token_and_names_are_sorted(levin):

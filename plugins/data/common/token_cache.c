@@ -17,7 +17,7 @@
 #include <xxhash.h>
 
 enum {
-    FORMAT_VERSION = 2, /* Raise it when the same text and settings would give other values. */
+    FORMAT_VERSION = 3, /* Raise it when the same text and settings would give other values. */
     MAX_THREADS = 64,
     MAX_STALL_SECONDS = 30,
     POLL_MICROSECONDS = 20000,

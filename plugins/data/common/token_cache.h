@@ -12,7 +12,7 @@
 
 /* About how many bytes of text a thread takes at a time. */
 enum { TOKEN_CHUNK_BYTES = 256 << 10 };
-enum { TOKEN_EVENT_KINDS = 3 };
+enum { TOKEN_EVENT_KINDS = 5 };
 
 /* How often something happened that the plugin reports, and at which byte of the text first. */
 typedef struct token_event {

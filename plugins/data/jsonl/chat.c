@@ -162,6 +162,21 @@ static bool is_trained(const json_t *message)
            (!weight || json_number_value(weight) != 0);
 }
 
+bool chat_has_other_role(const json_t *messages)
+{
+    static const char *const usual[] = {"user", "assistant", "system", "developer",
+                                        "tool", "function",  "ipython"};
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const char *role = json_string_value(json_object_get(json_array_get(messages, i), "role"));
+        size_t known = 0;
+        while (known < LEVIN_COUNT(usual) && strcmp(role, usual[known]) != 0)
+            known++;
+        if (known == LEVIN_COUNT(usual))
+            return true;
+    }
+    return false;
+}
+
 static levin_status check_messages(const json_t *messages, levin_error *error)
 {
     const size_t count = json_array_size(messages);
@@ -199,6 +214,53 @@ static levin_status make_arguments(chat_encoder *self, levin_error *error)
     return LEVIN_OK;
 }
 
+/* Most templates take only text, and their own error would not say so. */
+static levin_status render_whole(chat_encoder *self, levin_error *error)
+{
+    const json_t *messages = self->request->messages;
+    const size_t count = json_array_size(messages);
+    const levin_status status = render(self, count, NO_MARKER, AS_GIVEN, &self->text, error);
+    for (size_t i = 0; status == LEVIN_INVALID && i < count; i++) {
+        const json_t *content = member_of(json_array_get(messages, i), "content");
+        if (json_is_string(content))
+            continue;
+        const levin_error cause = *error;
+        return levin_fail(error, status,
+                          "the \"content\" of message %zu is %s, not text, and the chat template "
+                          "fails. Make it a string. %.700s",
+                          i + 1, content ? "a list" : "null", cause.message);
+    }
+    return status;
+}
+
+/* A template that knows no tools gives the same text without the calls. */
+static levin_status check_tool_calls(chat_encoder *self, levin_error *error)
+{
+    const size_t count = json_array_size(self->request->messages);
+    size_t first = 0;
+    while (first < count && !json_array_size(member_of(
+                                json_array_get(self->request->messages, first), "tool_calls")))
+        first++;
+    if (first == count)
+        return LEVIN_OK;
+    chat_request without = *self->request;
+    without.messages = json_deep_copy(without.messages);
+    if (!without.messages)
+        return out_of_memory(error);
+    for (size_t i = first; i < count; i++)
+        json_object_del(json_array_get(without.messages, i), "tool_calls");
+    const levin_status status = render(&(chat_encoder){&without, self->arguments}, count, NO_MARKER,
+                                       AS_GIVEN, &self->part, error);
+    json_decref(without.messages);
+    if (status != LEVIN_OK || self->part.size != self->text.size ||
+        memcmp(self->part.data, self->text.data, self->text.size) != 0)
+        return status == LEVIN_NO_MEMORY ? status : LEVIN_OK;
+    return levin_fail(error, LEVIN_INVALID,
+                      "the chat template drops the \"tool_calls\" of message %zu. Write the calls "
+                      "into its \"content\", or use a template that knows tools.",
+                      first + 1);
+}
+
 static levin_status encode(chat_encoder *self, buffer *ids, bool *lacks_end, levin_error *error)
 {
     const chat_request *request = self->request;
@@ -207,7 +269,8 @@ static levin_status encode(chat_encoder *self, buffer *ids, bool *lacks_end, lev
         return levin_fail(error, LEVIN_INVALID, "the tokenizer has no chat template.");
     LEVIN_TRY(check_messages(request->messages, error));
     LEVIN_TRY(make_arguments(self, error));
-    LEVIN_TRY(render(self, count, NO_MARKER, AS_GIVEN, &self->text, error));
+    LEVIN_TRY(render_whole(self, error));
+    LEVIN_TRY(check_tool_calls(self, error));
     const levin_bytes text = {self->text.data, self->text.size};
     LEVIN_TRY(token_job_encode(request->job, text, 0, &self->ids, error));
     ids->size = 0;

@@ -33,5 +33,7 @@ typedef struct chat_request {
  * turn that the template does not close with an end token. */
 levin_status chat_encode(const chat_request *request, buffer *ids, bool *lacks_end,
                          levin_error *error);
+/* Whether a message of a chat that has been encoded has none of the usual roles. */
+bool chat_has_other_role(const json_t *messages);
 
 #endif

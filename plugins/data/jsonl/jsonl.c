@@ -45,22 +45,25 @@ static levin_status report(const levin_host *host, const token_job *job, const j
 {
     const token_cache *cache = &set->samples.cache;
     const token_event *events = cache->events;
-    const int64_t total = cache->sample_count + (int64_t)events[EVENT_SKIPPED].count;
+    const int64_t total = cache->sample_count + (int64_t)(events[EVENT_SKIPPED].count +
+                                                          events[EVENT_SKIPPED_AS_LONG].count);
     char limit[80] = "";
     if (set->settings.max_length < INT64_MAX)
         (void)snprintf(limit, sizeof limit, " %" PRId64 " tokens (--data.max-length)",
                        set->settings.max_length);
     const char *const texts[TOKEN_EVENT_KINDS][2] = {
         [EVENT_TRUNCATED] = {"truncated to", limit},
-        [EVENT_SKIPPED] = {*limit ? "skipped, with nothing to train on in the first"
-                                  : "skipped, with nothing to train on",
-                           limit},
+        [EVENT_SKIPPED] = {"skipped, with nothing to train on", ""},
+        [EVENT_SKIPPED_AS_LONG] = {"skipped, with nothing to train on in the first", limit},
+        [EVENT_OTHER_ROLE] = {"not trained on where a message's role is none of ",
+                              "\"assistant\", \"user\", \"system\" and \"tool\", in lower case"},
         [EVENT_LACKS_END] = {"without an end token, from which a model learns to stop", ""}};
+    const int cause = events[EVENT_SKIPPED].count ? EVENT_SKIPPED : EVENT_SKIPPED_AS_LONG;
     if (cache->sample_count == 0)
         return levin_fail(error, LEVIN_INVALID,
                           "%s: every sample is %s%s. In a chat, only messages with the role "
                           "\"assistant\" are trained on.",
-                          job->path, texts[EVENT_SKIPPED][0], limit);
+                          job->path, texts[cause][0], texts[cause][1]);
     for (int kind = 0; kind < TOKEN_EVENT_KINDS; kind++)
         if (events[kind].count > 0)
             levin_say(host, LEVIN_WARNING,

@@ -38,6 +38,11 @@ static uint64_t skip_blank(const token_job *job, uint64_t offset, uint64_t end)
     return offset;
 }
 
+static bool contains(levin_bytes text, const char *part)
+{
+    return memmem(text.data, text.size, part, strlen(part)) != NULL;
+}
+
 static levin_status parse(levin_bytes text, json_t **line, levin_error *error)
 {
     const char *start = text.data;
@@ -52,12 +57,23 @@ static levin_status parse(levin_bytes text, json_t **line, levin_error *error)
         return levin_fail(error, LEVIN_INVALID,
                           "each line must be a JSON object, such as {\"text\": \"...\"}.");
     json_error_t problem;
-    *line = json_loadb(start, text.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    const size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
+    *line = json_loadb(start, text.size, flags, &problem);
+    /* An ID may be beyond 64 bits. Reading all integers as reals is harmless unless some may reach
+     * the template, which would write 3 as 3.0. */
+    if (!*line && json_error_code(&problem) == json_error_numeric_overflow &&
+        !contains(text, "\"tools\"") && !contains(text, "\"tool_calls\"") &&
+        !contains(text, "\"chat_template_kwargs\""))
+        *line = json_loadb(start, text.size, flags | JSON_DECODE_INT_AS_REAL, &problem);
     if (*line)
         return LEVIN_OK;
     const enum json_error_code code = json_error_code(&problem);
     if (code == json_error_out_of_memory || !problem.text[0])
         return out_of_memory(error);
+    if (code == json_error_numeric_overflow)
+        return levin_fail(error, LEVIN_INVALID,
+                          "the number that ends at column %d is beyond 64 bits. Put it in quotes.",
+                          problem.column);
     return levin_fail(error, LEVIN_INVALID, "this is not valid JSON at column %d: %s.%s",
                       problem.column, problem.text,
                       code == json_error_invalid_utf8 ? " Save the file as UTF-8."
@@ -137,6 +153,8 @@ static levin_status encode_chat(line_encoder *self, json_t *line, json_t *contex
                                         json_array_extend(request.messages, messages) != 0
                                     ? out_of_memory(error)
                                     : chat_encode(&request, &self->ids, &lacks_end, error);
+    if (status == LEVIN_OK && chat_has_other_role(request.messages))
+        count_event(self, EVENT_OTHER_ROLE);
     json_decref(request.messages);
     if (lacks_end)
         count_event(self, EVENT_LACKS_END);
@@ -232,7 +250,7 @@ static levin_status encode_line(line_encoder *self, json_t *line, levin_error *e
     ids_truncate(&self->ids, settings->max_length,
                  settings->classifies ? self->job->tokenizer->info->suffix_length : 0);
     if (!has_target(self)) {
-        count_event(self, EVENT_SKIPPED);
+        count_event(self, is_long ? EVENT_SKIPPED_AS_LONG : EVENT_SKIPPED);
         return settings->predicts ? levin_fail(error, LEVIN_INVALID, "the text has no tokens.")
                                   : LEVIN_OK;
     }

@@ -9,7 +9,7 @@
 #define LINES_MAX_NAME 1024
 
 /* Indices of token_cache.events. */
-enum { EVENT_TRUNCATED, EVENT_SKIPPED, EVENT_LACKS_END };
+enum { EVENT_TRUNCATED, EVENT_SKIPPED, EVENT_SKIPPED_AS_LONG, EVENT_LACKS_END, EVENT_OTHER_ROLE };
 
 typedef struct line_settings {
     int64_t max_length;
