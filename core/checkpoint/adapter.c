@@ -90,7 +90,7 @@ static json_t *peft_config(const export_request *request)
 levin_status adapter_write_config(const export_request *request, levin_error *error)
 {
     char path[PATH_MAX];
-    LEVIN_TRY(path_join(path, request->output, "adapter_config.json", error));
+    LEVIN_TRY(path_join(path, request->output, ADAPTER_CONFIG, error));
     json_t *config = peft_config(request);
     char *text = json_dumps(config, JSON_INDENT(2));
     staged_file file = {0};

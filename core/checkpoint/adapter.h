@@ -4,6 +4,9 @@
 
 #include "core/checkpoint/checkpoint.h"
 
+#define ADAPTER_CONFIG "adapter_config.json"
+#define ADAPTER_WEIGHTS "adapter_model.safetensors"
+
 /* Adds a weight's adapters to its values: W += (alpha / rank) B A. */
 levin_status adapter_merge(const export_request *request, uint32_t parameter, float *values,
                            levin_error *error);

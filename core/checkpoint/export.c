@@ -3,9 +3,11 @@
 #include "core/checkpoint/metadata.h"
 #include "core/checkpoint/tensors.h"
 #include "sdk/support/files.h"
+#include "sdk/support/model_folder.h"
 
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 typedef struct exporter {
     const export_request *request;
@@ -45,6 +47,20 @@ static levin_status refuse_checkpoint(const char *path, levin_error *error)
                           "%s is a checkpoint, which export does not replace. Choose another "
                           "--output.",
                           path);
+    return LEVIN_OK;
+}
+
+/* `transformers` applies any adapter that it finds to the weights beside it. */
+static levin_status refuse_mixture(const char *folder, bool is_adapter, levin_error *error)
+{
+    static const char *const others[][2] = {{ADAPTER_WEIGHTS, ADAPTER_CONFIG},
+                                            {MODEL_FOLDER_WEIGHTS, MODEL_FOLDER_INDEX}};
+    for (size_t i = 0; i < LEVIN_COUNT(others[0]); i++)
+        if (model_folder_has(folder, others[is_adapter][i]))
+            return levin_fail(error, LEVIN_INVALID,
+                              "%s holds %s, and an adapter and whole weights cannot share a "
+                              "folder. Choose another --output.",
+                              folder, others[is_adapter][i]);
     return LEVIN_OK;
 }
 
@@ -201,10 +217,12 @@ levin_status weights_export(const export_request *request, levin_error *error)
 
     const char *folder = names_a_file(output) ? NULL : output;
     char inside[PATH_MAX];
-    if (folder)
+    if (folder) {
+        LEVIN_TRY(refuse_mixture(folder, request->adapter, error));
         LEVIN_TRY(path_join(inside, folder,
-                            request->adapter ? "adapter_model.safetensors" : "model.safetensors",
-                            error));
+                            request->adapter ? ADAPTER_WEIGHTS : MODEL_FOLDER_WEIGHTS, error));
+    }
+    const bool replaces = access(folder ? inside : output, F_OK) == 0;
     levin_status status = list_tensors(&self, error);
     if (status == LEVIN_OK)
         status = write_weights(&self, folder ? inside : output, folder, error);
@@ -213,7 +231,7 @@ levin_status weights_export(const export_request *request, levin_error *error)
     free(self.entries);
     free(self.tensors);
     LEVIN_TRY(status);
-    levin_say(&plugin->host, LEVIN_NOTE, "wrote the %s to %s",
+    levin_say(&plugin->host, LEVIN_NOTE, replaces ? "replaced the %s in %s" : "wrote the %s to %s",
               request->adapter ? "adapters" : "weights", output);
     return LEVIN_OK;
 }

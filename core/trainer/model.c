@@ -42,13 +42,15 @@ static levin_status mark(rank_model *self, const char *option, const levin_value
 
 typedef struct lora_targets {
     const levin_value *patterns;
-    bool *used; /* By pattern. */
+    bool *used;          /* By pattern. */
+    const char *example; /* The first weight that could be adapted. */
 } lora_targets;
 
 /* As in PEFT, a pattern may also be the end of a layer's name: "q_proj". */
 static bool is_target(void *context, const char *name, bool by_default)
 {
-    const lora_targets *self = context;
+    lora_targets *self = context;
+    self->example = self->example ? self->example : name;
     bool found = self->patterns->count == 0 && by_default;
     for (uint32_t p = 0; p < self->patterns->count; p++) {
         char ending[1024];
@@ -77,10 +79,9 @@ static levin_status add_adapters(network *net, const struct lora_config *config,
             status = levin_fail(
                 error, LEVIN_INVALID,
                 "--lora.targets=%s matches no linear layer whose weight is its own alone. "
-                "Parameters have names such as %s.",
+                "Those have names such as %s.",
                 config->targets.items[p].text,
-                spec->lora.first ? spec->parameters[spec->lora.first / 2].spec.name
-                                 : "(there are none)");
+                targets.example ? targets.example : "(there are none)");
     free(targets.used);
     if (status == LEVIN_OK && spec->parameter_count == spec->lora.first)
         return levin_fail(error, LEVIN_INVALID,

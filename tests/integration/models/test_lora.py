@@ -9,7 +9,7 @@ import pytest
 from support import tensors
 from support.field_models import cross_entropies
 from support.recordings import FIXTURES, read_archive, write_archive
-from support.runs import QUIET, meddle, ranks, state
+from support.runs import QUIET, contents, meddle, ranks, state
 
 LLAMA = [f"--model={FIXTURES / 'llama' / 'model.pt2'}", f"--data={FIXTURES / 'llama' / 'data.npz'}", *QUIET]
 SGD = ["--optimizer=sgd", "--optimizer.lr=0.5", "--optimizer.momentum=0.9"]
@@ -143,3 +143,20 @@ def test_frozen_weights_take_no_gradient_or_state_and_are_still_sharded(levin):
     for frozen in ("--lora.rank=2", "--freeze=*.weight"):
         assert share(frozen) < 1.03
         assert share(frozen, *ranks(8, "ddp_fully_sharded")) < 1 / 8 + 0.06
+
+
+def test_a_target_that_matches_nothing_is_shown_a_linear_layers_name(levin):
+    assert "names such as layers.0.weight" in levin.refusal("plan", "--lora.rank=2", "--lora.targets=vproj")
+
+
+def test_an_export_says_what_it_replaces_and_keeps_adapters_apart_from_whole_weights(levin):
+    sizes = ["--model.layers=1", "--model.heads=1", "--model.width=8", "--model.context=4"]
+    levin.run("fit", "--model=llama", *sizes, "--lora.rank=2", "--max-steps=1")
+    whole, adapter = ["export", "--ckpt-path=last"], ["export", "--ckpt-path=last", "--adapter"]
+    assert "wrote the weights to merged" in levin.run(*whole, "--output=merged").stderr
+    assert "replaced the weights in merged" in levin.run(*whole, "--output=merged").stderr
+    levin.run(*adapter, "--output=peft")
+    before = contents(levin.folder)
+    assert "merged holds model.safetensors" in levin.refusal(*adapter, "--output=merged")
+    assert "peft holds adapter_model.safetensors" in levin.refusal(*whole, "--output=peft")
+    assert contents(levin.folder) == before
