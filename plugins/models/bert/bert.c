@@ -55,9 +55,10 @@ static levin_status find_batch(const bert *self, levin_graph *graph, text_batch 
                           language_field_node(graph, language_find_field(graph, "token_type_ids")),
                           language_field_node(graph, language_find_field(graph, "attention_mask")),
                           ids ? language_field_node(graph, labels) : graph->target};
-    /* A text without a label comes as a language model's, with the tokens as its labels. */
-    if (ids && labels && labels->variable_axes && !batch->mask)
-        batch->labels = 0;
+    /* Without --data there are synthetic tokens, and a sample's second one serves as its class. */
+    const levin_host *host = self->base.files.host;
+    if (host->run_option(host, "data")->source == LEVIN_FROM_DEFAULT && !ids)
+        batch->labels = ops->slice(graph, batch->labels, 1, 0, 1, 1);
     const levin_shape shape = ops->shape(graph, batch->tokens);
     if (shape.rank != 2 || shape.type == LEVIN_F32)
         return levin_fail(error, LEVIN_INVALID,

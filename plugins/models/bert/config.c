@@ -59,16 +59,17 @@ static bool has_architecture(const json_t *config, const char *pattern)
 
 static head_config read_head(const json_t *config)
 {
-    if (!has_architecture(config, "*ForSequenceClassification"))
-        return (head_config){0};
     json_t *names = pretrained_get(config, "id2label");
+    if (pretrained_get(config, "architectures")
+            ? !has_architecture(config, "*ForSequenceClassification")
+            : !names)
+        return (head_config){0};
     const json_t *count = pretrained_get(config, "num_labels");
     const json_t *problem = pretrained_get(config, "problem_type");
     const int64_t outputs = names   ? (int64_t)json_object_size(names)
                             : count ? json_integer_value(count)
                                     : 2;
-    return (head_config){outputs, outputs > 1 && (!problem || fits("single_label*", problem)),
-                         names};
+    return (head_config){outputs, !problem || fits("single_label*", problem), names};
 }
 
 static levin_status set_options(const pretrained *files, levin_error *error)

@@ -12,10 +12,12 @@ levin_status classifier_open(classifier *self, const levin_host *host,
                              const pretrained_format *format,
                              head_config (*read_head)(const json_t *config), levin_error *error)
 {
+    self->read_head = read_head;
     LEVIN_TRY(pretrained_open(&self->files, host, format, error));
     const char *weights = host->run_option(host, "init-weights")->text;
     const char *folder = weights ? weights : self->files.folder;
-    if (!self->files.source || !model_folder_has(folder, MODEL_FOLDER_CONFIG))
+    self->has_config = self->files.source && model_folder_has(folder, MODEL_FOLDER_CONFIG);
+    if (!self->has_config)
         return LEVIN_OK;
     json_t *config = NULL;
     LEVIN_TRY(model_folder_read(folder, MODEL_FOLDER_CONFIG, &config, error));
@@ -38,10 +40,15 @@ void classifier_destroy(void *opaque)
     pretrained_destroy(self);
 }
 
+/* The outputs of a head for several labels at once are compared with the data's classes too, but
+ * they are predicted as values. */
 int64_t classifier_classes(void *opaque)
 {
     const classifier *self = opaque;
-    return self->trained.has_classes ? self->trained.outputs : 0;
+    const bool predicts = self->files.host->run->command == LEVIN_COMMAND_PREDICT;
+    return self->trained.outputs > 1 && (self->trained.has_classes || !predicts)
+               ? self->trained.outputs
+               : 0;
 }
 
 /* `transformers` calls a class without a name LABEL_0, and so on. */
@@ -73,9 +80,10 @@ static levin_status size_head(classifier *self, levin_graph *graph, levin_error 
     const int64_t classes = graph->schema->classes ? graph->schema->classes
                             : given                ? strtoll(given, NULL, 10)
                                                    : 0;
+    const head_config stored =
+        self->files.is_restored ? self->read_head(self->files.config) : self->trained;
     self->head = shape.type == LEVIN_F32 ? (head_config){values}
-                 : classes > 0           ? (head_config){classes, true}
-                                         : (head_config){self->trained.outputs, true};
+                                         : (head_config){classes ? classes : stored.outputs, true};
     return LEVIN_OK;
 }
 
@@ -93,14 +101,14 @@ levin_status classifier_begin(classifier *self, levin_graph *graph, levin_node t
         return levin_fail(error, LEVIN_INVALID, "the data has no labels, which model %s needs.",
                           files->format->names[0]);
     /* A folder predicts with the head that it has, or with none, whatever the data's labels. */
-    if (predicts && !files->is_restored && !classifier_classes(self) && files->source &&
-        (!host->run_option(host, "init-weights")->text || !files->folder)) {
+    if (predicts && !files->is_restored && self->has_config && !classifier_classes(self)) {
         self->head = (head_config){self->trained.outputs};
         self->targets = 0;
-    }
-    if (self->targets && self->head.outputs == 0)
+    } else if (self->head.outputs == 0) {
         return levin_fail(error, LEVIN_INVALID,
-                          "the data does not say how many classes there are. Give --data.classes.");
+                          "neither the data nor the weights say how many classes there are. Give "
+                          "--data.classes for arrays, or a model's whole folder as --model.");
+    }
     self->head.names = graph->class_names ? json_array() : NULL;
     for (int64_t i = 0; graph->class_names && i < graph->schema->classes; i++)
         if (json_array_append_new(self->head.names, json_string(graph->class_names[i])) != 0)
@@ -133,7 +141,7 @@ levin_status classifier_end(const classifier *self, levin_graph *graph, levin_no
                           "`levin fit`.",
                           files->folder, files->new_layers);
     /* The core tells of a head for other classes. */
-    if (!self->trained.has_classes || !self->trained.outputs || !graph->schema->classes)
+    if (self->trained.outputs < 2 || !graph->schema->classes)
         levin_say(host, LEVIN_NOTE, "--model has no head for this data, so one starts anew (%s)",
                   files->new_layers);
     return LEVIN_OK;

@@ -17,7 +17,9 @@ typedef struct head_config {
 
 typedef struct classifier {
     pretrained files;
-    head_config trained; /* Of the run's initial weights. */
+    head_config (*read_head)(const json_t *config);
+    bool has_config;     /* The run's initial weights come with a config.json. */
+    head_config trained; /* What that says. */
     head_config head;    /* Of the model as built. Its names are an array. */
     levin_node targets;  /* 0 if the data has none. */
 } classifier;

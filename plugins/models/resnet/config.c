@@ -43,7 +43,6 @@ static head_config read_head(const json_t *config)
         head.outputs = count ? json_integer_value(count) : head.outputs;
         head.names = names ? names : head.names;
     }
-    head.has_classes = head.outputs > 1;
     return head;
 }
 
