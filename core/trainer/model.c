@@ -133,6 +133,8 @@ levin_status rank_model_build(rank_model *self, const model_data *data, const pl
 {
     self->data = *data;
     loss_options_describe(&self->data, config);
+    if (self->data.wants_scores && plugins->callback_flags & LEVIN_CALLBACK_PREDICTIONS)
+        self->data.wants_scores = SCORES_ALWAYS;
     LEVIN_TRY(network_build(plugins->model, &self->data, &self->network, error));
     const model_spec *spec = network_spec(self->network);
     LEVIN_TRY(check_outputs(spec, error));
