@@ -300,7 +300,7 @@ def test_a_classifier_learns_names_that_its_checkpoint_keeps(levin):
     class Classifier(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.table = torch.nn.Embedding(300, 2)
+            self.table = torch.nn.Embedding(512, 2)
 
         def forward(self, input_ids, attention_mask, labels):
             logits = (self.table(input_ids) * attention_mask[..., None]).sum(1)

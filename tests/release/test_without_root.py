@@ -50,7 +50,7 @@ def test_the_recipe_gives_a_levin_that_trains_with_no_library_of_the_system(levi
     prefix = follow_recipe(home)
     plugins = levin.json("plugins", program=prefix.program)
     assert {plugin["status"] for plugin in plugins} == {"ok"}
-    assert {"idx", "arrays", "csv"} <= {plugin["name"] for plugin in plugins}
+    assert {"idx", "arrays", "csv", "images"} <= {plugin["name"] for plugin in plugins}
     for model in MODELS:
         layout = ["--strategy=ddp_sharded", "--devices=2"]
         env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": levin.folder / "loader"}
