@@ -34,7 +34,7 @@ static levin_status run_batches(rank_state *self, loader *from, levin_event even
         LEVIN_TRY(step_stats_end(&self->stats, error));
         LEVIN_TRY(add_results(self, false, sum, error));
         event.batch++;
-        LEVIN_TRY(rank_emit(rank_host(self), event, error));
+        LEVIN_TRY(scoring_emit(&sum->scores, event, error));
     }
     LEVIN_TRY(add_results(self, true, sum, error));
     self->stats.overtime &= event.batch < event.batches;

@@ -52,10 +52,21 @@ static levin_status check_metric(const rank_state *rank, const char *name, levin
     return LEVIN_OK;
 }
 
+static bool callbacks_want_scores(const rank_state *rank)
+{
+    return rank->plugins.callback_flags & LEVIN_CALLBACK_PREDICTIONS;
+}
+
 levin_status scoring_check(const rank_state *rank, levin_error *error)
 {
+    const model_spec *spec = spec_of(rank);
+    if (callbacks_want_scores(rank) && spec->data.wants_scores && spec->scores.kind == SCORES_NONE)
+        return levin_fail(error, LEVIN_INVALID,
+                          "a callback reads predictions, which needs a loss that Levin makes, or a "
+                          "single cross-entropy. Model %s has neither, so leave the callback out.",
+                          spec->name);
     const levin_value *names = &rank->config.metrics;
-    for (uint32_t i = 0; i < names->count && spec_of(rank)->data.wants_scores; i++)
+    for (uint32_t i = 0; i < names->count && spec->data.wants_scores; i++)
         LEVIN_TRY(check_metric(rank, names->items[i].text, error));
     return LEVIN_OK;
 }
@@ -102,6 +113,8 @@ void scoring_close(scoring *self)
     free(self->scores);
     free(self->targets);
     free(self->stored_targets);
+    buffer_free(&self->batch_scores);
+    buffer_free(&self->batch_targets);
     tally_free(&self->tally);
 }
 
@@ -126,7 +139,29 @@ levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *
         table->restore_targets(data->self, self->scores, count);
         table->restore_targets(data->self, self->targets, count);
     }
+    if (callbacks_want_scores(self->rank)) {
+        LEVIN_TRY(
+            buffer_append(&self->batch_scores, self->scores, (size_t)count * sizeof(float), error));
+        LEVIN_TRY(buffer_append(&self->batch_targets, self->targets,
+                                (size_t)targets * sizeof(float), error));
+    }
     return tally_add(&self->tally, self->scores, self->targets, count / scores->width, error);
+}
+
+levin_status scoring_emit(scoring *self, levin_event event, levin_error *error)
+{
+    if (!callbacks_want_scores(self->rank))
+        return rank_emit(rank_host(self->rank), event, error);
+    const model_scores *scores = &self->tally.scores;
+    const int64_t shape[] = {(int64_t)(self->batch_scores.size / sizeof(float)) / scores->width,
+                             scores->width};
+    const levin_tensor predictions = levin_tensor_of(self->batch_scores.data, LEVIN_F32, 2, shape);
+    const levin_tensor targets = levin_tensor_of(self->batch_targets.data, LEVIN_F32,
+                                                 scores->kind == SCORES_OF_CLASSES ? 1 : 2, shape);
+    self->batch_scores.size = self->batch_targets.size = 0;
+    event.predictions = &predictions;
+    event.targets = &targets;
+    return rank_emit(rank_host(self->rank), event, error);
 }
 
 static json_t *class_name(const scoring *self, int64_t index)

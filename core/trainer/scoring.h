@@ -16,9 +16,11 @@ typedef struct scoring {
     float *scores, *targets;
     void *stored_targets;
     tally tally;
+    /* For LEVIN_CALLBACK_PREDICTIONS: the floats of this rank's micro-batches in the batch. */
+    buffer batch_scores, batch_targets;
 } scoring;
 
-/* Refuses --metrics that the built model cannot serve. */
+/* Refuses --metrics and callbacks that the built model cannot serve. */
 levin_status scoring_check(const rank_state *rank, levin_error *error);
 
 /* `self` needs `scoring_close`, even after a failure. */
@@ -26,6 +28,8 @@ levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_e
 void scoring_close(scoring *self);
 /* Adds the micro-batch that the model has just run. */
 levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *error);
+/* Sends the callbacks a batch's event, with its scores if they want those. */
+levin_status scoring_emit(scoring *self, levin_event event, levin_error *error);
 /* Logs the pass's metrics, and renews the rank's `classes`. Every rank calls
  * it, with the mean loss of them all. */
 levin_status scoring_finish(scoring *self, double loss, levin_error *error);
