@@ -3,6 +3,7 @@
  *
  *     fit, test, ...   the call's status and outcome
  *     gather           the same, with each rank's bytes
+ *     broadcast        the same; a rank that lacks rank 0's bytes says so on standard error
  *     weights          the weights that the last call left
  *     state            what the library must leave as it found it
  *     flags            the status of creating a trainer with an unknown flag
@@ -84,6 +85,17 @@ static void gather(levin_error *error)
     print_outcome(status, error);
 }
 
+static void broadcast(levin_error *error)
+{
+    const levin_bytes mine = {levin_is_rank_zero() ? "first" : "other", 5};
+    levin_bytes received;
+    const levin_status status = levin_trainer_broadcast(trainer, mine, &received, error);
+    if (received.size != 5 || memcmp(received.data, "first", 5) != 0)
+        (void)fputs("tenant: the broadcast has not arrived\n", stderr);
+    printf("{");
+    print_outcome(status, error);
+}
+
 static levin_status print_weights(levin_error *error)
 {
     const char *name = NULL;
@@ -114,6 +126,8 @@ static levin_status report(const char *word, levin_error *error)
         return print_weights(error);
     if (strcmp(word, "gather") == 0)
         gather(error);
+    else if (strcmp(word, "broadcast") == 0)
+        broadcast(error);
     else if (strcmp(word, "state") == 0)
         print_state();
     else if (strcmp(word, "flags") == 0)
