@@ -98,6 +98,47 @@ def test_batches_of_different_shapes_are_refused():
     assert "batch[0] is torch.float32 [4, 1, 8] in one, and torch.float32 [4, 2, 8]" in problem
 
 
+@pytest.mark.release
+def test_a_logged_sum_gets_a_warning_where_validation_has_another_batch_size():
+    class Summing(Classifier):
+        def validation_step(self, batch, batch_idx):
+            self.log_dict({"mean": self(batch[0]).mean(), "sum": self(batch[0]).sum()})
+
+    with pytest.warns(UserWarning, match="batches of 8, as it trains, and not of 16. That changes sum, which"):
+        fit(Trainer, Summing, max_steps=1)
+
+
+@pytest.mark.release
+def test_lightnings_other_arguments_and_objects_reach_the_library(capfd):
+    from lightning_fabric.plugins.environments import LightningEnvironment
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    logger = L.loggers.TensorBoardLogger("board")
+    arguments = {
+        "strategy": L.strategies.DDPStrategy(start_method="fork", find_unused_parameters=True),
+        "plugins": LightningEnvironment(),
+        "callbacks": [L.callbacks.LearningRateMonitor(), L.callbacks.TQDMProgressBar(), L.callbacks.ModelSummary()],
+        "max_time": {"minutes": 10},
+        "options": {"callbacks": "grad_norm"},
+    }
+    more = {"precision": "bf16-mixed", "profiler": "simple", "enable_progress_bar": True, "log_every_n_steps": 2}
+    _, trainer = fit(Trainer, Classifier, devices=2, max_epochs=1, logger=logger, **arguments, **more)
+    assert (trainer.strategy.name, trainer.global_step) == ("ddp_spawn", 4)
+    stderr = capfd.readouterr().err
+    assert all(text in stderr for text in ("net.0.weight", "Epoch 0", "exchange"))
+    board = EventAccumulator(logger.log_dir).Reload()
+    assert {"train_loss", "val/acc", "grad_norm"} <= set(board.Tags()["scalars"])
+    assert [(event.step, event.value) for event in board.Scalars("lr")] == [(1, np.float32(0.1)), (3, np.float32(0.1))]
+
+
+@pytest.mark.release
+def test_a_checkpoint_of_lightnings_is_validated_as_there():
+    _, theirs = fit(L.Trainer, Classifier, max_epochs=1)
+    theirs.save_checkpoint("theirs.ckpt")
+    [expected] = theirs.validate(theirs.lightning_module, loader(), verbose=False)
+    assert Trainer(**NO_FILES).validate(Classifier(), loader(), "theirs.ckpt") == [pytest.approx(expected, abs=1e-6)]
+
+
 def test_an_export_trains_under_the_command_as_under_lightning(levin):
     with pytest.raises(UnsupportedError, match="the gradient of net.0.weight"):
         export(with_step(reversing), points(4).tensors, "reversing.pt2")

@@ -19,7 +19,7 @@ import torch
 
 from levin import _abi, _arguments, _callbacks, _data, _hooks, _loaders, _observers, _programs
 from levin._errors import Problems, UnsupportedError
-from levin._export import export_step
+from levin._export import depends_on_batch_size, export_step
 from levin._library import PLUGIN_NAME, Library, Stopped
 from levin._optimizers import Optimization
 from levin._steps import METHODS, Step
@@ -94,7 +94,10 @@ class Call:
             data.attach(library)
             stack.callback(data.close)
             _observers.LoaderState(data).attach(library)
-            _observers.attach_logger(library, trainer.loggers, self.names, 0 if self._fits else trainer.global_step)
+            loggers = _observers.Loggers(trainer.loggers, self.names, 0 if self._fits else trainer.global_step)
+            loggers.attach(library)
+            if trainer.loggers and trainer.strategy.forks:
+                stack.enter_context(loggers.across_fork())
             if self._optimization:
                 self._optimization.attach(library, self.names)
             for name, value in trainer.options.items():
@@ -212,9 +215,16 @@ class Call:
                     self._weights = self._weights or _programs.save_weights(self._module, program)
                     self.names |= step.names
         if self.steps and len(self._programs) == len(self.steps):
-            plateau = self._optimization and self._optimization.monitor
+            plateau = self._optimization.monitor if self._optimization else None
             for name in filter(None, [*_callbacks.monitors(self._callbacks), plateau]):
                 self._check_monitor(name)
+            sizes = [stream.loader.batch_size for stream in self.streams.values()]
+            if len(set(sizes)) > 1 and (names := depends_on_batch_size(self.steps["val"])):
+                warnings.warn(
+                    f"Levin validates in batches of {sizes[0]}, as it trains, and not of {sizes[1]}. That changes "
+                    f"{', '.join(names)}, which is no mean over samples.",
+                    stacklevel=4,
+                )
 
     def _check_monitor(self, name: str) -> None:
         metric = self.names.get(name)

@@ -7,6 +7,7 @@ once eagerly and once as exported, from the same random state, and its outputs a
 import contextlib
 import os
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -164,6 +165,23 @@ def export_step(step: Step) -> torch.export.ExportedProgram:
     if problems:
         raise UnsupportedError(*(f"{step.method}: {problem}" for problem in problems))
     return program
+
+
+def depends_on_batch_size(step: Step) -> list[str]:
+    """The logged values that are not the mean of their values for two parts of the example."""
+
+    def run(rows: slice) -> Mapping[str, torch.Tensor]:
+        return step({name: tensor[rows].clone() for name, tensor in step.inputs.items()})
+
+    size = step.example.size
+    with _unchanged(step.module, evaluates=True), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        generator = torch.get_rng_state()
+        whole, first, rest = map(run, (slice(None), slice(size // 2), slice(size // 2, None)))
+        if not torch.equal(generator, torch.get_rng_state()):
+            return []
+    means = {name: torch.lerp(rest[name], first[name], size // 2 / size) for name in whole}
+    differing = [name for name in whole if not torch.isclose(whole[name], means[name], 1e-3, 1e-5)]
+    return [name for name, metric in step.names.items() if metric.removeprefix(f"{step.stage}_") in differing]
 
 
 def export(module: torch.nn.Module, example_batch: Any, path: str | os.PathLike[str]) -> list[Path]:

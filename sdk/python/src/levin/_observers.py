@@ -1,7 +1,10 @@
 """The plugins that watch a run for the package: one keeps the loaders' state, and one feeds Lightning's loggers."""
 
+import contextlib
 import json
-from collections.abc import Mapping, Sequence
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from levin import _abi, _random
@@ -44,24 +47,60 @@ class LoaderState:
         _random.restore(now, self._training.generators())
 
 
-def attach_logger(library: Library, loggers: Sequence[Any], names: Mapping[str, str], first_step: int) -> None:
-    """`names` maps what the steps log to the library's metrics. An evaluation's steps count from `first_step`."""
-    # As in Lightning, `loss` is not logged beside `loss_step` and `loss_epoch`.
-    columns = {metric: name for name, metric in names.items() if f"{name}_epoch" not in names}
+class Loggers:
+    """A logger that passes the library's records on to Lightning's loggers, under the names that the steps log."""
 
-    def write_record(host: Any, given: Any) -> None:
+    def __init__(self, loggers: Sequence[Any], names: Mapping[str, str], first_step: int) -> None:
+        self._loggers, self._first_step = loggers, first_step
+        # As in Lightning, `loss` is not logged beside `loss_step` and `loss_epoch`.
+        self._columns = {metric: name for name, metric in names.items() if f"{name}_epoch" not in names}
+        self._send: Callable[[Any], None] = self._deliver
+
+    def attach(self, library: Library) -> None:
+        library.register(
+            _abi.KIND_LOGGER, _abi.Logger, open=lambda host: None, write=self._write, flush=lambda host: self._send({})
+        )
+
+    @contextlib.contextmanager
+    def across_fork(self) -> Iterator[None]:
+        """A logger's threads do not exist in a forked rank, so the records come back through a pipe."""
+
+        def receive() -> None:
+            for message in iter(reader.recv, None):
+                try:
+                    self._deliver(message)
+                except Exception as error:
+                    failures.append(error)
+
+        failures: list[Exception] = []
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        thread = threading.Thread(target=receive, daemon=True)
+        with reader, writer:
+            self._send = writer.send
+            thread.start()
+            try:
+                yield
+            finally:
+                writer.send(None)
+                thread.join()
+        if failures:
+            raise failures[0]
+
+    def _write(self, host: Any, given: Any) -> None:
         record = given.contents
         values = {metric.name.decode(): metric.value for metric in record.metrics[: record.count] if metric.weight}
         row = {
-            columns.get(metric, metric): value
+            self._columns.get(metric, metric): value
             for metric, value in values.items()
-            if metric in columns or not metric.startswith(("train_", "val_", "test_"))
+            if metric in self._columns or not metric.startswith(("train_", "val_", "test_"))
         }
-        for logger in loggers if row else ():
-            logger.log_metrics(row | {"epoch": record.epoch}, step=first_step + max(record.step - 1, 0))
+        if row:
+            self._send({"metrics": row | {"epoch": record.epoch}, "step": self._first_step + max(record.step - 1, 0)})
 
-    def flush(host: Any) -> None:
-        for logger in loggers:
-            logger.save()
-
-    library.register(_abi.KIND_LOGGER, _abi.Logger, open=lambda host: None, write=write_record, flush=flush)
+    def _deliver(self, message: dict[str, Any]) -> None:
+        """An empty message asks to save."""
+        for logger in self._loggers:
+            if message:
+                logger.log_metrics(dict(message["metrics"]), step=message["step"])
+            else:
+                logger.save()

@@ -51,7 +51,8 @@ def choose_strategy(options: dict[str, object]) -> Strategy:
         chosen = _plan(options)
     if chosen.name in ("dp", "ddp_ray"):
         raise UnsupportedError(f"strategy={chosen.name!r}, whose ranks cannot run this program's data loaders.")
-    is_interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[0] in ("", "-")
+    script = getattr(sys.modules["__main__"], "__file__", "<stdin>")
+    is_interactive = hasattr(sys, "ps1") or (script == "<stdin>" and sys.argv[0] != "-c")
     if is_local and is_interactive and chosen.world_size > 1 and not chosen.forks:
         if options["strategy"] != "auto":
             raise UnsupportedError(
