@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import datasets, tensors, tokenizer_files
+from support import datasets, pictures, tensors, tokenizer_files
 from support.command import PLUGINS, SOURCE, wait_until
 from support.installed import SANITIZERS, build_plugin
 from support.ranks import await_end
@@ -31,6 +31,8 @@ def sample_file(folder, plugin):
     x, y = np.arange(24 * 4, dtype="u1").reshape(24, 2, 2), np.arange(24, dtype="u1") % 3
     if plugin == "data_idx":
         return datasets.save_idx(folder / "idx", "train", x, y)
+    if plugin == "data_images":
+        return pictures.save_files(folder / "images/a", pictures.variants(np.random.default_rng(0), 9, 7)).parent
     if plugin == "data_arrays":
         return tensors.save(folder / "data.safetensors", {"x": x, "y": y})
     if plugin == "data_jsonl":
