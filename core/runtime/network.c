@@ -138,7 +138,7 @@ levin_status network_adapt(network *self, model_lora lora, lora_filter chosen, v
     LEVIN_TRY(lora_declare(&self->source, lora, chosen, context, error));
     const model_spec *spec = &self->source.spec;
     for (uint32_t i = 0; i < spec->lora.first; i++)
-        if (spec->parameters[i].spec.flags & LEVIN_PARAMETER_HEAD && !spec->parameters[i].adapter)
+        if (spec->parameters[i].spec.flags & LEVIN_PARAMETER_HEAD)
             spec->parameters[i].spec.flags &= ~(uint32_t)LEVIN_PARAMETER_FROZEN;
     return network_form_groups(self, error);
 }

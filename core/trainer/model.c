@@ -42,7 +42,8 @@ static levin_status mark(rank_model *self, const char *option, const levin_value
 
 typedef struct lora_targets {
     const levin_value *patterns;
-    bool *used;          /* By pattern. */
+    bool *used; /* By pattern. */
+    const model_spec *spec;
     const char *example; /* The first weight that could be adapted. */
 } lora_targets;
 
@@ -50,6 +51,12 @@ typedef struct lora_targets {
 static bool is_target(void *context, const char *name, bool by_default)
 {
     lora_targets *self = context;
+    /* A head is trained in full. */
+    for (uint32_t i = 0; i < self->spec->lora.first; i++) {
+        const levin_parameter *each = &self->spec->parameters[i].spec;
+        if (each->flags & LEVIN_PARAMETER_HEAD && strcmp(each->name, name) == 0)
+            return false;
+    }
     self->example = self->example ? self->example : name;
     bool found = self->patterns->count == 0 && by_default;
     for (uint32_t p = 0; p < self->patterns->count; p++) {
@@ -69,7 +76,8 @@ static levin_status add_adapters(network *net, const struct lora_config *config,
         return levin_fail(error, LEVIN_INVALID, "the --lora options need --lora.rank, such as 8.");
     if (!config->rank.text)
         return LEVIN_OK;
-    lora_targets targets = {&config->targets, calloc(config->targets.count + 1, sizeof(bool))};
+    lora_targets targets = {&config->targets, calloc(config->targets.count + 1, sizeof(bool)),
+                            spec};
     const model_lora lora = {rank, config->alpha.text ? config->alpha.real : 2.0 * (double)rank,
                              config->dropout.real};
     levin_status status =

@@ -5,6 +5,7 @@
 #include "sdk/support/model_folder.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,6 +39,13 @@ static levin_status refuse_folder(const char *folder, levin_error *error)
     return LEVIN_INVALID;
 }
 
+/* Whether it has the form ORG/NAME. */
+static bool may_be_hub_name(const char *text)
+{
+    return fnmatch("*/?*", text, FNM_PATHNAME | FNM_PERIOD) == 0 && text[0] != '/' &&
+           !strchr(text, ':');
+}
+
 /* A plugin's name wins over a file of that name, which can be written ./NAME. A plugin may also
  * recognise something that is no path, which then has a colon in it. */
 levin_status plugin_set_find_model(plugin_set *self, const run_config *config, levin_error *error)
@@ -49,6 +57,11 @@ levin_status plugin_set_find_model(plugin_set *self, const run_config *config, l
     if (registry_lookup(context->plugins, LEVIN_KIND_MODEL, text) ||
         (cause == ENOENT && !strpbrk(text, "./:")))
         return instance_open(context, LEVIN_KIND_MODEL, text, &self->model, error);
+    if (cause == ENOENT && config->model.source == LEVIN_FROM_USER && may_be_hub_name(text))
+        return levin_fail(error, LEVIN_INVALID,
+                          "cannot read --model=%s: %s. For a model on the Hugging Face hub, give "
+                          "--model=hf:%s.",
+                          text, strerror(cause), text);
     if (cause && !strchr(text, ':'))
         return levin_fail(error, LEVIN_INVALID, "cannot read --model=%s: %s.%s", text,
                           strerror(cause),

@@ -131,7 +131,8 @@ def test_lora_trains_the_head_in_full(levin):
     found = state(levin, levin.json("fit", "--model=./base", *case.arguments, data, "--lora.rank=2"))
     head = {f"{layer}.{name}" for layer in ("pre_classifier", "classifier") for name in ("weight", "bias")}
     assert {name for name in found if "lora" not in name} == head
-    assert (found["pre_classifier.bias"] != case.weights["pre_classifier.bias"]).any()
+    assert {name for name in found if "classifier" in name} == head
+    assert (found["pre_classifier.weight"] != case.weights["pre_classifier.weight"]).any()
     levin.run("export", "--ckpt-path=last", "--output=tuned")
     assert loss_of(levin, "--model=./tuned", data) == pytest.approx(loss_of(levin, "--ckpt-path=last"), rel=1e-5)
 
@@ -195,7 +196,7 @@ def test_a_resnets_export_prepares_and_names_images_as_its_training_did(levin):
 
 
 def test_real_targets_get_a_head_that_regresses(levin):
-    case = Case(levin, "bert")
+    Case(levin, "bert")
     ids, targets = np.arange(40).reshape(8, 5) % 12, np.linspace(-1, 1, 8, dtype=np.float32)
     np.savez(levin.folder / "scores.npz", input_ids=ids, labels=targets)
     assert "starts anew" in levin.run("fit", "--model=./base", "--data=scores.npz", "--loss=l1", *QUIET).stderr

@@ -125,3 +125,8 @@ def test_plan_prints_the_graph_after_any_pass(levin):
     assert last in levin.run(*plan, "--dump-graph").stdout
     assert "differentiate" in levin.refusal(*plan, "--dump-graph=nonsense")
     assert levin.json(*plan, "--dump-graph=differentiate")["graph"] != last
+
+
+def test_a_hubs_name_without_its_prefix_gets_a_hint(levin):
+    assert "give --model=hf:timm/resnet18.a1_in1k." in levin.refusal("fit", "--model=timm/resnet18.a1_in1k")
+    assert not any("hf:" in levin.refusal("fit", f"--model={path}") for path in ("./absent", "/absent", "a/b/c"))

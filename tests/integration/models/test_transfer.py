@@ -94,7 +94,9 @@ def test_class_names_are_in_the_checkpoint_and_the_export(levin, trained):
     for path in (trained, levin.folder / "base.safetensors"):
         assert json.loads(tensors.metadata(path)["levin.classes"]) == ["ant", "bee", "cat"]
     tensors.save(levin.folder / "edited.safetensors", tensors.weights(trained), {"levin.classes": '["ant", 2]'})
-    assert "no sound levin.classes" in levin.refusal("fit", *MLP, "--data=pets.csv", "--init-weights=edited.safetensors")
+    assert "no sound levin.classes" in levin.refusal(
+        "fit", *MLP, "--data=pets.csv", "--init-weights=edited.safetensors"
+    )
 
 
 def test_loose_loading_lists_each_tensor_that_it_passes_over(levin, trained):
