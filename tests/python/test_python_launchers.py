@@ -85,7 +85,8 @@ class Model(L.LightningModule):
         return torch.utils.data.DataLoader(torch.randn(64, 32))
 trainer = levin.Trainer(accelerator="cpu", devices=2, strategy="ddp", fast_dev_run=True)
 trainer.fit(Model())
-print(trainer.strategy.name, trainer.strategy.local_rank, trainer.strategy.root_device, trainer.global_step, flush=True)
+chosen = trainer.strategy
+print(f"{chosen.name} {chosen.local_rank} {chosen.root_device} {trainer.global_step}\\n", end="")
 """
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
     stdout = levin.run("-c", code, program=sys.executable, env=env).stdout

@@ -147,6 +147,8 @@ def layout_options(given: Arguments, problems: Problems) -> Options:
 def run_options(given: Arguments) -> Options:
     return {
         "precision": _PRECISIONS.get(given.precision),
+        # This only keeps the run from leaving a folder. The loaders are already cut to its batches.
+        "fast-dev-run": 10**8 if given.fast_dev_run else None,
         "default-root-dir": given.default_root_dir,
         "enable-progress-bar": given.enable_progress_bar is not False,
     }
