@@ -85,3 +85,13 @@ def test_init_weights_takes_the_average(levin):
     first = levin.json("fit", *small.RUN, EMA)
     second = levin.json("fit", *small.RUN, f"--init-weights={first['checkpoint']}", "--optimizer.lr=0")
     assert second["metrics"]["test_loss"] == first["metrics"]["test_loss"]
+
+
+def test_loras_adapters_are_averaged_and_merged(levin):
+    report = levin.json("fit", *small.RUN, EMA, "--lora.rank=2", "--optimizer.lr=0.1")
+    saved = state(levin, report)
+    averaged = [name for name in saved if CURRENT + name in saved]
+    assert len(averaged) == 2 and all((saved[name] != saved[CURRENT + name]).any() for name in averaged)
+    levin.run("export", "--ckpt-path=last", "--output=merged.safetensors")
+    merged = levin.json("test", *small.MODEL, "--init-weights=merged.safetensors")
+    assert merged["metrics"]["test_loss"] == pytest.approx(report["metrics"]["test_loss"], rel=1e-5)

@@ -39,3 +39,12 @@ def test_peak_memory_is_bounded_and_predicted_saving_and_loading_included(levin,
         print(f"{strategy} {' '.join(run)}: peak {peak / MIB:.0f} MiB, planned {planned / MIB:.0f} MiB")
         assert peak <= most_mib * MIB
         assert planned == pytest.approx(peak, rel=0.15)
+
+
+@pytest.mark.release
+def test_the_average_of_the_weights_is_sharded_also_while_it_is_validated(levin):
+    options = [*OPTIONS, "--strategy=ddp_fully_sharded"]
+    added = peak_size(levin, *options, "--callbacks=ema") - peak_size(levin, *options)
+    print(f"ema adds {added / MIB:.0f} MiB to {4 * WEIGHTS / MIB:.0f} MiB of weights")
+    # One copy over all ranks, and on each rank the two copies of a block that change places.
+    assert added <= 4 * (WEIGHTS + 2 * RANKS * BLOCK)

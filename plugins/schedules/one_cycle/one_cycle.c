@@ -38,7 +38,7 @@ static void evaluate(void *opaque, levin_schedule_point *point)
         last,
     };
     const turning_point *from = turns;
-    while (position > from[1].position)
+    while (from + 2 < turns + LEVIN_COUNT(turns) && position > from[1].position)
         from++;
     const double span = from[1].position - from->position;
     const double progress = span > 0 ? (position - from->position) / span : 1;

@@ -38,9 +38,10 @@ typedef struct levin_event {
     /* Of the same step as `loss`: the 2-norm of the whole mean gradient, before clipping. NaN
      * unless a callback has LEVIN_CALLBACK_GRADIENT_NORM. */
     double gradient_norm;
-    /* PASS_BATCH of validation or test, if a callback has LEVIN_CALLBACK_PREDICTIONS: the model's
-     * output for this rank's samples of the batch, which may be none, and their targets. Both are
-     * in host memory, with the samples on the first axis, and valid during the event. */
+    /* PASS_BATCH of validation or test, if a callback has LEVIN_CALLBACK_PREDICTIONS; else NULL.
+     * What the loss compares, as floats in host memory that are valid during the event: a row of
+     * logits or values for each of this rank's samples, which may be none, or for each position in
+     * them; and for each row its label, or a row of targets. */
     const levin_tensor *predictions, *targets;
 } levin_event;
 

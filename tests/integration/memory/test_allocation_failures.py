@@ -19,7 +19,7 @@ SYNTHETIC = "--data.samples=8 --data.val-samples=4 --data.test-samples=4 --globa
 TABLE = (
     "--data=../table.csv --data.ignore=id --val-split=0.25 --model.hidden=3 --batch-size=15 --logger=csv,tensorboard "
     "--model-checkpoint.monitor=val_loss --early-stopping.patience=5 --callbacks=lr_monitor "
-    "--lr-scheduler.total-steps=4"
+    "--lr-scheduler=plateau --ema.decay=0.5 --param-groups.lr-factor=layers.0=0.5"
 )
 FIELDS = "--model=tagger --data=../fields.safetensors --val-split=2"
 # The options of each fit, and those of a fit that came before it in the same folder.

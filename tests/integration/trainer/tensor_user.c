@@ -9,8 +9,10 @@ static const levin_value *option(const levin_host *host, const char *name)
 
 static uint32_t states(void *self, const char *names[LEVIN_MAX_STATES])
 {
-    names[0] = option(self, "state")->text;
-    return 1;
+    const levin_value *given = option(self, "state");
+    for (uint32_t i = 0; i < given->count; i++)
+        names[i] = given->items[i].text;
+    return given->count;
 }
 
 static levin_status updated(void *self, const levin_update *update, levin_error *error)
@@ -36,6 +38,8 @@ static levin_status halve(const levin_host *host, float *values, int64_t count, 
         values[i] /= 2;
     }
     LEVIN_TRY(host->log(host, "sum", sum, 1, error));
+    if (option(host, "read-only")->integer)
+        return LEVIN_OK;
     return host->write_tensor(host, name, values, count, error);
 }
 
@@ -56,10 +60,12 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
 }
 
 static const levin_option options[] = {
-    {"state", LEVIN_OPTION_TEXT, "gradient_sum", "The name of the sum of all gradients", NULL},
+    {"state", LEVIN_OPTION_TEXT | LEVIN_OPTION_LIST, "gradient_sum",
+     "One to four names; the first is the sum of all gradients", NULL},
     {"prune", LEVIN_OPTION_INTEGER, "0", "Keep every Nth weight of the first parameter at 0", NULL},
     {"halve", LEVIN_OPTION_TEXT, NULL, "Halve this tensor after each epoch", NULL},
     {"count", LEVIN_OPTION_INTEGER, "1", "Its size", "[1,)"},
+    {"read-only", LEVIN_OPTION_BOOLEAN, "false", "Only log its sum", NULL},
     {"rate", LEVIN_OPTION_REAL, NULL, "The learning rate of every second step", NULL},
     {"rate-event", LEVIN_OPTION_INTEGER, "2", "The event at which to set it", NULL},
 };

@@ -5,6 +5,7 @@ import pytest
 from support import by_numpy, small, tensors
 from support.by_numpy import RATE, STEPS, Problem
 from support.field_models import FOLDER, Normed
+from support.llamas import Case
 from support.runs import MEDDLER, ranks, state
 
 LAYOUTS = [[], ranks(2), ranks(2, "dp"), ranks(2, "ddp_sharded"), ranks(3, "fsdp")]
@@ -61,6 +62,15 @@ def test_so_is_a_buffer(levin):
     assert state(levin, report)[name].tolist() == (plain[name] / 2).tolist()
 
 
+def test_a_frozen_bf16_weight_is_read_as_floats_and_not_written(levin):
+    case, name = Case(levin.folder, "qwen2"), "model.embed_tokens.weight"
+    options = [case.model(dtype="BF16"), *case.arguments, f"--freeze={name}", MEDDLER, *ranks(2, "fsdp")]
+    options += [f"--tensor-user.halve={name}", f"--tensor-user.count={case.initial[name].size}"]
+    report = levin.json("fit", *options, "--tensor-user.read-only")
+    assert report["metrics"]["sum"] == pytest.approx(case.initial[name].sum(dtype="f8"))
+    assert "held as bf16" in levin.refusal("fit", *options)
+
+
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [
@@ -68,6 +78,7 @@ def test_so_is_a_buffer(levin):
         ("+halve=layers.1.bias +count=4", 2, "for 4 floats, but it has 3"),
         ("+halve=layers.1.bias +count=3 --lora.rank=2", 2, "only the adapters"),
         ("+state=exp_avg", 2, "that no other plugin of the run has"),
+        ("+state=a,b --callbacks=ema", 2, "more than 4 values for each weight"),
         ("+rate=-1", 1, "sets the learning rate to -1"),
         ("+rate=1 +rate-event=3", 1, "only at LEVIN_EVENT_STEP_BEGIN"),
     ],

@@ -3,6 +3,8 @@
 import pytest
 from support import by_numpy, small, tensors
 from support.by_numpy import RATE, STEPS, Problem
+from support.command import SOURCE
+from support.installed import build_plugin
 from support.runs import ranks, state
 
 GROUPS = ["--param-groups.lr-factor=*=3,layers.0=0.5", "--param-groups.weight-decay=*.bias=0.4,layers.0.weight=0"]
@@ -44,6 +46,18 @@ def test_each_group_has_its_own_decay_and_its_own_schedule(levin, layout):
 )
 def test_a_wrong_group_is_refused(levin, groups, reason):
     assert reason in levin.refusal("fit", *small.RUN, f"--param-groups.lr-factor={groups}")
+
+
+def test_an_optimizer_of_release_1_0_takes_a_groups_rate_and_is_refused_the_rest(levin):
+    frozen = SOURCE / "tests" / "compat" / "1.0"
+    build_plugin(frozen / "examples" / "lion.c", levin.folder / "lion.so", "-lm", include=frozen / "include")
+    problem = Problem(levin.folder)
+    fit = ["fit", *problem.options, "--plugin-dir=.", "--optimizer=lion"]
+    weights = state(levin, levin.json(*fit, "--param-groups.lr-factor=layers.0=0"))
+    changed = [name for name, initial in problem.initial.items() if (weights[name] != initial).any()]
+    assert changed == ["layers.1.weight", "layers.1.bias"]
+    assert "does not take --param-groups.weight-decay" in levin.refusal(*fit, "--param-groups.weight-decay=*=1")
+    assert "cycle-momentum=false" in levin.refusal(*fit, "--lr-scheduler=one_cycle")
 
 
 EPOCHS = 12
