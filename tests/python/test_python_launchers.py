@@ -119,6 +119,7 @@ def test_under_srun(levin, require, strategy, nodes):
     check_ranks(levin.folder, "slurm", (0, 0) if nodes == 2 else (0, 1))
 
 
+@pytest.mark.release
 def test_a_notebook_forks_its_ranks_while_other_threads_run(monkeypatch):
     """A kernel has threads of its own, and one of them may hold the GIL at the fork."""
     monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)

@@ -123,7 +123,7 @@ def every_third_step(module):
     "optimize",
     [
         one_cycle,
-        plateau,
+        slow(plateau, id="plateau"),
         slow(per_epoch, id="per_epoch"),
         slow(every_third_step, id="every_third_step"),
         slow(lambda module: optim.AdamW(groups(module), lr=0.01), id="groups"),

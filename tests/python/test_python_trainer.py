@@ -91,6 +91,20 @@ def test_a_step_that_would_train_differently_is_refused(step, message):
     assert problem.startswith("training_step: ") and message in problem
 
 
+@pytest.mark.release
+def test_a_scheduler_of_the_weight_decay_is_refused():
+    class Decaying(torch.optim.lr_scheduler.ConstantLR):
+        def get_lr(self):
+            self.optimizer.param_groups[0]["weight_decay"] += 0.1
+            return super().get_lr()
+
+    def optimize(module):
+        optimizer = torch.optim.SGD(module.parameters())
+        return [optimizer], [{"scheduler": Decaying(optimizer), "interval": "step"}]
+
+    assert problems_of(Classifier(optimize)) == ("Decaying, which changes more than the learning rate.",)
+
+
 def test_batches_of_different_shapes_are_refused():
     samples = [(torch.zeros(1 + index // 8, 8), 0) for index in range(16)]
     pad = lambda rows: (torch.nn.utils.rnn.pad_sequence([x for x, _ in rows], batch_first=True),)  # noqa: E731

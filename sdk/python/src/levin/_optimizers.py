@@ -66,6 +66,7 @@ class Optimization:
         self._steps = 0
         self._watched: list[float] = []  # The metric at each step of a plateau scheduler.
         self._metric = b""
+        self._fixed = self._unscheduled()
 
     @property
     def _scheduler(self) -> Any:
@@ -167,6 +168,13 @@ class Optimization:
     def _step(self) -> None:
         self._scheduler.step(*self._watched[self._steps : self._steps + 1])
         self._steps += 1
+        if self._unscheduled() != self._fixed:
+            raise UnsupportedError(f"{type(self._scheduler).__name__}, which changes more than the learning rate.")
+
+    def _unscheduled(self) -> list[object]:
+        """The settings that the library has taken for the whole run."""
+        keys = ["weight_decay", "eps"] + ([] if _cycles_momentum(self._scheduler) else ["momentum", "betas"])
+        return [group.get(key) for group in self._groups for key in keys]
 
     def _replay(self, host: Any, state: _abi.Bytes) -> None:
         """A scheduler's state would need a pickle, so a resumed run steps a new one as far as the old one came."""
