@@ -47,13 +47,13 @@ static levin_status keep_ranked(tally *self, int64_t column, double log_odds, bo
 }
 
 /* Log-odds order the rows as probabilities do, but do not round to 0 or 1. */
-static levin_status rank_classes(tally *self, const float *logits, int64_t label, int64_t best,
-                                 levin_error *error)
+static levin_status rank_classes(tally *self, const float *logits, int64_t count, int64_t label,
+                                 int64_t best, levin_error *error)
 {
     double others = 0;
-    for (int64_t i = 0; i < self->column_count; i++)
+    for (int64_t i = 0; i < count; i++)
         others += i == best ? 0 : exp((double)logits[i] - logits[best]);
-    for (int64_t i = tally_first_column(self); i < self->column_count; i++) {
+    for (int64_t i = tally_first_column(self); i < count; i++) {
         const double own = (double)logits[i] - logits[best];
         const double rest = i == best ? others : 1 + (others - exp(own));
         LEVIN_TRY(keep_ranked(self, i, own - log(rest), i == label, error));
@@ -62,17 +62,18 @@ static levin_status rank_classes(tally *self, const float *logits, int64_t label
 }
 
 /* Of equal scores, the first is the answer but the last ranks highest, as in scikit-learn. */
-static levin_status add_classes(tally *self, const float *logits, int64_t label, levin_error *error)
+static levin_status add_classes(tally *self, const float *logits, int64_t count, int64_t label,
+                                levin_error *error)
 {
-    const int64_t best = argmax(logits, self->column_count);
+    const int64_t best = argmax(logits, count);
     int64_t ahead = 0;
-    for (int64_t i = 0; i < self->column_count; i++)
+    for (int64_t i = 0; i < count; i++)
         ahead += logits[i] > logits[label] || (logits[i] == logits[label] && i > label);
     add_column(
         &self->columns[label],
         &(tally_column){.rows = 1, .actual = 1, .hits = best == label, .hits_in_top_5 = ahead < 5});
     add_column(&self->columns[best], &(tally_column){.rows = 1, .predicted = 1});
-    return self->keeps_ranking ? rank_classes(self, logits, label, best, error) : LEVIN_OK;
+    return self->keeps_ranking ? rank_classes(self, logits, count, label, best, error) : LEVIN_OK;
 }
 
 static levin_status add_numbers(tally *self, const float *scores, const float *targets,
@@ -98,10 +99,10 @@ levin_status tally_add(tally *self, const float *scores, const float *targets, i
         if (!self->has_classes)
             LEVIN_TRY(add_numbers(self, scores, targets + row * width, error));
         else if (self->scores.kind == SCORES_OF_LABELS)
-            LEVIN_TRY(add_classes(self, (float[]){0, *scores}, targets[row] >= 0.5F, error));
+            LEVIN_TRY(add_classes(self, (float[]){0, *scores}, 2, targets[row] >= 0.5F, error));
         else if (targets[row] >= 0 && targets[row] < (float)width &&
                  (int64_t)targets[row] != self->scores.ignored_label)
-            LEVIN_TRY(add_classes(self, scores, (int64_t)targets[row], error));
+            LEVIN_TRY(add_classes(self, scores, width, (int64_t)targets[row], error));
     }
     return LEVIN_OK;
 }

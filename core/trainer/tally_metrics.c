@@ -149,13 +149,13 @@ const tally_metric *tally_metric_named(const char *name)
         LABELS = 1 << SCORES_OF_LABELS,
         VALUES = 1 << SCORES_OF_VALUES
     };
-    static const tally_metric all[] = {{"f1", CLASSES | LABELS, f1},
-                                       {"precision", CLASSES | LABELS, precision},
-                                       {"recall", CLASSES | LABELS, recall},
-                                       {"auroc", CLASSES | LABELS, auroc, .needs_ranking = true},
-                                       {"top5", CLASSES, top5},
-                                       {"mae", VALUES, mae},
-                                       {"r2", VALUES, r2}};
+    static const tally_metric all[] = {{"f1", f1, CLASSES | LABELS},
+                                       {"precision", precision, CLASSES | LABELS},
+                                       {"recall", recall, CLASSES | LABELS},
+                                       {"auroc", auroc, CLASSES | LABELS, .needs_ranking = true},
+                                       {"top5", top5, CLASSES},
+                                       {"mae", mae, VALUES},
+                                       {"r2", r2, VALUES}};
     for (size_t i = 0; i < LEVIN_COUNT(all); i++)
         if (strcmp(all[i].name, name) == 0)
             return &all[i];

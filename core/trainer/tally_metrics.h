@@ -6,8 +6,8 @@
 
 typedef struct tally_metric {
     const char *name;
-    uint32_t kinds;                 /* A bit for each SCORES_OF_* that it applies to. */
     double (*measure)(tally *self); /* It may sort the ranking. */
+    uint32_t kinds;                 /* A bit for each SCORES_OF_* that it applies to. */
     bool needs_ranking;
 } tally_metric;
 
