@@ -222,8 +222,14 @@ static int is_option(const char *word)
 
 /* These options may not be repeated. Other programs accumulate their values, so keeping only the
  * last would drop one without the user's knowing. */
-static const char *const ONCE[] = {"config",     "callbacks", "freeze",
-                                   "train-only", "no-decay",  "plugin-dir"};
+static const char *const ONCE[] = {"config",
+                                   "callbacks",
+                                   "freeze",
+                                   "train-only",
+                                   "no-decay",
+                                   "plugin-dir",
+                                   "param-groups.lr-factor",
+                                   "param-groups.weight-decay"};
 
 static levin_status refuse_repeat(const char *name, const char *text, const char **seen,
                                   levin_error *error)
