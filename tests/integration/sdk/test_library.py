@@ -71,6 +71,11 @@ def test_gather_brings_each_ranks_bytes_and_keeps_the_weights(tenant):
     assert gathered["all"] == ["", "a", "ab"] and before == after != {}
 
 
+def test_broadcast_brings_rank_zeros_bytes_to_every_rank(tenant):
+    [sent] = tenant(*RUN, "--strategy=ddp", "--devices=3", "broadcast")
+    assert (sent["status"], sent["world_size"]) == (OK, 3)
+
+
 def test_a_failure_is_returned_and_the_trainer_goes_on(tenant):
     mistakes = ["--data=missing", "--strategy=ddp2", "--model.hidden=3000000,3000000", "--strategy=tpu_spawn"]
     words = [word for mistake in mistakes for word in (mistake, "fit", "--data=synthetic", "--strategy=auto", *RUN)]
