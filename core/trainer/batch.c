@@ -4,9 +4,10 @@
 #include <levin/random.h>
 #include <string.h>
 
-static levin_status run_batch(rank_state *self, loader *from, int32_t mode, scoring *scores,
-                              int64_t *samples, levin_error *error)
+levin_status rank_run_batch(rank_state *self, loader *from, scoring *scores, int64_t *samples,
+                            levin_error *error)
 {
+    const int32_t mode = scores ? LEVIN_PASS_EVALUATE : LEVIN_PASS_TRAIN;
     const uint64_t key = levin_random((uint64_t)self->config.seed, SEED_STEP);
     device_batch next = {0};
     const micro_batch *micro = &next.samples;
@@ -32,17 +33,6 @@ static levin_status run_batch(rank_state *self, loader *from, int32_t mode, scor
     int64_t count = 0;
     double *sums = network_sums(self->model.network, mode, &count);
     return step_stats_reduce(&self->stats, own, sums, count, error);
-}
-
-levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
-                            levin_error *error)
-{
-    return run_batch(self, from, mode, NULL, samples, error);
-}
-
-levin_status rank_score_batch(scoring *scores, loader *from, int64_t *samples, levin_error *error)
-{
-    return run_batch(scores->rank, from, LEVIN_PASS_EVALUATE, scores, samples, error);
 }
 
 levin_status rank_add_metrics(const rank_state *self, int32_t part, metrics *sums,

@@ -30,7 +30,7 @@ static levin_status run_batches(rank_state *self, loader *from, levin_event even
 {
     event.kind = LEVIN_EVENT_PASS_BATCH;
     while (event.batch < event.batches && !is_interrupted(self)) {
-        LEVIN_TRY(rank_score_batch(&sum->scores, from, &event.samples, error));
+        LEVIN_TRY(rank_run_batch(self, from, &sum->scores, &event.samples, error));
         LEVIN_TRY(step_stats_end(&self->stats, error));
         LEVIN_TRY(add_results(self, false, sum, error));
         event.batch++;

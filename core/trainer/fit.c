@@ -184,7 +184,7 @@ static levin_status train_step(fit_loop *self, levin_error *error)
     LEVIN_TRY(emit(rank, LEVIN_EVENT_STEP_BEGIN, 0, error));
 
     int64_t samples = 0;
-    LEVIN_TRY(rank_run_batch(rank, self->loader, LEVIN_PASS_TRAIN, &samples, error));
+    LEVIN_TRY(rank_run_batch(rank, self->loader, NULL, &samples, error));
     const int64_t begin = phase_begin(rank);
     const levin_strategy *strategy = rank->plugins.strategy->table;
     LEVIN_TRY(strategy->step(rank->plugins.strategy->self, error));

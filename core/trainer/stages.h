@@ -29,11 +29,10 @@ void rank_print_summary(const rank_state *self);
 levin_status rank_fit(rank_state *self, levin_error *error);
 levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error);
 
-/* batch.c: runs the micro-batches of one step or evaluation batch, and starts the all-reduce of its
- * statistics. `*samples` is its size over all ranks. */
-levin_status rank_run_batch(rank_state *self, loader *from, int32_t mode, int64_t *samples,
+/* batch.c: runs the micro-batches of one step or, with `scores`, of an evaluation batch, and starts
+ * the all-reduce of its statistics. `*samples` is its size over all ranks. */
+levin_status rank_run_batch(rank_state *self, loader *from, scoring *scores, int64_t *samples,
                             levin_error *error);
-levin_status rank_score_batch(scoring *scores, loader *from, int64_t *samples, levin_error *error);
 /* Adds the accuracy and the model's own metrics from the statistics that were taken last, as
  * train_NAME, val_NAME or test_NAME. A metric of the model's that is named "acc" replaces the
  * accuracy. */
