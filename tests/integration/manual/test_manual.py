@@ -1,8 +1,8 @@
 """The manual's commands work and its links lead somewhere. docs/development.md has the convention."""
 
+import os
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -34,7 +34,9 @@ def write_compilers(folder):
     """Makes `cc` and `c++` the build's own, since a sanitized library links with no other."""
     folder.mkdir()
     for name, (program, *flags) in {"cc": CC, "c++": CXX}.items():
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join([shutil.which(program), *flags, *SANITIZERS])} "$@"\n')
+        # With this folder on its PATH, ccache would call the script again.
+        words = ["env", f"PATH={os.environ['PATH']}", program, *flags, *SANITIZERS]
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (folder / name).chmod(0o755)
 
 
