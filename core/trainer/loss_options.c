@@ -42,7 +42,14 @@ static levin_status check_count(const model_spec *spec, const char *option, cons
                       option, spec->class_count, list->count);
 }
 
-static levin_status read_weights(const model_spec *spec, const char *text, levin_error *error)
+/* The lists are in the order in which the classes were trained. */
+static const levin_value *item_for(const levin_value *list, const int64_t *order, uint32_t index)
+{
+    return &list->items[order ? order[index] : index];
+}
+
+static levin_status read_weights(const model_spec *spec, const int64_t *order, const char *text,
+                                 levin_error *error)
 {
     static const levin_option schema = {"class-weights", LEVIN_OPTION_REAL | LEVIN_OPTION_LIST,
                                         NULL, "", "[0,1e9]"};
@@ -52,7 +59,7 @@ static levin_status read_weights(const model_spec *spec, const char *text, levin
     if (status == LEVIN_OK)
         status = check_count(spec, schema.name, &list, error);
     for (uint32_t i = 0; status == LEVIN_OK && i < list.count; i++)
-        total += spec->class_weights[i] = (float)list.items[i].real;
+        total += spec->class_weights[i] = (float)item_for(&list, order, i)->real;
     value_free(&list);
     if (status == LEVIN_OK && total == 0)
         return levin_fail(error, LEVIN_INVALID, "--class-weights are all 0: nothing would train.");
@@ -83,8 +90,8 @@ static levin_status record_counts(const model_spec *spec, const data_module *dat
 }
 
 /* Each class that has samples gets the same total weight, and any other a weight of 1. */
-static levin_status balance_weights(const model_spec *spec, const data_module *data,
-                                    levin_error *error)
+static levin_status balance_weights(const model_spec *spec, const int64_t *order,
+                                    const data_module *data, levin_error *error)
 {
     const levin_value *counts = &data->config->class_counts;
     if (counts->count == 0)
@@ -95,9 +102,10 @@ static levin_status balance_weights(const model_spec *spec, const data_module *d
         samples += counts->items[i].real;
         present += counts->items[i].real > 0;
     }
-    for (uint32_t i = 0; i < counts->count; i++)
-        spec->class_weights[i] =
-            counts->items[i].real > 0 ? (float)(samples / (present * counts->items[i].real)) : 1;
+    for (uint32_t i = 0; i < counts->count; i++) {
+        const double count = item_for(counts, order, i)->real;
+        spec->class_weights[i] = count > 0 ? (float)(samples / (present * count)) : 1;
+    }
     return LEVIN_OK;
 }
 
@@ -120,14 +128,17 @@ static levin_status check_unscaled(const data_module *data, levin_error *error)
         plugin->identity->name);
 }
 
-levin_status loss_options_complete(const model_spec *spec, const data_module *data,
-                                   levin_error *error)
+levin_status loss_options_complete(const model_spec *spec, const model_classes *classes,
+                                   const data_module *data, levin_error *error)
 {
     const levin_value *weights = &data->config->class_weights;
     if (spec->data.loss == LOSS_BCE)
         LEVIN_TRY(check_unscaled(data, error));
     if (!spec->class_weights)
         return LEVIN_OK;
-    return strcmp(weights->text, "balanced") == 0 ? balance_weights(spec, data, error)
-                                                  : read_weights(spec, weights->text, error);
+    const int64_t *order = spec->class_count == classes->own.count
+                               ? model_classes_trained_order(classes, data->config)
+                               : NULL;
+    return strcmp(weights->text, "balanced") == 0 ? balance_weights(spec, order, data, error)
+                                                  : read_weights(spec, order, weights->text, error);
 }

@@ -179,11 +179,12 @@ static levin_status choose_for_weights(model_classes *self, const data_module *d
     if (config->trains)
         return LEVIN_OK;
     if (self->differ)
-        return levin_fail(error, LEVIN_INVALID,
-                          "%s has %.250s, which are not among the %.250s that %s was trained for. "
-                          "Fine-tune it on them with `levin fit`, or rename the data's classes.",
-                          part->name, describe(&self->own).message,
-                          describe(&self->trained).message, weights_name(config));
+        return levin_fail(
+            error, LEVIN_INVALID,
+            "%s has %.250s, which are not all among the %.250s that %s was trained for. "
+            "Fine-tune it on them with `levin fit`, or rename the data's classes.",
+            part->name, describe(&self->own).message, describe(&self->trained).message,
+            weights_name(config));
     return adopt_trained(self, error);
 }
 

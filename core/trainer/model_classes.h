@@ -34,4 +34,12 @@ levin_status model_classes_check(const model_classes *self, const data_module *d
                                  levin_error *error);
 void model_classes_free(model_classes *self);
 
+/* Where an evaluation has put the classes in the data's order, the place at which each was trained;
+ * or else NULL. */
+static inline const int64_t *model_classes_trained_order(const model_classes *self,
+                                                         const run_config *config)
+{
+    return config->trains ? NULL : self->rows;
+}
+
 #endif

@@ -71,6 +71,29 @@ levin_status scoring_check(const rank_state *rank, levin_error *error)
     return LEVIN_OK;
 }
 
+/* The class that was trained as the second of two. */
+static int32_t positive_class(const rank_state *rank)
+{
+    const int64_t *order = model_classes_trained_order(&rank->model.classes, &rank->config);
+    return !order || order[0] == 0;
+}
+
+void scoring_describe(const rank_state *rank)
+{
+    const model_spec *spec = spec_of(rank);
+    const levin_value *names = &rank->config.metrics;
+    const subset *parts = rank->data.parts;
+    if (names->count == 0 || !spec->data.wants_scores)
+        return;
+    if (parts[LEVIN_PART_VALIDATION].count + parts[LEVIN_PART_TEST].count == 0)
+        levin_say(rank_host(rank), LEVIN_WARNING,
+                  "--metrics will have no effect, since there is no validation or test data. Give "
+                  "--val-data or --val-split.");
+    else if (spec->data.class_names && spec->data.schema.classes == 2)
+        levin_say(rank_host(rank), LEVIN_NOTE, "--metrics takes \"%.200s\" as the positive class",
+                  spec->data.class_names[positive_class(rank)]);
+}
+
 static int64_t count_targets(const scoring *self, int64_t samples, int64_t length)
 {
     return samples * bound_tensor_bytes(self->bound, length) /
@@ -97,6 +120,7 @@ levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_e
         ranks |= known && known->needs_ranking;
     }
     LEVIN_TRY(tally_create(&self->tally, scores, ranks, error));
+    self->tally.positive = positive_class(rank);
     const size_t targets = (size_t)count_targets(self, rank->data.micro_batch, binding->longest);
     const size_t bytes = targets * (size_t)scores_per_target(self) * sizeof(float);
     self->scores = malloc(bytes);

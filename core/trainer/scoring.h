@@ -22,6 +22,8 @@ typedef struct scoring {
 
 /* Refuses --metrics and callbacks that the built model cannot serve. */
 levin_status scoring_check(const rank_state *rank, levin_error *error);
+/* Says what may surprise the user about them, before the run begins. */
+void scoring_describe(const rank_state *rank);
 
 /* `self` needs `scoring_close`, even after a failure. */
 levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_error *error);

@@ -202,7 +202,8 @@ static levin_status set_up(rank_state *self, levin_error *error)
             prompt_encode(&self->prompt, config, tokenizer_lend(&self->data.tokenizer), error));
     LEVIN_TRY(config_check_portions(config, error));
     LEVIN_TRY(open_data_and_model(self, error));
-    LEVIN_TRY(loss_options_complete(network_spec(self->model.network), &self->data, error));
+    LEVIN_TRY(loss_options_complete(network_spec(self->model.network), &self->model.classes,
+                                    &self->data, error));
     LEVIN_TRY(scoring_check(self, error));
     if (config->trains)
         LEVIN_TRY(rank_check_monitors(self, error));

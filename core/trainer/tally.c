@@ -10,7 +10,7 @@ levin_status tally_create(tally *self, const model_scores *scores, bool keeps_ra
 {
     const bool is_binary = scores->kind == SCORES_OF_LABELS && scores->width == 1;
     *self = (tally){*scores, is_binary ? 2 : scores->width,
-                    .has_classes = is_binary || scores->kind == SCORES_OF_CLASSES,
+                    .has_classes = is_binary || scores->kind == SCORES_OF_CLASSES, .positive = 1,
                     .keeps_ranking = keeps_ranking};
     self->columns = calloc((size_t)self->column_count + 1, sizeof *self->columns);
     return self->columns ? LEVIN_OK : out_of_memory(error);
@@ -53,7 +53,9 @@ static levin_status rank_classes(tally *self, const float *logits, int64_t count
     double others = 0;
     for (int64_t i = 0; i < count; i++)
         others += i == best ? 0 : exp((double)logits[i] - logits[best]);
-    for (int64_t i = tally_first_column(self); i < count; i++) {
+    for (int64_t i = 0; i < count; i++) {
+        if (!tally_reports(self, i))
+            continue;
         const double own = (double)logits[i] - logits[best];
         const double rest = i == best ? others : 1 + (others - exp(own));
         LEVIN_TRY(keep_ranked(self, i, own - log(rest), i == label, error));

@@ -26,8 +26,9 @@ typedef struct tally {
     int64_t column_count;
     tally_column *columns;
     bool has_classes; /* Each row has one of the columns, and is given one. */
+    int32_t positive; /* Of two classes. It starts as 1. */
     bool keeps_ranking;
-    buffer ranking; /* Of tally_ranked, for the columns from `tally_first_column` on. */
+    buffer ranking; /* Of tally_ranked, for the columns that are reported. */
 } tally;
 
 /* `self` needs `tally_free`, even after a failure. */
@@ -41,10 +42,15 @@ levin_status tally_add(tally *self, const float *scores, const float *targets, i
 /* Makes rank 0's tally that of all ranks. Every rank calls it. */
 levin_status tally_merge(tally *self, const levin_host *host, levin_error *error);
 
-/* Of two classes, only the second is reported. */
-static inline int64_t tally_first_column(const tally *self)
+/* Of two classes, the metrics are about the positive one alone. */
+static inline bool tally_is_binary(const tally *self)
 {
     return self->has_classes && self->column_count == 2;
+}
+
+static inline bool tally_reports(const tally *self, int64_t column)
+{
+    return !tally_is_binary(self) || column == self->positive;
 }
 
 #endif

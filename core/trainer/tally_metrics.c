@@ -38,13 +38,13 @@ static double column_r2(const tally_column *column)
                                          : column->squared_error == 0;
 }
 
-/* The mean leaves out a class that no row has or was given, unless it is the second of two. */
+/* The mean leaves out a class that no row has or was given, unless it is the positive one of two.
+ */
 static double average(const tally *self, double (*measure)(const tally_column *column))
 {
-    const int64_t first = tally_first_column(self);
     double sum = 0, count = 0;
-    for (int64_t i = first; i < self->column_count; i++)
-        if (self->columns[i].rows > 0 || first) {
+    for (int64_t i = 0; i < self->column_count; i++)
+        if (tally_is_binary(self) ? tally_reports(self, i) : self->columns[i].rows > 0) {
             sum += measure(&self->columns[i]);
             count++;
         }

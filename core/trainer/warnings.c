@@ -158,6 +158,7 @@ void rank_print_summary(const rank_state *self)
     print_layout(self);
     print_coupling(self);
     warn_if_unused(self);
+    scoring_describe(self);
     if (self->config.trains) {
         print_source(self);
         print_length(self);

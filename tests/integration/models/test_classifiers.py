@@ -117,7 +117,7 @@ def test_a_folders_classes_are_matched_by_name(levin):
     assert levin.losses(levin.json("fit", other, *case.arguments)) == pytest.approx(RECORDED["distilbert"][:-1], 1e-4)
 
     dogs = write_lines(levin.folder / "dogs.jsonl", case.texts[:2], ["cat", "dog"])
-    assert "2 classes (cat, dog), which are not among the 3 classes (CAT, ANT, BEE)" in levin.refusal(
+    assert "2 classes (cat, dog), which are not all among the 3 classes (CAT, ANT, BEE)" in levin.refusal(
         "test", other, dogs
     )
     levin.run("predict", other, write_lines(levin.folder / "new.jsonl", case.texts), "--output=out.csv", *QUIET)

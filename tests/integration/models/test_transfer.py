@@ -83,11 +83,29 @@ def test_any_order_or_subset_of_the_classes_is_evaluated_by_name(levin):
         assert metrics["test_acc"] == pytest.approx(np.mean(logits.argmax(1) == labels))
 
 
+@pytest.mark.parametrize("names", [["ant", "bee"], ["bee", "ant"]])
+@pytest.mark.parametrize("weights", ["--class-weights=1,5", "--class-weights=balanced --class-counts=50,10"])
+def test_the_positive_class_and_the_class_weights_follow_the_trained_order(levin, names, weights):
+    weight = np.random.default_rng(1).normal(size=(2, 4)).astype(np.float32)
+    layer = {"layers.0.weight": weight, "layers.0.bias": np.zeros(2, np.float32)}
+    tensors.save(levin.folder / "linear.safetensors", layer, {"levin.classes": json.dumps(names)})
+    logits = (X - X.mean(0)) / X.std(0) @ weight.T
+    labels = np.resize([0, 1, 1], len(X))
+    data = table(levin, "two.csv", [names[label] for label in labels])
+    options = ["--model.hidden=", "--init-weights=linear.safetensors", data, "--metrics=recall", *QUIET]
+    result = levin.run("test", *options, *weights.split(), "--json")
+    assert f'takes "{names[1]}" as the positive class' in result.stderr
+    metrics = json.loads(result.stdout)["metrics"]
+    loss = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(X)), labels]
+    assert metrics["test_loss"] == pytest.approx(np.average(loss, weights=1 + 4 * labels), rel=1e-5)
+    assert metrics["test_recall"] == pytest.approx(logits.argmax(1)[labels == 1].mean())
+
+
 def test_evaluating_on_other_classes_is_refused(levin, trained):
     options = [*MLP, "--init-weights=base.safetensors", table(levin, "new.csv", ["ant", "bee", "cow"])]
     for loading in ("true", "false"):
         message = levin.refusal("test", *options, f"--strict-loading={loading}")
-        assert "3 classes (ant, bee, cow), which are not among the 3 classes (ant, bee, cat)" in message
+        assert "3 classes (ant, bee, cow), which are not all among the 3 classes (ant, bee, cat)" in message
 
 
 def test_class_names_are_in_the_checkpoint_and_the_export(levin, trained):

@@ -158,7 +158,9 @@ def test_plugins_of_all_kinds_can_be_part_of_the_program(levin, prefix):
     sources = [PROGRAMS / "all_kinds.c", *(f"{kind}.c" for kind in kinds)]
     call(*CC, *CFLAGS, *sources, "-o", "all", *prefix.flags("--cflags", "--libs", "levin"), "-lm", cwd=levin.folder)
 
-    chosen = [kind for kind in kinds if kind not in ("callback", "environment", "hub", "schedule", "store", "tokenizer")]
+    chosen = [
+        kind for kind in kinds if kind not in ("callback", "environment", "hub", "schedule", "store", "tokenizer")
+    ]
     options = [f"--{kind}=my_{kind}" for kind in chosen]
     options += ["--lr-scheduler=my_schedule"]
     options += ["--callbacks=my_callback", "--model.width=16", "--optimizer.lr=0.03", "--max-epochs=4"]

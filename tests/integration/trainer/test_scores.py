@@ -196,6 +196,11 @@ def test_a_checkpoint_keeps_balanced_weights_and_the_epochs_accuracy(levin):
     assert levin.json("validate", "--ckpt-path=last", *QUIET)["metrics"]["val_loss"] == whole["metrics"]["val_loss"]
 
 
+def test_metrics_without_data_to_evaluate_get_a_warning(levin):
+    options = [*imbalanced(levin), "--val-split=0"]
+    assert "--metrics will have no effect" in levin.run("fit", *options).stderr
+
+
 def test_a_metric_can_be_monitored_and_higher_is_better(levin):
     options = [*imbalanced(levin), "--class-weights=balanced", "--model-checkpoint.monitor=val_recall"]
     report = levin.json("fit", *options, "--max-epochs=4")
