@@ -94,6 +94,9 @@ OPERATIONS = (
         "constant": lambda shape, *values: torch.tensor(values).double().reshape(shape),
         "negate": torch.neg,
         "gelu": F.gelu,
+        # Its derivative, y (1 - y), inherits the rounding of y. Near 1, that alone puts PyTorch's own
+        # single precision 1.05e-5 from its double precision.
+        "sigmoid": lambda x: x.float().sigmoid().double(),
         "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
         "silu": F.silu,
         "divide": lambda a, b: a.double() / b.double(),
