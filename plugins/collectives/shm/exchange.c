@@ -3,9 +3,9 @@
  * barriers. Any others pass through the staging buffers in chunks. */
 #include "plugins/collectives/common/sum.h"
 #include "plugins/collectives/shm/communicator.h"
-#include "sdk/support/integers.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 typedef struct range {
     size_t begin, end;
@@ -21,14 +21,14 @@ typedef struct transfer {
 
 static range part_of(const transfer *work, int32_t rank)
 {
-    const size_t begin = min_i64(work->part * (size_t)rank, work->size);
-    return (range){begin, min_i64(begin + work->part, work->size)};
+    const size_t begin = MIN(work->part * (size_t)rank, work->size);
+    return (range){begin, MIN(begin + work->part, work->size)};
 }
 
 static range chunk_of(range whole, size_t offset, size_t size)
 {
-    const size_t begin = min_i64(whole.begin + offset, whole.end);
-    return (range){begin, min_i64(begin + size, whole.end)};
+    const size_t begin = MIN(whole.begin + offset, whole.end);
+    return (range){begin, MIN(begin + size, whole.end)};
 }
 
 static int sums(const transfer *work)
