@@ -170,6 +170,37 @@ static levin_status translate_keys(translation *self, const lightning_argument *
     return LEVIN_OK;
 }
 
+/* Replaces the arguments of a timedelta under `place`, as in {hours: 1}, with their seconds. */
+static levin_status add_up_duration(translation *self, const char *place, levin_error *error)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"weeks", 604800}, {"days", 86400},        {"hours", 3600},       {"minutes", 60},
+                 {"seconds", 1},    {"milliseconds", 1e-3}, {"microseconds", 1e-6}};
+    const word prefix = word_of("%s.", place);
+    if (!options_first_under(self->file, prefix.text))
+        return LEVIN_OK;
+    self->is_lightning = true;
+    double seconds = 0;
+    for (size_t i = 0; i < LEVIN_COUNT(units); i++) {
+        const word key = word_of("%s%s", prefix.text, units[i].name);
+        const char *text = text_at(self->file, key.text);
+        char *end = NULL;
+        const double count = text ? strtod(text, &end) : 0;
+        if (text && end != text && !*end) {
+            seconds += count * units[i].seconds;
+            LEVIN_TRY(drop(self, key.text, error));
+        }
+    }
+    for (const char *key = NULL; (key = options_first_under(self->file, prefix.text));) {
+        LEVIN_TRY(refuse(self, key, text_at(self->file, key),
+                         "only numbers of weeks, days, hours, minutes and seconds", error));
+        LEVIN_TRY(drop(self, key, error));
+    }
+    return options_set(self->file, place, word_of("%.15g", seconds).text, FIRM, error);
+}
+
 /* A class of the user's own may share its name with one of Lightning's, but not its behaviour. */
 static const lightning_class *find_class(const char *section, const char *path)
 {
@@ -239,6 +270,8 @@ static levin_status translate_class(translation *self, const char *section, cons
     self->is_lightning = true;
     if (is_given(self, section) && (!known || is_list(section)))
         return take_arguments(self, NULL, name, place, error);
+    if (known && find_argument(known, "duration"))
+        LEVIN_TRY(add_up_duration(self, word_of("%s.init-args.duration", place).text, error));
     if (known && known->required &&
         !text_at(self->file, word_of("%s.init-args.%s", place, known->required).text)) {
         const word accepted = describe_values(find_argument(known, known->required)->values);
@@ -375,6 +408,18 @@ static levin_status limit_epochs(const translation *self, levin_error *error)
                        DEFAULTED, error);
 }
 
+/* On CPU, Lightning's automatic choice is one device, whatever the strategy. */
+static levin_status choose_devices(const translation *self, levin_error *error)
+{
+    const char *accelerator =
+        text_at(is_given(self, "accelerator") ? self->given : self->file, "accelerator");
+    const char *devices = text_at(self->file, "devices");
+    if (!accelerator || !names_equal(accelerator, "cpu") ||
+        (devices && !names_include("auto|-1", '|', devices)))
+        return LEVIN_OK;
+    return options_set(self->file, "devices", "1", FIRM, error);
+}
+
 /* Levin's own options in the file win over translated ones, but a list takes both. */
 static levin_status store_result(const translation *self, levin_error *error)
 {
@@ -399,6 +444,7 @@ bool lightning_keeps_null(const char *key)
 static levin_status translate(translation *self, levin_error *error)
 {
     LEVIN_TRY(move_keys(self, "fit.", "", error));
+    LEVIN_TRY(add_up_duration(self, "max-time", error));
     LEVIN_TRY(translate_sections(self, error));
     LEVIN_TRY(translate_keys(self, LIGHTNING_ONLY_KEYS, error));
     self->is_lightning |= options_same(text_at(self->file, "check-val-every-n-epoch"), "null") ||
@@ -412,6 +458,7 @@ static levin_status translate(translation *self, levin_error *error)
     LEVIN_TRY(refuse_values(self, error));
     LEVIN_TRY(count_steps(self, error));
     LEVIN_TRY(limit_epochs(self, error));
+    LEVIN_TRY(choose_devices(self, error));
     return store_result(self, error);
 }
 

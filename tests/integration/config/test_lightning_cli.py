@@ -91,11 +91,20 @@ def refused(levin, *words):
             lightning(accumulate_grad_batches=4, limit_train_batches=20, val_check_interval=8, limit_val_batches=0.5),
             "--accumulate-grad-batches=4 --limit-train-batches=5 --val-check-interval=2 --limit-val-batches=0.5",
         ),
+        (lightning(max_time={"hours": 1, "minutes": 0.5}), "--max-time=3630"),
+        (lightning(callbacks=[made("Timer", duration={"weeks": 1, "days": 1})]), "--max-time=691200"),
+        (lightning(strategy="ddp", accelerator="cpu", devices="auto"), "--strategy=ddp --accelerator=cpu --devices=1"),
+        (lightning(strategy="ddp", accelerator="cpu", devices=3), "--strategy=ddp --accelerator=cpu --devices=3"),
         ({"fit": lightning() | {"data": {"batch_size": 5, "samples": 9}}}, "--batch-size=5 --data.samples=9"),
     ],
 )  # fmt: skip
 def test_a_file_means_what_these_options_do(levin, file, words):
     assert options(levin, write(levin, file)) == options(levin, "--max-epochs=2", *words.split())
+
+
+def test_a_duration_with_an_unknown_unit_or_no_number_is_refused(levin):
+    found = refused(levin, write(levin, lightning(max_time={"days": 1, "hour": 1, "minutes": "few"})))
+    assert [line.partition(" (")[0] for line in found] == ["max_time.hour: 1", "max_time.minutes: few"]
 
 
 def test_levins_own_file_still_counts_steps(levin):
