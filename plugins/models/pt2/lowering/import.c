@@ -65,12 +65,11 @@ static int lower_program(lowering *self, const program *source, program_results 
 
 static void warn_of_modes(const lowering *self, int has_evaluation)
 {
-    const char *path = self->program->archive.path;
     if (self->evaluating_layers > 0 && self->training_layers == 0)
         levin_say(self->host, LEVIN_WARNING,
-                  "%s was exported in evaluation mode, so dropout is off and batch norm is frozen. "
-                  "To train them, call module.train() before exporting.",
-                  path);
+                  "all dropout and batch norm layers were exported in evaluation mode, so dropout "
+                  "is off and batch norm is frozen. If you did not mean that, call train() on "
+                  "them first.");
     if (self->first_random && !has_evaluation)
         levin_say(self->host, LEVIN_WARNING,
                   "%s stays random in evaluation (%s). If module.eval() turns it off, export that "
