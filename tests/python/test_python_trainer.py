@@ -1,9 +1,11 @@
 """Refusals, exceptions, signals, resuming, and `levin.export`."""
 
+import itertools
 import multiprocessing
 import os
 import random
 import signal
+import types
 
 import numpy as np
 import pytest
@@ -12,7 +14,19 @@ import torch
 import torch.nn.functional as F
 import torchmetrics
 from levin import Trainer, UnsupportedError, export
-from lightning_modules import NO_FILES, QUIET, Autoencoder, Classifier, L, Points, fit, loader, points
+from lightning_modules import (
+    NO_FILES,
+    QUIET,
+    Autoencoder,
+    Classifier,
+    L,
+    Points,
+    assert_as_lightning,
+    fit,
+    loader,
+    points,
+)
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
@@ -89,6 +103,118 @@ def reversing(self, x, index):
 def test_a_step_that_would_train_differently_is_refused(step, message):
     [problem] = problems_of(with_step(step))
     assert problem.startswith("training_step: ") and message in problem
+
+
+class Slotted:
+    __slots__ = ("n",)
+
+
+def test_changes_of_nested_state_are_named_and_undone():
+    def step(self, x, index):
+        self.state["n"] += 1
+        self.state["outputs"][0].append(x)
+        self.helper.slotted.n += 1
+        self.helper.array += 1
+        self.helper.count += 1
+        self.hparams.n = 1
+        return self(x)
+
+    module = with_step(step)
+    module.state = {"n": 0, "outputs": ([],)}
+    helper = module.helper = types.SimpleNamespace(slotted=Slotted(), array=np.zeros(2), count=torch.tensor(0))
+    helper.slotted.n, helper.cycle = 0, module
+    assert {problem.split()[3].rstrip(",") for problem in problems_of(module)} == {
+        "self.state['n']", "self.state['outputs'][0]", "self.helper.slotted.n", "self.helper.array",
+        "self.helper.count", "self.hparams['n']",
+    }  # fmt: skip
+    assert module.state == {"n": 0, "outputs": ([],)} and not module.hparams
+    assert helper.slotted.n == helper.array.sum() == helper.count == 0
+
+
+def test_a_lazy_layer_is_refused_and_stays_lazy():
+    module = Classifier(middle=torch.nn.LazyLinear)
+    with pytest.raises(UnsupportedError, match="net.1.weight, of a lazy layer"):
+        Trainer(**NO_FILES, max_steps=1).fit(module, loader())
+    assert module.net[1].has_uninitialized_params()
+
+
+def averaging(self, x, index):
+    self.mean = 0.9 * getattr(self, "mean", 0) + 0.1 * x.mean()
+    return self(x)
+
+
+def hooking(self, x, index):
+    y = self(x)
+    y.register_hook(lambda gradient: gradient.clamp(-100, 100))
+    return y
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda self, x, index: self(x) * (next(self.held["count"]) < 10), "uses self.held['count'] (count)"),
+        (lambda self, x, index: self(x) * self.held["draw"](), "uses self.held['draw']"),
+        (lambda self, x, index: self(x) * self.scheduler.get_last_lr()[0], "uses self.scheduler (ExponentialLR)"),
+        (lambda self, x, index: self(x) * self.groups[0]["lr"], "uses self.groups[0]"),
+        (lambda self, x, index: self.optimizers().param_groups, "calls self.optimizers()"),
+        (averaging, "keeps self.mean for the next step"),
+        (hooking, "registers a gradient hook"),
+    ],
+)
+def test_a_step_that_reads_what_changes_between_steps_is_refused(step, message):
+    def optimize(self):
+        [optimizer], [config] = configured = exponential(self)
+        self.scheduler, self.groups = config["scheduler"], optimizer.param_groups
+        return configured
+
+    module = with_step(step)
+    module.optimize, module.held = optimize, {"count": itertools.count(), "draw": random.Random(0).random}
+    [problem] = problems_of(module)
+    assert message in problem
+    assert next(module.held["count"]) == 0 and not hasattr(module, "mean")
+
+
+def test_buffer_changes_that_would_be_lost_are_refused():
+    class Counting(Classifier):
+        def forward(self, x):
+            self.n += 1
+            return self.net(x)
+
+    module = Counting(middle=torch.nn.BatchNorm1d)
+    module.register_buffer("n", torch.zeros(()))
+    found = problems_of(module, Points(), accumulate_grad_batches=2)
+    expected = [f"{stage}_step: it changes the buffer self.n" for stage in ("training", "validation")]
+    assert [problem.partition(",")[0] for problem in found] == expected
+
+
+def test_hooks_on_the_optimizer_and_on_gradients_are_refused(request):
+    class Hooked(Autoencoder):
+        def configure_optimizers(self):
+            self.optimizer = super().configure_optimizers()
+            self.optimizer.register_step_post_hook(print)
+            return self.optimizer
+
+        def on_train_start(self):
+            self.optimizer.register_step_pre_hook(print)
+            self.decoder.bias.register_post_accumulate_grad_hook(print)
+            self.encoder.register_full_backward_pre_hook(lambda *_: None)
+
+    request.addfinalizer(register_optimizer_step_pre_hook(print).remove)
+    assert set(problems_of(Hooked())) >= {
+        "a gradient hook on decoder.bias.",
+        "a gradient hook on encoder.",
+        "an optimizer hook (register_step_pre_hook).",
+        "an optimizer hook (register_step_post_hook).",
+        "an optimizer hook (register_optimizer_step_pre_hook).",
+    }
+
+
+def test_weight_norm_trains_and_a_cut_epoch_counts_as_in_lightning():
+    def make():
+        return Classifier(middle=lambda width: torch.nn.utils.weight_norm(torch.nn.Linear(width, width)))
+
+    _, ours, _, theirs = assert_as_lightning(make, loader, max_steps=7)
+    assert ours.current_epoch == theirs.current_epoch == 2
 
 
 @pytest.mark.release

@@ -72,6 +72,10 @@ class Call:
                 self._configure_fit()
             for hook in ("on_fit_start", "on_train_start") if self._fits else (f"on_{self._command}_start",):
                 self._call_hook(hook)
+            # Any of the calls above may have registered one.
+            if self._fits:
+                self.problems += _hooks.check_gradient_hooks(self._module)
+                self.problems += self._optimization.check_hooks() if self._optimization else []
             if trainer.is_global_zero or self._command == "predict":
                 self._export()
             self.problems.check()

@@ -17,9 +17,11 @@ import torch
 from levin import _hooks, _random, _torchmetrics
 from levin._batches import Example
 from levin._errors import Problems, UnsupportedError
+from levin._state import Snapshot, same_elements
 from levin._steps import Step
 
 TOLERANCE = 1e-4
+_BATCH_NORM_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 Function = Callable[[Mapping[str, torch.Tensor]], Mapping[str, torch.Tensor]]
 
 
@@ -48,15 +50,17 @@ class _ItemsStayTensors(torch.overrides.TorchFunctionMode):  # type: ignore[misc
 
 @contextlib.contextmanager
 def _unchanged(module: torch.nn.Module, evaluates: bool) -> Iterator[None]:
-    """Restores the modes, the buffers and the random state."""
+    """Restores the modes, the buffers, the Python state and the random state."""
     modes = [(each, each.training) for each in module.modules()]
     buffers = [(m, name, b, b.clone()) for m in module.modules() for name, b in m._buffers.items() if b is not None]
     if evaluates:
         module.eval()
+    state = Snapshot(module)
     try:
         with _random.isolated(), torch.enable_grad():
             yield
     finally:
+        state.restore()
         for each, training in modes:
             each.training = training
         for owner, name, buffer, values in buffers:
@@ -64,14 +68,35 @@ def _unchanged(module: torch.nn.Module, evaluates: bool) -> Iterator[None]:
             buffer.data.copy_(values)
 
 
-def _python_attributes(module: torch.nn.Module) -> dict[str, object]:
-    """The numbers, and the lengths of the collections, that the module holds."""
-    return {
-        ".".join(filter(None, ("self", prefix, name))): len(value) if isinstance(value, list | dict | set) else value
-        for prefix, each in module.named_modules()
-        for name, value in vars(each).items()
-        if isinstance(value, int | float | list | dict | set) and value == value
-    }
+class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Notes a step's gradient hooks, and its uses of the tensors that the step before has `kept`."""
+
+    def __init__(self, problems: Problems, kept: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self._problems, self._kept = problems, {id(tensor): name for name, tensor in kept.items()}
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function is torch.Tensor.register_hook:
+            self._problems.append("it registers a gradient hook, which an export loses.")
+        for leaf in torch.utils._pytree.tree_leaves((arguments, keywords)) if self._kept else ():
+            if name := self._kept.pop(id(leaf), None):
+                self._problems.append(f"it keeps {name} for the next step. Make it a buffer, and change it in place.")
+        return function(*arguments, **(keywords or {}))
+
+
+def _check_buffers(step: Step, before: Mapping[str, torch.Tensor], problems: Problems) -> None:
+    """The library changes a buffer once in an optimizer step, and never in an evaluation."""
+    accumulates = getattr(step.module._trainer, "accumulate_grad_batches", 1) > 1
+    for name, buffer in step.module.named_buffers():
+        if name in before and same_elements(buffer, before[name]):
+            continue
+        if step.stage != "train":
+            problems.append(f"it changes the buffer self.{name}, which only training_step may do.")
+        elif accumulates and not name.endswith(_BATCH_NORM_BUFFERS):
+            problems.append(
+                f"it changes the buffer self.{name}, which with accumulate_grad_batches would happen once for each "
+                "optimizer step, and not for each batch."
+            )
 
 
 def _results(step: Step, function: Function, owner: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -92,12 +117,17 @@ def _results(step: Step, function: Function, owner: torch.nn.Module) -> dict[str
 
 def _run_eagerly(step: Step, problems: Problems) -> dict[str, torch.Tensor]:
     def watched(fields: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
-        attributes, generators = _python_attributes(step.module), _random.python_state()
-        outputs = step(fields)
-        after = _python_attributes(step.module)
-        for name in attributes:
-            if after.get(name) != attributes[name]:
-                problems.append(f"it changes {name}, and an exported step runs no Python.")
+        state, generators = Snapshot(step.module), _random.python_state()
+        buffers = {name: buffer.clone() for name, buffer in step.module.named_buffers()}
+        with state.guarded(), _Watch(problems, {}):
+            outputs = step(fields)
+        changed, kept = state.changes()
+        problems.extend(f"it changes {name}, and an exported step runs no Python." for name in changed)
+        _check_buffers(step, buffers, problems)
+        # Weight normalisation, for one, assigns a tensor in every step and never reads the old one.
+        if kept and not problems:
+            with _unchanged(step.module, evaluates=False), _Watch(problems, kept):
+                step({name: tensor.clone() for name, tensor in step.inputs.items()})
         if _random.python_state() != generators:
             problems.append("it draws from Python's or NumPy's generator, which an export freezes. Use torch.rand.")
         return outputs
@@ -155,6 +185,9 @@ def _compare(eager: Mapping[str, torch.Tensor], exported: Mapping[str, torch.Ten
 
 def export_step(step: Step) -> torch.export.ExportedProgram:
     """The module's own exceptions pass through. What only an export cannot do is an UnsupportedError."""
+    for name, tensor in (*step.module.named_parameters(), *step.module.named_buffers()):
+        if torch.nn.parameter.is_lazy(tensor):
+            raise UnsupportedError(f"{name}, of a lazy layer that has no shape yet. Call the module on a batch first.")
     problems = Problems()
     with problems.collect():
         eager = _run_eagerly(step, problems)
@@ -190,7 +223,7 @@ def export(module: torch.nn.Module, example_batch: Any, path: str | os.PathLike[
     If it has a `validation_step`, that goes to a second file, for `--model.eval`: `model.eval.pt2` beside `model.pt2`.
     `example_batch` is what the steps take, with two samples or more. Returns the paths that it wrote.
     """
-    problems = Problems(_hooks.check_module(module, "fit"))
+    problems = Problems(_hooks.check_module(module, "fit") + _hooks.check_gradient_hooks(module))
     files = {"train": Path(path)}
     if _hooks.overrides(module, "validation_step"):
         files["val"] = Path(path).with_suffix(".eval.pt2")

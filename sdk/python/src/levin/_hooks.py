@@ -67,9 +67,14 @@ def check_module(module: Any, command: str) -> list[str]:
     problems = check_hooks(module, command)
     if command == "fit" and not module.automatic_optimization:
         problems.append("manual optimization (automatic_optimization = False).")
-    for name, parameter in module.named_parameters():
-        if command == "fit" and (parameter._backward_hooks or parameter._post_accumulate_grad_hooks):
-            problems.append(f"a gradient hook on {name}.")
     if dtypes := {str(p.dtype) for p in module.parameters() if p.requires_grad} - {"torch.float32"}:
         problems.append(f"parameters of {', '.join(sorted(dtypes))}. Levin trains float32, and has `precision`.")
     return problems
+
+
+def check_gradient_hooks(module: torch.nn.Module) -> list[str]:
+    hooked = [name for name, p in module.named_parameters() if p._backward_hooks or p._post_accumulate_grad_hooks]
+    hooked += [name or "the module" for name, m in module.named_modules() if m._backward_hooks or m._backward_pre_hooks]
+    if torch.nn.modules.module._global_backward_hooks or torch.nn.modules.module._global_backward_pre_hooks:
+        hooked.append("all modules")
+    return [f"a gradient hook on {name}." for name in hooked]

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from levin import _abi
 from levin._arguments import as_list
@@ -112,6 +113,21 @@ class Optimization:
                 [g["weight_decay"] for g in self._groups], first["weight_decay"]
             ),
         }
+
+    def check_hooks(self) -> list[str]:
+        """The optimizer object never steps, so nothing that is attached to it runs."""
+        own = vars(self.optimizer)
+        hooks = {
+            f"register{name.removeprefix('_optimizer').removesuffix('s')}": value
+            for name, value in own.items()
+            if name.startswith("_optimizer_") and name.endswith("_hooks")
+        }
+        hooks["register_optimizer_step_pre_hook"] = _global_optimizer_pre_hooks
+        hooks["register_optimizer_step_post_hook"] = _global_optimizer_post_hooks
+        problems = [f"an optimizer hook ({name})." for name, registered in hooks.items() if registered]
+        if "step" in own and not hasattr(own["step"], "_wrapped_by_lr_sched"):
+            problems.append("an optimizer whose `step` was replaced.")
+        return problems
 
     def attach(self, library: Library, metrics: Mapping[str, str]) -> None:
         if not self._config:

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import re
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import torch
@@ -42,6 +43,12 @@ class _TrainerInStep:
         if name.startswith("__"):
             raise AttributeError(name)
         raise UnsupportedError(f"the step uses the trainer's `{name}`, which an exported step cannot follow.")
+
+
+def _refuse_call(method: str, *arguments: object, **keywords: object) -> NoReturn:
+    raise UnsupportedError(
+        f"it calls self.{method}(), which an exported step cannot follow. LearningRateMonitor logs the rate."
+    )
 
 
 class Step:
@@ -106,6 +113,7 @@ class Step:
         with contextlib.ExitStack() as stack:
             self._metric_values = _torchmetrics.replace(self.module, stack)
             inside: dict[str, Any] = {"log": self._log, "_trainer": _TrainerInStep(self.module._trainer, self.stage)}
+            inside |= {name: functools.partial(_refuse_call, name) for name in ("optimizers", "lr_schedulers")}
             for each in self.module.modules():
                 if hasattr(each, "training_step"):
                     stack.enter_context(mock.patch.multiple(each, **inside))

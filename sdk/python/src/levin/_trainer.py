@@ -179,7 +179,9 @@ class Trainer(Arguments):
         _programs.load_weights(self.lightning_module, library.weights(), "the run's result")
         outcome = library.outcome
         self.global_step = outcome.global_step
-        self.current_epoch = self.global_step // math.ceil(self.num_training_batches / self.accumulate_grad_batches)
+        epochs = self.global_step / math.ceil(self.num_training_batches / self.accumulate_grad_batches)
+        # Lightning counts an epoch that a limit or a callback cut short, but not one that a signal did.
+        self.current_epoch = math.floor(epochs) if outcome.exit_status else math.ceil(epochs)
         self.log_dir = outcome.run_dir and os.fsdecode(outcome.run_dir)
         self._last_checkpoint = outcome.checkpoint and os.fsdecode(outcome.checkpoint)
         if self.log_dir and self.checkpoint_callback:
