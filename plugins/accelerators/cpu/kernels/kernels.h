@@ -44,8 +44,12 @@ static inline int instruction_run(const thread_pool *threads, const levin_instru
     return !failed;
 }
 
-/* For a plain loop whose iterations are independent. */
+/* For a plain loop whose iterations are independent. One that calls libm may stay scalar, which
+ * Clang would report. */
 #define VECTORISE _Pragma("omp simd")
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 
 /* Floats in a cache line. Threads divide arrays there, so that no two write to the same one. */
 #define LINE_FLOATS 16
