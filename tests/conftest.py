@@ -6,6 +6,7 @@ import signal
 import pytest
 from support.command import Levin
 from support.installed import install
+from support.ranks import has_plugin
 
 
 def pytest_configure():
@@ -47,3 +48,9 @@ def require():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
     return check
+
+
+@pytest.fixture
+def needs_gloo(require):
+    """Even a plan for several machines is refused by a build with no collective for them."""
+    require(has_plugin("collective_gloo"), "Levin was built without Gloo")

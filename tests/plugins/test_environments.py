@@ -120,6 +120,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("given", "options", "expected"), PLANS, ids=[row[2] for row in PLANS])
+@pytest.mark.usefixtures("needs_gloo")
 def test_plan_places_the_task(levin, given, options, expected):
     # The start of pals_header_t: the version, and then the size, offset and count of each table. The third lists tasks.
     (levin.folder / "apinfo").write_bytes(struct.pack("@iN" + "NNi" * 3, 5, 0, *[0, 0, 1] * 2, 0, 0, 6))
@@ -134,6 +135,7 @@ def test_a_contradiction_is_refused_by_name(levin, given, options, words):
     assert all(word in message for word in words), message
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_several_nodes_need_a_launcher_to_fit_but_not_to_plan(levin):
     message = levin.refusal("fit", "--num-nodes=2")
     assert "--num-nodes=2" in message and "NODE_RANK" in message
@@ -172,6 +174,7 @@ def test_naming_an_environment_that_ignores_the_other_tasks_gets_a_warning(levin
     assert "warning: SLURM_STEP_NUM_TASKS=3 shows that this is one of several tasks" in stderr
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_a_standalone_torchrun_in_each_task_of_a_step_gets_a_warning(levin):
     env = variables(f"{PER_NODE} SLURM_STEP_NUM_TASKS=2 {TORCHRUN} RANK=0 LOCAL_RANK=0 GROUP_RANK=0")
     assert "warning" not in levin.run("plan", env=env).stderr
@@ -198,6 +201,7 @@ def test_a_steps_tasks_meet_in_any_distribution(levin, require, seed):
     assert json.loads(outputs[0])["world_size"] == 4
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_the_first_steps_of_neighbouring_jobs_have_different_ports(levin):
     steps = [f"{PER_NODE} SLURM_JOB_ID={job} SLURM_STEP_ID={step}" for job in range(9998, 10002) for step in range(4)]
     assert len({levin.json("plan", env=variables(step))["main_port"] for step in steps}) == len(steps)

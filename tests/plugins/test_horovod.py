@@ -51,6 +51,7 @@ def task(rank, size, store=None, **more):
     return {f"HOROVOD_{name}": value for name, value in (values | more).items()}
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_horovodruns_variables_choose_the_environment_and_the_strategy(levin):
     variables = task(3, 4, LOCAL_RANK=1, LOCAL_SIZE=2, CROSS_RANK=1, CROSS_SIZE=2)
     plan = levin.json("plan", env=variables | {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 1, "SLURM_PROCID": 0})

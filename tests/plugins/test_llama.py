@@ -190,6 +190,7 @@ LLAMA_3_8B = {
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", "cuda"])
+@pytest.mark.usefixtures("needs_gloo")
 def test_a_plan_for_many_devices_needs_only_the_configuration(levin, accelerator):
     if not has_plugin(f"accelerator_{accelerator}"):
         pytest.skip("Levin was built without CUDA")

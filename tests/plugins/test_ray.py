@@ -28,6 +28,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_a_worker_is_one_rank_whatever_devices_says(levin):
     variables = {"LEVIN_RAY_JOB": "a", "LEVIN_RAY_NODES": 2, "NODE_RANK": 1, "RANK": 1, "WORLD_SIZE": 2}
     variables |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}

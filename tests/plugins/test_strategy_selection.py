@@ -52,6 +52,7 @@ def test_the_table_covers_every_strategy(levin):
 
 
 @pytest.mark.parametrize("launcher", ["local", *LAUNCHERS])
+@pytest.mark.usefixtures("needs_gloo")
 def test_each_name_comes_to_its_strategy(levin, launcher):
     (levin.folder / "ranks.txt").write_text("batch\nlocalhost\nlocalhost\n")
     environment = {"CUDA_VISIBLE_DEVICES": "", **LAUNCHERS.get(launcher, {})}

@@ -104,6 +104,7 @@ def test_ranks_with_different_options_are_refused_with_the_difference(levin):
     assert not (levin.folder / "levin_logs").exists()
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_ranks_with_different_data_are_refused_with_the_difference(levin, tmp_path):
     job = Job(levin, 2)
     tasks = []
@@ -131,6 +132,7 @@ def test_tasks_of_one_machine_that_open_different_files_are_refused_at_once(levi
     ("option", "lacking"),
     [("--config=run.yaml", 0), ("--config=run.yaml", 2), ("--init-weights=w.safetensors", 1), ("--data=table.csv", 1)],
 )
+@pytest.mark.usefixtures("needs_gloo")
 def test_a_file_that_one_task_lacks_is_named_by_all(levin, tmp_path, option, lacking):
     """Each task has a folder of its own, and two ranks."""
     name = option.partition("=")[2]

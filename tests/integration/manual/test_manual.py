@@ -57,6 +57,8 @@ def test_the_commands_of_a_page_succeed(levin, prefix, require, tmp_path_factory
     script = script_of(page)
     if "--gpus" in script and not has_plugin("accelerator_cuda"):
         pytest.skip("Levin was built without CUDA")
+    if "SLURM_NNODES" in script:
+        require(has_plugin("collective_gloo"), "Levin was built without Gloo")
     if FASHION_MNIST in script:
         require(Path(FASHION_MNIST).exists(), "Fashion-MNIST is missing (Debian: dataset-fashion-mnist)")
     home = tmp_path_factory.mktemp("home")

@@ -52,6 +52,7 @@ def test_a_step_follows_the_gradient_of_the_adapted_model(levin):
         np.testing.assert_allclose(second[f"layers.0.lora_{letter}.weight"], factors[which] - gradient, atol=1e-6)
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_ranks_sharding_and_recomputation_change_nothing(levin):
     alone = state(levin, levin.json("fit", *TUNING))
     assert len(alone) == 2 * 2 * 7 * 2, "the weight and momentum of two adapters for seven layers in two blocks"

@@ -65,6 +65,7 @@ def test_a_resume_notices_a_file_that_has_moved_changed_or_no_longer_fits(levin,
     assert "not of --model=mlp" in levin.refusal(*resume, "--model=mlp")
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_ranks_with_different_model_files_are_refused(levin, options):
     job = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     tasks, top = [], levin.folder

@@ -93,6 +93,7 @@ def test_jsonl_has_each_step_once_after_a_resume_from_an_earlier_checkpoint(levi
     assert losses == pytest.approx(problem.train()[1], rel=1e-5)
 
 
+@pytest.mark.usefixtures("needs_gloo")
 def test_pbs_places_tasks_by_the_node_file_and_trains(levin, examples, problem):
     (levin.folder / "nodes").write_text("ash\nbirch\nash\nbirch\n")
     job = {"PBS_JOBID": "4711.head", "PBS_NODEFILE": "nodes"}
