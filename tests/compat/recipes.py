@@ -70,7 +70,9 @@ def provide_inputs(name, folder):
     if name == "table":
         (folder / "table.csv").write_bytes((RELEASE / "table.csv").read_bytes())
     if name == "every_layer":
-        build_plugin(RELEASE / "every_layer.c", folder / "every_layer.so", "-lm", include=RELEASE / "include")
+        # Its dropout is keyed by the order in which the compiler evaluates arguments, and GCC's was recorded.
+        source, plugin = RELEASE / "every_layer.c", folder / "every_layer.so"
+        build_plugin(source, plugin, "-lm", include=RELEASE / "include", compiler=["gcc"])
 
 
 def key_paths(value, path=""):
