@@ -7,6 +7,9 @@
 #include <levin/tensor.h>
 #include <stdbool.h>
 
+/* A label that no loss or count takes, as in PyTorch. */
+enum { IGNORED_LABEL = -100 };
+
 /* --loss. */
 typedef enum { LOSS_AUTO, LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_L1, LOSS_BCE } loss_kind;
 

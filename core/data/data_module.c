@@ -211,7 +211,7 @@ levin_status data_module_count_classes(const data_module *self, int32_t part, co
                                 "sample %" PRId64 " of %s has the label %d, but the model has "
                                 "%" PRId64 " classes.",
                                 subset_index(samples, i), samples->name, labels[i], classes);
-        else if (labels[i] != LABEL_IGNORED)
+        else if (labels[i] != IGNORED_LABEL)
             counts[labels[i]]++;
     free(labels);
     return status;

@@ -82,7 +82,7 @@ static levin_status read_chunk(label_reader *self, int64_t first, int32_t *label
     LEVIN_TRY(table->fill(samples->data->self, set->handle, &batch, error));
     for (int64_t i = 0; i < batch.count; i++) {
         const int64_t label = value_at(self, i);
-        if (label != LABEL_IGNORED && (label < 0 || label > INT32_MAX))
+        if (label != IGNORED_LABEL && (label < 0 || label > INT32_MAX))
             return levin_fail(error, LEVIN_INVALID,
                               "sample %" PRId64 " of %s has the label %" PRId64
                               ", but classes count from 0.",

@@ -7,12 +7,10 @@
 
 #include "core/data/loader.h"
 
-enum { LABEL_IGNORED = -100 };
-
 /* Whether the set has one class per sample. */
 bool labels_exist(const levin_dataset *set);
 /* Gives the label of each position of the subset, in memory that the caller frees. A label is
- * LABEL_IGNORED or not negative. `wanted_by` is the option to name if the set has none. */
+ * IGNORED_LABEL or not negative. `wanted_by` is the option to name if the set has none. */
 levin_status labels_read(const subset *samples, const char *wanted_by, int32_t **labels,
                          levin_error *error);
 

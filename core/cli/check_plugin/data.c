@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { SAMPLES = 64, THREADS = 4, CONTEXT = 8, UNWRITTEN = 0xff, IGNORED_LABEL = -100 };
+enum { SAMPLES = 64, THREADS = 4, CONTEXT = 8, UNWRITTEN = 0xff };
 
 typedef struct source {
     instance *data;

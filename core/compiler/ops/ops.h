@@ -211,8 +211,6 @@ typedef struct ir_classification {
     double smoothing;
 } ir_classification;
 
-enum { IGNORED_LABEL = -100 };
-
 ir_value *ir_cross_entropy(ir_graph *g, const ir_classification *classification);
 /* Finds the classes on axis 1, as PyTorch has them, or else on the last. */
 ir_classification ir_classify(ir_graph *g, ir_value *logits, ir_value *labels);
