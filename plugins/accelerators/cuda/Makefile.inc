@@ -33,6 +33,7 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/device_count.c \
 	plugins/accelerators/cuda/cuda.c \
 	plugins/accelerators/cuda/gpu.h \
+	plugins/accelerators/cuda/instructions.c \
 	plugins/accelerators/cuda/launch.c \
 	plugins/accelerators/cuda/layers.c \
 	plugins/accelerators/cuda/linear.c \

@@ -70,6 +70,22 @@ levin_status gpu_prepare(void *self, const levin_op *op, void **prepared, levin_
 levin_status gpu_forward(void *self, void *prepared, const levin_op *op, levin_error *error);
 levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error);
 
+/* instructions.c */
+
+typedef struct instruction_kind {
+    /* Needs no GPU. */
+    int (*accepts)(const levin_instruction *instruction, precision arithmetic);
+    void (*run)(gpu *self, const levin_instruction *instruction);
+} instruction_kind;
+
+levin_status gpu_accepts(void *self, const levin_instruction *instruction, levin_error *error);
+levin_status gpu_compile(void *self, const levin_instruction *instruction, void **compiled,
+                         levin_error *error);
+levin_status gpu_execute(void *self, void *compiled, const levin_instruction *instruction,
+                         levin_error *error);
+/* Runs an instruction as a part of the present operation, or of its dry run. */
+void gpu_run(gpu *self, const levin_instruction *instruction);
+
 /* launch.c */
 
 levin_status gpu_load_kernels(gpu *self, levin_error *error);

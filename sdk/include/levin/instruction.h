@@ -118,15 +118,18 @@ typedef struct levin_window {
 } levin_window;
 
 /* Views are LEVIN_F32 with any strides, unless noted. An *image* is [N,C,...] in shape, with one to
- * three spatial axes, and dense in channels-last order. */
+ * three spatial axes, and dense in channels-last order.
+ *
+ * Levin also offers an instruction with LEVIN_BF16 views where it says *or bf16*, and casts them if
+ * that is declined. Sums are in fp32 all the same, and a result is rounded once. */
 enum {
     /* Primitives, which every graph may need. */
 
     /* Runs `steps` for each element. All views have one shape, and any type. The loads of an
      * element come before its stores, so an input may be the very same view as an output. */
     LEVIN_INSTRUCTION_MAP = 1,
-    /* x, real or integer -> `reduction` over `axes`, which the output has with size 1. Only a sum
-     * or a product may be over no elements. */
+    /* x, real, bf16 or integer -> `reduction` over `axes`, which the output has with size 1. Only a
+     * sum or a product may be over no elements. */
     LEVIN_INSTRUCTION_REDUCE,
     /* x, real or integer -> its running sums along `axis`. */
     LEVIN_INSTRUCTION_CUMSUM,
@@ -139,11 +142,14 @@ enum {
     /* x, real or integer, LEVIN_I64 index of its shape -> y[..,index[..,i,..],..] += x[..,i,..], in
      * rising order of i. The output holds values to add to. An index out of range is an error. */
     LEVIN_INSTRUCTION_SCATTER_ADD,
-    /* a[...,M,K], b[...,K,N] -> [...,M,N], row-major. The leading axes are alike. In each matrix,
-     * one of the two strides is 1 and the other is at least the size of the axis that has it.
-     * Either input may be LEVIN_BF16; the sums and the output are LEVIN_F32 all the same. */
+    /* a[...,M,K], b[...,K,N], c[...,M,N] or none -> a b + c, row-major. The leading axes are alike.
+     * In a and b, one of the last two strides is 1 and the other is at least the size of the axis
+     * that has it. Either may be LEVIN_BF16. The output is real or bf16. c is a row with strides of
+     * 0 on its other axes, real or of the output's type; or it is laid out like the output, and may
+     * be the very same view. An accelerator may decline c. */
     LEVIN_INSTRUCTION_MATMUL,
-    /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. */
+    /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. Here and in
+     * the next two, all views are real, or all bf16. */
     LEVIN_INSTRUCTION_CONVOLUTION,
     /* The gradient of that output, the weight -> the gradient of the image. This is also the
      * transposed convolution. The output may reach up to a stride less 1 past the last window. */
@@ -154,21 +160,38 @@ enum {
     /* Composites. Levin replaces one that is declined by primitives. An accelerator that accepts
      * one accepts its gradient too. */
 
-    /* x -> softmax along the last axis, whose stride is 1 in both. */
+    /* x -> softmax along the last axis, whose stride is 1 in both. Each is real or bf16. */
     LEVIN_INSTRUCTION_SOFTMAX = 32,
     /* x, weight[C], bias[C] -> y, mean[C], biased variance[C], with `epsilon`. x and y are both
-     * images, or both row-major [N,C,...] or [N,C]; the vectors are dense. */
+     * images, or both row-major [N,C,...] or [N,C]; the vectors are dense. x, y and their gradients
+     * are all real, or all bf16. */
     LEVIN_INSTRUCTION_BATCH_NORM,
     /* y's gradient (laid out like x), x, weight, mean, variance -> those of x, weight and bias. */
     LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT,
     /* q[N,H,T,D], k[N,G,S,D], v[N,G,S,E], mask[N,H,T,S] or none -> y[N,H,T,E], and the row-major
      * log of each softmax's denominator [N,H,T]: y = softmax(scale q k' + mask) v. Head h uses
      * group h / (H/G). With `causal`, query t sees keys 0 to t. A query whose scores are all minus
-     * infinity gives zeros. The last axis of q, k, v and y has stride 1. */
+     * infinity gives zeros. The last axis of q, k, v and y has stride 1. Those four and their
+     * gradients are all real, or all bf16. */
     LEVIN_INSTRUCTION_ATTENTION,
     /* q, k, v, mask or none, y, those logs, y's gradient -> the gradients of q, k and v. All
      * gradients have stride 1 on their last axis. */
-    LEVIN_INSTRUCTION_ATTENTION_GRADIENT
+    LEVIN_INSTRUCTION_ATTENTION_GRADIENT,
+    /* x[R,C], weight[C] or none, bias[C] or none -> y[R,C], mean[R] or none, 1 / deviation[R], with
+     * `epsilon`: a layer norm, or without the mean an RMS norm. All are row-major, and x and y are
+     * each real or bf16. */
+    LEVIN_INSTRUCTION_NORM,
+    /* y's gradient, x, weight, mean, 1 / deviation, c[R,C] or none -> x's gradient plus c, and the
+     * gradients of weight and bias. Each output may be absent, and each matrix is real or bf16. The
+     * first output may be the very same view as c. */
+    LEVIN_INSTRUCTION_NORM_GRADIENT,
+    /* A linear layer and its cross-entropy, whose logits x weight' + bias are never stored.
+     * x[R,I], weight[K,I], bias[K] or none, LEVIN_I64 labels[R], factors[R] or none ->
+     * losses[R], LEVIN_I64 positions of the first largest logits [R]; and, of the sum of factors
+     * times losses, the gradients of x, weight and bias. Each output may be absent, and all views
+     * are row-major. x, its gradient and the weight are each real or bf16. A row whose label is
+     * negative is skipped: its loss and its gradient are 0, and its position is -1. */
+    LEVIN_INSTRUCTION_CLASSIFIER
 };
 
 typedef struct levin_instruction {

@@ -1,0 +1,66 @@
+/* Dispatches an instruction: accepts, compile (a dry run) and execute. */
+#include "gpu.h"
+
+static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
+    /* Generated kernels. */
+    [LEVIN_INSTRUCTION_MAP] = NULL,
+
+    /* NVIDIA's libraries. */
+    [LEVIN_INSTRUCTION_MATMUL] = NULL,
+
+    /* Fused kernels. */
+    [LEVIN_INSTRUCTION_SOFTMAX] = NULL,
+};
+
+levin_status gpu_accepts(void *opaque, const levin_instruction *instruction, levin_error *error)
+{
+    const gpu *self = opaque;
+    const instruction_kind *kind =
+        (uint32_t)instruction->code < LEVIN_COUNT(kinds) ? kinds[instruction->code] : NULL;
+    if (!kind || !kind->accepts(instruction, gpu_precision(self->host)))
+        return levin_fail(error, LEVIN_UNSUPPORTED,
+                          "the cuda accelerator lacks instruction %d for these types and sizes.",
+                          instruction->code);
+    return LEVIN_OK;
+}
+
+void gpu_run(gpu *self, const levin_instruction *instruction)
+{
+    if (self->status == LEVIN_OK)
+        kinds[instruction->code]->run(self, instruction);
+}
+
+levin_status gpu_execute(void *opaque, void *compiled, const levin_instruction *instruction,
+                         levin_error *error)
+{
+    (void)compiled;
+    gpu *self = opaque;
+    self->status = LEVIN_OK;
+    self->error = error;
+    self->scratch_used = 0;
+    gpu_run(self, instruction);
+    return self->status;
+}
+
+levin_status gpu_compile(void *opaque, const levin_instruction *instruction, void **compiled,
+                         levin_error *error)
+{
+    gpu *self = opaque;
+    *compiled = NULL;
+    LEVIN_TRY(gpu_accepts(self, instruction, error));
+    /* A dry run reads no data, so any aligned address will do. */
+    levin_view views[LEVIN_MAX_VIEWS];
+    const uint32_t inputs = instruction->input_count;
+    for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
+        views[i] = i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs];
+        views[i].data = views[i].type ? self->scratch : NULL;
+    }
+    levin_instruction trial = *instruction;
+    trial.inputs = views;
+    trial.outputs = views + inputs;
+    self->dry_run = 1;
+    const levin_status status = gpu_execute(self, NULL, &trial, error);
+    self->dry_run = 0;
+    LEVIN_TRY(status);
+    return gpu_reserve_scratch(self, self->scratch_wanted, error);
+}
