@@ -1,7 +1,6 @@
 # The pages keep their place below the README, so that the links between them still work.
 dist_doc_DATA = README.md LICENSE
-manualdir = $(docdir)/docs
-dist_manual_DATA = $(wildcard $(srcdir)/docs/*.md)
+nobase_dist_doc_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*/*.md)
 
 man1_MANS = share/levin.1
 completiondir = $(datadir)/bash-completion/completions

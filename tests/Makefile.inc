@@ -29,7 +29,7 @@ check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
 	done
 	$(PYTEST_PARALLEL) -m 'not (peers or cluster or exhaustive or release)' $(PYTEST_FLAGS)
 
-# Against live PyTorch and real launchers. PYTHON must have the peers; see docs/development.md.
+# Against live PyTorch and real launchers. PYTHON must have the peers; see docs/internals/development.md.
 check-live: check-programs
 	$(PYTEST_PARALLEL) -m '(peers or cluster) and not release' $(PYTEST_FLAGS)
 

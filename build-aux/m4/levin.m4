@@ -26,7 +26,7 @@ AC_DEFUN([LEVIN_MISSING], [
 AC_DEFUN([LEVIN_NEED_REPORT], [
   AS_IF([test -n "$levin_missing"], [AC_MSG_ERROR([missing or too old: $levin_missing.
 On Debian or Ubuntu: apt-get install$levin_debian
-Without root, from conda-forge:$levin_conda (see docs/install.md)])])])
+Without root, from conda-forge:$levin_conda (see docs/guides/install.md)])])])
 
 # LEVIN_OPTIONAL(NAME, HEADER, LIBRARY, FUNCTION, DEBIAN-PACKAGE, CONDA-PACKAGE, PLUGINS) checks a
 # library that only those plugins need. It gives --without-NAME, and the conditional HAVE_NAME.

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-/* The array that docs/runs.md describes: the runs of `config->name`, or else of every name. */
+/* The runs of `config->name`, or else of every name, as docs/guides/runs.md describes them. */
 levin_status run_list(const run_config *config, json_t **runs, levin_error *error);
 
 #endif

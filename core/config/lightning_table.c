@@ -1,5 +1,5 @@
 /* Follows Lightning 2.6 and PyTorch 2.13. A row with neither an option nor values is an argument
- * that changes only speed or what is displayed. docs/lightning-cli.md lists them all. */
+ * that changes only speed or what is displayed. docs/reference/lightning-cli.md lists them all. */
 #include "core/config/lightning_table.h"
 #include "core/config/defaults.h"
 

@@ -420,7 +420,7 @@ static levin_status refuse_unknown(const options *self, const char *name, levin_
                           where, meant, hint);
     return levin_fail(error, LEVIN_INVALID,
                       "unknown option --%s%s.%s --help lists them all, and the manual's "
-                      "lightning.md has the counterparts of Lightning's arguments.",
+                      "reference/lightning.md has the counterparts of Lightning's arguments.",
                       name, where, hint);
 }
 
@@ -456,12 +456,12 @@ static levin_status refuse_all(const options *self, const char *const *later, le
     char more[48] = "";
     if (lines.omitted)
         (void)snprintf(more, sizeof more, "\n  and %zu more", lines.omitted);
-    return levin_fail(error, LEVIN_INVALID,
-                      "cannot honour these settings:%s%s\nRemove or change them. --help lists the "
-                      "options%s.",
-                      lines.text, more,
-                      self->refused.size ? ", and lightning-cli.md what is read of Lightning's"
-                                         : "");
+    return levin_fail(
+        error, LEVIN_INVALID,
+        "cannot honour these settings:%s%s\nRemove or change them. --help lists the "
+        "options%s.",
+        lines.text, more,
+        self->refused.size ? ", and reference/lightning-cli.md what is read of Lightning's" : "");
 }
 
 levin_status options_refuse(options *self, const char *setting, levin_error *error)

@@ -26,7 +26,7 @@ tests_bench_all_reduce_LDADD = core/libcore.la $(MPI_LIBS)
 BENCHMARKS += tests/bench/all_reduce
 endif
 
-# PYTHON must have the peers; see docs/performance.md.
+# PYTHON must have the peers; see docs/reference/performance.md.
 bench: all
 	$(MAKE) $(AM_MAKEFLAGS) $(BENCHMARKS)
 	@LEVIN_BUILD='$(abs_builddir)' PYTHONPATH='$(abs_srcdir)/tests' PYTHONDONTWRITEBYTECODE=1 \

@@ -24,7 +24,7 @@ for task in "${tasks[@]}"; do wait "$task"; done
 
 def test_the_manuals_job_file(levin, require):
     require(has_plugin("collective_gloo"), "Levin was built without Gloo")
-    job = JobFiles(levin, "lsf.md")
+    job = JobFiles(levin, "clusters/lsf.md")
     (levin.folder / "jsrun").write_text(JSRUN)
     (levin.folder / "jsrun").chmod(0o755)
     (levin.folder / "hosts").write_text("192.0.2.1 first\n192.0.2.2 second\n")

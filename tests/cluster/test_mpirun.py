@@ -68,7 +68,7 @@ def test_two_hosts(levin, first_of_two, tasks, options, collective):
 
 @pytest.mark.parametrize(("script", "loads_mpi"), [("train.sh", True), ("without-mpi.sh", False)])
 def test_the_manuals_job_files(levin, first_of_two, script, loads_mpi):
-    job = JobFiles(levin, "mpi.md")
+    job = JobFiles(levin, "clusters/mpi.md")
     (levin.folder / "hosts").write_text("192.0.2.1\n192.0.2.2\n")
     # The loader's log of each process on the first host.
     env = job.env | {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": levin.folder / "loaded"}

@@ -77,7 +77,7 @@ def test_the_manuals_manifests(levin, hosts, require, manifest):
     require(importlib.util.find_spec("yaml"), "PyYAML is missing")
     import yaml
 
-    job = JobFiles(levin, "kubeflow.md")
+    job = JobFiles(levin, "clusters/kubeflow.md")
     pods = zip(hosts, pods_of(yaml.safe_load((levin.folder / manifest).read_text())), strict=True)
     started = [
         levin.start(*command[1:], program=command[0], prefix=host.prefix, env=job.env | variables)

@@ -197,7 +197,7 @@ def test_a_batch_script_on_two_nodes_is_told_to_use_srun(levin, cluster):
 def test_the_manuals_job_is_signalled_requeued_once_and_finishes_its_own_run(
     levin, cluster, script, target, ranks_by_node
 ):
-    files = JobFiles(levin, "slurm.md", *trouble(0, "await-signal"))
+    files = JobFiles(levin, "clusters/slurm.md", *trouble(0, "await-signal"))
     job = sbatch(levin, [*cluster, f"PATH={files.env['PATH']}"], script)
     wait_until((levin.folder / "troubled").exists)
     # A neighbour's run, which is newer.
@@ -234,7 +234,7 @@ def test_each_fit_of_a_requeued_script_finishes_its_own_run(levin, cluster, sign
 
 
 def test_a_cancelled_job_saves_and_stays_away(levin, cluster):
-    files = JobFiles(levin, "slurm.md", *trouble(0, "await-signal"))
+    files = JobFiles(levin, "clusters/slurm.md", *trouble(0, "await-signal"))
     job = sbatch(levin, [*cluster, f"PATH={files.env['PATH']}"], "train.sbatch")
     wait_until((levin.folder / "troubled").exists)
     slurm(levin, cluster, "scancel", job)

@@ -30,14 +30,14 @@ def torchrun(host):
 
 
 def test_the_manuals_standalone_command(levin, host):
-    job = JobFiles(levin, "torchrun.md")
+    job = JobFiles(levin, "clusters/torchrun.md")
     stderr = levin.run("standalone.sh", program="bash", prefix=host.prefix, env=job.env).stderr
     assert " under torchelastic," in stderr
     job.check([2])
 
 
 def test_the_manuals_job_file_on_two_hosts_survives_a_killed_worker(levin, require):
-    job = JobFiles(levin, "torchrun.md", *trouble(3, "die"), "--model-checkpoint.every-n-train-steps=2")
+    job = JobFiles(levin, "clusters/torchrun.md", *trouble(3, "die"), "--model-checkpoint.every-n-train-steps=2")
     names = levin.folder / "hosts"
     names.write_text("127.0.0.1 localhost\n192.0.2.1 first\n192.0.2.2 second\n")
     with two_hosts(require) as hosts:

@@ -14,7 +14,7 @@ from support.command import BUILD, SOURCE
 from support.installed import CC, call
 
 pytestmark = pytest.mark.peers
-PAGE = (SOURCE / "docs" / "lightning.md").read_text()
+PAGE = (SOURCE / "docs" / "reference/lightning.md").read_text()
 
 
 def test_structs_and_constants_are_those_of_the_headers(tmp_path):
@@ -90,7 +90,7 @@ def test_it_installs_outside_the_checkout_and_trains(tmp_path, prefix, source):
     shutil.rmtree(copy)
     assert list((tmp_path / "venv").glob("lib/*/site-packages/levin/py.typed"))
 
-    manual = (SOURCE / "docs" / "python.md").read_text()
+    manual = (SOURCE / "docs" / "guides/python.md").read_text()
     (tmp_path / "train.py").write_text(re.search(r"```python title=train.py\n(.*?)```", manual, re.S)[1])
     accuracy = re.search(r"val_acc ([\d.]+)", call(python, "train.py", env=env, cwd=tmp_path))
     assert float(accuracy[1]) > 0.9

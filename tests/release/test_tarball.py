@@ -104,7 +104,7 @@ def test_a_minimal_build_passes_make_check_and_writes_nothing_into_the_source(mi
 def test_destdir_takes_everything_and_uninstall_leaves_nothing(minimal, tmp_path):
     make(minimal.build, "install", f"DESTDIR={tmp_path}")
     staged = tmp_path / minimal.root.relative_to("/")
-    assert {"bin/levin", "share/man/man1/levin.1", "share/doc/levin/docs/slurm.md"} <= files_in(staged)
+    assert {"bin/levin", "share/man/man1/levin.1", "share/doc/levin/docs/clusters/slurm.md"} <= files_in(staged)
     assert len(files_in(tmp_path)) == len(files_in(staged))
     assert list(minimal.root.iterdir()) == []
     make(minimal.build, "uninstall", f"DESTDIR={tmp_path}")

@@ -28,7 +28,7 @@ def home(require):
 
 def follow_recipe(home):
     call("git", "clone", "--quiet", SOURCE.as_uri(), home / "source")
-    [recipe] = [block for block in pages.blocks(pages.DOCS / "install.md") if block.title]
+    [recipe] = [block for block in pages.blocks(pages.DOCS / "guides/install.md") if block.title]
     as_user = []
     if os.getuid() == 0:
         call("chown", "-R", "nobody", home)

@@ -7,7 +7,7 @@ from collections import namedtuple
 from support.command import SOURCE
 
 DOCS = SOURCE / "docs"
-PAGES = [SOURCE / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [SOURCE / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 Block = namedtuple("Block", "language title text")
 FENCED = re.compile(r"^( *)```(\S*)(?: title=(\S+))?\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)

@@ -290,7 +290,7 @@ def real_texts(each):
             with open(path, "rb") as file, contextlib.suppress(UnicodeError, IndexError, ValueError):
                 lines += gettext.GNUTranslations(file)._catalog.values()
         texts[language] = "\n".join(lines)[:each]
-    for name, pattern in {"c": "core/**/*.c", "python": "tests/**/*.py", "english": "docs/*.md"}.items():
+    for name, pattern in {"c": "core/**/*.c", "python": "tests/**/*.py", "english": "docs/**/*.md"}.items():
         texts[name] = "".join(path.read_text() for path in sorted(SOURCE.glob(pattern)))[:each]
     draw = random.Random(0)
     emoji = [*map(chr, range(0x1F300, 0x1FAF9)), *100 * [" ", "\u200d", "\ufe0f", "\U0001f3fd", "ok", "!"]]

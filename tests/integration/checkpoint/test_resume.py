@@ -168,7 +168,7 @@ def test_a_plugin_on_one_rank_can_stop_or_save_the_run(levin):
 
 
 def test_a_checkpoint_of_format_1_resumes_as_the_version_that_wrote_it_did(levin):
-    """docs/development.md says how these fixtures were made. They are never made again."""
+    """docs/internals/development.md says how these fixtures were made. They are never made again."""
     fixtures = SOURCE / "tests" / "compat" / "format-1"
     report = levin.json("fit", f"--ckpt-path={fixtures / 'format-1-step-10.safetensors'}", *LENGTH)
     expected = tensors.load(fixtures / "format-1-step-21.safetensors")

@@ -1,4 +1,4 @@
-"""The manual's commands work and its links lead somewhere. docs/development.md has the convention."""
+"""The manual's commands work and its links lead somewhere. docs/internals/development.md has the convention."""
 
 import os
 import re
@@ -16,7 +16,7 @@ RUNNABLE = [page for page in pages.PAGES if any(block.language == "sh" for block
 
 
 def name_of(page):
-    return page.name
+    return str(page.relative_to(SOURCE))
 
 
 def script_of(page):

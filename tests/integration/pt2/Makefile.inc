@@ -4,6 +4,6 @@ tests_integration_pt2_operator_list_SOURCES = tests/integration/pt2/operator_lis
 tests_integration_pt2_operator_list_LDADD = plugins/models/pt2/libpt2.la
 
 operator-list: tests/integration/pt2/operator_list
-	$< >$(srcdir)/docs/pytorch-operators.md
+	$< >$(srcdir)/docs/reference/pytorch-operators.md
 endif
 .PHONY: operator-list

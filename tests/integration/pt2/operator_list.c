@@ -1,4 +1,4 @@
-/* Prints docs/pytorch-operators.md from the pt2 plugin's tables. */
+/* Prints docs/reference/pytorch-operators.md from the pt2 plugin's tables. */
 #include "plugins/models/pt2/operators/operators.h"
 
 #include <stdlib.h>
@@ -38,10 +38,9 @@ int main(void)
 {
     puts("# Operators of imported models\n\n"
          "<!-- `make operator-list` writes this page from the plugin's tables. -->\n\n"
-         "These are the ATen operators that a [`.pt2` model](pytorch.md) may use, by the names "
-         "that\n"
-         "`print(torch.export.export(...))` shows after `torch.ops.aten`. Each name includes its\n"
-         "in-place form. A few [forms of them](pytorch.md#what-levin-refuses) are refused.");
+         "A [`.pt2` model](../guides/pytorch.md) may use these ATen operators, named as in\n"
+         "`print(torch.export.export(...))` after `torch.ops.aten`. Each includes its in-place\n"
+         "form. A few [forms of them](../guides/pytorch.md#what-levin-refuses) are refused.");
     for (const operator_family *const *family = OPERATOR_FAMILIES; *family; family++)
         print_family(*family);
     return 0;

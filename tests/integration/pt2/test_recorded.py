@@ -55,7 +55,7 @@ def test_layers_become_units(levin):
 
 def test_the_manual_lists_the_operators_of_the_code():
     listed = subprocess.run([BUILD / "tests/integration/pt2/operator_list"], capture_output=True, text=True, check=True)
-    assert listed.stdout == (SOURCE / "docs/pytorch-operators.md").read_text(), "run `make operator-list`"
+    assert listed.stdout == (SOURCE / "docs/reference/pytorch-operators.md").read_text(), "run `make operator-list`"
 
 
 def test_unknown_operators_are_all_listed_however_many(levin, entries):

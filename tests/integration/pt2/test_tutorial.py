@@ -1,4 +1,4 @@
-"""The commands of docs/pytorch.md work, and train."""
+"""The commands of docs/guides/pytorch.md work, and train."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from support.command import PROGRAM
 @pytest.mark.peers
 def test_the_tutorial_takes_a_model_to_two_ranks_and_back(levin, torch, require):
     require(Path("/usr/share/datasets/fashion-mnist").exists(), "Fashion-MNIST is missing")
-    blocks = pages.blocks(pages.DOCS / "pytorch.md")
+    blocks = pages.blocks(pages.DOCS / "guides/pytorch.md")
     for block in blocks:
         if block.title:
             pages.save(block, levin.folder)

@@ -1,4 +1,4 @@
-"""Lightning's Trainer on the Levin library. See docs/python.md."""
+"""Lightning's Trainer on the Levin library. See docs/guides/python.md."""
 
 from levin._errors import LevinError, UnsupportedError
 from levin._export import export

@@ -1,4 +1,4 @@
-"""Lightning's Trainer arguments, and the options that they become. docs/lightning.md describes each."""
+"""Lightning's Trainer arguments, and the options that they become. docs/reference/lightning.md describes each."""
 
 import dataclasses
 import datetime

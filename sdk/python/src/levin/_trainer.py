@@ -23,7 +23,7 @@ CheckpointPath = str | os.PathLike[str] | None
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class Trainer(Arguments):
-    """Takes the arguments of Lightning's Trainer, with their meanings there. docs/lightning.md lists them.
+    """Takes the arguments of Lightning's Trainer, with their meanings there. docs/reference/lightning.md lists them.
 
     What Levin cannot honour, in the arguments or in the module, is listed in one UnsupportedError by the first call.
     """
