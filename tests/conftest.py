@@ -54,3 +54,16 @@ def require():
 def needs_gloo(require):
     """Even a plan for several machines is refused by a build with no collective for them."""
     require(has_plugin("collective_gloo"), "Levin was built without Gloo")
+
+
+@pytest.fixture
+def torch(require):
+    """PyTorch, imported only by the tests that need it."""
+    import importlib.util
+
+    require(importlib.util.find_spec("torch"), "PyTorch is missing; see build-aux/install-peers")
+    import torch
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    return torch

@@ -18,6 +18,14 @@ FAMILIES = {
     "bert": [*BERT, "--model.dropout=0"],
     "distilbert": [*BERT, "--model.dropout=0", "--model.distilled"],
 }
+# From `timm` and `transformers`, as the live test of test_classifiers.py prints them:
+# each step's loss, and then the loss in evaluation.
+RECORDED = {
+    "basic": [1.261958, 1.344167, 1.18007, 1.25633, 1.099866],
+    "bottleneck": [1.357569, 1.146145, 1.265915, 1.024439, 1.152626],
+    "bert": [1.528177, 1.567881, 1.14302, 1.113599, 1.100714],
+    "distilbert": [1.167448, 1.190572, 1.176879, 1.128017, 1.08104],
+}
 
 
 def write_tokenizer(folder):

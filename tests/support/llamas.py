@@ -1,12 +1,13 @@
 """Small models of the Llama families, and how `transformers` trains them, as make_llama_fixtures.py recorded it."""
 
 import json
+import string
 import struct
 from pathlib import Path
 
 import numpy as np
 
-from support import tensors
+from support import tensors, tokenizer_files
 from support.parity import FIXTURES, section
 
 VOCAB, SAMPLES, GLOBAL_BATCH, EPOCHS, RATE = 23, 13, 4, 2, 0.05
@@ -85,3 +86,35 @@ class Case:
     def check(self, levin, report):
         np.testing.assert_allclose(levin.losses(report), self.losses, rtol=2e-5, equal_nan=False)
         tensors.assert_same(tensors.weights(levin.folder / report["checkpoint"]), self.weights, 1e-5)
+
+
+def wide_model(folder, dtype):
+    """The options of a Llama so wide that a block's frozen weights are a storage group of their own. Its weights
+    include zeros, which packing them into floats must not disturb."""
+    case = Case(folder, "llama3")
+    sizes = {12: 24, 10: 20}
+    rng = np.random.default_rng(0)
+    weights = {}
+    for name, value in case.initial.items():
+        kept = 0 if "k_proj" in name or "v_proj" in name else None
+        shape = [size if axis == kept else sizes.get(size, size) for axis, size in enumerate(value.shape)]
+        weights[name] = (rng.integers(-8, 9, shape) * QUANTUM + ("norm" in name)).astype(np.float32)
+    return [case.model({"hidden_size": 24, "intermediate_size": 20}, weights, name=dtype, dtype=dtype), *case.arguments]
+
+
+def write_tokenizer(folder, tokens, config=None):
+    model = {"type": "BPE", "vocab": {token: i for i, token in enumerate(tokens)}, "merges": [], "byte_fallback": True}
+    added = [tokenizer_files.added("</s>")] * ("</s>" in tokens)
+    return tokenizer_files.write(folder, "mistral", config, model=model, pre_tokenizer=None, added_tokens=added)
+
+
+def letter_model(folder, name):
+    """A model whose tokens are letters, with weights so large that the next one depends on the whole text."""
+    case = Case(folder, name)
+    weights = {
+        key: value * np.float32(0.25 if "bias" in key else 1 if "norm" in key else 4)
+        for key, value in case.initial.items()
+    }
+    model = case.model(weights=weights)
+    write_tokenizer(Path(folder) / "base", string.ascii_lowercase[:VOCAB])
+    return model

@@ -8,9 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from support import tensors
+from support.command import SOURCE
 
 FIXTURES = Path(__file__).resolve().parents[1] / "reference" / "fixtures" / "pt2"
 QUIET = ["--threads=1", "--enable-progress-bar=false"]
+
+# Listed here, since the modules that define them import PyTorch.
+ZOO = """resnet18 mobilenet_v3_small efficientnet_b0 convnext_tiny timm_resnet18 timm_vit bert distilbert gpt2 llama
+    qwen2 llama_lora t5 whisper unet vae transformer_encoder lstm two_tower clip lightning""".split()  # noqa: SIM905
+FAMILIES = re.findall(r'^FAMILIES\["(\w+)"\]', (SOURCE / "tests/reference/operator_cases.py").read_text(), re.MULTILINE)
 
 SCALAR_TOLERANCE = 1e-4
 # What rounding alone leaves in a scalar near 0; and in a tensor whose true gradient is 0, or whose values are large.

@@ -7,17 +7,9 @@ import signal
 import numpy as np
 import pytest
 from support import tensors
-from support.classifiers import CLASSES, FAMILIES, Case, write_lines
+from support.classifiers import CLASSES, FAMILIES, RECORDED, Case, write_lines
 from support.pictures import raw_png
 from support.runs import QUIET, meddle, ranks, state
-
-# From `timm` and `transformers`, as the live test prints them: each step's loss, and then the loss in evaluation.
-RECORDED = {
-    "basic": [1.261958, 1.344167, 1.18007, 1.25633, 1.099866],
-    "bottleneck": [1.357569, 1.146145, 1.265915, 1.024439, 1.152626],
-    "bert": [1.528177, 1.567881, 1.14302, 1.113599, 1.100714],
-    "distilbert": [1.167448, 1.190572, 1.176879, 1.128017, 1.08104],
-}
 
 
 def loss_of(levin, *options):

@@ -14,26 +14,11 @@ from support.runs import QUIET, meddle, ranks, state
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LORA = ["--lora.rank=3", "--lora.alpha=5", *QUIET]
-# Wide enough that a block's frozen weights are a storage group of their own.
-WIDE = {"hidden_size": 24, "intermediate_size": 20}
-
-
-def wide_model(levin, dtype):
-    """A Llama whose weights include zeros, which packing them into floats must not disturb."""
-    case = llamas.Case(levin.folder, "llama3")
-    sizes = {12: 24, 10: 20}
-    rng = np.random.default_rng(0)
-    weights = {}
-    for name, value in case.initial.items():
-        kept = 0 if "k_proj" in name or "v_proj" in name else None
-        shape = [size if axis == kept else sizes.get(size, size) for axis, size in enumerate(value.shape)]
-        weights[name] = (rng.integers(-8, 9, shape) * llamas.QUANTUM + ("norm" in name)).astype(np.float32)
-    return [case.model(WIDE, weights, name=dtype, dtype=dtype), *case.arguments]
 
 
 @pytest.mark.parametrize("frozen", [LORA, ["--freeze=*_proj.weight,*embed*", *QUIET]], ids=["lora", "freeze"])
 def test_bf16_weights_take_half_the_memory_and_change_nothing(levin, frozen):
-    narrow, wide = wide_model(levin, "BF16"), wide_model(levin, "F32")
+    narrow, wide = llamas.wide_model(levin.folder, "BF16"), llamas.wide_model(levin.folder, "F32")
     saved = [levin.json("plan", *model, *frozen)["memory"]["state_bytes"] for model in (wide, narrow)]
     count = sum(each.size for each in tensors.load(levin.folder / "F32" / "model.safetensors").values())
     assert saved[0] - saved[1] == pytest.approx(2 * count, rel=0.05)
@@ -50,7 +35,7 @@ def test_bf16_weights_take_half_the_memory_and_change_nothing(levin, frozen):
 
 
 def test_bf16_mixed_stays_close_to_fp32_and_repeats_its_bits(levin):
-    model = [*wide_model(levin, "BF16"), *LORA]
+    model = [*llamas.wide_model(levin.folder, "BF16"), *LORA]
     mixed = [levin.json("fit", *model, "--precision=bf16-mixed") for _ in range(2)]
     tensors.assert_same(state(levin, mixed[0]), state(levin, mixed[1]))
     exact = levin.losses(levin.json("fit", *model))
@@ -83,7 +68,7 @@ def loss_of(model, samples):
 def test_adapters_train_as_in_peft(levin):
     import torch
 
-    options = [*wide_model(levin, "BF16"), *LORA]
+    options = [*llamas.wide_model(levin.folder, "BF16"), *LORA]
     for folder, length in (("start", ["--max-steps=0"]), ("end", ranks(2))):
         levin.run("fit", *options, *length)
         levin.run("export", "--ckpt-path=last", "--adapter", f"--output={folder}")

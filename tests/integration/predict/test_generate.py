@@ -15,12 +15,6 @@ LETTERS = string.ascii_lowercase[:20]
 TOKENS = [*LETTERS, "<0xC3>", "<0xA9>", "</s>"]
 
 
-def write_tokenizer(folder, tokens=TOKENS, config=None):
-    model = {"type": "BPE", "vocab": {token: i for i, token in enumerate(tokens)}, "merges": [], "byte_fallback": True}
-    changes = {"model": model, "pre_tokenizer": None, "added_tokens": [files.added("</s>")] * ("</s>" in tokens)}
-    return files.write(folder, "mistral", config, **changes)
-
-
 def logits_of(levin, model, ids):
     """One pass over the whole text, with no cache."""
     tensors.save(levin.folder / "ids.safetensors", {"input_ids": np.array([ids], np.int32)})
@@ -28,22 +22,12 @@ def logits_of(levin, model, ids):
     return np.load(levin.folder / "logits.npy")[0]
 
 
-def sharpened(case):
-    """Larger weights make the next token depend on the whole text."""
-    return {
-        name: value * np.float32(0.25 if "bias" in name else 1 if "norm" in name else 4)
-        for name, value in case.initial.items()
-    }
-
-
 @pytest.mark.parametrize("family", llamas.CONFIGS)
 def test_greedy_text_is_that_of_passes_over_the_whole_text(levin, family):
-    case, tokens = llamas.Case(levin.folder, family), string.ascii_lowercase[: llamas.VOCAB]
-    model = case.model(weights=sharpened(case))
-    write_tokenizer(levin.folder / "base", tokens)
+    model = llamas.letter_model(levin.folder, family)
     command = ["predict", model, "--prompt=fade", "--temperature=0", "--max-new-tokens=38"]
     text = levin.json(*command)["text"]
-    ids = [tokens.index(letter) for letter in text]
+    ids = [string.ascii_lowercase.index(letter) for letter in text]
     assert len(ids) == 42 and text.startswith("fade") and len(set(text[4:])) > 2
     assert logits_of(levin, model, ids[:40]).argmax(-1)[3:].tolist() == ids[4:41]
     assert logits_of(levin, model, ids[1:41]).argmax(-1)[-1] == ids[41]
@@ -62,7 +46,7 @@ def chain(levin, scores, config=None):
     weights["model.norm.weight"] += np.float32(width**-0.5)
     weights["lm_head.weight"][:, : len(TOKENS)] = np.transpose(scores)
     model = case.model({"hidden_size": width, "sliding_window": None, "max_position_embeddings": 4000}, weights)
-    write_tokenizer(levin.folder / "base", config=config)
+    llamas.write_tokenizer(levin.folder / "base", TOKENS, config)
     return model
 
 

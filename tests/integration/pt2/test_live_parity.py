@@ -1,20 +1,13 @@
 """Models and operators, exported afresh, train in Levin as they do in eager PyTorch."""
 
-import re
 import shutil
 
 import numpy as np
 import pytest
 from support import tensors
-from support.command import SOURCE
-from support.recordings import QUIET, Recording
+from support.recordings import FAMILIES, QUIET, ZOO, Recording
 
 pytestmark = pytest.mark.peers
-
-# Listed here, since the modules that define them import PyTorch.
-ZOO = """resnet18 mobilenet_v3_small efficientnet_b0 convnext_tiny timm_resnet18 timm_vit bert distilbert gpt2 llama
-    qwen2 llama_lora t5 whisper unet vae transformer_encoder lstm two_tower clip lightning""".split()  # noqa: SIM905
-FAMILIES = re.findall(r'^FAMILIES\["(\w+)"\]', (SOURCE / "tests/reference/operator_cases.py").read_text(), re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
