@@ -114,17 +114,32 @@ static void allow_bf16(rank_model *self, const plugin_set *plugins)
     }
 }
 
+static bool is_epoch_mean_of(const char *name, const char *other)
+{
+    const size_t length = strlen(other);
+    return strncmp(name, other, length) == 0 && strcmp(name + length, "_epoch") == 0;
+}
+
+static bool is_taken(const model_spec *spec, const char *name)
+{
+    bool taken = strcmp(name, "loss") == 0 || is_epoch_mean_of(name, "loss") ||
+                 is_epoch_mean_of(name, "acc");
+    for (uint32_t i = 0; i < spec->metric_count; i++)
+        taken |= is_epoch_mean_of(name, spec->metrics[i]);
+    return taken;
+}
+
 /* Checks what the log and the checkpoint would otherwise refuse only after some training. */
 static levin_status check_outputs(const model_spec *spec, levin_error *error)
 {
-    const size_t longest = METRIC_NAME_SIZE - sizeof "train_";
+    const size_t longest = METRIC_NAME_SIZE - sizeof "train_" - strlen("_epoch");
     for (uint32_t i = 0; i < spec->metric_count; i++) {
         const char *name = spec->metrics[i];
-        if (strlen(name) > longest || !text_is_utf8(name) || strcmp(name, "loss") == 0 ||
-            strcmp(name, "loss_epoch") == 0)
+        if (strlen(name) > longest || !text_is_utf8(name) || is_taken(spec, name))
             return levin_fail(error, LEVIN_INVALID,
                               "the model has a metric named \"%.200s\". Rename it: a name is at "
-                              "most %zu bytes of UTF-8, and neither \"loss\" nor \"loss_epoch\".",
+                              "most %zu bytes of UTF-8, and neither \"loss\" nor another metric's "
+                              "name followed by \"_epoch\".",
                               name, longest);
     }
     for (uint32_t i = 0; i < spec->buffer_count; i++)

@@ -88,9 +88,14 @@ def test_what_is_no_model_is_refused_with_the_cause(levin, options):
     assert "no weights" in levin.refusal("validate", *options, "--model=normed")
 
 
-@pytest.mark.parametrize("name", ["loss", "loss_epoch", "m" * 106], ids=["loss", "loss_epoch", "long"])
+@pytest.mark.parametrize("name", ["loss", "loss_epoch", "acc_epoch", pytest.param("m" * 100, id="long")])
 def test_a_metric_that_cannot_be_logged_is_refused(levin, options, name):
     assert name in levin.refusal("fit", *options, f"--model.metric={name}")
+
+
+def test_the_longest_metric_name_lasts_through_an_epoch(levin, options):
+    name = "m" * 99
+    assert f"train_{name}_epoch" in levin.json("fit", *options, f"--model.metric={name}", "--max-epochs=1")["metrics"]
 
 
 def test_a_metric_that_is_no_mean_is_averaged_over_micro_batches_with_a_warning(levin, options):
