@@ -71,6 +71,11 @@ static const char *missing_from_accelerator(const levin_accelerator *table)
         REQUIRE(table, mark);
         REQUIRE(table, reached);
     }
+    if (table->accepts || table->compile || table->execute) {
+        REQUIRE(table, accepts);
+        REQUIRE(table, compile);
+        REQUIRE(table, execute);
+    }
     return NULL;
 }
 

@@ -3,7 +3,8 @@
  *     levin fit --accelerator=@NAME@ --model.hidden=32
  *
  * To add an operation, add it to `describe`, `forward` and `backward`. <levin/operation.h> defines
- * them, and <levin/accelerator.h> explains the slots. */
+ * them, and <levin/accelerator.h> explains the slots. To run every model, add `accepts`, `compile`
+ * and `execute` for the primitives of <levin/instruction.h>. */
 #include <levin/accelerator.h>
 #include <math.h>
 #include <stdlib.h>

@@ -2,7 +2,9 @@
  *
  *     levin fit --callbacks=@NAME@ --@NAME@.target=0.5
  *
- * <levin/callback.h> lists the events, and <levin/host.h> what a callback can ask for. */
+ * <levin/callback.h> lists the events, and the flags and slots with which a callback gets the
+ * gradient's norm, the predictions, or each update of the weights. <levin/host.h> has what it can
+ * ask for, such as a tensor or another learning rate. */
 #include <levin/callback.h>
 #include <math.h>
 

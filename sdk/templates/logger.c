@@ -2,7 +2,8 @@
  *
  *     levin fit --logger=csv,@NAME@
  *
- * The slots are explained in <levin/logger.h>. */
+ * <levin/logger.h> explains the slots, and has two more for a tracking service: `hyperparameters`
+ * and `finish`. */
 #include <errno.h>
 #include <inttypes.h>
 #include <levin/logger.h>

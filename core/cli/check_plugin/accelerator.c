@@ -79,14 +79,72 @@ static levin_status unless_stub(check_env *self, levin_error *error)
     return create(self, &accelerator, error);
 }
 
+static levin_status with_instructions(check_env *self, instance **accelerator, levin_error *error)
+{
+    LEVIN_TRY(create(self, accelerator, error));
+    if (!((const levin_accelerator *)(*accelerator)->table)->accepts)
+        return levin_fail(error, CHECK_SKIPPED, "it has no `accepts`, so it runs only layers.");
+    return LEVIN_OK;
+}
+
+static levin_status if_it_has_instructions(check_env *self, levin_error *error)
+{
+    instance *accelerator = NULL;
+    return with_instructions(self, &accelerator, error);
+}
+
+/* Offers y = -x, with one part at a time replaced by a number that no release defines. */
+static levin_status declines_the_unknown(check_env *self, levin_error *error)
+{
+    enum { UNKNOWN = 1000 };
+    instance *accelerator = NULL;
+    LEVIN_TRY(with_instructions(self, &accelerator, error));
+    const levin_accelerator *table = accelerator->table;
+    levin_view x = {.type = LEVIN_F32, .rank = 1, .shape = {COUNT}, .strides = {1}};
+    const levin_view y = x;
+    levin_step steps[] = {{LEVIN_FN_LOAD, LEVIN_F32, {-1, -1, -1}},
+                          {LEVIN_FN_NEGATE, LEVIN_F32, {0, -1, -1}},
+                          {LEVIN_FN_STORE, LEVIN_F32, {1, -1, -1}}};
+    levin_instruction map = {sizeof map, LEVIN_INSTRUCTION_MAP, 1, 1, &x, &y,
+                             steps,      LEVIN_COUNT(steps)};
+    LEVIN_TRY(table->accepts(accelerator->self, &map, error));
+    const struct {
+        const char *name;
+        int32_t *number;
+    } parts[] = {{"code", &map.code}, {"function", &steps[1].function}, {"element type", &x.type}};
+    for (size_t i = 0; i < LEVIN_COUNT(parts); i++) {
+        const int32_t known = *parts[i].number;
+        *parts[i].number = UNKNOWN;
+        EXPECT(table->accepts(accelerator->self, &map, error) == LEVIN_UNSUPPORTED,
+               "`accepts` must answer LEVIN_UNSUPPORTED for an unknown %s, since later releases "
+               "add more.",
+               parts[i].name);
+        *parts[i].number = known;
+    }
+    return LEVIN_OK;
+}
+
+#define SMALL_LLAMA                                                                                \
+    "--model=llama --model.layers=2 --model.heads=2 --model.kv-heads=1 --model.width=16 "          \
+    "--model.context=8"
+/* Batch norm over few values magnifies rounding, so this one has large images and one step. */
+#define SMALL_RESNET                                                                               \
+    "--model=resnet --model.channels=3,4,4,5 --model.blocks=1,1,1,1 --data.shape=1,40,40 "         \
+    "--max-steps=1"
+
 const check accelerator_checks[] = {
     {"gives zeroed, aligned memory, and copies to and from it", keeps_memory},
     {"scales and adds vectors", scales_and_adds},
+    {"declines instructions that it does not know", declines_the_unknown},
     {"trains mlp to the cpu accelerator's weights", check_same_weights,
      SMALL_MLP " --gradient-clip-val=0.5", "--devices=1", unless_stub},
     {"trains cnn to them", check_same_weights, SMALL_CNN " --model.dropout=0.25", "--devices=1",
      unless_stub},
     {"trains gpt to them", check_same_weights, SMALL_GPT, "--devices=1", unless_stub},
+    {"trains llama to them", check_same_weights, SMALL_LLAMA, "--devices=1",
+     if_it_has_instructions},
+    {"trains resnet to them", check_same_weights, SMALL_RESNET, "--devices=1",
+     if_it_has_instructions},
     {"gives the same bits in every run", check_resumes, "--devices=1 " SMALL_MLP,
      .prepare = unless_stub},
     {0},

@@ -12,9 +12,14 @@ static levin_status takes_any_record(check_env *self, levin_error *error)
                                            {"../../größe", -INFINITY, 1},
                                            {"=1+1", 1e300, 1},
                                            {"unmeasured", NAN, 0}};
+    static const levin_hyperparameter hyperparameters[] = {
+        {"optimizer.lr", "1e-3", 1e-3}, {"data", "%s%n, \"größe\"\n", NAN}, {"freeze", "", NAN}};
     instance *logger = NULL;
     LEVIN_TRY(check_create(self, &logger, error));
     const levin_logger *table = logger->table;
+    if (table->hyperparameters)
+        LEVIN_TRY(table->hyperparameters(logger->self, hyperparameters,
+                                         LEVIN_COUNT(hyperparameters), error));
     LEVIN_TRY(table->open(logger->self, error));
     for (uint32_t count = 1; count <= LEVIN_COUNT(metrics); count++) {
         const levin_record record = {sizeof record, count, metrics, self->run.step = count, 0};
@@ -22,6 +27,8 @@ static levin_status takes_any_record(check_env *self, levin_error *error)
     }
     if (table->flush)
         LEVIN_TRY(table->flush(logger->self, error));
+    if (table->finish)
+        table->finish(logger->self, 0);
     instance_destroy(logger);
     return LEVIN_OK;
 }

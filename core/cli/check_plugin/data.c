@@ -121,6 +121,17 @@ static levin_status check_fields(const source *from, const check_samples *sample
     return LEVIN_OK;
 }
 
+static levin_status check_columns(const source *from, levin_error *error)
+{
+    const levin_data *table = from->data->table;
+    for (uint32_t column = 0; column < from->set.column_count; column++)
+        for (int i = 0; i < SAMPLES; i++)
+            EXPECT(table->cell(from->data->self, from->set.handle, from->indices[i], column),
+                   "`cell` has no text for sample %lld in the column %s.",
+                   (long long)from->indices[i], from->set.columns[column]);
+    return LEVIN_OK;
+}
+
 static levin_status check_tensors(const source *from, levin_error *error)
 {
     check_samples samples;
@@ -128,8 +139,10 @@ static levin_status check_tensors(const source *from, levin_error *error)
     if (from->set.field_count == 0 || from->set.schema.input.type)
         LEVIN_TRY(check_schema(from, &samples, error));
     LEVIN_TRY(check_fields(from, &samples, error));
-    /* Any tensor but a schema's input may be unwanted. */
-    for (uint32_t slot = SLOT_TARGET; slot < samples.slot_count; slot++)
+    LEVIN_TRY(check_columns(from, error));
+    /* Any tensor may be unwanted, but a schema's input only if the set allows that. */
+    const bool needs_inputs = !(from->set.flags & LEVIN_DATASET_OPTIONAL_INPUTS);
+    for (uint32_t slot = needs_inputs ? SLOT_TARGET : SLOT_INPUT; slot < samples.slot_count; slot++)
         samples.tensors[slot] = NULL;
     return check_samples_fill(&samples, from->indices, 0, SAMPLES, error);
 }

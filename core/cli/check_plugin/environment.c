@@ -15,6 +15,8 @@ static levin_status check_task(const check_env *self, const levin_task *task, le
     EXPECT(task->node_rank >= 0 && (task->node_count == 0 || task->node_rank < task->node_count),
            "it describes node %d of %d.", task->node_rank, task->node_count);
     EXPECT(task->main_port >= 0 && task->main_port <= 65535, "its port is %d.", task->main_port);
+    EXPECT(task->cpus >= 0 && task->threads >= 0, "it reserves %d CPUs, and %d for each rank.",
+           task->cpus, task->threads);
     EXPECT(task->reason && *task->reason, "it gives no `reason` for `levin plan` to show.");
     plugin_entry *store = NULL;
     if (task->store)

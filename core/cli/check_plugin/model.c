@@ -300,10 +300,23 @@ static levin_status keeps_no_weight_pointer(check_env *plugin, levin_error *erro
                         error);
 }
 
+static levin_status claims_no_other_path(check_env *plugin, levin_error *error)
+{
+    instance *model = NULL;
+    LEVIN_TRY(check_create(plugin, &model, error));
+    const levin_model *table = model->table;
+    const char *const paths[] = {"", "no such file", plugin->folder, "/dev/null"};
+    for (size_t i = 0; table->recognise && i < LEVIN_COUNT(paths); i++)
+        EXPECT(!table->recognise(model->self, paths[i]),
+               "`recognise` claims '%.800s', and so would take other plugins' models.", paths[i]);
+    return LEVIN_OK;
+}
+
 const check model_checks[] = {
     {"has the gradients that finite differences give", matches_differences},
     {"gives the same sums however a batch is split", accumulates},
     {"keeps no pointer to weights from one call to the next", keeps_no_weight_pointer},
+    {"recognises no path that holds no model", claims_no_other_path},
     {"trains fully sharded to one process's weights", check_same_weights, "--max-steps=2",
      "--strategy=ddp_fully_sharded --devices=2"},
     {0},

@@ -19,6 +19,8 @@ typedef struct fixture {
     const char *states[LEVIN_MAX_STATES];
     uint32_t state_count;
     double rate;
+    uint32_t overrides; /* Those that it is asked for, and then those of them that it honours. */
+    double replacement; /* The value of each. */
 } fixture;
 
 static levin_status prepare(check_env *plugin, fixture *self, levin_error *error)
@@ -29,6 +31,9 @@ static levin_status prepare(check_env *plugin, fixture *self, levin_error *error
     const levin_value *rate = options_get(plugin->context.options, "optimizer.lr");
     EXPECT(rate->real > 0, "it has no real option \"lr\" with a default above zero.");
     self->rate = rate->real;
+    if (self->overrides)
+        self->overrides &=
+            table->overrides ? table->overrides(self->optimizer->self, self->overrides) : 0;
     self->state_count = table->states ? table->states(self->optimizer->self, self->states) : 0;
     EXPECT(self->state_count <= LEVIN_MAX_STATES, "it has %u states, and %d is the most.",
            self->state_count, LEVIN_MAX_STATES);
@@ -65,6 +70,10 @@ static levin_status optimise(const fixture *self, int64_t piece, float scale, pl
                                    .step = step,
                                    .learning_rate = self->rate,
                                    .device = &self->host.table};
+            if (self->overrides & LEVIN_OVERRIDE_WEIGHT_DECAY)
+                update.weight_decay = &self->replacement;
+            if (self->overrides & LEVIN_OVERRIDE_MOMENTUM)
+                update.momentum = &self->replacement;
             for (uint32_t i = 0; i < self->state_count; i++)
                 update.states[i] = result->values[1 + i] + at;
             LEVIN_TRY(((const levin_optimizer *)self->optimizer->table)
@@ -106,9 +115,35 @@ static levin_status applies_scale(check_env *plugin, levin_error *error)
                         error);
 }
 
+static levin_status follows_override(check_env *plugin, uint32_t override, const char *name,
+                                     levin_error *error)
+{
+    fixture self = {.overrides = override};
+    planes results[2];
+    LEVIN_TRY(prepare(plugin, &self, error));
+    if (!self.overrides)
+        return LEVIN_OK;
+    for (int i = 0; i < 2; i++) {
+        self.replacement = 0.25 + 0.5 * i;
+        LEVIN_TRY(optimise(&self, COUNT, 1, &results[i], error));
+    }
+    for (int i = 0; i < COUNT; i++)
+        if (results[0].values[0][i] != results[1].values[0][i])
+            return LEVIN_OK;
+    return levin_fail(error, LEVIN_FAILED,
+                      "`overrides` promises to honour `update->%s`, which changes nothing.", name);
+}
+
+static levin_status follows_overrides(check_env *plugin, levin_error *error)
+{
+    LEVIN_TRY(follows_override(plugin, LEVIN_OVERRIDE_WEIGHT_DECAY, "weight_decay", error));
+    return follows_override(plugin, LEVIN_OVERRIDE_MOMENTUM, "momentum", error);
+}
+
 const check optimizer_checks[] = {
     {"gives the same weights however they are cut into runs", ignores_sharding},
     {"applies the gradients' scale", applies_scale},
+    {"honours the overrides that it promises", follows_overrides},
     {"lowers the loss", check_learns, SMALL_MLP},
     {"resumes bit for bit when sharded", check_resumes,
      "--strategy=ddp_sharded --devices=2 " SMALL_MLP},

@@ -80,6 +80,10 @@ def broken(levin, source, old, new):
 CREATE = "    (void)host;\n"
 # AddressSanitizer would turn the usual signal into an exit status.
 CRASH = "raise(SIGABRT);" if SANITIZERS else "*(volatile int *)0 = 1;"
+TABLE = "static const levin_accelerator table = {"
+ACCEPTS_ALL = (
+    f"static int yes() {{ return 0; }} {TABLE} .accepts = (void *)yes, .compile = (void *)yes, .execute = (void *)yes,"
+)
 
 # The source and its mistake; words of the first check to fail, and of the reason.
 MISTAKES = {
@@ -93,6 +97,10 @@ MISTAKES = {
     "no size": ("templates/model", ".struct_size = sizeof table,", "", "required slots", "sizeof(levin_model)"),
     "wrong default": ("templates/model", '"128"', '"0"', "sound options", "at least 1"),
     "no scale": ("templates/optimizer", " * *update->gradient_scale", "", "scale", "`*gradient_scale`"),
+    "no override": ("templates/optimizer", "decay ? *update->weight_decay", "decay ? 0", "overrides", "weight_decay"),
+    "half a group": ("templates/accelerator", "copy,\n", "copy, .accepts = (void *)copy,", "slots", "`compile`"),
+    "accepts all": ("templates/accelerator", TABLE, ACCEPTS_ALL, "declines instructions", "an unknown code"),
+    "claims all": ("templates/model", "= build", "= build, .recognise = (void *)getpid", "no model", "claims ''"),
     "by position": ("templates/data", "batch->indices[i]", "i", "any batch", "samples change"),
     "wrong class": ("templates/data", "classes = 2", "classes = 1", "schema", "outside what the schema allows"),
     "greedy": ("templates/environment", "return getenv(", "return 1 || getenv(", "no launcher", "take over"),

@@ -14,7 +14,7 @@ def install(levin, kind, name="mine", edit=("", "")):
 
 
 # The template has the operations of an MLP alone, makes its samples without a file, and is given no model.
-SKIPS = {"accelerator": 2, "data": 1, "hub": 1}
+SKIPS = {"accelerator": 5, "data": 1, "hub": 1}
 
 
 @pytest.mark.parametrize("kind", USES)
@@ -27,6 +27,13 @@ def test_a_new_plugin_installs_passes_its_checks_and_works(levin, kind):
     report = levin.run("-s", "-C", "mine", "check", program="make", env=launcher).stdout
     assert report.endswith(f" passed, {SKIPS.get(kind, 0)} skipped, 0 failed\n"), report
     USES[kind](levin, Problem(levin.folder), install)
+
+
+def test_a_new_optimizer_follows_a_groups_weight_decay(levin):
+    install(levin, "optimizer")
+    decays = ["--optimizer.weight-decay=0.5"], ["--param-groups.weight-decay=*=0.5"], []
+    runs = [levin.json("fit", *Problem(levin.folder).options, "--optimizer=mine", *decay) for decay in decays]
+    assert levin.losses(runs[0]) == levin.losses(runs[1]) != levin.losses(runs[2])
 
 
 def test_a_plugin_can_be_taken_away_again(levin):
