@@ -13,6 +13,7 @@ COMPILER_FILES = \
 	core/compiler/ops/gradient.c core/compiler/ops/gradient.h core/compiler/ops/index.c \
 	core/compiler/ops/layer.c core/compiler/ops/layer_decomposition.c core/compiler/ops/loss.c \
 	core/compiler/ops/matmul.c core/compiler/ops/norm.c core/compiler/ops/ops.h \
+	core/compiler/ops/pool.c \
 	core/compiler/ops/reduce.c core/compiler/ops/source.c core/compiler/ops/view.c \
 	core/compiler/passes/arena.c core/compiler/passes/arena.h core/compiler/passes/cache.c \
 	core/compiler/passes/differentiate.c core/compiler/passes/epilogues.c \

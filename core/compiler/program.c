@@ -51,10 +51,10 @@ void instruction_describe(const ir_graph *g, const instruction *self, dim_values
     if (!self->node)
         return;
     const ir_attributes *attributes = &self->node->attributes;
-    described->reduction = attributes->function;
+    described->reduction = described->activation = attributes->function;
     described->axes = attributes->axes;
     described->axis = attributes->axis;
-    described->groups = (int32_t)attributes->integer;
+    described->groups = described->size = (int32_t)attributes->integer;
     described->causal = (int32_t)attributes->flags;
     described->window = attributes->window;
     described->epsilon = described->scale = attributes->real;

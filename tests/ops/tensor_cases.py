@@ -247,6 +247,7 @@ CASES |= {
     "argsort_of_specials": lambda g: g.argsort(g.field(np.tile(SPECIAL, (g.samples, 2))), 1),
     "sorted": lambda g: g.gather(x := g.source(19), 1, g.argsort(x, 1)),
     "softmax": lambda g: g.softmax(g.source(3, 37), -1),
+    "softmax_of_long_rows": lambda g: g.softmax(g.source(4203), -1),
     "softmax_of_columns": lambda g: g.softmax(g.source(9, 5), 1),
     "softmax_of_a_transpose": lambda g: g.softmax(transposed(g, 9, 5), -1),
     "softmax_past_overflow_threaded": lambda g: g.softmax(g.source(3, 3001, scale=3, shift=100), -1),
@@ -363,6 +364,29 @@ add("batch_norm_frozen", batch_norm, (3, 4, 5), running=True, frozen=1)
 add("batch_norm_far_from_zero", batch_norm, (3, 9, 8), shift=8.0)
 add("batch_norm_threaded", batch_norm, (7, 37, 35), 9)
 add("batch_norm_channels_last_threaded", batch_norm, (70, 15, 14), 6, "channels_last")
+
+
+def rectified_batch_norm(g, shape, residual=None, **how):
+    """The residual is a plain tensor or a second batch norm. The result is read twice, as a block's is."""
+    is_plain = residual == "plain"
+    other = residual and batch_norm(g, shape, layout="channels_last", running=is_plain, frozen=int(is_plain))
+    y = batch_norm(g, shape, layout="channels_last", **how)
+    y = g.relu(y + other if residual else y)
+    return g.tanh(y) + g.sin(y)
+
+
+def pre_norm_block(g, name, samples, *shape):
+    g.samples = samples
+    x = g.tanh(g.source(*shape))
+    return x + getattr(g, name)(x, *(g.parameter(shape[-1]) for _ in range(1 + (name == "layer_norm"))), 1e-5)
+
+
+add("batch_norm_relu", rectified_batch_norm, (24, 3, 4), running=True)
+add("batch_norm_residual_relu", rectified_batch_norm, (11, 3, 4), "plain")
+add("batch_norm_twice_relu", rectified_batch_norm, (264, 2, 2), "normalised")
+add("layer_norm_with_a_residual", pre_norm_block, "layer_norm", 5, 3, 48)
+add("layer_norm_of_long_rows", pre_norm_block, "layer_norm", 3, 4099)
+add("rms_norm_with_a_residual", pre_norm_block, "rms_norm", 7, 576)
 CASES |= {
     "layer_norm": lambda g: g.layer_norm(g.source(3, 19), g.parameter(19), g.parameter(19), 1e-5),
     "layer_norm_of_a_transpose_without_weights": lambda g: g.layer_norm(transposed(g, 3, 19), None, None, 0.1),

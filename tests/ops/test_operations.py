@@ -14,6 +14,8 @@ from support.runner import INSTRUCTION_SETS as SETS
 
 # Each is an instruction set, a thread count and the kernels that the accelerator offers.
 EVERY_WAY = list(itertools.product(SETS, (1, 3), ("all", "layers", "primitives")))
+# The instructions for which the CPU has layers instead.
+ONLY_LAYERS = ("norm", "pool")
 USUAL_WAYS = [*((name, 3, "all") for name in SETS), (SETS[-1], 3, "layers"), (SETS[-1], 3, "primitives")]
 
 
@@ -74,7 +76,7 @@ def test_the_table_reaches_every_operation_instruction_and_function():
         every.run(random_case("uniform"), PREDICT)
     expected = {
         "OP": {name: code for name, code in graphs.LAYERS.items() if code < 100 and name != "dropout"},
-        "INSTRUCTION": graphs.INSTRUCTIONS,
+        "INSTRUCTION": {name: code for name, code in graphs.INSTRUCTIONS.items() if not name.startswith(ONLY_LAYERS)},
         "FN": graphs.FUNCTIONS,
         "REDUCE": graphs.REDUCTIONS,
     }

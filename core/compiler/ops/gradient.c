@@ -34,6 +34,16 @@ void gradient_replace(ir_graph *g, ir_value *x, ir_value *tied_output)
     *slot_of(x) = ir_restride(g, tied_output, &x->root->layout);
 }
 
+ir_value *gradient_take(ir_graph *g, const ir_value *x)
+{
+    ir_value **slot = slot_of(x), *sum = *slot;
+    if (!sum || !x->trains || ir_is_parameter(x) || !ir_covers_root(g, x) || ir_is_virtual(sum) ||
+        !ir_same_strides(&sum->layout, &x->root->layout))
+        return NULL;
+    *slot = NULL;
+    return ir_restride(g, sum, &x->layout);
+}
+
 void gradient_add(ir_graph *g, ir_value *x, ir_value *term)
 {
     if (!x || !x->trains)

@@ -10,6 +10,9 @@
 
 /* Adds a term, in the shape of `x`, to its gradient. Does nothing if `x` is NULL or has none. */
 void gradient_add(ir_graph *g, ir_value *x, ir_value *term);
+/* For an operation that takes an addend: removes the gradient that `x` has so far, and returns it
+ * with the strides of `x`. Returns NULL if there is none, or if that would take a copy. */
+ir_value *gradient_take(ir_graph *g, const ir_value *x);
 
 /* For an operation that can add to a gradient in place. `gradient_window` gives the view to tie its
  * output to, and `gradient_replace` takes that output. `x` must not be broadcast. */

@@ -56,7 +56,7 @@ ir_value *ir_decompose_layer(ir_graph *g, const ir_layer *layer, ir_value *const
     case LEVIN_OP_AVERAGE_POOL: {
         const levin_window window = plain_window(ints[1], ints[2]);
         const int64_t size[3] = {ints[0], ints[0]};
-        return (tuned ? ir_pool_windows : ir_pool_general)(g, layer->code, x, size, &window);
+        return (tuned ? ir_pool_windows : ir_pool_composite)(g, layer->code, x, size, &window);
     }
     case LEVIN_OP_EMBEDDING:
         return ir_embedding(g, x, second);

@@ -15,15 +15,80 @@ static ir_value *vector(ir_graph *g, ir_value *given, levin_dim length, double o
     return ir_expand(g, given ? ir_cast(g, given, LEVIN_F32) : ir_real(g, otherwise), 1, &length);
 }
 
+/* Layer and RMS norm. */
+
+enum { NORM_X, NORM_WEIGHT, NORM_BIAS };
+enum { NORM_CENTRES = 1 };
+
+/* flags, and the epsilon as `real`. */
+static void infer_norm(ir_graph *g, ir_node *node)
+{
+    for (int i = NORM_X; i <= NORM_BIAS; i++)
+        if (node->inputs[i])
+            node->inputs[i] = ir_conform(g, node->inputs[i], ROW_MAJOR);
+    ir_layout layout = node->inputs[NORM_X]->layout;
+    const int32_t last = layout.rank - 1;
+    layout = ir_dense(g, layout.rank, layout.shape, ROW_MAJOR);
+    ir_result(g, node, 0, LEVIN_F32, &layout);
+    layout.shape[last] = 1;
+    layout = ir_dense(g, layout.rank, layout.shape, ROW_MAJOR);
+    for (int i = 1; i <= (node->attributes.flags & NORM_CENTRES ? 2 : 1); i++) {
+        ir_value *statistic = ir_result(g, node, i, LEVIN_F32, &layout);
+        statistic->learned = statistic->trains = false;
+    }
+    batch_follow(g, node, ~(1U << last), 0);
+}
+
+/* `flags` has a bit for each of the gradients that is wanted. */
+static void infer_norm_gradient(ir_graph *g, ir_node *node)
+{
+    node->inputs[0] = ir_conform(g, node->inputs[0], ROW_MAJOR);
+    const ir_layout *x = &node->inputs[1]->layout;
+    const ir_layout rows = ir_dense(g, x->rank, x->shape, ROW_MAJOR);
+    const ir_layout columns = ir_dense(g, 1, &x->shape[x->rank - 1], ROW_MAJOR);
+    for (int i = NORM_X; i <= NORM_BIAS; i++)
+        if (node->attributes.flags & 1U << i)
+            ir_result(g, node, i, LEVIN_F32, i == NORM_X ? &rows : &columns);
+}
+
+static const ir_op op_norm_gradient = {"norm_gradient", 0, LEVIN_INSTRUCTION_NORM_GRADIENT,
+                                       infer_norm_gradient};
+
+/* Where x is a residual stream, the kernel also adds the gradient that it has so far. */
+static void differentiate_norm(ir_graph *g, const ir_node *node, ir_value *dy)
+{
+    ir_value *x = node->inputs[NORM_X];
+    ir_node backward = {&op_norm_gradient,
+                        {dy, x, node->inputs[NORM_WEIGHT], node->outputs[1], node->outputs[2],
+                         gradient_take(g, x)}};
+    for (int i = NORM_X; i <= NORM_BIAS; i++)
+        backward.attributes.flags |= (uint32_t)(node->inputs[i] && node->inputs[i]->trains) << i;
+    const ir_node *terms = ir_append(g, &backward);
+    for (int i = NORM_X; i <= NORM_BIAS; i++)
+        gradient_add(g, node->inputs[i], terms->outputs[i]);
+}
+
+static void decompose_norm(ir_graph *g, const ir_node *node, ir_value **results)
+{
+    ir_value *x = node->inputs[NORM_X], *weight = node->inputs[NORM_WEIGHT];
+    const uint32_t last = 1U << (x->layout.rank - 1);
+    if (node->attributes.flags & NORM_CENTRES)
+        x = ir_subtract(g, x, ir_mean(g, x, last));
+    ir_value *variance = ir_mean(g, ir_multiply(g, x, x), last);
+    x = ir_multiply(g, x, inverse_deviation(g, variance, node->attributes.real));
+    x = weight ? ir_multiply(g, x, weight) : x;
+    results[0] = node->inputs[NORM_BIAS] ? ir_add(g, x, node->inputs[NORM_BIAS]) : x;
+}
+
+const ir_op op_norm = {"norm",        0, LEVIN_INSTRUCTION_NORM, infer_norm, differentiate_norm,
+                       decompose_norm};
+
 ir_value *ir_norm_general(ir_graph *g, int32_t code, ir_value *x, ir_value *weight, ir_value *bias,
                           double epsilon)
 {
-    const uint32_t last = 1U << (x->layout.rank - 1);
-    if (code == LEVIN_OP_LAYER_NORM)
-        x = ir_subtract(g, x, ir_mean(g, x, last));
-    x = ir_multiply(g, x, inverse_deviation(g, ir_mean(g, ir_multiply(g, x, x), last), epsilon));
-    x = weight ? ir_multiply(g, x, weight) : x;
-    return bias ? ir_add(g, x, bias) : x;
+    return ir_apply(
+        g, &op_norm, .inputs = {x, weight, bias},
+        .attributes = {.flags = code == LEVIN_OP_LAYER_NORM ? NORM_CENTRES : 0, .real = epsilon});
 }
 
 ir_value *ir_norm(ir_graph *g, int32_t code, ir_value *x, ir_value *weight, ir_value *bias,
@@ -40,6 +105,8 @@ ir_value *ir_norm(ir_graph *g, int32_t code, ir_value *x, ir_value *weight, ir_v
     layer.reals[0] = epsilon;
     return ir_apply_layer(g, &layer, (ir_value *[LEVIN_OP_INPUTS]){x, weight, bias}, NULL);
 }
+
+/* Batch norm. */
 
 static void check_channels(ir_graph *g, const ir_value *x)
 {
@@ -67,7 +134,8 @@ static ir_order batch_norm_order(ir_graph *g, const ir_value *x)
     return x->layout.rank <= 5 && ir_has_order(g, &x->layout, image) ? image : ROW_MAJOR;
 }
 
-/* Both operations give a tensor like their input `x`, and two vectors. `real` is the epsilon. */
+/* Both operations give a tensor like their input `x`, and two vectors. `real` is the epsilon, and
+ * `function` the activation or 0. */
 static void add_results(ir_graph *g, ir_node *node, const ir_value *x)
 {
     const ir_layout like = ir_dense(g, x->layout.rank, x->layout.shape, batch_norm_order(g, x));
@@ -82,15 +150,22 @@ static void add_results(ir_graph *g, ir_node *node, const ir_value *x)
 
 static void infer_batch_norm(ir_graph *g, ir_node *node)
 {
-    for (int i = 0; i < 3; i++)
-        node->inputs[i] = ir_conform(g, node->inputs[i], batch_norm_order(g, node->inputs[i]));
-    add_results(g, node, node->inputs[0]);
+    const ir_order order = batch_norm_order(g, node->inputs[NORM_X]);
+    for (int i = NORM_X; i <= BATCH_NORM_ADDEND && node->inputs[i]; i++)
+        node->inputs[i] =
+            ir_conform(g, node->inputs[i], i == NORM_WEIGHT || i == NORM_BIAS ? ROW_MAJOR : order);
+    add_results(g, node, node->inputs[NORM_X]);
 }
+
+enum { GRADIENT_BIAS = 5, GRADIENT_RESULT };
 
 static void infer_batch_norm_gradient(ir_graph *g, ir_node *node)
 {
-    node->inputs[0] = ir_conform(g, node->inputs[0], batch_norm_order(g, node->inputs[1]));
-    add_results(g, node, node->inputs[1]);
+    const ir_value *x = node->inputs[1];
+    node->inputs[0] = ir_conform(g, node->inputs[0], batch_norm_order(g, x));
+    add_results(g, node, x);
+    if (node->inputs[GRADIENT_RESULT])
+        ir_result(g, node, BATCH_NORM_ADDEND, LEVIN_F32, &node->outputs[0]->layout);
 }
 
 static const ir_op op_batch_norm_gradient = {
@@ -98,16 +173,37 @@ static const ir_op op_batch_norm_gradient = {
 
 static void differentiate_batch_norm(ir_graph *g, const ir_node *node, ir_value *dy)
 {
-    const ir_node *terms = ir_append(
-        g, &(ir_node){&op_batch_norm_gradient,
-                      {dy, node->inputs[0], node->inputs[1], node->outputs[1], node->outputs[2]},
-                      .attributes = node->attributes});
-    for (int i = 0; i < 3; i++)
-        gradient_add(g, node->inputs[i], terms->outputs[i]);
+    ir_value *const *in = node->inputs, *const *out = node->outputs;
+    ir_node backward = {&op_batch_norm_gradient,
+                        {dy, in[NORM_X], in[NORM_WEIGHT], out[1], out[2]},
+                        .attributes = node->attributes};
+    backward.inputs[GRADIENT_BIAS] = node->attributes.function ? in[NORM_BIAS] : NULL;
+    backward.inputs[GRADIENT_RESULT] = in[BATCH_NORM_ADDEND] ? out[0] : NULL;
+    const ir_node *terms = ir_append(g, &backward);
+    for (int i = NORM_X; i <= BATCH_NORM_ADDEND; i++)
+        gradient_add(g, in[i], terms->outputs[i]);
+}
+
+/* The plain batch norm, and then what was fused into it. */
+static void unfuse_batch_norm(ir_graph *g, const ir_node *node, ir_value **results)
+{
+    ir_value *addend = node->inputs[BATCH_NORM_ADDEND];
+    ir_node plain = *node;
+    plain.inputs[BATCH_NORM_ADDEND] = NULL;
+    plain.attributes.function = 0;
+    const ir_node *made = ir_append(g, &plain);
+    ir_value *sum = addend ? ir_add(g, made->outputs[0], addend) : made->outputs[0];
+    results[0] = ir_unary(g, node->attributes.function, sum);
+    results[1] = made->outputs[1];
+    results[2] = made->outputs[2];
 }
 
 static void decompose_batch_norm(ir_graph *g, const ir_node *node, ir_value **results)
 {
+    if (node->attributes.function) {
+        unfuse_batch_norm(g, node, results);
+        return;
+    }
     ir_value *x = node->inputs[0];
     const uint32_t axes = ir_all_axes(x->layout.rank) & ~2U;
     ir_value *mean = ir_mean(g, x, axes), *centred = ir_subtract(g, x, mean);
@@ -120,12 +216,12 @@ static void decompose_batch_norm(ir_graph *g, const ir_node *node, ir_value **re
     results[2] = ir_detach(g, statistics.variance);
 }
 
-static const ir_op op_batch_norm = {"batch_norm",
-                                    0,
-                                    LEVIN_INSTRUCTION_BATCH_NORM,
-                                    infer_batch_norm,
-                                    differentiate_batch_norm,
-                                    decompose_batch_norm};
+const ir_op op_batch_norm = {"batch_norm",
+                             0,
+                             LEVIN_INSTRUCTION_BATCH_NORM,
+                             infer_batch_norm,
+                             differentiate_batch_norm,
+                             decompose_batch_norm};
 
 ir_value *ir_batch_norm(ir_graph *g, ir_value *x, ir_value *weight, ir_value *bias, double epsilon,
                         ir_statistics *statistics)

@@ -169,7 +169,20 @@ ir_value *ir_pool_general(ir_graph *g, int32_t code, ir_value *x, const int64_t 
 /* A vector [C] as [C,1,...], to broadcast over an image of that rank. */
 ir_value *ir_per_channel(ir_graph *g, ir_value *vector, int32_t rank);
 
+/* pool.c */
+
+extern const ir_op op_pool;
+
+/* A pool layer as a composite, which may take bf16 and has a gradient of its own. */
+ir_value *ir_pool_composite(ir_graph *g, int32_t code, ir_value *x, const int64_t *size,
+                            const levin_window *window);
+
 /* norm.c */
+
+extern const ir_op op_norm, op_batch_norm;
+
+/* A batch norm whose `function` is LEVIN_FN_RELU applies it, after adding this input if any. */
+enum { BATCH_NORM_ADDEND = 3 };
 
 /* `code` is LEVIN_OP_LAYER_NORM or LEVIN_OP_RMS_NORM. */
 ir_value *ir_norm(ir_graph *g, int32_t code, ir_value *x, ir_value *weight, ir_value *bias,

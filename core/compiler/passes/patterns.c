@@ -1,5 +1,6 @@
 /* Recognises composites that a model has spelled out in simpler operations, as the transformers
- * library does: activations, RMS norm, grouped-query attention and causal masks. */
+ * library does: activations, RMS norm, grouped-query attention and causal masks; and a batch norm
+ * with the residual and the ReLU that follow it. */
 #include "core/compiler/passes/passes.h"
 
 #include <math.h>
@@ -142,6 +143,45 @@ static ir_value *find_rms_norm(ir_graph *g, const ir_node *product)
     return NULL;
 }
 
+/* Batch norm. Its statistics are read before its ReLU comes, so it is extended before the graph is
+ * rewritten, and the rewriter then drops the ReLU. */
+
+/* The batch norm that gives `x`, if nothing else reads that. */
+static ir_node *private_batch_norm(const ir_value *x)
+{
+    ir_node *node = x->root->node;
+    return node->op == &op_batch_norm && x == node->outputs[0] && x->readers == 1 ? node : NULL;
+}
+
+static void extend_batch_norm(ir_node *relu)
+{
+    const ir_node *sum = made_by(relu->inputs[0], LEVIN_FN_ADD);
+    ir_node *norm = private_batch_norm(relu->inputs[0]);
+    for (int i = 0; i < 2 && !norm && sum && sum->outputs[0]->readers == 1; i++) {
+        ir_node *term = private_batch_norm(sum->inputs[i]);
+        ir_value *other = sum->inputs[!i];
+        if (term && other->node->number < term->number &&
+            ir_same_strides(&other->layout, &term->outputs[0]->layout)) {
+            norm = term;
+            norm->inputs[BATCH_NORM_ADDEND] = other;
+        }
+    }
+    if (!norm)
+        return;
+    norm->attributes.function = LEVIN_FN_RELU;
+    relu->inputs[0] = norm->outputs[0];
+}
+
+static bool is_relu(const ir_node *node)
+{
+    return node->op == &op_map && node->attributes.function == LEVIN_FN_RELU;
+}
+
+static bool is_rectified(const ir_value *x)
+{
+    return ir_is(x, &op_batch_norm) && x->node->attributes.function && x == x->node->outputs[0];
+}
+
 /* Attention. */
 
 /* If x[N,H,S,D] repeats each of fewer heads, the [N,G,H/G,S,D] that it is a copy of. */
@@ -229,11 +269,20 @@ static bool recognise(compilation *self, ir_graph *g, const ir_node *node, ir_va
                node->attributes.type == LEVIN_F32) {
         results[0] = find_rms_norm(g, node);
         results[0] = results[0] ? results[0] : find_activation(g, node, node, 0);
+    } else if (is_relu(node) && is_rectified(node->inputs[0])) {
+        results[0] = node->inputs[0];
     }
     return results[0];
 }
 
 void pass_patterns(compilation *self)
 {
+    ir_graph *g = &self->program->graph;
+    count_readers(g);
+    for (uint32_t i = 0; i < g->node_count; i++) {
+        g->nodes[i]->number = i;
+        if (is_relu(g->nodes[i]))
+            extend_batch_norm(g->nodes[i]);
+    }
     rewrite_graph(self, recognise);
 }

@@ -117,8 +117,9 @@ typedef struct levin_window {
     int64_t stride[3], padding[3], dilation[3];
 } levin_window;
 
-/* Views are LEVIN_F32 with any strides, unless noted. An *image* is [N,C,...] in shape, with one to
- * three spatial axes, and dense in channels-last order.
+/* Views are LEVIN_F32 with any strides, unless noted. Absent ones at the end of a list may be left
+ * out. An *image* is [N,C,...] in shape, with one to three spatial axes, and dense in channels-last
+ * order.
  *
  * Levin also offers an instruction with LEVIN_BF16 views where it says *or bf16*, and casts them if
  * that is declined. Sums are in fp32 all the same, and a result is rounded once. */
@@ -164,9 +165,12 @@ enum {
     LEVIN_INSTRUCTION_SOFTMAX = 32,
     /* x, weight[C], bias[C] -> y, mean[C], biased variance[C], with `epsilon`. x and y are both
      * images, or both row-major [N,C,...] or [N,C]; the vectors are dense. x, y and their gradients
-     * are all real, or all bf16. */
+     * are all real, or all bf16. If `activation` is LEVIN_FN_RELU, y is rectified, after a fourth
+     * input like x, if there is one, has been added. An accelerator may decline that. */
     LEVIN_INSTRUCTION_BATCH_NORM,
-    /* y's gradient (laid out like x), x, weight, mean, variance -> those of x, weight and bias. */
+    /* y's gradient (laid out like x), x, weight, mean, variance -> those of x, weight and bias.
+     * With an `activation`, the bias is a sixth input. If there was an addend, y is a seventh, and
+     * the addend's gradient a fourth output. */
     LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT,
     /* q[N,H,T,D], k[N,G,S,D], v[N,G,S,E], mask[N,H,T,S] or none -> y[N,H,T,E], and the row-major
      * log of each softmax's denominator [N,H,T]: y = softmax(scale q k' + mask) v. Head h uses
@@ -177,14 +181,22 @@ enum {
     /* q, k, v, mask or none, y, those logs, y's gradient -> the gradients of q, k and v. All
      * gradients have stride 1 on their last axis. */
     LEVIN_INSTRUCTION_ATTENTION_GRADIENT,
-    /* x[R,C], weight[C] or none, bias[C] or none -> y[R,C], mean[R] or none, 1 / deviation[R], with
-     * `epsilon`: a layer norm, or without the mean an RMS norm. All are row-major, and x and y are
-     * each real or bf16. */
+    /* x[...,C], weight[C] or none, bias[C] or none -> y[...,C], 1 / deviation[...,1], mean[...,1]
+     * or none, with `epsilon`: a layer norm, or without the mean an RMS norm. All are row-major,
+     * and x and y are each real or bf16. A fourth output, here and in the next, is a bf16 copy of
+     * the first. */
     LEVIN_INSTRUCTION_NORM,
-    /* y's gradient, x, weight, mean, 1 / deviation, c[R,C] or none -> x's gradient plus c, and the
-     * gradients of weight and bias. Each output may be absent, and each matrix is real or bf16. The
-     * first output may be the very same view as c. */
+    /* y's gradient, x, weight, 1 / deviation, mean, c like x or none -> x's gradient plus c, and
+     * the gradients of weight and bias. Each output may be absent, and each view of x's shape is
+     * real or bf16. The first output may be the very same view as c. */
     LEVIN_INSTRUCTION_NORM_GRADIENT,
+    /* image[N,C,H,W] -> an image of the `reduction` of each square of `size`, by `window`; and a
+     * second one like it or none, which only the gradient reads. LEVIN_REDUCE_SUM stands for the
+     * average, which counts the padding. Here and in the next, all are real, or all bf16. */
+    LEVIN_INSTRUCTION_POOL,
+    /* The gradient of that output, and for LEVIN_REDUCE_MAX the second output -> the gradient of
+     * the image. The first of equal maxima gets it. */
+    LEVIN_INSTRUCTION_POOL_GRADIENT,
     /* A linear layer and its cross-entropy, whose logits x weight' + bias are never stored.
      * x[R,I], weight[K,I], bias[K] or none, LEVIN_I64 labels[R], factors[R] or none ->
      * losses[R], LEVIN_I64 positions of the first largest logits [R]; and, of the sum of factors
@@ -208,6 +220,8 @@ typedef struct levin_instruction {
     int32_t axis;
     int32_t groups;
     int32_t causal;
+    int32_t activation;
+    int32_t size;
     levin_window window;
     double epsilon, scale;
 

@@ -150,3 +150,36 @@ Test(rewrites, the_gradients_of_many_slices_are_added_in_place)
     expect_count(many_slices, "schedule", "  fill:", 1);
     expect_count(many_slices, "schedule", "  copy: block", 0);
 }
+
+static levin_node normalised(levin_graph *g, levin_node x)
+{
+    return OP(batch_norm, &(levin_batch_norm){x, .epsilon = 1e-5});
+}
+
+/* Two batch norms take their ReLU, one of them with a residual. The last is also read elsewhere. */
+static void residual_block(levin_graph *g)
+{
+    const levin_node x = RESHAPE(hidden(g), -1, 8);
+    const levin_node branch = normalised(g, UNARY(RELU, normalised(g, x)));
+    const levin_node y = normalised(g, UNARY(RELU, BINARY(ADD, branch, x)));
+    LOSS(MEAN(BINARY(MULTIPLY, UNARY(RELU, y), y)));
+}
+
+Test(rewrites, batch_norm_takes_a_residual_and_a_relu_unless_its_own_result_is_read)
+{
+    expect_count(residual_block, "patterns", "= relu", 1);
+    expect_count(residual_block, "patterns", "= add", 0);
+}
+
+/* No layer takes so many axes. */
+static void pre_norm_block(levin_graph *g)
+{
+    const levin_node x = UNARY(TANH, RESHAPE(hidden(g), B, T, 1, 1, 1, 1, 8));
+    LOSS(MEAN(UNARY(EXP, BINARY(ADD, x, OP(layer_norm, x, 0, 0, 1e-5)))));
+}
+
+Test(rewrites, a_norms_gradient_adds_that_of_the_residual_stream)
+{
+    expect_count(pre_norm_block, "differentiate", "= norm_gradient", 1);
+    expect_count(pre_norm_block, "differentiate", "= add", 1);
+}

@@ -244,4 +244,9 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     return LEVIN_OK;
 }
 
-const instruction_kernel PER_ISA(batch_norm) = {sizeof(norm_plan), NULL, compile, execute};
+static int accepts(const levin_instruction *instruction)
+{
+    return !instruction->activation;
+}
+
+const instruction_kernel PER_ISA(batch_norm) = {sizeof(norm_plan), accepts, compile, execute};
