@@ -1,4 +1,4 @@
-/* The checkpoint format, which docs/guides/checkpoints.md specifies.
+/* The checkpoint format, which docs/reference/checkpoint-format.md specifies.
  *
  * A checkpoint is one safetensors file: the weights and buffers under PyTorch's names, the
  * optimizer's state, and metadata (metadata.h) that starts with a checksum of the whole file. It is

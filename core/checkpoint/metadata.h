@@ -1,6 +1,6 @@
 /* What a checkpoint holds beside its tensors: the training state, options, metrics and each
  * plugin's own bytes. Safetensors metadata holds only strings, so each is JSON or hexadecimal in a
- * string, under the key levin.NAME. docs/guides/checkpoints.md lists the keys. */
+ * string, under the key levin.NAME. docs/reference/checkpoint-format.md lists the keys. */
 #ifndef LEVIN_CORE_METADATA_H
 #define LEVIN_CORE_METADATA_H
 

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-/* The runs of `config->name`, or else of every name, as docs/guides/runs.md describes them. */
+/* The runs of `config->name`, or else of every name. docs/reference/commands.md has the keys. */
 levin_status run_list(const run_config *config, json_t **runs, levin_error *error);
 
 #endif

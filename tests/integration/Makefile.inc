@@ -5,3 +5,4 @@ include tests/integration/pt2/Makefile.inc
 include tests/integration/models/Makefile.inc
 include tests/integration/trainer/Makefile.inc
 include tests/integration/chat/Makefile.inc
+include tests/integration/manual/Makefile.inc

@@ -1,5 +1,5 @@
-"""Published ResNets and BERTs on real images and texts, against `timm` and `transformers`. docs/guides/transfer.md has
-the figures that these print."""
+"""Published ResNets and BERTs on real images and texts, against `timm` and `transformers`.
+docs/reference/performance.md has the figures that these print."""
 
 import csv
 import gzip

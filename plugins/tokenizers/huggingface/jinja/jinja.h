@@ -1,7 +1,6 @@
 /* The part of Jinja that chat templates use, with the settings of the transformers library:
  * trim_blocks, lstrip_blocks, loop controls, its `tojson`, `raise_exception` and `strftime_now`.
- * docs/reference/chat-templates.md lists the subset and its limits. Anything else is refused by
- * name.
+ * docs/reference/tokenizers.md lists the subset and its limits. Anything else is refused by name.
  *
  * A template is untrusted. It can reach nothing but its variables, and its time and memory are
  * bounded in proportion to their size. */
