@@ -16,6 +16,13 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/layout.c \
 	plugins/accelerators/cpu/kernels/linear.c \
 	plugins/accelerators/cpu/kernels/loss.c \
+	plugins/accelerators/cpu/kernels/lowering/blocks.c \
+	plugins/accelerators/cpu/kernels/lowering/blocks.h \
+	plugins/accelerators/cpu/kernels/lowering/im2col.c \
+	plugins/accelerators/cpu/kernels/lowering/images.c \
+	plugins/accelerators/cpu/kernels/lowering/lowering.h \
+	plugins/accelerators/cpu/kernels/lowering/weights.c \
+	plugins/accelerators/cpu/kernels/lowering/winograd.c \
 	plugins/accelerators/cpu/kernels/map.c \
 	plugins/accelerators/cpu/kernels/map.h \
 	plugins/accelerators/cpu/kernels/map_functions.c \
@@ -46,6 +53,7 @@ noinst_LTLIBRARIES += $(CPU_ISAS)
 
 plugin_LTLIBRARIES += plugins/accelerator_cpu.la
 plugins_accelerator_cpu_la_SOURCES = \
+	plugins/accelerators/cpu/convolution_kernel.h \
 	plugins/accelerators/cpu/convolutions.c \
 	plugins/accelerators/cpu/convolutions.h \
 	plugins/accelerators/cpu/cpu.c \

@@ -20,7 +20,9 @@ typedef struct part {
 /* Task t has the samples of part t / channel_parts, and the channels of part t % channel_parts. */
 typedef struct convolution_plan {
     int direction, sample_parts, channel_parts;
-    part *parts; /* They follow the plan in its allocation. */
+    part *parts;                      /* They follow the plan in its allocation. */
+    const convolution_kernel *kernel; /* If it is set, it takes the whole shape, with no parts. */
+    convolution_shape shape;
 } convolution_plan;
 
 static int is_written(int64_t direction, int arg)
@@ -114,8 +116,8 @@ static convolution_plan grid_choose(const thread_pool *threads, convolution_shap
 }
 
 /* With `may_add`, there is room to compute a result aside, since oneDNN only overwrites. */
-static levin_status plan_create(const onednn_context *context, const convolution_shape *shape,
-                                int may_add, void **created, levin_error *error)
+static levin_status parts_create(const onednn_context *context, const convolution_shape *shape,
+                                 int may_add, void **created, levin_error *error)
 {
     const convolution_plan grid = grid_choose(context->threads, *shape);
     const int tasks = grid.sample_parts * grid.channel_parts;
@@ -141,11 +143,25 @@ static levin_status plan_create(const onednn_context *context, const convolution
     return LEVIN_OK;
 }
 
+static levin_status plan_create(const onednn_context *context, const convolution_shape *shape,
+                                int may_add, void **created, levin_error *error)
+{
+    const convolution_kernel *kernel = context->kernels->convolution;
+    if (!kernel->accepts(shape))
+        return parts_create(context, shape, may_add, created, error);
+    LEVIN_TRY(memory_allocate(context->memory, sizeof(convolution_plan), created, error));
+    *(convolution_plan *)*created = (convolution_plan){.kernel = kernel, .shape = *shape};
+    cpu_scratch *scratch = context->scratch;
+    const cpu_scratch needed = kernel->scratch(shape);
+    scratch->shared_bytes = max_i64(scratch->shared_bytes, needed.shared_bytes);
+    scratch->local_bytes = max_i64(scratch->local_bytes, needed.local_bytes);
+    return LEVIN_OK;
+}
+
 typedef struct convolution_args {
     const convolution_plan *plan;
     const thread_pool *threads;
-    float *data[PRIMITIVE_ARGS]; /* NULL for a result that is not wanted. */
-    uint32_t adds;               /* A bit for each result that accumulates. */
+    convolution_operands of;
     onednn_outcome *outcome;
 } convolution_args;
 
@@ -179,7 +195,7 @@ static int uses_copy(const convolution_args *args, const part *self, int arg)
 {
     return self->blocks[arg].columns != self->blocks[arg].pitch ||
            (is_written(args->plan->direction, arg) &&
-            (is_summed(args->plan) || args->adds >> arg & 1 || !args->data[arg]));
+            (is_summed(args->plan) || args->of.adds >> arg & 1 || !args->of.data[arg]));
 }
 
 static void convolve_task(const void *context, cpu_task task)
@@ -191,17 +207,18 @@ static void convolve_task(const void *context, cpu_task task)
         const block *of = &self->blocks[arg];
         const int copied = of->rows && uses_copy(args, self, arg);
         if (of->rows)
-            data[arg] = copied ? copy_of(args, task.index, arg) : args->data[arg] + of->offset;
+            data[arg] = copied ? copy_of(args, task.index, arg) : args->of.data[arg] + of->offset;
         if (copied && !is_written(args->plan->direction, arg))
-            rows_move(data[arg], of->columns, args->data[arg] + of->offset, of->pitch, of->rows,
+            rows_move(data[arg], of->columns, args->of.data[arg] + of->offset, of->pitch, of->rows,
                       of->columns, 0);
     }
     onednn_run(self->primitive, data, task.scratch, args->outcome);
     for (int arg = 0; arg < PRIMITIVE_ARGS && !is_summed(args->plan); arg++) {
         const block *of = &self->blocks[arg];
-        if (args->data[arg] && is_written(args->plan->direction, arg) && uses_copy(args, self, arg))
-            rows_move(args->data[arg] + of->offset, of->pitch, data[arg], of->columns, of->rows,
-                      of->columns, (int)(args->adds >> arg & 1));
+        if (args->of.data[arg] && is_written(args->plan->direction, arg) &&
+            uses_copy(args, self, arg))
+            rows_move(args->of.data[arg] + of->offset, of->pitch, data[arg], of->columns, of->rows,
+                      of->columns, (int)(args->of.adds >> arg & 1));
     }
 }
 
@@ -213,17 +230,22 @@ static void sum_task(const void *context, cpu_task task)
     const cpu_task share = {task.index / plan->channel_parts, plan->sample_parts};
     for (int arg = FILTERS; arg <= BIAS; arg++) {
         const block *of = &plan->parts[task.index].blocks[arg];
-        const cpu_range range = task_range(share, args->data[arg] ? of->rows * of->columns : 0, 16);
+        const cpu_range range =
+            task_range(share, args->of.data[arg] ? of->rows * of->columns : 0, 16);
         for (int other = task.index % plan->channel_parts;
              range.begin < range.end && other < task.count; other += plan->channel_parts)
-            rows_move(args->data[arg] + of->offset + range.begin, 0,
+            rows_move(args->of.data[arg] + of->offset + range.begin, 0,
                       copy_of(args, other, arg) + range.begin, 0, 1, range.end - range.begin,
-                      args->adds >> arg & 1 || other >= plan->channel_parts);
+                      args->of.adds >> arg & 1 || other >= plan->channel_parts);
     }
 }
 
 static levin_status convolve(convolution_args args, levin_error *error)
 {
+    if (args.plan->kernel) {
+        args.plan->kernel->run(args.threads, &args.plan->shape, &args.of);
+        return LEVIN_OK;
+    }
     onednn_outcome outcome = {LEVIN_OK, error};
     args.outcome = &outcome;
     const int tasks = args.plan->sample_parts * args.plan->channel_parts;
@@ -261,6 +283,12 @@ static int op_wants(const levin_op *op, int direction)
                                         : gradients[FILTERS].type || gradients[BIAS].type);
 }
 
+/* Shared scratch memory starts with the gradient before a fused ReLU. */
+static int64_t relu_bytes(const levin_op *op)
+{
+    return op->activation ? round_up(float_bytes(levin_tensor_count(&op->output)), 64) : 0;
+}
+
 /* An operation is prepared as a plan for each direction that it wants. */
 levin_status convolution_prepare(const onednn_context *context, const levin_op *op, void **prepared,
                                  levin_error *error)
@@ -276,9 +304,7 @@ levin_status convolution_prepare(const onednn_context *context, const levin_op *
         if (op_wants(op, direction))
             LEVIN_TRY(plan_create(context, &shape, direction != FORWARD, &plans[direction], error));
     }
-    /* Shared scratch memory holds the gradient before a fused ReLU. */
-    if (op->activation)
-        context->scratch->shared_bytes = float_bytes(levin_tensor_count(&op->output));
+    context->scratch->shared_bytes += relu_bytes(op);
     return LEVIN_OK;
 }
 
@@ -295,14 +321,17 @@ levin_status convolution_run(const void *prepared, const thread_pool *threads,
     if (op->activation && backward)
         relu->backward(threads, &relu_op);
     float *gradient = op->activation ? (float *)threads->shared : op->output_gradient.data;
+    thread_pool past_relu = *threads;
+    if (op->activation)
+        past_relu.shared += relu_bytes(op);
     for (int direction = 0; direction < DIRECTIONS; direction++) {
         if ((direction != FORWARD) != backward || !op_wants(op, direction))
             continue;
-        convolution_args args = {plans[direction], threads,
-                                 .data[DST] = backward ? gradient : op->output.data,
-                                 .adds = backward ? op->accumulate : 0};
+        convolution_args args = {plans[direction], &past_relu,
+                                 .of.data[DST] = backward ? gradient : op->output.data,
+                                 .of.adds = backward ? op->accumulate : 0};
         for (int arg = SRC; arg <= BIAS; arg++)
-            args.data[arg] =
+            args.of.data[arg] =
                 floats(is_written(direction, arg) ? &op->input_gradients[arg] : &op->inputs[arg]);
         LEVIN_TRY(convolve(args, error));
     }
@@ -330,6 +359,6 @@ levin_status convolution_execute(const void *compiled, const thread_pool *thread
         (convolution_args){
             compiled,
             threads,
-            {[SRC] = of.image->data, [FILTERS] = of.weight->data, [DST] = of.result->data}},
+            {{[SRC] = of.image->data, [FILTERS] = of.weight->data, [DST] = of.result->data}}},
         error);
 }

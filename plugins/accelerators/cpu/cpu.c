@@ -175,7 +175,8 @@ static levin_status cpu_prepare(void *self, const levin_op *op, void **prepared,
     LEVIN_TRY(cpu_describe(self, op, &needs, error));
     *prepared = NULL;
     cpu_scratch scratch = {0};
-    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
+    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch,
+                                    cpu->kernels};
     const cpu_kernel *kernel = cpu->kernels->operation(op->code);
     if (is_plain_convolution(op))
         LEVIN_TRY(convolution_prepare(&context, op, prepared, error));
@@ -280,7 +281,8 @@ static levin_status cpu_compile(void *self, const levin_instruction *instruction
     cpu_device *cpu = self;
     LEVIN_TRY(cpu_accepts(self, instruction, error));
     cpu_scratch scratch = {0};
-    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch};
+    const onednn_context context = {&cpu->onednn, &cpu->memory, &cpu->threads, &scratch,
+                                    cpu->kernels};
     const instruction_kernel *kernel = kernel_for(cpu, instruction);
     if (kernel) {
         LEVIN_TRY(memory_allocate(&cpu->memory, kernel->plan_bytes, plan, error));

@@ -3,25 +3,12 @@
 #ifndef LEVIN_CPU_ONEDNN_H
 #define LEVIN_CPU_ONEDNN_H
 
-#include "plugins/accelerators/cpu/kernel.h"
+#include "plugins/accelerators/cpu/convolution_kernel.h"
 #include "plugins/accelerators/cpu/memory.h"
 
 #include <stdatomic.h>
 
-/* In the order of their instructions. */
-enum { FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, DIRECTIONS };
-/* A convolution's tensors, all dense. In the backward directions, some are gradients. A product is
- * DST = SRC FILTERS. */
-enum { SRC, FILTERS, BIAS, DST, PRIMITIVE_ARGS };
-
-typedef struct convolution_shape {
-    int64_t direction, has_bias;
-    int64_t samples, groups, inputs, outputs; /* The channels are those of one group. */
-    int64_t spatial_axes, src[3], filter[3], dst[3];
-    levin_window window;
-} convolution_shape;
-
-/* The strides are those of rows and of columns. */
+/* DST = SRC FILTERS. The strides are those of rows and of columns. */
 typedef struct product_shape {
     int64_t rows, columns, depth;
     int64_t a_strides[2], b_strides[2], c_strides[2];
@@ -42,6 +29,7 @@ typedef struct onednn_context {
     memory_pool *memory; /* Owns the plan. */
     const thread_pool *threads;
     cpu_scratch *scratch; /* Grows to what the instruction needs. */
+    const kernel_set *kernels;
 } onednn_context;
 
 /* The status and the message of the first run that fails, among those of several threads. */

@@ -19,6 +19,7 @@ extern const cpu_kernel PER_ISA(linear), PER_ISA(pooled_convolution), PER_ISA(po
 extern const instruction_kernel PER_ISA(map), PER_ISA(reduce), PER_ISA(scan), PER_ISA(gather),
     PER_ISA(scatter_add), PER_ISA(matmul), PER_ISA(depthwise), PER_ISA(softmax),
     PER_ISA(batch_norm), PER_ISA(masked_attention);
+extern const struct convolution_kernel PER_ISA(lowered_convolution);
 
 /* The context of an instruction's tasks. */
 typedef struct instruction_args {

@@ -56,4 +56,5 @@ static const instruction_kernel *find_instruction(int32_t code)
     return code > 0 && code < (int32_t)LEVIN_COUNT(instructions) ? instructions[code] : NULL;
 }
 
-const kernel_set PER_ISA(kernels) = {find_operation, find_instruction};
+const kernel_set PER_ISA(kernels) = {find_operation, find_instruction,
+                                     &PER_ISA(lowered_convolution)};
