@@ -8,7 +8,7 @@ COMPILER_FILES = \
 	core/compiler/ir/context.c core/compiler/ir/context.h core/compiler/ir/dim.c \
 	core/compiler/ir/dim.h core/compiler/ir/graph.c core/compiler/ir/graph.h \
 	core/compiler/ir/layout.c core/compiler/ir/layout.h core/compiler/model.h \
-	core/compiler/ops/attention.c core/compiler/ops/convolution.c \
+	core/compiler/ops/attention.c core/compiler/ops/classifier.c core/compiler/ops/convolution.c \
 	core/compiler/ops/derivatives.c core/compiler/ops/elementwise.c \
 	core/compiler/ops/gradient.c core/compiler/ops/gradient.h core/compiler/ops/index.c \
 	core/compiler/ops/layer.c core/compiler/ops/layer_decomposition.c core/compiler/ops/loss.c \
@@ -16,6 +16,7 @@ COMPILER_FILES = \
 	core/compiler/ops/pool.c \
 	core/compiler/ops/reduce.c core/compiler/ops/source.c core/compiler/ops/view.c \
 	core/compiler/passes/arena.c core/compiler/passes/arena.h core/compiler/passes/cache.c \
+	core/compiler/passes/classifier.c \
 	core/compiler/passes/differentiate.c core/compiler/passes/epilogues.c \
 	core/compiler/passes/fuse.c core/compiler/passes/legalise.c core/compiler/passes/lora.c \
 	core/compiler/passes/passes.h core/compiler/passes/patterns.c \

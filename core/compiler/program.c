@@ -8,6 +8,8 @@ static bool is_tied(const ir_node *node, int input)
 {
     if (node->op->instruction == LEVIN_INSTRUCTION_SCATTER_ADD)
         return input == 2;
+    if (node->op->instruction == LEVIN_INSTRUCTION_CLASSIFIER)
+        return input >= 5;
     return node->op == &op_layer_gradient ? input >= LAYER_WINDOWS
                                           : node->op == &op_layer && input == LAYER_TOTALS;
 }
@@ -26,6 +28,8 @@ instruction instruction_of(ir_graph *g, const ir_node *node)
         made.outputs[i] = node->outputs[i];
         made.output_count = node->outputs[i] ? i + 1 : made.output_count;
     }
+    if (made.code == LEVIN_INSTRUCTION_CLASSIFIER)
+        made.input_count = made.output_count = 5;
     return made;
 }
 

@@ -299,13 +299,19 @@ static levin_status execute(void *context, void *kernel, const levin_instruction
     if (!self->checks)
         return call_run(&self->inner, &made, error);
     const uint32_t inputs = instruction->input_count;
-    const int result = instruction->code == LEVIN_INSTRUCTION_SCATTER_ADD ? UPDATED : WRITTEN;
+    /* The outputs from this one on hold values to add to. */
+    const uint32_t updated = instruction->code == LEVIN_INSTRUCTION_SCATTER_ADD  ? 0
+                             : instruction->code == LEVIN_INSTRUCTION_CLASSIFIER ? 3
+                                                                                 : LEVIN_MAX_VIEWS;
     made.instruction.inputs = made.views;
     made.instruction.outputs = made.views + inputs;
     operands all = {0};
     for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
         made.views[i] = i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs];
-        add_view(&all, &made.views[i].data, made.views[i], i < inputs ? READ : result);
+        add_view(&all, &made.views[i].data, made.views[i],
+                 i < inputs             ? READ
+                 : i - inputs < updated ? WRITTEN
+                                        : UPDATED);
     }
     const levin_status status = check_call(&self->inner, &made, &all, NULL, error);
     operands_free(&all);

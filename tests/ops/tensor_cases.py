@@ -473,6 +473,37 @@ add("cross_entropy_summed", cross_entropy, (3, 7), reduction=1)
 add("cross_entropy_of_each", cross_entropy, (3, 7), weighted=True, reduction=2, smoothing=0.2)
 add("cross_entropy_threaded", cross_entropy, (3, 3001))
 
+CLASSES = 1031  # Enough for the cpu accelerator to fuse a linear layer with its cross-entropy.
+
+
+def classifier(g, rows=3, reduction=0, ignored=-100, arrange=lambda g, logits: logits, kept=None):
+    labels = g.random.randint(CLASSES, size=(g.samples, kept or rows))
+    labels.flat[1::3] = ignored
+    logits = g.linear(g.source(rows, 9), g.parameter(CLASSES, 9), g.parameter(CLASSES))
+    loss = g.cross_entropy(arrange(g, logits), g.field(labels), None, reduction, ignored, 0.0)
+    return loss if reduction == 2 else g.output("loss", loss)
+
+
+def without_last_position(g, logits):
+    """As a model would that has its classes on axis 1, and then flattens its positions."""
+    logits = g.permute(g.slice(g.permute(logits, 0, 2, 1), 2, 0, 3, 1), 0, 2, 1)
+    return g.reshape(g.reshape(logits, (-1, CLASSES)), (BATCH, 3, CLASSES))
+
+
+add("classifier", classifier)
+add("classifier_summed_ignoring_a_class", classifier, reduction=1, ignored=2)
+add("classifier_of_each", classifier, reduction=2)
+add("classifier_of_shifted_logits", classifier, rows=4, kept=3, arrange=without_last_position)
+add("classifier_threaded", classifier, rows=83)
+
+
+@case
+def classifier_with_a_tied_table(g):
+    g.unit()
+    x = g.layer.embedding(g.tokens(CLASSES, 4), table := g.parameter(CLASSES, 6))
+    g.unit()
+    g.layer.cross_entropy(g.layer.linear(x, table, None), g.labels(CLASSES, 4))
+
 
 @case
 def loss_of_two_terms(g):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from ops import comparing, vector_checks
 from ops.table import RECORDED, make_case, random_names
+from ops.tensor_cases import CLASSES
 from support import graphs
 from support.graphs import Graph
-from support.runner import EVALUATE, PREDICT, Refusal, Runner
+from support.runner import EVALUATE, PREDICT, TRAIN, Refusal, Runner
 from support.runner import INSTRUCTION_SETS as SETS
 
 # Each is an instruction set, a thread count and the kernels that the accelerator offers.
@@ -125,6 +126,27 @@ def test_an_index_out_of_range_is_an_error_that_names_it(name, wrong, cpu):
     index[-1, 2] = wrong
     with pytest.raises(Refusal, match=f" {wrong}\\b.* 0 to 6"):
         cpu.run(g.predicting(OUT_OF_RANGE[name](g, g.field(index))), PREDICT)
+
+
+@pytest.mark.parametrize("wrong", [-1, CLASSES, -(2**63)])
+def test_a_classifier_skips_only_the_ignored_label(wrong, cpu):
+    g = Graph(samples=3)
+    logits = g.linear(g.source(4), g.parameter(CLASSES, 4), None)
+    g.output("loss", g.cross_entropy(logits, g.field(np.int64([-100, wrong, 5])), None, 0, -100, 0.0))
+    with pytest.raises(Refusal, match=f" {wrong}\\b.* 0 to {CLASSES - 1}"):
+        cpu.run(g, EVALUATE)
+
+
+def test_a_classifiers_accuracy_counts_the_first_of_equal_logits(runners):
+    g = Graph(samples=40)
+    x, weight = g.draw((40, 3), coarse=True), g.draw((CLASSES, 3), coarse=True)
+    logits = x @ weight.T
+    labels = logits.argmax(1)
+    labels[:10], labels[10:15] = CLASSES - 1 - logits[:10, ::-1].argmax(1), -100
+    loss = g.cross_entropy(g.linear(g.field(x), g.weight(weight), None), g.field(labels), None, 0, -100, 0.0)
+    g.output("loss", loss)
+    for way, mode in itertools.product(USUAL_WAYS[:-2], (TRAIN, EVALUATE)):
+        assert runners[way].run(g, mode)["accuracy"] == pytest.approx(25 / 35)
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder"])

@@ -1,9 +1,12 @@
 """What only whole runs of `levin` can show of a graph: dropout across steps and layouts, and sharding."""
 
+import re
+
 import numpy as np
 import pytest
 from ops import comparing
 from ops.table import make_case, random_names
+from ops.tensor_cases import CASES, CLASSES
 from support.graphs import Graph, fit_gradients
 from support.runner import Runner
 
@@ -95,3 +98,12 @@ def test_declining_the_composites_changes_the_instructions_and_not_the_result(le
     plans = [levin.run("plan", *graph.options(levin.folder), "--dump-graph=legalise", each).stdout for each in choices]
     assert ["matmul" in plan for plan in plans] == [False, True]
     comparing.assert_close(case, *(fit_gradients(levin, graph, each)[1] for each in choices), "decomposed")
+
+
+@pytest.mark.parametrize("name", ["classifier", "classifier_of_shifted_logits", "gpt", "llama"])
+def test_a_step_runs_one_classifier_and_stores_no_logits(levin, name):
+    built_in = [f"--model={name}", "--model.layers=1", f"--model.vocab={CLASSES}"]
+    options = make_case(name).graph.options(levin.folder) if name in CASES else built_in
+    program = levin.run("plan", *options, "--dump-graph").stdout
+    assert re.findall(r"classifier\w*", program) == ["classifier_gradient"]
+    assert f",{CLASSES}]" not in program

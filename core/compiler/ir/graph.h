@@ -135,7 +135,7 @@ typedef struct ir_op {
     void (*decompose)(ir_graph *g, const ir_node *node, ir_value **results);
 } ir_op;
 
-enum { IR_INPUTS = 11, IR_OUTPUTS = 4 };
+enum { IR_INPUTS = 11, IR_OUTPUTS = 5 };
 
 struct ir_node {
     const ir_op *op;

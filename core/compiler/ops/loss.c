@@ -24,10 +24,13 @@ static void check_classification(ir_graph *g, const ir_classification *given)
         ir_refuse(g, "cross-entropy needs a smoothing from 0 to 1, and a LEVIN_LOSS_*.");
 }
 
-static ir_value *mark_classified(ir_graph *g, ir_value *loss, const ir_classification *given)
+static ir_value *mark_classified(ir_graph *g, ir_value *loss, const ir_classification *given,
+                                 uint32_t flags)
 {
     return ir_apply(g, &op_classified, .inputs = {loss, given->logits, given->labels},
-                    .attributes.integer = given->ignored_label);
+                    .attributes = {.function = given->reduction,
+                                   .flags = flags,
+                                   .integer = given->ignored_label});
 }
 
 /* The labels as [...,1], with 0 in place of those that are not `counted`. */
@@ -68,7 +71,7 @@ ir_value *ir_cross_entropy(ir_graph *g, const ir_classification *given)
         loss = ir_total(g, loss);
     if (given->reduction == LEVIN_LOSS_MEAN)
         loss = ir_divide(g, loss, ir_total(g, ir_where(g, counted, weight, ir_real(g, 0))));
-    return mark_classified(g, loss, given);
+    return mark_classified(g, loss, given, weights || given->smoothing > 0 ? 0 : CLASSIFIED_PLAIN);
 }
 
 ir_classification ir_classify(ir_graph *g, ir_value *logits, ir_value *labels)
@@ -110,7 +113,7 @@ ir_value *ir_one_hot_loss(ir_graph *g, const ir_classification *given)
         ir_divide(g, ir_subtract(g, as_negatives, chosen), ir_integer(g, ir_size(logits, last)));
     ir_value *loss = ir_divide(g, ir_total(g, ir_where(g, counted, each, ir_real(g, 0))),
                                ir_total(g, ir_cast(g, counted, LEVIN_F32)));
-    return mark_classified(g, loss, given);
+    return mark_classified(g, loss, given, 0);
 }
 
 ir_value *ir_loss(ir_graph *g, loss_kind kind, ir_value *prediction, ir_value *target)

@@ -42,7 +42,7 @@ ir_value *ir_by_mode(ir_graph *g, ir_value *training, ir_value *evaluation);
 
 /* view.c */
 
-extern const ir_op op_reshape, op_slice, op_expand;
+extern const ir_op op_reshape, op_permute, op_slice, op_expand;
 
 ir_value *ir_reshape(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape);
 ir_value *ir_reshape_as(ir_graph *g, ir_value *x, const ir_value *like);
@@ -213,9 +213,18 @@ ir_value *ir_attend(ir_graph *g, ir_attention attention);
 
 /* loss.c */
 
-/* A view of a cross-entropy that keeps its logits and labels as inputs 1 and 2, and the ignored
- * label as `integer`, so that the accuracy can be reported. */
+/* A view of a cross-entropy that keeps its logits and labels as inputs 1 and 2, the ignored label
+ * as `integer` and the reduction as `function`. A classifier's has its answers, if any, in place of
+ * the logits. */
 extern const ir_op op_classified;
+
+enum { CLASSIFIED_PLAIN = 1 }; /* Its `flags`: it has neither class weights nor smoothing. */
+
+/* To judge every token of a training step would take a further pass over its largest tensor. */
+static inline bool ir_reports_accuracy(ir_graph *g, const ir_value *labels)
+{
+    return g->mode != LEVIN_PASS_TRAIN || ir_count(g, &labels->layout) == LEVIN_DIM_BATCH;
+}
 
 typedef struct ir_classification {
     ir_value *logits, *labels, *class_weights;
@@ -231,6 +240,20 @@ ir_classification ir_classify(ir_graph *g, ir_value *logits, ir_value *labels);
 ir_value *ir_one_hot_loss(ir_graph *g, const ir_classification *classification);
 /* The mean of LOSS_MSE, LOSS_L1 or LOSS_BCE, with a target for each number. */
 ir_value *ir_loss(ir_graph *g, loss_kind kind, ir_value *prediction, ir_value *target);
+
+/* classifier.c */
+
+extern const ir_op op_classifier_gradient;
+
+typedef struct ir_classifier {
+    ir_value *x, *weight, *bias, *labels;
+    int32_t reduction;
+    int64_t ignored_label;
+    bool answers; /* Whether the accuracy is to be reported. */
+} ir_classifier;
+
+/* The plain cross-entropy of a linear layer. Sets `*made` to the node that is the instruction. */
+ir_value *ir_classifier_loss(ir_graph *g, const ir_classifier *classifier, const ir_node **made);
 
 /* layer.c: the operations of levin/operation.h, whose kernels have a backward pass of their own. */
 

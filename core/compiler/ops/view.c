@@ -111,7 +111,7 @@ static void infer_permute(ir_graph *g, ir_node *node)
     }
 }
 
-static const ir_op op_permute = {"permute", OP_VIEW, .infer = infer_permute};
+const ir_op op_permute = {"permute", OP_VIEW, .infer = infer_permute};
 
 ir_value *ir_permute(ir_graph *g, ir_value *x, ir_order axes)
 {

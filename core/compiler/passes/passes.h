@@ -17,6 +17,7 @@ typedef struct compilation {
 
 void pass_lora(compilation *self);
 void pass_specialise(compilation *self);
+void pass_classifier(compilation *self);
 void pass_share(compilation *self);
 void pass_patterns(compilation *self);
 void pass_cache(compilation *self);
@@ -25,6 +26,7 @@ void pass_precision(compilation *self);
 void pass_totals(compilation *self);
 void pass_epilogues(compilation *self);
 void pass_differentiate(compilation *self);
+void pass_sink(compilation *self);
 void pass_schedule(compilation *self);
 /* Instead of all that precede `pass_schedule`, for `compile_commit`. */
 void build_commit(compilation *self);

@@ -9,6 +9,7 @@ static const struct pass {
 } passes[] = {
     {"lora", pass_lora},             /* Add the adapters to their linear layers. */
     {"specialise", pass_specialise}, /* Keep what one mode needs. */
+    {"classifier", pass_classifier}, /* Fuse the output layer with its cross-entropy. */
     {"share", pass_share},           /* Merge equal masks, constants and counts. */
     {"patterns", pass_patterns},     /* Recognise composites that were spelled out. */
     {"cache", pass_cache},           /* Keep keys and values, to generate a token at a time. */
@@ -17,6 +18,7 @@ static const struct pass {
     {"totals", pass_totals},         /* Weight the outputs, and add them to the step's. */
     {"epilogues", pass_epilogues},   /* Fuse what follows a product into its kernel. */
     {"differentiate", pass_differentiate}, /* Append the backward pass. */
+    {"sink", pass_sink},                   /* Take a classifier's losses from its gradient. */
     {"schedule", pass_schedule},           /* Fuse element-wise chains, and plan the memory. */
 };
 

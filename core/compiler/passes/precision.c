@@ -41,10 +41,11 @@ static bool rewrite(compilation *self, ir_graph *g, const ir_node *old, ir_value
         return true;
     }
 
-    const bool multiplies = node.op->instruction == LEVIN_INSTRUCTION_MATMUL;
+    const bool multiplies = node.op->instruction == LEVIN_INSTRUCTION_MATMUL ||
+                            node.op->instruction == LEVIN_INSTRUCTION_CLASSIFIER;
     const bool gathers = node.op->instruction == LEVIN_INSTRUCTION_GATHER;
     for (int i = 0; i < IR_INPUTS && !(node.op->flags & OP_VIEW) && !gathers; i++)
-        if (node.inputs[i] && multiplies)
+        if (i < 2 && multiplies)
             node.inputs[i] = operand(self, g, node.inputs[i]);
         else if (node.inputs[i] && ir_is_parameter(node.inputs[i]))
             node.inputs[i] = ir_cast(g, node.inputs[i], LEVIN_F32);

@@ -71,13 +71,14 @@ static void add_accuracy(ir_graph *g)
     }
     if (!only)
         return;
-    ir_value *logits = only->inputs[1], *labels = only->inputs[2];
-    /* To judge every token of a step would take a further pass over its largest tensor. */
-    if (g->mode == LEVIN_PASS_TRAIN && ir_count(g, &labels->layout) != LEVIN_DIM_BATCH)
+    ir_value *answers = only->inputs[1], *labels = only->inputs[2];
+    const bool has_logits = answers && answers->type != LEVIN_I64;
+    if (has_logits ? !ir_reports_accuracy(g, labels) : !answers)
         return;
-    const uint32_t last = 1U << (logits->layout.rank - 1);
     g->stage = only->stage;
-    ir_value *answers = ir_squeeze(g, ir_reduce(g, LEVIN_REDUCE_ARGMAX, logits, last), last);
+    const uint32_t last = 1U << (answers->layout.rank - 1);
+    if (has_logits)
+        answers = ir_squeeze(g, ir_reduce(g, LEVIN_REDUCE_ARGMAX, answers, last), last);
     ir_value *judged =
         ir_binary(g, LEVIN_FN_NOT_EQUAL, labels, ir_integer(g, only->attributes.integer));
     ir_value *right =

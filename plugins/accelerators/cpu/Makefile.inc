@@ -2,6 +2,7 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/activations.h \
 	plugins/accelerators/cpu/kernels/attention.c \
 	plugins/accelerators/cpu/kernels/batch_norm.c \
+	plugins/accelerators/cpu/kernels/classifier.c \
 	plugins/accelerators/cpu/kernels/convolution.c \
 	plugins/accelerators/cpu/kernels/convolution.h \
 	plugins/accelerators/cpu/kernels/convolution_backward.c \

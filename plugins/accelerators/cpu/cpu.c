@@ -233,17 +233,18 @@ static levin_status cpu_backward(void *self, void *prepared, const levin_op *op,
     return run(self, prepared, op, 1, error);
 }
 
-/* The kernels from MATMUL on take only floats, but for a product's factors. The others check their
- * own types. */
+/* The kernels after MATMUL take only floats, but for the classifier. The others check which of the
+ * types they have. */
 static int has_known_types(const levin_instruction *instruction)
 {
+    const int only_floats = instruction->code > LEVIN_INSTRUCTION_MATMUL &&
+                            instruction->code != LEVIN_INSTRUCTION_CLASSIFIER;
     const uint32_t inputs = instruction->input_count;
     for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
         const int32_t type =
             (i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs]).type;
-        const int is_factor = instruction->code == LEVIN_INSTRUCTION_MATMUL && i < inputs;
-        if (type && type != LEVIN_F32 && !(is_factor && type == LEVIN_BF16))
-            return instruction->code < LEVIN_INSTRUCTION_MATMUL;
+        if (type < 0 || type > (only_floats ? LEVIN_F32 : LEVIN_BF16))
+            return 0;
     }
     return 1;
 }
@@ -330,7 +331,7 @@ static const levin_option options[] = {
      "Vector instructions for Levin's own kernels; auto takes the widest",
      "auto|avx512|avx2|portable"},
     {"composites", LEVIN_OPTION_BOOLEAN, "true",
-     "Use the fused kernels for softmax, batch norm and attention; false runs their primitives"},
+     "Use the fused kernels, such as attention's; false runs their primitives"},
 };
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = cpu_create, .destroy = cpu_destroy);

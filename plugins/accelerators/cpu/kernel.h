@@ -67,6 +67,11 @@ static inline convolution_views convolution_views_of(const levin_instruction *in
     return (convolution_views){&in[1], out, &in[0]};
 }
 
+static inline int is_float(const levin_view *view)
+{
+    return view->type == LEVIN_F32 || view->type == LEVIN_BF16;
+}
+
 static inline int64_t float_bytes(int64_t count)
 {
     return count * (int64_t)sizeof(float);

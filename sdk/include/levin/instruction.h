@@ -200,9 +200,10 @@ enum {
     /* A linear layer and its cross-entropy, whose logits x weight' + bias are never stored.
      * x[R,I], weight[K,I], bias[K] or none, LEVIN_I64 labels[R], factors[R] or none ->
      * losses[R], LEVIN_I64 positions of the first largest logits [R]; and, of the sum of factors
-     * times losses, the gradients of x, weight and bias. Each output may be absent, and all views
-     * are row-major. x, its gradient and the weight are each real or bf16. A row whose label is
-     * negative is skipped: its loss and its gradient are 0, and its position is -1. */
+     * times losses, the gradients of x, weight and bias. The last two hold values to add to. Each
+     * output may be absent, and all views are row-major. x, its gradient and the weight are each
+     * real or bf16. A row whose label is negative is skipped: its loss and its gradient are 0, and
+     * its position is -1. A label of K or more is an error. */
     LEVIN_INSTRUCTION_CLASSIFIER
 };
 

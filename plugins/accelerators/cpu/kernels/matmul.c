@@ -47,6 +47,13 @@ static void batch_task(const void *context, cpu_task task)
     }
 }
 
+static int accepts(const levin_instruction *matmul)
+{
+    const levin_view *in = matmul->inputs;
+    return is_float(&in[0]) && is_float(&in[1]) && matmul->outputs[0].type == LEVIN_F32 &&
+           (matmul->input_count < 3 || !in[2].type);
+}
+
 static cpu_scratch compile(const levin_instruction *matmul, void *compiled)
 {
     matmul_plan *plan = compiled;
@@ -86,4 +93,4 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     return LEVIN_OK;
 }
 
-const instruction_kernel PER_ISA(matmul) = {sizeof(matmul_plan), NULL, compile, execute};
+const instruction_kernel PER_ISA(matmul) = {sizeof(matmul_plan), accepts, compile, execute};

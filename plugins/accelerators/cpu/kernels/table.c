@@ -44,6 +44,7 @@ static const instruction_kernel *const instructions[] = {
     [LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT] = &PER_ISA(batch_norm),
     [LEVIN_INSTRUCTION_ATTENTION] = &PER_ISA(masked_attention),
     [LEVIN_INSTRUCTION_ATTENTION_GRADIENT] = &PER_ISA(masked_attention),
+    [LEVIN_INSTRUCTION_CLASSIFIER] = &PER_ISA(classifier),
 };
 
 static const cpu_kernel *find_operation(int32_t code)
