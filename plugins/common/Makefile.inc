@@ -1,5 +1,8 @@
 EXTRA_DIST += plugins/common/plugin.h
 
+noinst_LTLIBRARIES += plugins/common/libloop_nest.la
+plugins_common_libloop_nest_la_SOURCES = plugins/common/loop_nest.c plugins/common/loop_nest.h
+
 noinst_LTLIBRARIES += plugins/common/libmonitor.la
 plugins_common_libmonitor_la_SOURCES = plugins/common/monitor.c plugins/common/monitor.h
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -27,6 +28,21 @@ levin_status path_join(char joined[PATH_MAX], const char *folder, const char *na
     if (snprintf(joined, PATH_MAX, "%s%s%s", folder, slash, name) >= PATH_MAX)
         return too_long(folder, error);
     return LEVIN_OK;
+}
+
+levin_status cache_folder(char folder[PATH_MAX], const char *name, levin_error *error)
+{
+    static const char *const places[][2] = {
+        {"LEVIN_CACHE", ""}, {"XDG_CACHE_HOME", "levin"}, {"HOME", ".cache/levin"}};
+    for (size_t i = 0; i < LEVIN_COUNT(places); i++) {
+        const char *base = getenv(places[i][0]);
+        char caches[PATH_MAX];
+        if (!base || !*base)
+            continue;
+        LEVIN_TRY(path_join(caches, base, places[i][1], error));
+        return path_join(folder, caches, name, error);
+    }
+    return levin_fail(error, LEVIN_INVALID, "HOME is not set.");
 }
 
 levin_status folder_make(const char *path, levin_error *error)

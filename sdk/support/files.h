@@ -10,6 +10,8 @@ levin_status file_fail(levin_error *error, levin_status status, const char *verb
 
 levin_status path_join(char joined[PATH_MAX], const char *folder, const char *name,
                        levin_error *error);
+/* The path of one of Levin's caches: `name` under $LEVIN_CACHE, or else under the user's caches. */
+levin_status cache_folder(char folder[PATH_MAX], const char *name, levin_error *error);
 /* Makes a folder and any that are missing above it. */
 levin_status folder_make(const char *path, levin_error *error);
 /* Makes the renames in an open folder durable. Some network file systems refuse, and need none. */

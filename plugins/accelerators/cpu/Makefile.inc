@@ -74,4 +74,4 @@ plugins_accelerator_cpu_la_SOURCES = \
 	plugins/common/operands.h
 plugins_accelerator_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 plugins_accelerator_cpu_la_LDFLAGS = $(AS_PLUGIN) $(OPENMP_CFLAGS)
-plugins_accelerator_cpu_la_LIBADD = $(CPU_ISAS) $(SUPPORT_LIBS) -ldnnl
+plugins_accelerator_cpu_la_LIBADD = $(CPU_ISAS) plugins/common/libloop_nest.la $(SUPPORT_LIBS) -ldnnl

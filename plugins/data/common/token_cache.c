@@ -332,25 +332,12 @@ static levin_status build_once(cache_entry *self, token_cache *cache, levin_erro
     return status;
 }
 
-static levin_status find_folder(char folder[PATH_MAX], levin_error *error)
-{
-    static const char *const places[][2] = {{"LEVIN_CACHE", "tokens"},
-                                            {"XDG_CACHE_HOME", "levin/tokens"},
-                                            {"HOME", ".cache/levin/tokens"}};
-    for (size_t i = 0; i < LEVIN_COUNT(places); i++) {
-        const char *base = getenv(places[i][0]);
-        if (base && *base)
-            return path_join(folder, base, places[i][1], error);
-    }
-    return levin_fail(error, LEVIN_INVALID, "HOME is not set.");
-}
-
 static levin_status name_entry(cache_entry *self, uint64_t settings, levin_error *error)
 {
     char real[PATH_MAX], name[32];
     const char *path = realpath(self->job->path, real) ? real : self->job->path;
     const uint64_t hash = XXH3_64bits_withSeed(path, strlen(path), settings);
-    LEVIN_TRY(find_folder(self->folder, error));
+    LEVIN_TRY(cache_folder(self->folder, "tokens", error));
     (void)snprintf(name, sizeof name, "%016" PRIx64, hash);
     LEVIN_TRY(path_join(self->path, self->folder, name, error));
     (void)snprintf(name, sizeof name, "%016" PRIx64 ".lock", hash);
