@@ -1,4 +1,4 @@
-# LEVIN_CUDA finds a CUDA toolkit with cuBLAS, cuDNN and NCCL. It needs no driver and no GPU.
+# LEVIN_CUDA finds a CUDA toolkit with cuBLAS, cuDNN, NVRTC and NCCL. It needs no driver and no GPU.
 AC_DEFUN([LEVIN_CUDA], [
   AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
     [build the GPU plugins with the toolkit in DIR @<:@default: if nvcc is found@:>@])],
@@ -48,6 +48,7 @@ AC_DEFUN([_LEVIN_CUDA_TOOLKIT], [
   levin_saved_cppflags=$CPPFLAGS
   CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
   AC_CHECK_HEADER([nccl.h], [], [levin_cuda_lack="install NCCL"], [ ])
+  AC_CHECK_HEADER([nvrtc.h], [], [levin_cuda_lack="install NVRTC"], [ ])
   AC_CHECK_HEADER([cudnn.h], [], [levin_cuda_lack="install cuDNN"], [ ])
   AC_CHECK_HEADER([cublasLt.h], [], [levin_cuda_lack="install cuBLAS"], [ ])
   CPPFLAGS=$levin_saved_cppflags

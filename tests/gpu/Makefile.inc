@@ -6,6 +6,8 @@ check_LTLIBRARIES += tests/gpu/standin.la
 tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/cublas.cpp \
 	tests/gpu/standin/cudnn.cpp \
+	tests/gpu/standin/generated.cpp \
+	tests/gpu/standin/generated.h \
 	tests/gpu/standin/hardware.h \
 	tests/gpu/standin/kernels.cpp \
 	tests/gpu/standin/machine.cpp \

@@ -10,7 +10,7 @@ from support.command import BUILD
 STANDIN = BUILD / "tests" / "gpu" / ".libs" / "standin.so"
 STANDIN_NAMES = (
     "libcuda.so.1", "libcublasLt.so.12", "libcublasLt.so.13", "libcudnn.so.8", "libcudnn.so.9", "libnccl.so.2",
-    "libnvidia-ml.so.1",
+    "libnvidia-ml.so.1", "libnvrtc.so.12", "libnvrtc.so.13",
 )  # fmt: skip
 
 

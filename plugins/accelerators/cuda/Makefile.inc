@@ -1,6 +1,7 @@
 CUDA_KERNELS = \
 	plugins/accelerators/cuda/kernels/arguments.h \
 	plugins/accelerators/cuda/kernels/common.cuh \
+	plugins/accelerators/cuda/kernels/fault.h \
 	plugins/accelerators/cuda/kernels/flash.cuh \
 	plugins/accelerators/cuda/kernels/hardware.cuh \
 	plugins/accelerators/cuda/kernels/kernels.cu \
@@ -8,7 +9,16 @@ CUDA_KERNELS = \
 	plugins/accelerators/cuda/kernels/pool.cuh \
 	plugins/accelerators/cuda/kernels/rows.cuh \
 	plugins/accelerators/cuda/kernels/training.cuh
-EXTRA_DIST += $(CUDA_KERNELS)
+CUDA_TEMPLATES = \
+	plugins/accelerators/cuda/generated/templates/cumsum.cuh \
+	plugins/accelerators/cuda/generated/templates/gather.cuh \
+	plugins/accelerators/cuda/generated/templates/map.cuh \
+	plugins/accelerators/cuda/generated/templates/merge.cuh \
+	plugins/accelerators/cuda/generated/templates/prelude.cuh \
+	plugins/accelerators/cuda/generated/templates/reduce.cuh \
+	plugins/accelerators/cuda/generated/templates/scatter.cuh \
+	plugins/accelerators/cuda/kernels/fault.h
+EXTRA_DIST += $(CUDA_KERNELS) $(CUDA_TEMPLATES)
 
 if HAVE_CUDA
 # The kernels become data, which the driver loads. So no plugin links the CUDA or the C++ runtime.
@@ -26,12 +36,32 @@ $(CUDA_IMAGE).c: $(CUDA_IMAGE).fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name cuda_kernel_image $(CUDA_IMAGE).fatbin >$@.new && \
 	mv $@.new $@
 
+# The text of each template becomes the string text_of_NAME.
+CLEANFILES += plugins/accelerators/cuda/templates.c
+plugins/accelerators/cuda/templates.c: $(CUDA_TEMPLATES)
+	$(AM_V_GEN)$(MKDIR_P) plugins/accelerators/cuda && for file in $(CUDA_TEMPLATES); do \
+	  name=$${file##*/}; $(BIN2C) --const --padd 0 --name "text_of_$${name%.*}" "$(srcdir)/$$file" || exit 1; \
+	done >$@.new && mv $@.new $@
+
 plugin_LTLIBRARIES += plugins/accelerator_cuda.la
 plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.c \
 	plugins/accelerators/cuda/convolution.c \
 	plugins/accelerators/cuda/device_count.c \
 	plugins/accelerators/cuda/cuda.c \
+	plugins/accelerators/cuda/generated/call.c \
+	plugins/accelerators/cuda/generated/compiler.c \
+	plugins/accelerators/cuda/generated/expression.c \
+	plugins/accelerators/cuda/generated/expression.h \
+	plugins/accelerators/cuda/generated/generated.h \
+	plugins/accelerators/cuda/generated/indexing.c \
+	plugins/accelerators/cuda/generated/map.c \
+	plugins/accelerators/cuda/generated/modules.c \
+	plugins/accelerators/cuda/generated/program.c \
+	plugins/accelerators/cuda/generated/program.h \
+	plugins/accelerators/cuda/generated/reduce.c \
+	plugins/accelerators/cuda/generated/scan.c \
+	plugins/accelerators/cuda/generated/source.c \
 	plugins/accelerators/cuda/gpu.h \
 	plugins/accelerators/cuda/instructions.c \
 	plugins/accelerators/cuda/launch.c \
@@ -43,10 +73,10 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/gemm.c \
 	plugins/accelerators/cuda/gemm.h \
 	plugins/accelerators/cuda/training.c
-nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c
+nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c plugins/accelerators/cuda/templates.c
 plugins_accelerator_cuda_la_CPPFLAGS = $(WITH_CUDA)
 plugins_accelerator_cuda_la_LDFLAGS = $(AS_PLUGIN)
-plugins_accelerator_cuda_la_LIBADD = $(NVIDIA_LIBS)
+plugins_accelerator_cuda_la_LIBADD = $(NVIDIA_LIBS) plugins/common/libloop_nest.la $(SUPPORT_LIBS) -lxxhash
 
 plugin_LTLIBRARIES += plugins/collective_nccl.la
 plugins_collective_nccl_la_SOURCES = plugins/collectives/nccl/nccl.c

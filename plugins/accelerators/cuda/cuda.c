@@ -60,14 +60,18 @@ static levin_status choose_device(gpu *self, levin_error *error)
     LEVIN_TRY(driver_check(cuda, driver_start(cuda, &devices), "start", error));
     if (index < 0 || index >= devices)
         return no_such_gpu(index, devices, error);
-    int major = 0;
+    int major = 0, minor = 0;
     CUresult result = cuda->cuDeviceGet(&self->device, index);
     if (result == CUDA_SUCCESS)
         result = cuda->cuDeviceGetName(self->name, sizeof self->name, self->device);
     if (result == CUDA_SUCCESS)
         result = cuda->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                                             self->device);
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                            self->device);
     LEVIN_TRY(driver_check(cuda, result, "describe the GPU", error));
+    self->capability = 10 * major + minor;
     self->precision = gpu_precision(self->host);
     if (self->precision != PRECISION_FP32 && major < 8)
         return levin_fail(error, LEVIN_UNSUPPORTED,
@@ -109,7 +113,7 @@ static levin_status reached(void *opaque, uint64_t position, int32_t *done, levi
     gpu *self = opaque;
     LEVIN_TRY(timeline_query(&self->work, position, error));
     *done = position <= self->work.reached;
-    return LEVIN_OK;
+    return *done ? gpu_check_fault(self, error) : LEVIN_OK;
 }
 
 static void *native_stream(void *self)
@@ -125,6 +129,7 @@ static void destroy(void *opaque)
     if (self->context) {
         (void)self->cuda.cuCtxSetCurrent(self->context);
         gpu_release_all(self);
+        gpu_unload_generated(self);
         cudnn_close(self);
         cublas_close(self);
         timeline_close(&self->work);
@@ -155,6 +160,9 @@ static const levin_accelerator accelerator = {
     .mark = mark,
     .reached = reached,
     .native_stream = native_stream,
+    .accepts = gpu_accepts,
+    .compile = gpu_compile,
+    .execute = gpu_execute,
 };
 
 DEFINE_PLUGIN(accelerator, .probe = probe, .create = create, .destroy = destroy);

@@ -31,9 +31,12 @@ typedef struct gpu {
     timeline work;
     precision precision;
     char name[128];
+    int capability; /* Ten times the major version, plus the minor. */
+    volatile fault *fault;
     int hung; /* A wait timed out, so freeing what the stream uses would hang. */
 
     struct allocation *allocations;
+    struct generated_kernels *generated;
     struct cublas *cublas;
     struct cudnn *cudnn;
 
@@ -73,7 +76,7 @@ levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_
 /* instructions.c */
 
 typedef struct instruction_kind {
-    /* Needs no GPU. */
+    /* Optional. Needs no GPU. */
     int (*accepts)(const levin_instruction *instruction, precision arithmetic);
     void (*run)(gpu *self, const levin_instruction *instruction);
 } instruction_kind;
@@ -86,9 +89,33 @@ levin_status gpu_execute(void *self, void *compiled, const levin_instruction *in
 /* Runs an instruction as a part of the present operation, or of its dry run. */
 void gpu_run(gpu *self, const levin_instruction *instruction);
 
+/* generated/ */
+
+extern const instruction_kind map_instruction, reduce_instruction, cumsum_instruction,
+    argsort_instruction, gather_instruction, scatter_add_instruction;
+
+/* Compiles and loads the kernels that dry runs have asked for. A real launch does so if need be. */
+void gpu_load_generated(gpu *self);
+void gpu_unload_generated(gpu *self);
+/* to (+)= from, which has the same shape, and any strides and type. */
+void gpu_copy_view(gpu *self, levin_view to, levin_view from, int accumulate);
+/* to (+)= the sums of reals along the axes on which `to` has size 1. */
+void gpu_sum_view(gpu *self, levin_view to, levin_view from, int accumulate);
+
 /* launch.c */
 
+typedef struct kernel_launch {
+    CUfunction function;
+    const char *name;
+    int64_t blocks, splits; /* The grid. */
+    unsigned threads, shared;
+    void *arguments; /* The kernel's one parameter. */
+} kernel_launch;
+
 levin_status gpu_load_kernels(gpu *self, levin_error *error);
+/* Fails, once, if a kernel that has run met bad data. Does not wait. */
+levin_status gpu_check_fault(gpu *self, levin_error *error);
+void gpu_launch_function(gpu *self, const kernel_launch *launch);
 void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t splits, void *arguments);
 
 #define LAUNCHER(name, kind, threads, shared)                                                      \

@@ -3,7 +3,12 @@
 
 static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
     /* Generated kernels. */
-    [LEVIN_INSTRUCTION_MAP] = NULL,
+    [LEVIN_INSTRUCTION_MAP] = &map_instruction,
+    [LEVIN_INSTRUCTION_REDUCE] = &reduce_instruction,
+    [LEVIN_INSTRUCTION_CUMSUM] = &cumsum_instruction,
+    [LEVIN_INSTRUCTION_ARGSORT] = &argsort_instruction,
+    [LEVIN_INSTRUCTION_GATHER] = &gather_instruction,
+    [LEVIN_INSTRUCTION_SCATTER_ADD] = &scatter_add_instruction,
 
     /* NVIDIA's libraries. */
     [LEVIN_INSTRUCTION_MATMUL] = NULL,
@@ -12,12 +17,22 @@ static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
     [LEVIN_INSTRUCTION_SOFTMAX] = NULL,
 };
 
+static int has_known_types(const levin_view *views, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (views[i].type < 0 || views[i].type > LEVIN_BF16)
+            return 0;
+    return 1;
+}
+
 levin_status gpu_accepts(void *opaque, const levin_instruction *instruction, levin_error *error)
 {
     const gpu *self = opaque;
     const instruction_kind *kind =
         (uint32_t)instruction->code < LEVIN_COUNT(kinds) ? kinds[instruction->code] : NULL;
-    if (!kind || !kind->accepts(instruction, gpu_precision(self->host)))
+    if (!kind || !has_known_types(instruction->inputs, instruction->input_count) ||
+        !has_known_types(instruction->outputs, instruction->output_count) ||
+        (kind->accepts && !kind->accepts(instruction, gpu_precision(self->host))))
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "the cuda accelerator lacks instruction %d for these types and sizes.",
                           instruction->code);

@@ -1,5 +1,8 @@
-/* Loads the kernels that nvcc compiled into this plugin, and launches them. */
+/* Loads the kernels that nvcc compiled into this plugin, launches all kernels, and hears of their
+ * faults. */
 #include "gpu.h"
+
+#include <stdatomic.h>
 
 extern const unsigned long long cuda_kernel_image[];
 
@@ -12,6 +15,10 @@ static const struct {
 levin_status gpu_load_kernels(gpu *self, levin_error *error)
 {
     const driver *cuda = &self->cuda;
+    /* With unified addresses, kernels reach pinned memory by the host's pointer. */
+    void *pinned = NULL;
+    LEVIN_TRY(gpu_allocate(self, LEVIN_MEMORY_STAGING, sizeof(fault), &pinned, error));
+    self->fault = pinned;
     CUresult result = cuda->cuModuleLoadData(&self->module, cuda_kernel_image);
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         return levin_fail(error, LEVIN_UNSUPPORTED,
@@ -30,16 +37,41 @@ levin_status gpu_load_kernels(gpu *self, levin_error *error)
     return driver_check(cuda, result, "load Levin's kernels", error);
 }
 
-void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t splits, void *arguments)
+levin_status gpu_check_fault(gpu *self, levin_error *error)
 {
-    if (self->dry_run || self->status != LEVIN_OK || blocks == 0)
+    const long long kind = self->fault->kind;
+    if (!kind)
+        return LEVIN_OK;
+    atomic_thread_fence(memory_order_acquire);
+    const fault met = *self->fault;
+    self->fault->kind = 0;
+    if (kind == FAULT_DIVISION)
+        return levin_fail(error, LEVIN_INVALID,
+                          "the model divided an integer by zero. Check the data.");
+    return levin_fail(error, LEVIN_INVALID,
+                      "the model met the index, label or token %lld where it takes 0 to %lld. "
+                      "Check the data.",
+                      met.index, met.limit - 1);
+}
+
+void gpu_launch_function(gpu *self, const kernel_launch *launch)
+{
+    if (self->dry_run || self->status != LEVIN_OK || launch->blocks == 0)
         return;
+    void *arguments = launch->arguments;
     const CUresult result = self->cuda.cuLaunchKernel(
-        self->kernels[which], (unsigned)blocks, (unsigned)splits, 1, shapes[which].threads, 1, 1,
-        shapes[which].shared, self->work.stream, &arguments, NULL);
+        launch->function, (unsigned)launch->blocks, (unsigned)launch->splits, 1, launch->threads, 1,
+        1, launch->shared, self->work.stream, &arguments, NULL);
     if (result == CUDA_SUCCESS)
         return;
     char doing[64];
-    (void)snprintf(doing, sizeof doing, "launch the kernel %s", shapes[which].name);
+    (void)snprintf(doing, sizeof doing, "launch the kernel %s", launch->name);
     self->status = driver_check(&self->cuda, result, doing, self->error);
+}
+
+void gpu_launch(gpu *self, kernel which, int64_t blocks, int64_t splits, void *arguments)
+{
+    gpu_launch_function(self,
+                        &(kernel_launch){self->kernels[which], shapes[which].name, blocks, splits,
+                                         shapes[which].threads, shapes[which].shared, arguments});
 }

@@ -19,5 +19,5 @@ noinst_PROGRAMS += plugins/common/nvidia/link_check
 plugins_common_nvidia_link_check_SOURCES = plugins/common/nvidia/link_check.c
 plugins_common_nvidia_link_check_CPPFLAGS = $(WITH_CUDA)
 plugins_common_nvidia_link_check_LDFLAGS = $(CUDA_LDFLAGS) -Wl,--allow-shlib-undefined
-plugins_common_nvidia_link_check_LDADD = -lcuda -lcublasLt -lcudnn -lnccl
+plugins_common_nvidia_link_check_LDADD = -lcuda -lcublasLt -lcudnn -lnvrtc -lnccl
 endif

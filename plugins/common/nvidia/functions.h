@@ -1,5 +1,5 @@
-/* What the plugins use of cuBLASLt, cuDNN and NCCL. The build links every name against the real
- * library, so that a wrong one fails there and not on a user's machine. */
+/* What the plugins use of cuBLASLt, cuDNN, NVRTC and NCCL. The build links every name against the
+ * real library, so that a wrong one fails there and not on a user's machine. */
 #ifndef LEVIN_NVIDIA_FUNCTIONS_H
 #define LEVIN_NVIDIA_FUNCTIONS_H
 
@@ -25,6 +25,11 @@
     X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)                          \
     X(cudnnGetConvolutionBackwardDataWorkspaceSize) X(cudnnConvolutionBackwardData)                \
     X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
+
+#define NVRTC_FUNCTIONS(X)                                                                         \
+    X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)  \
+    X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize)  \
+    X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
 
 #define NCCL_FILE "libnccl.so." NVIDIA_TEXT(NCCL_MAJOR)
 #define NCCL_FUNCTIONS(X)                                                                          \

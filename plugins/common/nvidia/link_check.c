@@ -6,13 +6,14 @@
 #include <cublasLt.h>
 #include <cudnn.h>
 #include <nccl.h>
+#include <nvrtc.h>
 
 #define ADDRESS(name) (void (*)(void))(name),
 
 /* clang-format off */
 static void (*const volatile functions[])(void) = {
     DRIVER_FUNCTIONS(ADDRESS) CUBLAS_FUNCTIONS(ADDRESS) CUDNN_FUNCTIONS(ADDRESS)
-    NCCL_FUNCTIONS(ADDRESS)
+    NVRTC_FUNCTIONS(ADDRESS) NCCL_FUNCTIONS(ADDRESS)
 };
 /* clang-format on */
 

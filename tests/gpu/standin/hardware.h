@@ -27,6 +27,10 @@ inline void __syncthreads()
     standin::block_barrier();
 }
 
+inline void __threadfence_system()
+{
+}
+
 template <typename T> T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance)
 {
     const standin::lane_value *all = standin::warp_exchange(&value, sizeof value);

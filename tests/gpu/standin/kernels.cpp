@@ -1,5 +1,6 @@
 /* The plugin's own kernel sources, compiled for the host, and the calls that load and launch them.
  */
+#include "generated.h"
 #include "hardware.h"
 
 #include "plugins/accelerators/cuda/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
@@ -9,7 +10,8 @@
 using namespace standin;
 
 struct CUfunc_st {
-    void (*launch)(void *arguments, coordinates grid, unsigned threads, size_t shared, CUstream);
+    /* Checks a launch's arguments, and binds a copy of them to the kernel. */
+    std::function<std::function<void()>(const void *arguments)> bind;
     size_t most_shared = 48 << 10;
     CUcontext owner = nullptr;
 };
@@ -34,7 +36,9 @@ struct member_checker {
         if (std::is_pointer_v<T> || std::is_same_v<T, matrix>) {
             const void *pointer;
             std::memcpy(&pointer, arguments + *offset, sizeof pointer);
-            require(!pointer || on_device(pointer, 0), "a kernel was given the host's memory");
+            require(!pointer || on_device(pointer, 0) ||
+                        (std::is_same_v<T, volatile fault *> && is_pinned(pointer, sizeof(fault))),
+                    "a kernel was given the host's memory");
         }
         *offset += sizeof(T);
         return T{};
@@ -56,18 +60,13 @@ auto check_members(member_checker next, int /*first_choice*/, Members... members
     check_members<T>(next, 0, next, members...);
 }
 
-template <typename T, void (*kernel)(T)>
-void launch(void *given, coordinates grid, unsigned threads, size_t shared, CUstream stream)
+template <typename T, void (*kernel)(T)> std::function<void()> bind_kernel(const void *given)
 {
     const T arguments = *(const T *)given;
     size_t offset = 0;
     check_members<T>({(const char *)given, &offset}, 0);
     require(sizeof(T) - offset < alignof(T), "some of a kernel's arguments went unchecked");
-    enqueue(stream, [=] {
-        if (!quirk("no_arithmetic"))
-            run_grid(grid, threads, shared, [&] { kernel(arguments); });
-        return true;
-    });
+    return [=] { kernel(arguments); };
 }
 
 template <typename T> T field(const char *bytes, size_t offset)
@@ -91,17 +90,29 @@ bool has_code_for_card(const char *image)
     return false;
 }
 
+CUmodule load_generated(const char *image)
+{
+    const auto kernel = std::make_shared<generated_kernel>(image);
+    return new CUmod_st{
+        {{kernel->name(), {[=](const void *given) { return kernel->bind(given); }}}}};
+}
+
 } // namespace
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     const guard held(lock);
+    if (generated_kernel::is_image((const char *)image)) {
+        context().objects++;
+        *module = load_generated((const char *)image);
+        return CUDA_SUCCESS;
+    }
     require((uintptr_t)image % 8 == 0 && *(const uint32_t *)image == 0xba55ed50,
             "the module is not an aligned fat binary");
     if (!has_code_for_card((const char *)image))
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
     context().objects++;
-#define ENTRY(name, kind, threads, shared) {#name, {launch<kind##_arguments, name>}},
+#define ENTRY(name, kind, threads, shared) {#name, {bind_kernel<kind##_arguments, name>}},
     *module = new CUmod_st{{KERNELS(ENTRY)}};
     return CUDA_SUCCESS;
 }
@@ -142,6 +153,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         shared > function->most_shared)
         return CUDA_ERROR_INVALID_VALUE;
     context().launches++;
-    function->launch(arguments[0], {grid_x, grid_y}, block_x, shared, stream);
+    enqueue(stream, [=, kernel = function->bind(arguments[0])] {
+        if (!quirk("no_arithmetic"))
+            run_grid({grid_x, grid_y}, block_x, shared, kernel);
+        return true;
+    });
     return CUDA_SUCCESS;
 }

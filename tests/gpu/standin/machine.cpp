@@ -233,8 +233,10 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    require(attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, "an unknown attribute");
-    *value = capability() / 10;
+    const bool minor = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
+    require(minor || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            "an unknown attribute");
+    *value = minor ? capability() % 10 : capability() / 10;
     return check_device(device);
 }
 

@@ -1,5 +1,6 @@
-/* A stand-in for NVIDIA's driver, cuBLASLt, cuDNN, NCCL and NVML, for tests on machines without a
- * GPU. It is one library under five names, which the unchanged plugins find on LD_LIBRARY_PATH.
+/* A stand-in for NVIDIA's driver, cuBLASLt, cuDNN, NVRTC, NCCL and NVML, for tests on machines
+ * without a GPU. It is one library under six names, which the unchanged plugins find on
+ * LD_LIBRARY_PATH.
  *
  * It takes the least forgiving reading of the documentation. Device memory faults when the host
  * touches it, and starts as NaN. Work runs only when something waits for it. A misuse that a real
@@ -11,8 +12,8 @@
  *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
  *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
  *                        reverse of NVML's), mig (a process sees one instance), no_epilogue,
- *                        no_precomp, nccl_error, nccl_stall (in rank 1's tenth exchange),
- *                        no_arithmetic (kernels and products are checked, but not run) */
+ *                        no_precomp, nvrtc_error, nccl_error, nccl_stall (in rank 1's tenth
+ * exchange), no_arithmetic (kernels and products are checked, but not run) */
 #pragma once
 
 #include <cstdint>

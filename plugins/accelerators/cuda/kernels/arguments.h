@@ -2,6 +2,8 @@
 #ifndef LEVIN_CUDA_ARGUMENTS_H
 #define LEVIN_CUDA_ARGUMENTS_H
 
+#include "fault.h"
+
 #include <levin/operation.h>
 
 enum {
