@@ -7,6 +7,7 @@ import json
 import re
 import tempfile
 from itertools import groupby
+from typing import Any
 
 from support.command import BUILD, PLUGINS, Levin
 from support.pages import DOCS
@@ -29,18 +30,23 @@ PLUGINS_HEAD = """
 TYPES = {1: "Text", 2: "Boolean", 3: "Integer", 4: "Number", 5: "Duration", 6: "Path"}
 LIST = 0x100
 
-Option = dict[str, str | int | None]
+Option = dict[str, Any]
 Plugin = tuple[str, str]  # Its kind and name.
 
 
+def range_of(interval: str) -> str:
+    low, high = interval[1:-1].split(",")
+    # A bound in the billions only guards against overflow.
+    if high and float(high) < 1e9:
+        return f"in {interval[0]}{low}, {high}{interval[-1]}"
+    return f"{'≥' if interval[0] == '[' else '>'} {low}"
+
+
 def values_of(option: Option) -> str:
-    is_list, allowed = option["type"] & LIST, option["allowed"]
-    kind = TYPES[option["type"] & ~LIST]
+    kind, is_list, allowed = TYPES[option["type"] & ~LIST], option["type"] & LIST, option["allowed"]
     if kind == "Text" and allowed:
         return ("Any of " if is_list else "") + ", ".join(f"`{choice}`" for choice in allowed.split("|"))
-    # A bound in the billions only guards against overflow.
-    interval = re.sub(r",(\d{10,}|1e(9|\d\d))\]$", ",)", allowed or "").replace(",)", ",∞)").replace(",", ", ")
-    return kind + ("s" if is_list else "") + (f" in {interval}" if interval else "")
+    return kind + ("s" if is_list else "") + (f" {range_of(allowed)}" if allowed else "")
 
 
 def table_of(options: list[Option]) -> str:
