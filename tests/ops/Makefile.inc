@@ -8,6 +8,6 @@ tests_ops_model_script_la_LDFLAGS = $(AS_PLUGIN) -rpath $(plugindir)
 tests_ops_model_script_la_LIBADD = -ljansson -lm
 
 check_PROGRAMS += tests/ops/runner
-tests_ops_runner_SOURCES = tests/ops/checked.c tests/ops/checked.h tests/ops/runner.c \
-	$(OPS_SCRIPT) $(CPU_HARNESS)
+tests_ops_runner_SOURCES = tests/ops/checked.c tests/ops/checked.h tests/ops/instruction.c \
+	tests/ops/instruction.h tests/ops/runner.c $(OPS_SCRIPT) $(CPU_HARNESS)
 tests_ops_runner_LDADD = core/libcore.la -ldl -lm

@@ -8,6 +8,7 @@
  * offsets. The reply is a line of JSON, the memory as the run left it, and any prediction. */
 #include "core/runtime/network.h"
 #include "tests/ops/checked.h"
+#include "tests/ops/instruction.h"
 #include "tests/ops/script.h"
 #include "tests/unit/cpu/harness.h"
 
@@ -238,8 +239,12 @@ static levin_status job_run(job *self, char **memory, uint64_t *bytes, levin_err
     LEVIN_TRY(allocate(self, *bytes, &self->memory, error));
     LEVIN_TRY(
         levin_device_copy(device, LEVIN_COPY_TO_DEVICE, self->memory, *memory, *bytes, error));
-    LEVIN_TRY(json_object_get(self->request, "script") ? run_graph(self, error)
-                                                       : run_operation(self, error));
+    if (json_object_get(self->request, "script"))
+        LEVIN_TRY(run_graph(self, error));
+    else if (json_object_get(self->request, "instruction"))
+        LEVIN_TRY(run_instruction(device, self->request, self->memory, error));
+    else
+        LEVIN_TRY(run_operation(self, error));
     /* The buffers' values follow the prediction. */
     const model_spec *spec = self->network ? network_spec(self->network) : &(model_spec){0};
     uint64_t size = *bytes + self->prediction_bytes;

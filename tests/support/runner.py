@@ -1,15 +1,16 @@
-"""Runs graphs and single operations on one accelerator, through tests/ops/runner.c."""
+"""Runs graphs, and single operations and instructions, on one accelerator, through tests/ops/runner.c."""
 
 import json
 import os
 import platform
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from support.command import BUILD
-from support.graphs import LAYERS, TYPES
+from support.graphs import FUNCTIONS, I64, INSTRUCTIONS, LAYERS, TYPES
 
 TRAIN, EVALUATE, PREDICT = 1, 2, 3
 ALIGNMENT = 256
@@ -28,6 +29,14 @@ class Refusal(Exception):
     """An error of the compiler, of the accelerator, or of the runner's checks."""
 
 
+class Positions(NamedTuple):
+    """An instruction's input that has no data."""
+
+    start: int
+    shape: tuple
+    strides: list
+
+
 class Memory(bytearray):
     """The arrays of a request."""
 
@@ -35,6 +44,15 @@ class Memory(bytearray):
         place = {"offset": len(self), "type": TYPES[array.dtype], "shape": array.shape}
         self.extend(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
         return place
+
+    def add_view(self, view):
+        """Adds all of the array that a view is of."""
+        if isinstance(view, Positions):
+            return view._asdict() | {"type": I64}
+        whole = view if view.base is None else view.base
+        offset = self.add(whole.ravel("K"))["offset"] + view.ctypes.data - whole.ctypes.data
+        strides = [stride // view.itemsize for stride in view.strides]
+        return {"offset": offset, "type": TYPES[view.dtype], "shape": view.shape, "strides": strides}
 
 
 def read(memory, place, dtype=np.float32):
@@ -121,3 +139,20 @@ class Runner:
             memory, code=LAYERS[name], arrays=places[:count], gradients=places[count:], **attributes
         )
         return [place and read(after, place, array.dtype) for place, array in zip(places, arrays, strict=True)]
+
+    def execute(self, name, inputs, outputs, steps=(), **attributes):
+        """Runs an instruction on NumPy's views, and returns its outputs. Nothing else may change. A step is a
+        function's name, a type, the arguments, and its integer or real."""
+        memory = Memory()
+        views = [memory.add_view(view) for view in (*inputs, *outputs)]
+        attributes |= {"inputs": len(inputs), "steps": [(FUNCTIONS[function], *rest) for function, *rest in steps]}
+        _, after = self.request(memory, instruction=INSTRUCTIONS[name], views=views, checks=1, **attributes)
+        results = []
+        for view, place in zip(outputs, views[len(inputs) :], strict=True):
+            old, new = (
+                np.ndarray(view.shape, view.dtype, each, place["offset"], view.strides) for each in (memory, after)
+            )
+            old[...] = new
+            results.append(new)
+        assert memory == after, "it wrote beside its outputs"
+        return results
