@@ -6,6 +6,8 @@ check_LTLIBRARIES += tests/gpu/standin.la
 tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/cublas.cpp \
 	tests/gpu/standin/cudnn.cpp \
+	tests/gpu/standin/cudnn_descriptors.h \
+	tests/gpu/standin/cudnn_operations.cpp \
 	tests/gpu/standin/generated.cpp \
 	tests/gpu/standin/generated.h \
 	tests/gpu/standin/hardware.h \
@@ -22,6 +24,12 @@ tests_gpu_standin_la_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing -fsanitize=alignment \
 	-fsanitize-undefined-trap-on-error
 tests_gpu_standin_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+
+check_LTLIBRARIES += tests/gpu/real_libraries.la
+tests_gpu_real_libraries_la_SOURCES = tests/gpu/real_libraries.c
+tests_gpu_real_libraries_la_CPPFLAGS = $(WITH_CUDA)
+tests_gpu_real_libraries_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+tests_gpu_real_libraries_la_LIBADD = -ldl
 
 check_PROGRAMS += tests/gpu/misuse
 tests_gpu_misuse_SOURCES = tests/gpu/misuse.c

@@ -1,8 +1,6 @@
 """The table of cases in tests/ops, as far as the cuda accelerator accepts them: on the stand-in under
 `make check`, and on a real GPU under tests/gpu/run."""
 
-import contextlib
-import functools
 import os
 import re
 
@@ -11,9 +9,6 @@ import pytest
 from ops import comparing, layer_cases, vector_checks
 from ops.table import RECORDED, make_case
 from support import graphs
-from support.command import Levin
-from support.gpus import Gpus
-from support.runner import Runner
 
 REAL_GPUS = int(os.environ.get("LEVIN_REAL_GPUS", "0"))
 # Sixteen times the rounding of one factor, which is 2^-11 in TF32 and 2^-8 in bfloat16.
@@ -29,32 +24,11 @@ PRODUCTS = [
 ]  # fmt: skip
 
 
-@pytest.fixture(scope="module")
-def cpu():
-    with Runner() as runner:
-        yield runner
-
-
-@pytest.fixture(scope="module")
-def gpu(tmp_path_factory):
-    """Gives a runner for a precision and a quirk of the stand-in. In the end, each must have freed everything."""
-    levin = Levin(tmp_path_factory.mktemp("gpu"))
-    gpus = Gpus(levin, REAL_GPUS)
-    with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def runner(precision="32", quirk=""):
-            return stack.enter_context(Runner("cuda", precision=precision, env=levin.env | {"STANDIN_QUIRKS": quirk}))
-
-        yield runner
-    gpus.assert_all_freed()
-
-
-def assert_agrees(name, cpu, gpu, precision="32", quirk=""):
+def assert_agrees(name, cpu, gpu, precision="32"):
     """Returns the worst error."""
     case = make_case(name)
     expected = comparing.results_of(cpu, case)
-    actual = comparing.assert_runner_agrees(case, gpu(precision, quirk), expected, TOLERANCES[precision])
+    actual = comparing.assert_runner_agrees(case, gpu(precision), expected, TOLERANCES[precision])
     return max(error for error, _ in comparing.errors(case, actual, expected).values())
 
 
@@ -67,14 +41,6 @@ def test_layers_match_the_cpus(name, cpu, gpu):
 def test_products_in_lower_precision_stay_within_its_rounding(precision, cpu, gpu):
     errors = [assert_agrees(f"layers.{name}", cpu, gpu, precision) for name in PRODUCTS]
     assert max(errors) > 1e-4, "the products were not rounded at all"
-
-
-@pytest.mark.skipif(REAL_GPUS, reason="only the stand-in has quirks")
-@pytest.mark.parametrize(("quirk", "kind"), [("no_epilogue", "linear"), ("no_precomp", "convolution")])
-def test_another_way_is_taken_where_cublas_lacks_a_bias_or_cudnn_an_algorithm(quirk, kind, cpu, gpu):
-    for name in PRODUCTS:
-        if name.startswith(kind):
-            assert_agrees(f"layers.{name}", cpu, gpu, "tf32", quirk)
 
 
 @pytest.mark.skipif(not REAL_GPUS, reason="it is too slow for the stand-in")

@@ -8,6 +8,8 @@ CUDA_KERNELS = \
 	plugins/accelerators/cuda/kernels/pointwise.cuh \
 	plugins/accelerators/cuda/kernels/pool.cuh \
 	plugins/accelerators/cuda/kernels/rows.cuh \
+	plugins/accelerators/cuda/kernels/scores.cuh \
+	plugins/accelerators/cuda/kernels/thin.cuh \
 	plugins/accelerators/cuda/kernels/training.cuh
 CUDA_TEMPLATES = \
 	plugins/accelerators/cuda/generated/templates/cumsum.cuh \
@@ -46,7 +48,11 @@ plugins/accelerators/cuda/templates.c: $(CUDA_TEMPLATES)
 plugin_LTLIBRARIES += plugins/accelerator_cuda.la
 plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.c \
+	plugins/accelerators/cuda/attention.h \
+	plugins/accelerators/cuda/attention_cudnn.c \
 	plugins/accelerators/cuda/convolution.c \
+	plugins/accelerators/cuda/cudnn_plan.c \
+	plugins/accelerators/cuda/cudnn_plan.h \
 	plugins/accelerators/cuda/device_count.c \
 	plugins/accelerators/cuda/cuda.c \
 	plugins/accelerators/cuda/generated/call.c \
@@ -66,12 +72,14 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/instructions.c \
 	plugins/accelerators/cuda/launch.c \
 	plugins/accelerators/cuda/layers.c \
-	plugins/accelerators/cuda/linear.c \
+	plugins/accelerators/cuda/matmul.c \
 	plugins/accelerators/cuda/memory.c \
 	plugins/accelerators/cuda/operations.c \
 	plugins/accelerators/cuda/pointwise.c \
+	plugins/accelerators/cuda/product_layers.c \
 	plugins/accelerators/cuda/gemm.c \
 	plugins/accelerators/cuda/gemm.h \
+	plugins/accelerators/cuda/views.h \
 	plugins/accelerators/cuda/training.c
 nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c plugins/accelerators/cuda/templates.c
 plugins_accelerator_cuda_la_CPPFLAGS = $(WITH_CUDA)

@@ -1,179 +1,178 @@
-/* Causal attention: P = softmax(scale Q K'), Y = P V. Backward recomputes P. In bf16-mixed it
- * runs the kernels of flash.cuh. Otherwise, and for heads too wide for those, cuBLAS forms one
- * head's scores at a time in scratch memory. */
+/* The attention instructions: P = softmax(scale Q K' + mask), Y = P V. The backward pass computes P
+ * again. Views of bf16 go to cuDNN where it can take them, and else to the kernels of flash.cuh.
+ * Real ones go to cuBLASLt, which keeps some heads' scores at a time in scratch memory. */
+#include "attention.h"
+
 #include "gemm.h"
 
-#include <math.h>
+#include <string.h>
 
-enum { NARROW = 64, WIDE = 128, MAX_BATCHES = 65535 };
-enum { QUERIES, KEYS, VALUES };
+enum { NARROW = 64, WIDE = 128, SCORES_BYTES = 256 << 20 };
 
-static flash_arguments shape_of(const levin_op *op)
+/* A view's part for some samples, and for one head of each of some groups. */
+typedef struct part {
+    int64_t sample, samples, group, groups, repeat;
+} part;
+
+/* `repeats` is the number of the view's heads in a group. */
+static levin_view part_of(levin_view view, const part *at, int64_t repeats)
 {
-    const int32_t heads = (int32_t)op->ints[0], width = (int32_t)last_size(&op->output) / heads;
-    return (flash_arguments){.samples = (int32_t)op->output.shape[0],
-                             .tokens = (int32_t)op->output.shape[1],
-                             .heads = heads,
-                             .width = width,
-                             .padded = width <= NARROW ? NARROW : WIDE,
-                             .scale = (float)(1 / sqrt(width))};
+    if (!view.type)
+        return view;
+    view = sliced(view, 0, at->sample, at->samples);
+    view = sliced(view, 1, at->group * repeats + at->repeat % repeats, at->groups);
+    view.strides[1] *= repeats;
+    return view;
 }
 
-static int is_flash(const flash_arguments *shape, precision arithmetic)
+/* Rows are padded to 16 bytes, for cuBLASLt's faster kernels. */
+static levin_view scratch_scores(gpu *self, const levin_view *q, int64_t keys)
 {
-    return arithmetic == PRECISION_BF16 && shape->width <= WIDE;
+    const int64_t shape[] = {q->shape[0], q->shape[1], q->shape[2], round_up(keys, QUAD)};
+    return sliced(scratch_view(self, LEVIN_F32, 4, shape), 3, 0, keys);
 }
 
-static int64_t head_rows(const flash_arguments *shape)
+static void attend_part(gpu *self, const attention *given, const part *at)
 {
-    return (int64_t)shape->samples * shape->tokens * shape->heads;
-}
-
-/* `saved` holds the bf16 input, and then each row's log-sum-exp. */
-static int64_t bf16_bytes(const flash_arguments *shape)
-{
-    return head_rows(shape) * 3 * shape->padded * 2;
-}
-
-static int needs_of(const levin_op *op, precision arithmetic, levin_op_needs *needs)
-{
-    const flash_arguments shape = shape_of(op);
-    const int flash = is_flash(&shape, arithmetic);
-    needs->tensors = flash ? LEVIN_NEEDS_OUTPUT : 1;
-    needs->saved_bytes = flash ? (uint64_t)(bf16_bytes(&shape) + head_rows(&shape) * 4) : 0;
-    return 1;
-}
-
-static void launch_flash(gpu *self, kernel narrow, kernel wide, flash_arguments *arguments)
-{
-    const int64_t tiles = divide_up(arguments->tokens, FLASH_TILE);
-    gpu_launch(self, arguments->padded == NARROW ? narrow : wide,
-               tiles * arguments->heads * arguments->samples, 1, arguments);
-}
-
-static void flash_forward(gpu *self, const levin_op *op, flash_arguments shape)
-{
-    char *saved = saved_of(op);
-    void *qkv = saved ? saved : gpu_scratch(self, bf16_bytes(&shape));
-    const int64_t rows = head_rows(&shape) * 3;
-    LAUNCH(self, to_bf16, quad_blocks(rows, shape.padded), .from = op->inputs[0].data,
-           .to = {qkv, shape.padded, 1}, .rows = rows, .columns = shape.width, .padded_rows = rows);
-    shape.qkv = qkv;
-    shape.output = op->output.data;
-    shape.lse = saved ? (float *)(saved + bf16_bytes(&shape)) : NULL;
-    launch_flash(self, KERNEL_flash_forward_64, KERNEL_flash_forward_128, &shape);
-}
-
-static void flash_backward(gpu *self, const levin_op *op, flash_arguments shape)
-{
-    shape.qkv = op->saved;
-    shape.lse = (float *)((char *)op->saved + bf16_bytes(&shape));
-    shape.output = op->output.data;
-    shape.output_gradient = op->output_gradient.data;
-    shape.packed_gradient = gpu_scratch(self, head_rows(&shape) * shape.padded * 2);
-    shape.row_stats = gpu_scratch(self, head_rows(&shape) * 8);
-    shape.qkv_gradient = gradient_of(op, 0);
-    shape.accumulate = accumulates(op, 0);
-    launch_flash_prepare(self, row_blocks(head_rows(&shape)), 1, shape);
-    launch_flash(self, KERNEL_flash_keys_64, KERNEL_flash_keys_128, &shape);
-    launch_flash(self, KERNEL_flash_queries_64, KERNEL_flash_queries_128, &shape);
-}
-
-/* One head of some of the samples. */
-typedef struct head {
-    const flash_arguments *shape;
-    int64_t index, first_sample, samples;
-    float *probs, *dscores; /* [samples, tokens, tokens] */
-} head;
-
-/* The head's part of an array of [samples, tokens, parts, heads, width]. */
-static operand part_of(const head *at, const float *array, int parts, int part)
-{
-    const flash_arguments *shape = at->shape;
-    const int64_t channels = (int64_t)shape->heads * shape->width, stride = channels * parts;
-    array += at->first_sample * shape->tokens * stride + part * channels + at->index * shape->width;
-    return (operand){f32_rows(array, stride), 0, shape->tokens * stride};
-}
-
-static operand square(const head *at, float *values, int transposed)
-{
-    const int64_t tokens = at->shape->tokens;
-    return (operand){f32_rows(values, tokens), transposed, tokens * tokens};
-}
-
-/* scores = scale left right' */
-static void gemm_scores(gpu *self, const head *at, float *scores, operand left, operand right,
-                        float scale)
-{
-    right.transposed = 1;
-    gemm(self, (gemm_args){left, right, square(at, scores, 0), at->shape->tokens, at->shape->tokens,
-                           at->shape->width, at->samples, scale});
-}
-
-/* result (+)= scale weights rows */
-static void gemm_weighted(gpu *self, const head *at, operand result, operand probs, operand rows,
-                          float scale, int accumulate)
-{
-    gemm(self,
-         (gemm_args){probs, rows, result, at->shape->tokens, at->shape->width, at->shape->tokens,
-                     at->samples, scale, accumulate ? result.values.data : NULL});
-}
-
-static void run_head(gpu *self, const levin_op *op, const head *at)
-{
-    const float *qkv = op->inputs[0].data, scale = at->shape->scale;
-    const operand queries = part_of(at, qkv, 3, QUERIES), keys = part_of(at, qkv, 3, KEYS);
-    const operand values = part_of(at, qkv, 3, VALUES);
-    const softmax_arguments softmax = {at->probs, at->dscores, at->samples * at->shape->tokens,
-                                       at->shape->tokens};
-    gemm_scores(self, at, at->probs, queries, keys, scale);
-    launch_softmax_forward(self, row_blocks(softmax.rows), 1, softmax);
-    if (!at->dscores) {
-        gemm_weighted(self, at, part_of(at, op->output.data, 1, 0), square(at, at->probs, 0),
-                      values, 1, 0);
+    const int64_t repeats = given->q.shape[1] / given->k.shape[1];
+    const levin_view none = {0}, q = part_of(given->q, at, repeats);
+    const levin_view k = part_of(given->k, at, 1), v = part_of(given->v, at, 1);
+    const levin_view mask = part_of(given->mask, at, repeats), dy = part_of(given->dy, at, repeats);
+    const levin_view log_sums = dy.type ? none : part_of(given->log_sums, at, repeats);
+    const levin_view weights = scratch_scores(self, &q, k.shape[2]);
+    const levin_view gradients = dy.type ? scratch_scores(self, &q, k.shape[2]) : none;
+    gpu_matmul(self, weights, q, transposed(k), none);
+    if (dy.type)
+        gpu_matmul(self, gradients, dy, transposed(v), none);
+    const int64_t rows = q.shape[0] * q.shape[1] * q.shape[2];
+    LAUNCH(self, attention_weights, row_blocks(rows), .products = weights.data,
+           .gradients = gradients.data, .log_sums = log_sums.data, .mask = mask.data, .rows = rows,
+           .heads = q.shape[1], .queries = q.shape[2], .keys = k.shape[2],
+           .stride = weights.strides[2],
+           .mask_strides = {mask.strides[0], mask.strides[1], mask.strides[2], mask.strides[3]},
+           .log_sum_strides = {log_sums.strides[0], log_sums.strides[1]}, .causal = given->causal,
+           .scale = given->scale);
+    if (!dy.type) {
+        gpu_matmul(self, part_of(given->y, at, repeats), weights, v, none);
         return;
     }
-    const operand gradient = part_of(at, op->output_gradient.data, 1, 0);
-    const float *to = gradient_of(op, 0);
-    const int add = accumulates(op, 0);
-    gemm_scores(self, at, at->dscores, gradient, values, 1);
-    launch_softmax_backward(self, row_blocks(softmax.rows), 1, softmax);
-    gemm_weighted(self, at, part_of(at, to, 3, QUERIES), square(at, at->dscores, 0), keys, scale,
-                  add);
-    gemm_weighted(self, at, part_of(at, to, 3, KEYS), square(at, at->dscores, 1), queries, scale,
-                  add);
-    gemm_weighted(self, at, part_of(at, to, 3, VALUES), square(at, at->probs, 1), gradient, 1, add);
+    const levin_view dk = part_of(given->dk, at, 1), dv = part_of(given->dv, at, 1);
+    gpu_matmul(self, part_of(given->dq, at, repeats), gradients, k, none);
+    gpu_matmul(self, dk, transposed(gradients), q, at->repeat ? dk : none);
+    gpu_matmul(self, dv, transposed(weights), dy, at->repeat ? dv : none);
 }
 
-static void run_heads(gpu *self, const levin_op *op, const flash_arguments *shape, int is_backward)
+void attend_by_products(gpu *self, const attention *given)
 {
-    const int64_t bytes = (int64_t)shape->tokens * shape->tokens * 4;
-    const int64_t most = min_i64(shape->samples, min_i64(divide_up(256 << 20, bytes), MAX_BATCHES));
-    head at = {.shape = shape, .probs = gpu_scratch(self, most * bytes)};
-    at.dscores = is_backward ? gpu_scratch(self, most * bytes) : NULL;
-    for (at.first_sample = 0; at.first_sample < shape->samples; at.first_sample += most) {
-        at.samples = min_i64(shape->samples - at.first_sample, most);
-        for (at.index = 0; at.index < shape->heads; at.index++)
-            run_head(self, op, &at);
+    const int64_t samples = given->k.shape[0], groups = given->k.shape[1];
+    const int64_t fitting = divide_up(SCORES_BYTES, given->q.shape[2] * given->k.shape[2] * 4);
+    const uint64_t kept = self->scratch_used;
+    part at;
+    for (at.sample = 0; at.sample < samples; at.sample += at.samples) {
+        at.samples = min_i64(samples - at.sample, max_i64(fitting / groups, 1));
+        for (at.group = 0; at.group < groups; at.group += at.groups) {
+            at.groups = min_i64(groups - at.group, fitting);
+            for (at.repeat = 0; at.repeat < given->q.shape[1] / groups; at.repeat++) {
+                attend_part(self, given, &at);
+                self->scratch_used = kept;
+            }
+        }
     }
 }
 
-static void forward(gpu *self, const levin_op *op)
+static head_tensor head_tensor_of(const levin_view *view)
 {
-    const flash_arguments shape = shape_of(op);
-    if (is_flash(&shape, self->precision))
-        flash_forward(self, op, shape);
-    else
-        run_heads(self, op, &shape, 0);
+    return (head_tensor){.data = view->data,
+                         .sample_stride = view->strides[0],
+                         .head_stride = view->strides[1],
+                         .token_stride = view->strides[2],
+                         .heads = (int32_t)view->shape[1],
+                         .tokens = (int32_t)view->shape[2],
+                         .width = (int32_t)view->shape[3],
+                         .aligned = has_aligned_rows(view)};
 }
 
-static void backward(gpu *self, const levin_op *op)
+static int64_t flash_blocks(const levin_view *view)
 {
-    const flash_arguments shape = shape_of(op);
-    if (is_flash(&shape, self->precision))
-        flash_backward(self, op, shape);
-    else
-        run_heads(self, op, &shape, 1);
+    return view->shape[0] * view->shape[1] * divide_up(view->shape[2], FLASH_TILE);
 }
 
-const operation attention_operation = {needs_of, forward, backward};
+static void attend_by_flash(gpu *self, const attention *given)
+{
+    flash_arguments arguments = {head_tensor_of(&given->q),
+                                 head_tensor_of(&given->k),
+                                 head_tensor_of(&given->v),
+                                 head_tensor_of(&given->y),
+                                 head_tensor_of(&given->dy),
+                                 head_tensor_of(&given->dq),
+                                 head_tensor_of(&given->dk),
+                                 head_tensor_of(&given->dv),
+                                 .mask = given->mask.data,
+                                 .log_sums = given->log_sums.data,
+                                 .query_terms = given->query_terms,
+                                 .causal = given->causal,
+                                 .scale = given->scale};
+    memcpy(arguments.mask_strides, given->mask.strides, sizeof arguments.mask_strides);
+    const int narrow = given->q.shape[3] <= NARROW && given->v.shape[3] <= NARROW;
+    if (!given->dy.type) {
+        gpu_launch(self, narrow ? KERNEL_flash_forward_64 : KERNEL_flash_forward_128,
+                   flash_blocks(&given->q), 1, &arguments);
+        return;
+    }
+    gpu_launch(self, narrow ? KERNEL_flash_queries_64 : KERNEL_flash_queries_128,
+               flash_blocks(&given->q), 1, &arguments);
+    gpu_launch(self, narrow ? KERNEL_flash_keys_64 : KERNEL_flash_keys_128, flash_blocks(&given->k),
+               1, &arguments);
+}
+
+static attention attention_of(const levin_instruction *instruction)
+{
+    const levin_view *in = instruction->inputs, *out = instruction->outputs;
+    attention given = {in[0], in[1], in[2], .causal = instruction->causal,
+                       .scale = (float)instruction->scale};
+    if (instruction->input_count > 3 && in[3].type)
+        given.mask = in[3];
+    const int forward = instruction->code == LEVIN_INSTRUCTION_ATTENTION;
+    given.y = forward ? out[0] : in[4];
+    given.log_sums = forward ? out[1] : in[5];
+    if (!forward) {
+        given.dy = in[6];
+        given.dq = out[0];
+        given.dk = out[1];
+        given.dv = out[2];
+    }
+    return given;
+}
+
+static int accepts(const levin_instruction *instruction, precision arithmetic)
+{
+    const attention given = attention_of(instruction);
+    const int32_t type = given.q.type;
+    const levin_view *others[] = {&given.k,  &given.v,  &given.y, &given.dy,
+                                  &given.dq, &given.dk, &given.dv};
+    for (size_t i = 0; i < LEVIN_COUNT(others); i++)
+        if (others[i]->type && others[i]->type != type)
+            return 0;
+    if ((given.mask.type && given.mask.type != LEVIN_F32) || view_count(&given.k) == 0 ||
+        max_i64(given.q.shape[2], given.k.shape[2]) > INT32_MAX - FLASH_TILE)
+        return 0;
+    return type == LEVIN_F32 ||
+           (type == LEVIN_BF16 && arithmetic == PRECISION_BF16 &&
+            max_i64(given.q.shape[3], given.v.shape[3]) <= WIDE &&
+            max_i64(flash_blocks(&given.q), flash_blocks(&given.k)) <= INT32_MAX);
+}
+
+static void run(gpu *self, const levin_instruction *instruction)
+{
+    attention given = attention_of(instruction);
+    if (given.q.type == LEVIN_F32) {
+        attend_by_products(self, &given);
+        return;
+    }
+    if (given.dy.type)
+        given.query_terms = gpu_scratch(self, (uint64_t)view_count(&given.log_sums) * 8);
+    if (!attend_by_cudnn(self, &given))
+        attend_by_flash(self, &given);
+}
+
+const instruction_kind attention_instruction = {accepts, run};

@@ -1,231 +1,164 @@
-/* Convolution, by cuDNN, which is loaded when a model first has one. Its algorithms are fixed:
- * those that NVIDIA documents as deterministic and as taking channels-last floats in every pass. In
- * bf16-mixed they use TF32, so nothing is rounded beforehand. */
-#include "gpu.h"
+/* The three convolution instructions, by cuDNN. It takes two or three spatial axes, and wants the
+ * filter channels-last like the images, so a filter goes through scratch memory unless both orders
+ * are the same. cuDNN pads few channels, such as a first layer's three, in its own workspace. */
+#include "cudnn_plan.h"
 
-#include "plugins/common/nvidia/functions.h"
-#include "sdk/support/buffer.h"
+#include "sdk/support/shape.h"
 
-#include <cudnn.h>
-#include <stdlib.h>
+/* By their roles in the forward convolution. */
+enum { IMAGE, FILTER, RESULT, ROLES };
+enum { SMALL_BYTES = 16 << 20, MOST_WORKSPACE = 1 << 30 };
 
-enum { INPUT, WEIGHT, BIAS };
+typedef struct direction {
+    int inputs[2], output;
+    cudnnBackendDescriptorType_t operation;
+    cudnnBackendAttributeName_t alpha, beta, window, tensors[ROLES];
+} direction;
 
-typedef struct cudnn {
-    struct {
-        CUDNN_FUNCTIONS(NVIDIA_SLOT)
-    } api;
-    cudnnHandle_t handle;
-    /* Descriptors are reused: cuDNN has read them by the time that a call returns. */
-    cudnnTensorDescriptor_t input, output;
-    cudnnFilterDescriptor_t filter;
-    cudnnConvolutionDescriptor_t window;
-} cudnn;
+#define DIRECTION(operation, name, image, filter, result)                                          \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR,                                  \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_ALPHA,                                           \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_BETA,                                            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_CONV_DESC,                                       \
+    {                                                                                              \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_##image,                                         \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_##filter,                                    \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_##name##_##result                                     \
+    }
 
-/* Records the first failure, and skips every call after it. */
-#define CUDNN(self, call)                                                                          \
-    do {                                                                                           \
-        if ((self)->status == LEVIN_OK)                                                            \
-            check(self, (self)->cudnn->api.call);                                                  \
-    } while (0)
+static const direction directions[] = {
+    [LEVIN_INSTRUCTION_CONVOLUTION] = {{IMAGE, FILTER},
+                                       RESULT,
+                                       DIRECTION(FORWARD, FORWARD, X, W, Y)},
+    [LEVIN_INSTRUCTION_CONVOLUTION_INPUT_GRADIENT] =
+        {{RESULT, FILTER}, IMAGE, DIRECTION(BACKWARD_DATA, BWD_DATA, DX, W, DY)},
+    [LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT] =
+        {{RESULT, IMAGE}, FILTER, DIRECTION(BACKWARD_FILTER, BWD_FILTER, X, DW, DY)},
+};
 
-static const float ONE = 1, ZERO = 0;
-
-static void check(gpu *self, cudnnStatus_t result)
+/* The number of groups follows from the channels of the image and of the filter. */
+static void describe(cudnn_graph *graph, const cudnn_call *call)
 {
-    if (result != CUDNN_STATUS_SUCCESS)
-        self->status = levin_fail(self->error, LEVIN_FAILED,
-                                  "cuDNN failed: %s. CUDNN_LOGLEVEL_DBG=2 and "
-                                  "CUDNN_LOGDEST_DBG=stderr make it say why.",
-                                  self->cudnn->api.cudnnGetErrorString(result));
+    const direction *names = &directions[call->code];
+    const levin_window *window = &call->window;
+    const int64_t axes = call->views[IMAGE].rank - 2;
+    descriptor tensors[ROLES];
+    for (int role = 0; role < ROLES; role++)
+        tensors[role] = cudnn_argument(graph, role);
+    descriptor convolution =
+        DESCRIBE(graph, CONVOLUTION,
+                 ATTRIBUTE(CONVOLUTION_COMP_TYPE, DATA_TYPE, cudnnDataType_t, CUDNN_DATA_FLOAT),
+                 ATTRIBUTE(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, cudnnConvolutionMode_t,
+                           CUDNN_CROSS_CORRELATION),
+                 INTEGERS(CONVOLUTION_SPATIAL_DIMS, 1, &axes),
+                 INTEGERS(CONVOLUTION_PRE_PADDINGS, axes, window->padding),
+                 INTEGERS(CONVOLUTION_POST_PADDINGS, axes, window->padding),
+                 INTEGERS(CONVOLUTION_DILATIONS, axes, window->dilation),
+                 INTEGERS(CONVOLUTION_FILTER_STRIDES, axes, window->stride));
+    const float alpha = 1, beta = 0;
+    const cudnn_attribute attributes[] = {
+        {names->alpha, CUDNN_TYPE_FLOAT, 1, &alpha},
+        {names->beta, CUDNN_TYPE_FLOAT, 1, &beta},
+        {names->window, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &convolution},
+        {names->tensors[IMAGE], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[IMAGE]},
+        {names->tensors[FILTER], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[FILTER]},
+        {names->tensors[RESULT], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &tensors[RESULT]},
+        {0}};
+    cudnn_add_operation(graph, cudnn_describe(graph, names->operation, attributes));
 }
 
-static void open_library(gpu *self)
+static levin_view channels_last(levin_view view)
 {
-    cudnn *library = self->cudnn = calloc(1, sizeof *library);
-    if (!library) {
-        self->status = out_of_memory(self->error);
-        return;
+    view.strides[1] = 1;
+    int64_t stride = view.shape[1];
+    for (int32_t axis = view.rank - 1; axis > 1; axis--) {
+        view.strides[axis] = stride;
+        stride *= view.shape[axis];
     }
-    self->status = nvidia_load(CUDNN_FILE, CUDNN_FUNCTIONS(NVIDIA_NAME), &library->api,
-                               "convolutions need cuDNN, which is missing. Install it, or add its "
-                               "folder to LD_LIBRARY_PATH",
-                               self->error);
-    CUDNN(self, cudnnCreate(&library->handle));
-    CUDNN(self, cudnnSetStream(library->handle, self->work.stream));
-    CUDNN(self, cudnnCreateTensorDescriptor(&library->input));
-    CUDNN(self, cudnnCreateTensorDescriptor(&library->output));
-    CUDNN(self, cudnnCreateFilterDescriptor(&library->filter));
-    CUDNN(self, cudnnCreateConvolutionDescriptor(&library->window));
+    view.strides[0] = stride;
+    return view;
+}
+
+/* Gives a view as cuDNN takes it, and returns whether that is a copy in scratch memory.
+ *
+ * A dry run sees no addresses, so memory is also set aside for a view that may prove misaligned: a
+ * slice of samples of an odd size, or anything small. */
+static int stage(gpu *self, const levin_view *view, levin_view *taken)
+{
+    *taken = channels_last(*view);
+    const int64_t sample_bytes = taken->strides[0] * levin_type_size(view->type);
+    const int64_t bytes = view->shape[0] * sample_bytes;
+    const int copied = !same_strides(view, taken) || (uintptr_t)view->data % CUDNN_ALIGNMENT;
+    if (copied || sample_bytes % CUDNN_ALIGNMENT || bytes <= SMALL_BYTES) {
+        void *memory = gpu_scratch(self, (uint64_t)bytes);
+        taken->data = copied ? memory : view->data;
+    }
+    return copied;
+}
+
+/* One spatial axis becomes the second of two. */
+static levin_window window_of(const levin_instruction *instruction)
+{
+    const int32_t axes = instruction->outputs[0].rank - 2, added = axes == 1;
+    levin_window window = {{1, 1, 1}, {0}, {1, 1, 1}};
+    for (int32_t axis = 0; axis < axes; axis++) {
+        window.stride[added + axis] = instruction->window.stride[axis];
+        window.padding[added + axis] = instruction->window.padding[axis];
+        window.dilation[added + axis] = instruction->window.dilation[axis];
+    }
+    return window;
+}
+
+/* Engines that need much memory are the last resort. */
+static void convolve(gpu *self, cudnn_call *call)
+{
+    call->most_workspace = MOST_WORKSPACE;
+    if (!cudnn_run(self, call))
+        return;
+    call->most_workspace = INT64_MAX;
+    const char *refusal = cudnn_run(self, call);
+    const levin_view *image = &call->views[IMAGE], *filter = &call->views[FILTER];
+    if (refusal)
+        self->status = levin_fail(
+            self->error, LEVIN_UNSUPPORTED,
+            "cuDNN has no deterministic engine for the convolution of %s by %s on the %s (%s). Try "
+            "another --precision or a smaller --batch-size, or use --accelerator=cpu.",
+            shape_format(image->rank, image->shape).text,
+            shape_format(filter->rank, filter->shape).text, self->name, refusal);
+}
+
+static void run(gpu *self, const levin_instruction *instruction)
+{
+    self->status = cudnn_open(self, self->error);
     if (self->status != LEVIN_OK)
-        cudnn_close(self);
-}
-
-void cudnn_close(gpu *self)
-{
-    cudnn *library = self->cudnn;
-    if (!library)
         return;
-    if (library->window)
-        (void)library->api.cudnnDestroyConvolutionDescriptor(library->window);
-    if (library->filter)
-        (void)library->api.cudnnDestroyFilterDescriptor(library->filter);
-    if (library->output)
-        (void)library->api.cudnnDestroyTensorDescriptor(library->output);
-    if (library->input)
-        (void)library->api.cudnnDestroyTensorDescriptor(library->input);
-    if (library->handle && !self->hung)
-        (void)library->api.cudnnDestroy(library->handle);
-    free(library);
-    self->cudnn = NULL;
-}
-
-#define FOUR_AXES(tensor)                                                                          \
-    (int)(tensor).shape[0], (int)(tensor).shape[1], (int)(tensor).shape[2], (int)(tensor).shape[3]
-
-/* NULL after a failure. */
-static const cudnn *describe_convolution(gpu *self, const levin_op *op)
-{
-    if (!self->cudnn)
-        open_library(self);
-    const cudnn *library = self->cudnn;
-    if (!library)
-        return NULL;
-    const int stride = (int)op->ints[0], padding = (int)op->ints[1];
-    CUDNN(self, cudnnSetTensor4dDescriptor(library->input, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT,
-                                           FOUR_AXES(op->inputs[INPUT])));
-    CUDNN(self, cudnnSetTensor4dDescriptor(library->output, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT,
-                                           FOUR_AXES(op->output)));
-    CUDNN(self, cudnnSetFilter4dDescriptor(library->filter, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
-                                           FOUR_AXES(op->inputs[WEIGHT])));
-    CUDNN(self, cudnnSetConvolution2dDescriptor(library->window, padding, padding, stride, stride,
-                                                1, 1, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-    /* cuDNN's default allows TF32. */
-    CUDNN(self, cudnnSetConvolutionMathType(library->window, self->precision == PRECISION_FP32
-                                                                 ? CUDNN_FMA_MATH
-                                                                 : CUDNN_DEFAULT_MATH));
-    return self->status == LEVIN_OK ? library : NULL;
-}
-
-/* Scratch memory of the weight's shape, with the channels last as cuDNN wants them. */
-static levin_tensor scratch_filter(gpu *self, const levin_op *op)
-{
-    levin_tensor filter = op->inputs[WEIGHT];
-    filter.data = gpu_scratch(self, levin_tensor_count(&filter) * 4);
-    filter.strides[1] = 1;
-    filter.strides[3] = filter.shape[1];
-    filter.strides[2] = filter.shape[3] * filter.strides[3];
-    filter.strides[0] = filter.shape[2] * filter.strides[2];
-    return filter;
-}
-
-static const void *filter_of(gpu *self, const levin_op *op)
-{
-    const levin_tensor filter = scratch_filter(self, op);
-    copy_strided(self, &filter, &op->inputs[WEIGHT], 0);
-    return filter.data;
-}
-
-/* With an activation, `saved` holds the result before it and before the bias. */
-static int needs_of(const levin_op *op, precision arithmetic, levin_op_needs *needs)
-{
-    (void)arithmetic;
-    needs->tensors =
-        1U << INPUT | 1U << WEIGHT | (op->activation && op->inputs[BIAS].type ? 1U << BIAS : 0);
-    needs->saved_bytes = op->activation ? (uint64_t)levin_tensor_count(&op->output) * 4 : 0;
-    return op->ints[2] == 0;
-}
-
-static void forward(gpu *self, const levin_op *op)
-{
-    const cudnn *library = describe_convolution(self, op);
-    if (!library)
-        return;
-    cudnnConvolutionFwdAlgo_t algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-    size_t bytes = 0;
-    if (library->api.cudnnGetConvolutionForwardWorkspaceSize(
-            library->handle, library->input, library->filter, library->window, library->output,
-            algorithm, &bytes) != CUDNN_STATUS_SUCCESS) {
-        algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
-        CUDNN(self, cudnnGetConvolutionForwardWorkspaceSize(library->handle, library->input,
-                                                            library->filter, library->window,
-                                                            library->output, algorithm, &bytes));
-    }
-    const void *filter = filter_of(self, op);
-    void *workspace = gpu_scratch(self, bytes);
-    float *result = op->activation && op->training ? op->saved : op->output.data;
-    if (!self->dry_run)
-        CUDNN(self,
-              cudnnConvolutionForward(library->handle, &ONE, library->input, op->inputs[INPUT].data,
-                                      library->filter, filter, library->window, algorithm,
-                                      workspace, bytes, &ZERO, library->output, result));
-    const int64_t columns = op->output.shape[1], rows = levin_tensor_count(&op->output) / columns;
-    if (op->activation || op->inputs[BIAS].type)
-        LAUNCH(self, epilogue, quad_blocks(rows, columns), .from = f32_rows(result, columns),
-               .bias = floats(&op->inputs[BIAS]), .to = op->output.data, .rows = rows,
-               .columns = columns, .activation = op->activation);
-}
-
-static void input_gradient(gpu *self, const levin_op *op, const float *gradient)
-{
-    const cudnn *library = self->cudnn;
-    const cudnnConvolutionBwdDataAlgo_t algorithm = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-    size_t bytes = 0;
-    CUDNN(self, cudnnGetConvolutionBackwardDataWorkspaceSize(library->handle, library->filter,
-                                                             library->output, library->window,
-                                                             library->input, algorithm, &bytes));
-    const void *filter = filter_of(self, op);
-    void *workspace = gpu_scratch(self, bytes);
-    if (!self->dry_run)
-        CUDNN(self,
-              cudnnConvolutionBackwardData(library->handle, &ONE, library->filter, filter,
-                                           library->output, gradient, library->window, algorithm,
-                                           workspace, bytes, accumulates(op, INPUT) ? &ONE : &ZERO,
-                                           library->input, gradient_of(op, INPUT)));
-}
-
-static void weight_gradient(gpu *self, const levin_op *op, const float *gradient)
-{
-    const cudnn *library = self->cudnn;
-    const cudnnConvolutionBwdFilterAlgo_t algorithm = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
-    size_t bytes = 0;
-    CUDNN(self, cudnnGetConvolutionBackwardFilterWorkspaceSize(library->handle, library->input,
-                                                               library->output, library->window,
-                                                               library->filter, algorithm, &bytes));
-    const levin_tensor filter = scratch_filter(self, op);
-    void *workspace = gpu_scratch(self, bytes);
-    if (!self->dry_run)
-        CUDNN(self, cudnnConvolutionBackwardFilter(library->handle, &ONE, library->input,
-                                                   op->inputs[INPUT].data, library->output,
-                                                   gradient, library->window, algorithm, workspace,
-                                                   bytes, &ZERO, library->filter, filter.data));
-    copy_strided(self, &op->input_gradients[WEIGHT], &filter, accumulates(op, WEIGHT));
-}
-
-static void backward(gpu *self, const levin_op *op)
-{
-    if (!describe_convolution(self, op))
-        return;
-    const int64_t columns = op->output.shape[1], rows = levin_tensor_count(&op->output) / columns;
-    epilogue_backward_arguments arguments = {.gradient = op->output_gradient.data,
-                                             .sums = gradient_of(op, BIAS),
-                                             .rows = rows,
-                                             .columns = columns,
-                                             .activation = op->activation,
-                                             .accumulate = accumulates(op, BIAS)};
-    if (op->activation) {
-        arguments.bias = floats(&op->inputs[BIAS]);
-        arguments.from = f32_rows(op->saved, columns);
-        arguments.to = f32_rows(gpu_scratch(self, rows * columns * 4), columns);
-    }
-    epilogue_backward(self, arguments);
-    const float *gradient = op->activation ? arguments.to.data : arguments.gradient;
+    const direction *roles = &directions[instruction->code];
     const uint64_t kept = self->scratch_used;
-    if (gradient_of(op, INPUT))
-        input_gradient(self, op, gradient);
+    levin_view views[ROLES];
+    views[roles->output] = instruction->outputs[0];
+    for (int i = 0; i < 2; i++)
+        views[roles->inputs[i]] = instruction->inputs[i];
+    cudnn_call call = {describe, instruction->code, .window = window_of(instruction)};
+    int copied[ROLES];
+    for (int role = 0; role < ROLES; role++) {
+        if (views[role].rank == 3)
+            views[role] = unsqueezed(views[role], 2);
+        copied[role] = stage(self, &views[role], &call.views[role]);
+        if (copied[role] && role != roles->output)
+            gpu_copy_view(self, call.views[role], views[role], 0);
+    }
+    convolve(self, &call);
+    if (copied[roles->output])
+        gpu_copy_view(self, views[roles->output], call.views[roles->output], 0);
     self->scratch_used = kept;
-    if (gradient_of(op, WEIGHT))
-        weight_gradient(self, op, gradient);
 }
 
-const operation convolution_operation = {needs_of, forward, backward};
+static int accepts(const levin_instruction *instruction, precision arithmetic)
+{
+    const int32_t type = instruction->inputs[0].type;
+    return instruction->inputs[1].type == type && instruction->outputs[0].type == type &&
+           (type == LEVIN_F32 || (type == LEVIN_BF16 && arithmetic == PRECISION_BF16)) &&
+           view_count(&instruction->inputs[0]) > 0 && view_count(&instruction->inputs[1]) > 0;
+}
+
+const instruction_kind convolution_instruction = {accepts, run};

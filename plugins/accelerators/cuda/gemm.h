@@ -1,28 +1,21 @@
-/* GEMM, by cuBLASLt, with a cache of plans. */
+/* Matrix products: gemm.c is one call of cuBLASLt, and matmul.c brings any product to such calls.
+ */
 #ifndef LEVIN_CUDA_GEMM_H
 #define LEVIN_CUDA_GEMM_H
 
-#include "gpu.h"
+#include "views.h"
 
-typedef struct operand {
-    matrix values;
-    int transposed;
-    int64_t batch_stride;
-} operand;
-
-/* result[rows,columns] = scale left[rows,depth] right[depth,columns] + addend + bias, all
- * row-major. A transposed operand is stored column-major. */
-typedef struct gemm_args {
-    operand left, right, result;
-    int64_t rows, columns, depth;
-    int64_t batches;     /* 0 means 1. */
-    float scale;         /* 0 means 1. */
-    const float *addend; /* Optional. Laid out as the result, which it may be. */
-    const float *bias;   /* Optional. Only for one dense result of floats. */
-} gemm_args;
+/* y = a b + c, as LEVIN_INSTRUCTION_MATMUL, but y's rows and matrices may lie any distance apart.
+ */
+void gpu_matmul(gpu *self, levin_view y, levin_view a, levin_view b, levin_view c);
 
 levin_status cublas_open(gpu *self, levin_error *error);
 void cublas_close(gpu *self);
-void gemm(gpu *self, gemm_args args);
+
+/* y = a b + c, for views of [matrices, rows, columns]. a and b have one type, which is y's unless y
+ * is real. c has y's type, and is absent, laid out like y, or one dense row. Returns 0, having
+ * queued nothing, if cuBLASLt has no algorithm. */
+int gemm(gpu *self, const levin_view *y, const levin_view *a, const levin_view *b,
+         const levin_view *c);
 
 #endif

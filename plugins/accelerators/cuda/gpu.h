@@ -184,7 +184,9 @@ extern const operation linear_operation, convolution_operation, pool_operation, 
     scale_add_operation, sum_squares_operation, gradient_scale_operation, adam_operation,
     sgd_operation;
 
-/* convolution.c */
+/* matmul.c, convolution.c, attention.c and cudnn_plan.c */
+
+extern const instruction_kind matmul_instruction, convolution_instruction, attention_instruction;
 
 void cudnn_close(gpu *self);
 

@@ -11,7 +11,12 @@ static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
     [LEVIN_INSTRUCTION_SCATTER_ADD] = &scatter_add_instruction,
 
     /* NVIDIA's libraries. */
-    [LEVIN_INSTRUCTION_MATMUL] = NULL,
+    [LEVIN_INSTRUCTION_MATMUL] = &matmul_instruction,
+    [LEVIN_INSTRUCTION_CONVOLUTION] = &convolution_instruction,
+    [LEVIN_INSTRUCTION_CONVOLUTION_INPUT_GRADIENT] = &convolution_instruction,
+    [LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT] = &convolution_instruction,
+    [LEVIN_INSTRUCTION_ATTENTION] = &attention_instruction,
+    [LEVIN_INSTRUCTION_ATTENTION_GRADIENT] = &attention_instruction,
 
     /* Fused kernels. */
     [LEVIN_INSTRUCTION_SOFTMAX] = NULL,

@@ -92,8 +92,11 @@ levin_status gpu_prepare(void *opaque, const levin_op *op, void **prepared, levi
         trial.inputs[input].data = trial.input_gradients[input].data = self->scratch;
     self->dry_run = 1;
     levin_status status = run(self, &trial, 0, error);
-    if (status == LEVIN_OK)
+    /* Whether a gradient is added to or overwritten changes from call to call. */
+    for (int adds = 0; adds < 2 && status == LEVIN_OK; adds++) {
+        trial.accumulate = adds ? (1U << LEVIN_OP_INPUTS) - 1 : 0;
         status = run(self, &trial, 1, error);
+    }
     self->dry_run = 0;
     LEVIN_TRY(status);
     return gpu_reserve_scratch(self, self->scratch_wanted, error);

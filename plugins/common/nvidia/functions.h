@@ -13,18 +13,13 @@
     X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy)                                   \
     X(cublasLtMatrixLayoutSetAttribute) X(cublasLtMatmulPreferenceCreate)                          \
     X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)                     \
-    X(cublasLtMatmulAlgoGetHeuristic)
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoCapGetAttribute)
 
 #define CUDNN_FILE "libcudnn.so." NVIDIA_TEXT(CUDNN_MAJOR)
 #define CUDNN_FUNCTIONS(X)                                                                         \
-    X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString)                        \
-    X(cudnnCreateTensorDescriptor) X(cudnnDestroyTensorDescriptor) X(cudnnSetTensor4dDescriptor)   \
-    X(cudnnCreateFilterDescriptor) X(cudnnDestroyFilterDescriptor) X(cudnnSetFilter4dDescriptor)   \
-    X(cudnnCreateConvolutionDescriptor) X(cudnnDestroyConvolutionDescriptor)                       \
-    X(cudnnSetConvolution2dDescriptor) X(cudnnSetConvolutionMathType)                              \
-    X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)                          \
-    X(cudnnGetConvolutionBackwardDataWorkspaceSize) X(cudnnConvolutionBackwardData)                \
-    X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
+    X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString) X(cudnnGetVersion)     \
+    X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) X(cudnnBackendFinalize)       \
+    X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute) X(cudnnBackendExecute)
 
 #define NVRTC_FUNCTIONS(X)                                                                         \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)  \

@@ -1,6 +1,8 @@
 /* cuBLASLt: column-major products, in the combinations of types that its manual lists. */
 #include "standin.h"
 
+#include <algorithm>
+
 #pragma GCC visibility push(default)
 #include <cublasLt.h>
 #pragma GCC visibility pop
@@ -18,7 +20,7 @@ struct description {
     cublasComputeType_t compute;
     int32_t transposed[2] = {};
     uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-    const float *bias = nullptr;
+    const void *bias = nullptr; /* Of the result's type. */
 };
 
 struct layout {
@@ -50,7 +52,16 @@ struct preference {
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
     uint32_t alignments[4] = {256, 256, 256, 256};
     uint32_t bias_alignment = 0; /* From the pointer given to the heuristic. */
+    int32_t rank = 0;            /* Of an algorithm, among the heuristic's results. */
 };
+
+/* The first result is not to be used, and the second cannot add out of place. */
+enum { INVALID, IN_PLACE, GENERAL, ALGORITHMS };
+
+bool works_out_of_place(const preference &algorithm)
+{
+    return algorithm.rank == GENERAL && !quirk("no_epilogue");
+}
 
 template <typename T> cublasStatus_t assign(T &field, const void *value, size_t size)
 {
@@ -102,14 +113,12 @@ struct gemm {
         const bool halves = a.type == CUDA_R_16BF;
         require(a.type == b.type && (halves ? how.compute == CUBLAS_COMPUTE_32F : d.type == a.type),
                 "cuBLASLt has no product of these types");
-        require(how.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
-                    (how.epilogue == CUBLASLT_EPILOGUE_BIAS && d.type == CUDA_R_32F),
+        require(!halves || capability() >= 80, "this card cannot multiply bfloat16");
+        require(how.epilogue == CUBLASLT_EPILOGUE_DEFAULT || how.epilogue == CUBLASLT_EPILOGUE_BIAS,
                 "an unknown epilogue");
-        for (const layout &each : {a, b, d}) {
-            require(each.leading >= each.rows, "a leading dimension is too short");
-            require(!halves || (each.rows | each.leading) * each.element() % 16 == 0,
-                    "a product of bfloat16 would miss the fast kernels");
-        }
+        for (const layout &each : {a, b, d})
+            require(each.leading >= each.rows && each.batches <= 65535,
+                    "a leading dimension is too short, or a batch too long");
     }
 
     float dot(const void *left, const void *right, int64_t batch, int64_t i, int64_t j) const
@@ -133,9 +142,10 @@ struct gemm {
             for (int64_t j = 0; j < d.columns; j++)
                 for (int64_t i = 0; i < d.rows; i++) {
                     const int64_t at = d.index(batch, i, j);
-                    const float value = alpha * dot(left, right, batch, i, j) +
-                                        (beta != 0 ? beta * d.read(addend, at) : 0) +
-                                        (how.epilogue == CUBLASLT_EPILOGUE_BIAS ? how.bias[i] : 0);
+                    const float value =
+                        alpha * dot(left, right, batch, i, j) +
+                        (beta != 0 ? beta * d.read(addend, at) : 0) +
+                        (how.epilogue == CUBLASLT_EPILOGUE_BIAS ? d.read(how.bias, i) : 0);
                     if (d.type == CUDA_R_16BF)
                         ((uint16_t *)result)[at] = round_bits(value, 16) >> 16;
                     else
@@ -260,10 +270,25 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
             "partial sums could be rounded to the output's type");
     if (quirk("no_epilogue") && whole.how.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
         return CUBLAS_STATUS_NOT_SUPPORTED;
-    results[0] = {};
-    std::memcpy(results[0].algo.data, &promised, sizeof promised);
-    results[0].workspaceSize = promised.workspace;
-    *found = 1;
+    *found = std::min<int>(wanted, ALGORITHMS);
+    for (promised.rank = 0; promised.rank < *found; promised.rank++) {
+        cublasLtMatmulHeuristicResult_t &result = results[promised.rank] = {};
+        std::memcpy(result.algo.data, &promised, sizeof promised);
+        result.workspaceSize = promised.workspace;
+        result.state =
+            promised.rank == INVALID ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t *algorithm,
+                                                 cublasLtMatmulAlgoCapAttributes_t name,
+                                                 void *value, size_t size, size_t *written)
+{
+    require(name == CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT && size == sizeof(int32_t),
+            "an unknown capability");
+    *(int32_t *)value = works_out_of_place(*(const preference *)algorithm->data);
+    *written = size;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -281,12 +306,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     const gemm whole(described, a_layout, b_layout, d_layout);
     whole.check();
     const preference &promised = *(const preference *)algorithm->data;
+    require(promised.rank != INVALID && (c == d || works_out_of_place(promised)),
+            "an algorithm was given a product that it cannot compute");
+    if (quirk("late_refusal") && promised.rank != GENERAL)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     check_operand(whole.a, a, promised.alignments[0]);
     check_operand(whole.b, b, promised.alignments[1]);
     check_operand(whole.d, c, promised.alignments[2]);
     check_operand(whole.d, d, promised.alignments[3]);
     if (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS)
-        check_operand({CUDA_R_32F, whole.d.rows, 1}, whole.how.bias, promised.bias_alignment);
+        check_operand({whole.d.type, whole.d.rows, 1}, whole.how.bias, promised.bias_alignment);
     require(workspace_bytes >= promised.workspace && (uintptr_t)workspace % 256 == 0 &&
                 on_device(workspace, workspace_bytes),
             "a wrong workspace");

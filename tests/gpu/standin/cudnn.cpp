@@ -1,161 +1,151 @@
-/* cuDNN: convolution of channels-last floats, by the deterministic algorithms alone. */
-#include "standin.h"
+/* cuDNN's backend API. Its heuristics put the engines that a plugin must not use first. */
+#include "cudnn_descriptors.h"
 
-#pragma GCC visibility push(default)
-#include <cudnn.h>
-#pragma GCC visibility pop
+#include <algorithm>
 
 using namespace standin;
+using namespace standin::cudnn;
 
 struct cudnnContext {
     CUcontext owner = current;
     CUstream stream = nullptr;
 };
 
-struct cudnnTensorStruct {
-    int64_t n, c, h, w;
-
-    int64_t index(int64_t sample, int64_t channel, int64_t y, int64_t x) const
-    {
-        return ((sample * h + y) * w + x) * c + channel;
-    }
-
-    int64_t count() const
-    {
-        return n * c * h * w;
-    }
-};
-
-struct cudnnFilterStruct : cudnnTensorStruct {
-};
-
-struct cudnnConvolutionStruct {
-    int64_t padding, stride;
-    cudnnMathType_t math;
-};
-
 namespace
 {
 
-constexpr size_t WORKSPACE_BYTES = 1000;
-enum operand { INPUT, FILTER, OUTPUT };
+constexpr int64_t WORKSPACE_BYTES = 1000;
 
-template <typename T> cudnnStatus_t create(T **handle)
+enum engine {
+    ATOMIC,
+    HALVING,
+    ROUNDING,
+    UNSUPPORTED, /* Its plan cannot be finalised. */
+    GREEDY,      /* It needs a terabyte. */
+    TENSOR_CORE,
+    PLAIN,
+    GENERAL
+};
+
+std::vector<cudnnBackendNumericalNote_t> notes_of(int64_t index)
 {
-    const guard held(lock);
-    context().objects++;
-    *handle = new T();
+    switch (index) {
+    case ATOMIC:
+        return {CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+    case HALVING:
+        return {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS};
+    case ROUNDING:
+        return {CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION};
+    case TENSOR_CORE:
+        return {CUDNN_NUMERICAL_NOTE_TENSOR_CORE};
+    default:
+        return {};
+    }
+}
+
+const descriptor &graph_of(const descriptor &owner, cudnnBackendAttributeName_t name)
+{
+    return owner.link(name, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+}
+
+const descriptor &engine_of(const descriptor &plan)
+{
+    return plan.link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)
+        .link(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+}
+
+int64_t workspace_of(const descriptor &plan)
+{
+    return engine_of(plan).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == GREEDY ? int64_t{1} << 40
+                                                                             : WORKSPACE_BYTES;
+}
+
+std::vector<engine> ranking(const descriptor &heuristic)
+{
+    const int64_t mode = heuristic.integer(CUDNN_ATTR_ENGINEHEUR_MODE);
+    require(mode == CUDNN_HEUR_MODE_A || mode == CUDNN_HEUR_MODE_FALLBACK, "an unknown heuristic");
+    if (quirk("no_engine"))
+        return {ATOMIC};
+    if (mode == CUDNN_HEUR_MODE_FALLBACK)
+        return {ATOMIC, GENERAL};
+    if (quirk("no_heuristic"))
+        return {};
+    return {ATOMIC, HALVING, ROUNDING, UNSUPPORTED, GREEDY, TENSOR_CORE, PLAIN};
+}
+
+cudnnStatus_t get_engines(const descriptor &heuristic, int64_t wanted, int64_t *count,
+                          descriptor **configs)
+{
+    const std::vector<engine> engines = ranking(heuristic);
+    *count = wanted ? std::min<int64_t>(wanted, (int64_t)engines.size()) : (int64_t)engines.size();
+    for (int64_t i = 0; i < *count && wanted; i++) {
+        require(configs[i] && configs[i]->kind == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                "a heuristic's results need descriptors to fill");
+        descriptor chosen{CUDNN_BACKEND_ENGINE_DESCRIPTOR, true};
+        chosen.integers[CUDNN_ATTR_ENGINE_GLOBAL_INDEX] = {engines[i]};
+        chosen.links[CUDNN_ATTR_ENGINE_OPERATION_GRAPH] =
+            heuristic.links.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+        configs[i]->links[CUDNN_ATTR_ENGINECFG_ENGINE] = {std::make_shared<descriptor>(chosen)};
+        configs[i]->finalised = true;
+    }
     return CUDNN_STATUS_SUCCESS;
 }
 
-template <typename T> cudnnStatus_t destroy(T *handle)
+void require_own(int64_t handle)
+{
+    require(((cudnnHandle_t)handle)->owner == &context(), // NOLINT(performance-no-int-to-ptr)
+            "a cuDNN handle of another device was used");
+}
+
+template <typename T> sizes widened(const void *values, int64_t count)
+{
+    return sizes((const T *)values, (const T *)values + count);
+}
+
+/* A variant pack's addresses, which must be just those that the graph needs. */
+std::map<int64_t, void *> addresses(const graph &whole, const descriptor &pack)
+{
+    const sizes &ids = pack.list(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    const sizes &pointers = pack.list(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+    std::map<int64_t, void *> data;
+    for (size_t i = 0; i < ids.size(); i++)
+        data[ids[i]] = (void *)pointers.at(i); // NOLINT(performance-no-int-to-ptr)
+    require(ids.size() == whole.arguments.size(), "a variant pack has the wrong tensors");
+    for (const auto &[id, each] : whole.arguments) {
+        require(data.count(id), "a variant pack lacks a tensor");
+        require(on_device(data[id], each.span()) != each.by_value &&
+                    (uintptr_t)data[id] % each.alignment == 0,
+                "a tensor is not aligned memory of this device");
+    }
+    return data;
+}
+
+} // namespace
+
+size_t cudnnGetVersion()
+{
+    return CUDNN_VERSION;
+}
+
+const char *cudnnGetErrorString(cudnnStatus_t status)
+{
+    return status == CUDNN_STATUS_NOT_SUPPORTED ? "CUDNN_STATUS_NOT_SUPPORTED" : "refused";
+}
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
+{
+    const guard held(lock);
+    context().objects++;
+    *handle = new cudnnContext();
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
 {
     const guard held(lock);
     context().objects--;
     delete handle;
     return CUDNN_STATUS_SUCCESS;
-}
-
-struct convolution {
-    cudnnTensorStruct shapes[3];
-    cudnnConvolutionStruct window;
-
-    cudnnStatus_t check(bool deterministic, size_t *workspace) const
-    {
-        require(deterministic, "a convolution's algorithm is not deterministic");
-        const auto &[x, w, y] = shapes;
-        *workspace = WORKSPACE_BYTES;
-        return x.n == y.n && x.c == w.c && y.c == w.n &&
-                       y.h == (x.h + 2 * window.padding - w.h) / window.stride + 1 &&
-                       y.w == (x.w + 2 * window.padding - w.w) / window.stride + 1
-                   ? CUDNN_STATUS_SUCCESS
-                   : CUDNN_STATUS_BAD_PARAM;
-    }
-
-    /* Forward and both backward directions sum the same products of two operands into the third. */
-    void convolve(operand result, const float *const (&data)[3], float *sums) const
-    {
-        const auto &[x, w, y] = shapes;
-        const int left = (result + 1) % 3, right = (result + 2) % 3;
-        for (int64_t out = 0; out < y.count(); out++)
-            for (int64_t tap = 0; tap < w.h * w.w; tap++) {
-                const int64_t pixel = out / y.c, sample = pixel / y.w / y.h;
-                const int64_t row = pixel / y.w % y.h * window.stride - window.padding + tap / w.w;
-                const int64_t column = pixel % y.w * window.stride - window.padding + tap % w.w;
-                if (row < 0 || row >= x.h || column < 0 || column >= x.w)
-                    continue;
-                for (int64_t channel = 0; channel < x.c; channel++) {
-                    const int64_t at[3] = {x.index(sample, channel, row, column),
-                                           w.index(out % y.c, channel, tap / w.w, tap % w.w), out};
-                    const float a = data[left][at[left]], b = data[right][at[right]];
-                    sums[at[result]] +=
-                        window.math == CUDNN_FMA_MATH ? a * b : to_tf32(a) * to_tf32(b);
-                }
-            }
-    }
-
-    cudnnStatus_t queue(cudnnHandle_t handle, operand result, const void *x, const void *w,
-                        const void *y, const void *alpha, const void *beta, void *workspace,
-                        size_t bytes, bool deterministic) const
-    {
-        const guard held(lock);
-        require(handle->owner == &context(), "a cuDNN handle of another device was used");
-        size_t needed = 0;
-        if (check(deterministic, &needed) != CUDNN_STATUS_SUCCESS || bytes < needed)
-            return CUDNN_STATUS_BAD_PARAM;
-        const float *const data[3] = {(const float *)x, (const float *)w, (const float *)y};
-        for (int i = 0; i < 3; i++)
-            require(on_device(data[i], shapes[i].count() * 4) && (uintptr_t)data[i] % 16 == 0,
-                    "a tensor is not aligned memory of this device");
-        require(on_device(workspace, bytes), "a wrong workspace");
-        context().launches++;
-        enqueue(handle->stream,
-                [=, self = *this, scale = *(const float *)alpha, kept = *(const float *)beta] {
-                    std::memset(workspace, 0xff, bytes);
-                    std::vector<float> sums(self.shapes[result].count());
-                    self.convolve(result, data, sums.data());
-                    float *to = (float *)data[result];
-                    for (size_t i = 0; i < sums.size(); i++)
-                        to[i] = scale * sums[i] + (kept != 0 ? kept * to[i] : 0);
-                    return true;
-                });
-        return CUDNN_STATUS_SUCCESS;
-    }
-};
-
-bool is_deterministic(cudnnConvolutionFwdAlgo_t algorithm)
-{
-    return algorithm <= CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-}
-
-cudnnStatus_t set_shape(cudnnTensorStruct *shape, cudnnTensorFormat_t format, cudnnDataType_t type,
-                        cudnnTensorStruct value)
-{
-    require(format == CUDNN_TENSOR_NHWC && type == CUDNN_DATA_FLOAT, "an unknown kind of tensor");
-    *shape = value;
-    return value.count() > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
-}
-
-} // namespace
-
-#define LIFE_CYCLE(noun, type)                                                                     \
-    cudnnStatus_t cudnnCreate##noun(cudnn##type##_t *made)                                         \
-    {                                                                                              \
-        return create(made);                                                                       \
-    }                                                                                              \
-    cudnnStatus_t cudnnDestroy##noun(cudnn##type##_t made)                                         \
-    {                                                                                              \
-        return destroy(made);                                                                      \
-    }
-
-LIFE_CYCLE(, Handle)
-LIFE_CYCLE(TensorDescriptor, TensorDescriptor)
-LIFE_CYCLE(FilterDescriptor, FilterDescriptor)
-LIFE_CYCLE(ConvolutionDescriptor, ConvolutionDescriptor)
-
-const char *cudnnGetErrorString(cudnnStatus_t /*status*/)
-{
-    return "CUDNN_STATUS_BAD_PARAM";
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream)
@@ -164,99 +154,118 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream)
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format,
-                                         cudnnDataType_t type, int n, int c, int h, int w)
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind,
+                                           cudnnBackendDescriptor_t *made)
 {
-    return set_shape(tensor, format, type, {n, c, h, w});
-}
-
-cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int k, int c, int h, int w)
-{
-    return set_shape(filter, format, type, {k, c, h, w});
-}
-
-cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t window, int pad_h,
-                                              int pad_w, int u, int v, int dilation_h,
-                                              int dilation_w, cudnnConvolutionMode_t mode,
-                                              cudnnDataType_t compute)
-{
-    require(pad_h == pad_w && u == v && dilation_h == 1 && dilation_w == 1 &&
-                mode == CUDNN_CROSS_CORRELATION && compute == CUDNN_DATA_FLOAT,
-            "an unknown kind of convolution");
-    *window = {pad_h, u, CUDNN_DEFAULT_MATH};
+    const guard held(lock);
+    context().objects++;
+    *made = new descriptor{kind};
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, cudnnMathType_t math)
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t old)
 {
-    window->math = math;
+    const guard held(lock);
+    context().objects--;
+    delete (descriptor *)old;
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
-    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t y,
-    cudnnConvolutionFwdAlgo_t algorithm, size_t *bytes)
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t target,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void *values)
 {
-    if (quirk("no_precomp") && algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM)
-        return CUDNN_STATUS_NOT_SUPPORTED;
-    return convolution{{*x, *w, *y}, *window}.check(is_deterministic(algorithm), bytes);
+    descriptor &self = *(descriptor *)target;
+    require(!self.finalised && count > 0, "an attribute was set too late, or to nothing");
+    if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+        for (int64_t i = 0; i < count; i++) {
+            const descriptor *linked = ((const descriptor *const *)values)[i];
+            require(linked && linked->finalised, "a descriptor was used before it was finalised");
+            self.links[name].push_back(std::make_shared<descriptor>(*linked));
+        }
+    } else if (type == CUDNN_TYPE_FLOAT) {
+        self.reals[name] = *(const float *)values;
+    } else if (type == CUDNN_TYPE_BOOLEAN) {
+        self.integers[name] = widened<bool>(values, count);
+    } else if (type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_HANDLE ||
+               type == CUDNN_TYPE_VOID_PTR) {
+        self.integers[name] = widened<int64_t>(values, count);
+    } else {
+        self.integers[name] = widened<int32_t>(values, count);
+    }
+    return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
-    cudnnHandle_t /*handle*/, cudnnFilterDescriptor_t w, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnTensorDescriptor_t x,
-    cudnnConvolutionBwdDataAlgo_t algorithm, size_t *bytes)
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t target)
 {
-    return convolution{{*x, *w, *y}, *window}.check(algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1,
-                                                    bytes);
+    const guard held(lock);
+    descriptor &self = *(descriptor *)target;
+    require(!self.finalised, "a descriptor was finalised twice");
+    if (self.kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
+        require_own(self.integer(CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
+        (void)graph(self);
+    }
+    if (self.kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+        require_own(self.integer(CUDNN_ATTR_EXECUTION_PLAN_HANDLE));
+        if (engine_of(self).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == UNSUPPORTED)
+            return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+    }
+    self.finalised = true;
+    return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
-    cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t x, cudnnTensorDescriptor_t y,
-    cudnnConvolutionDescriptor_t window, cudnnFilterDescriptor_t w,
-    cudnnConvolutionBwdFilterAlgo_t algorithm, size_t *bytes)
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const source,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t wanted,
+                                       int64_t *count, void *values)
 {
-    return convolution{{*x, *w, *y}, *window}.check(
-        algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, bytes);
+    const descriptor &self = *(const descriptor *)source;
+    require(self.finalised, "a descriptor was read before it was finalised");
+    if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS && type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
+        return get_engines(self, wanted, count, (descriptor **)values);
+    *count = 1;
+    if (name == CUDNN_ATTR_ENGINECFG_ENGINE && type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+        **(descriptor **)values = self.link(name, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    } else if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && type == CUDNN_TYPE_INT64) {
+        *(int64_t *)values = workspace_of(self);
+    } else {
+        require(name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && type == CUDNN_TYPE_NUMERICAL_NOTE,
+                "an unknown attribute was read");
+        const auto notes = notes_of(self.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+        *count = std::min<int64_t>(wanted, (int64_t)notes.size());
+        std::copy_n(notes.begin(), *count, (cudnnBackendNumericalNote_t *)values);
+    }
+    return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha,
-                                      cudnnTensorDescriptor_t x, const void *x_data,
-                                      cudnnFilterDescriptor_t w, const void *w_data,
-                                      cudnnConvolutionDescriptor_t window,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void *workspace,
-                                      size_t bytes, const void *beta, cudnnTensorDescriptor_t y,
-                                      void *y_data)
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t planned,
+                                  cudnnBackendDescriptor_t packed)
 {
-    return convolution{{*x, *w, *y}, *window}.queue(handle, OUTPUT, x_data, w_data, y_data, alpha,
-                                                    beta, workspace, bytes,
-                                                    is_deterministic(algorithm));
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void *alpha,
-                                           cudnnFilterDescriptor_t w, const void *w_data,
-                                           cudnnTensorDescriptor_t y, const void *y_data,
-                                           cudnnConvolutionDescriptor_t window,
-                                           cudnnConvolutionBwdDataAlgo_t algorithm, void *workspace,
-                                           size_t bytes, const void *beta,
-                                           cudnnTensorDescriptor_t x, void *x_data)
-{
-    return convolution{{*x, *w, *y}, *window}.queue(handle, INPUT, x_data, w_data, y_data, alpha,
-                                                    beta, workspace, bytes,
-                                                    algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void *alpha,
-                                             cudnnTensorDescriptor_t x, const void *x_data,
-                                             cudnnTensorDescriptor_t y, const void *y_data,
-                                             cudnnConvolutionDescriptor_t window,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
-                                             void *workspace, size_t bytes, const void *beta,
-                                             cudnnFilterDescriptor_t w, void *w_data)
-{
-    return convolution{{*x, *w, *y}, *window}.queue(
-        handle, FILTER, x_data, w_data, y_data, alpha, beta, workspace, bytes,
-        algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
+    const guard held(lock);
+    const descriptor &plan = *(const descriptor *)planned, &pack = *(const descriptor *)packed;
+    require_own((int64_t)handle);
+    require(plan.finalised && pack.finalised, "a descriptor was run before it was finalised");
+    const int64_t index = engine_of(plan).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+    require(index > ROUNDING, "an engine is not deterministic, or loses precision");
+    if (quirk("late_refusal") && index != GENERAL)
+        return CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM;
+    const graph whole(graph_of(engine_of(plan), CUDNN_ATTR_ENGINE_OPERATION_GRAPH));
+    const std::map<int64_t, void *> data = addresses(whole, pack);
+    std::map<int64_t, float> values;
+    for (const auto &[id, each] : whole.arguments)
+        if (each.by_value)
+            values[id] = *(const float *)data.at(id);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void *workspace = (void *)pack.integer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+    const size_t bytes = workspace_of(plan);
+    require(on_device(workspace, bytes) && (uintptr_t)workspace % 16 == 0, "a wrong workspace");
+    context().launches++;
+    enqueue(handle->stream, [=] {
+        std::memset(workspace, 0xff, bytes);
+        if (!quirk("no_arithmetic"))
+            whole.run(data, values, index == TENSOR_CORE);
+        return true;
+    });
+    return CUDNN_STATUS_SUCCESS;
 }

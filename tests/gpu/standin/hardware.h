@@ -14,6 +14,7 @@
 #define __launch_bounds__(...)
 #define DEVICE static inline
 #define UNROLL
+#define NO_UNROLL
 
 template <typename T> T from_lane(const standin::lane_value *all, unsigned lane)
 {

@@ -33,7 +33,7 @@ struct member_checker {
     template <typename T> operator T() const
     {
         *offset = (*offset + alignof(T) - 1) / alignof(T) * alignof(T);
-        if (std::is_pointer_v<T> || std::is_same_v<T, matrix>) {
+        if (std::is_pointer_v<T> || std::is_same_v<T, matrix> || std::is_same_v<T, head_tensor>) {
             const void *pointer;
             std::memcpy(&pointer, arguments + *offset, sizeof pointer);
             require(!pointer || on_device(pointer, 0) ||

@@ -11,9 +11,11 @@
  *   STANDIN_CAPABILITY   their compute capability, such as 86 (later than any real one)
  *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
  *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
- *                        reverse of NVML's), mig (a process sees one instance), no_epilogue,
- *                        no_precomp, nvrtc_error, nccl_error, nccl_stall (in rank 1's tenth
- * exchange), no_arithmetic (kernels and products are checked, but not run) */
+ *                        reverse of NVML's), mig (a process sees one instance), nvrtc_error,
+ *                        no_epilogue (cuBLASLt adds only in place), no_heuristic (cuDNN has only
+ *                        its fallback), no_engine (it has no deterministic one), late_refusal (both
+ *                        refuse their first choices when run), nccl_error, nccl_stall (in rank 1's
+ *                        tenth exchange), no_arithmetic (work is checked, but not run) */
 #pragma once
 
 #include <cstdint>

@@ -12,6 +12,7 @@ enum {
     BLOCK_WARPS = BLOCK / WARP,
     QUAD = 4,             /* Floats that a thread moves at once. */
     STRIPE = WARP * QUAD, /* Columns that a warp moves at once. */
+    THIN_ROWS = 8,
     FLASH_BLOCK = 128,
     FLASH_TILE = 64 /* Tokens that a block of flash attention takes at once. */
 };
@@ -36,11 +37,10 @@ enum {
     X(norm_forward, norm, BLOCK, 0)                                                                \
     X(norm_backward, norm, BLOCK, 0)                                                               \
     X(norm_parameters, norm, BLOCK, 0)                                                             \
-    X(softmax_forward, softmax, BLOCK, 0)                                                          \
-    X(softmax_backward, softmax, BLOCK, 0)                                                         \
+    X(thin_product, thin_product, BLOCK, 0)                                                        \
+    X(attention_weights, attention_weights, BLOCK, 0)                                              \
     X(flash_forward_64, flash, FLASH_BLOCK, FLASH_SHARED(5, 64))                                   \
     X(flash_forward_128, flash, FLASH_BLOCK, FLASH_SHARED(5, 128))                                 \
-    X(flash_prepare, flash, BLOCK, 0)                                                              \
     X(flash_queries_64, flash, FLASH_BLOCK, FLASH_SHARED(6, 64))                                   \
     X(flash_queries_128, flash, FLASH_BLOCK, FLASH_SHARED(6, 128))                                 \
     X(flash_keys_64, flash, FLASH_BLOCK, FLASH_SHARED(6, 64))                                      \
@@ -156,21 +156,39 @@ typedef struct norm_arguments {
     int32_t centred, accumulate;
 } norm_arguments;
 
-/* In place, over square matrices of which only the lower triangle counts. */
-typedef struct softmax_arguments {
-    float *scores, *gradients;
-    int64_t rows, tokens;
-} softmax_arguments;
+/* y[rows,columns] = a[rows,depth] b[columns,depth]' + c, for at most THIN_ROWS rows. */
+typedef struct thin_product_arguments {
+    const float *a;
+    const uint16_t *b;
+    const float *c; /* May be absent, or y. */
+    float *y;
+    int64_t rows, columns, depth, a_stride, b_stride, c_strides[2], y_stride;
+} thin_product_arguments;
+
+typedef struct attention_weights_arguments {
+    float *products, *gradients; /* [samples, heads, queries, keys], with rows `stride` apart. */
+    float *log_sums;             /* May be absent, as may the gradients and the mask. */
+    const float *mask;
+    int64_t rows, heads, queries, keys, stride, mask_strides[4], log_sum_strides[2];
+    int32_t causal;
+    float scale;
+} attention_weights_arguments;
+
+/* bfloat16 [samples, heads, tokens, width]. */
+typedef struct head_tensor {
+    uint16_t *data;
+    int64_t sample_stride, head_stride, token_stride;
+    int32_t heads, tokens, width;
+    int32_t aligned; /* Each row starts and ends on a multiple of 16 bytes. */
+} head_tensor;
 
 typedef struct flash_arguments {
-    const uint16_t *qkv;          /* [samples, tokens, 3, heads, padded] */
-    float *output;                /* [samples, tokens, heads, width] */
-    const float *output_gradient; /* The same. */
-    uint16_t *packed_gradient;    /* [samples, tokens, heads, padded] */
-    float *lse;                   /* Log-sum-exp in base 2: [samples, heads, tokens]. */
-    float *row_stats;             /* Pairs: the log-sum-exp, and output . gradient. */
-    float *qkv_gradient;          /* [samples, tokens, 3, heads, width] */
-    int32_t samples, tokens, heads, width, padded, accumulate;
+    head_tensor q, k, v, y, dy, dq, dk, dv;
+    const float *mask; /* May be absent. */
+    float *log_sums;
+    float *query_terms; /* Two for each query, from flash_queries to flash_keys. */
+    int64_t mask_strides[4];
+    int32_t causal;
     float scale;
 } flash_arguments;
 

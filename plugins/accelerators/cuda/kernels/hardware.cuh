@@ -14,6 +14,7 @@
 
 #define DEVICE static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 DEVICE uint32_t pack_bf16x2(float low, float high)
 {

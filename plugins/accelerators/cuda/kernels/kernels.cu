@@ -7,4 +7,6 @@
 #include "pointwise.cuh"
 #include "pool.cuh"
 #include "rows.cuh"
+#include "scores.cuh"
+#include "thin.cuh"
 #include "training.cuh"

@@ -1,4 +1,4 @@
-/* Embeddings, normalisation and causal softmax. */
+/* Embeddings and normalisation. */
 #pragma once
 
 #include "common.cuh"
@@ -141,38 +141,4 @@ KERNEL(norm_parameters, norm)
         });
     store_split_sums(a.weight_sums, a.columns, weight, false);
     store_split_sums(a.bias_sums, a.columns, bias, false);
-}
-
-/* P = softmax(S) over the keys up to the query, and 0 after them. */
-KERNEL(softmax_forward, softmax)
-{
-    for_each_row(a.rows, [&](int64_t row) {
-        float *scores = a.scores + row * a.tokens;
-        const int64_t seen = row % a.tokens + 1;
-        float maximum = -INFINITY, sum = 0;
-        for (int64_t key = lane(); key < seen; key += WARP)
-            maximum = fmaxf(maximum, scores[key]);
-        maximum = warp_max(maximum);
-        for (int64_t key = lane(); key < seen; key += WARP)
-            sum += expf(scores[key] - maximum);
-        const float scale = 1 / warp_sum(sum);
-        for (int64_t key = lane(); key < a.tokens; key += WARP)
-            scores[key] = key < seen ? expf(scores[key] - maximum) * scale : 0;
-    });
-}
-
-/* dS = P (dP - rowsum(P dP)). */
-KERNEL(softmax_backward, softmax)
-{
-    for_each_row(a.rows, [&](int64_t row) {
-        const float *weights = a.scores + row * a.tokens;
-        float *gradients = a.gradients + row * a.tokens;
-        const int64_t seen = row % a.tokens + 1;
-        float mean = 0;
-        for (int64_t key = lane(); key < seen; key += WARP)
-            mean += weights[key] * gradients[key];
-        mean = warp_sum(mean);
-        for (int64_t key = lane(); key < a.tokens; key += WARP)
-            gradients[key] = key < seen ? weights[key] * (gradients[key] - mean) : 0;
-    });
 }

@@ -1,0 +1,164 @@
+"""Products, convolutions and attention in the forms that the table of cases does not reach: other types, other
+alignments, several tiles, and libraries that refuse."""
+
+import os
+
+import numpy as np
+import pytest
+from ops import comparing, tensor_cases
+from ops.table import make_case
+from ops.test_bfloat16 import assert_near, bits_of, linear, rounded
+from support.graphs import Graph
+from support.runner import PREDICT, TRAIN, Refusal
+
+REAL_GPUS = int(os.environ.get("LEVIN_REAL_GPUS", "0"))
+on_the_standin = pytest.mark.skipif(REAL_GPUS, reason="only the stand-in has quirks")
+
+
+def assert_agrees(g, node, cpu, runner, tolerance=1e-4):
+    case = comparing.Case(g, node, tolerance)
+    comparing.assert_close(case, comparing.results_of(runner, case), comparing.results_of(cpu, case), runner)
+
+
+@pytest.mark.parametrize("flipped", [0, 1])
+@pytest.mark.parametrize("sizes", [(1, 531, 27), (8, 37, 19), (9, 20, 7)], ids=str)
+def test_a_frozen_bf16_weight_is_widened_and_nothing_is_rounded(sizes, flipped, gpu):
+    g, node, x, weight = linear(sizes, flipped, frozen=True)
+    y, targets, stored = x.astype(float) @ weight, g.draw(sizes[::2]), {"p1": bits_of(g.weights["p1"])}
+    assert_near(gpu().run(g.predicting(node), PREDICT, weights=stored)["y"], y)
+    gradient = gpu().run(g.fitting(node, targets), TRAIN, weights=stored)["p0"]
+    assert_near(gradient, (2 * (y - targets) @ weight.T * x).sum(0) / y.size)
+
+
+def test_leading_axes_that_do_not_merge_are_looped_over(cpu, gpu):
+    g = Graph(samples=2)
+    a = g.permute(g.source(3, 1, 4, 2, 5), 0, 3, 2, 1, 4, 5)
+    assert_agrees(g, g.matmul(a, g.parameter(2, 1, 5, 3)), cpu, gpu())
+
+
+def test_a_convolution_takes_misaligned_tensors(cpu, gpu):
+    g = Graph()
+    image, weight = g.slice(g.parameter(2, 1, 3, 3), 0, 1, 1, 1), g.slice(g.parameter(4, 1, 2, 1), 0, 1, 3, 1)
+    y = g.convolution(image, weight, None, tensor_cases.Window.of(2, dilation=2), 1)
+    assert_agrees(g, g.source(3, 1, 3) * y, cpu, gpu())
+
+
+@on_the_standin
+@pytest.mark.parametrize(
+    ("quirk", "name"),
+    [
+        ("no_epilogue", "linear_relu_bias_residual"),
+        ("late_refusal", "linear_odd"),
+        ("no_heuristic", "convolution"),
+        ("late_refusal", "convolution"),
+    ],
+)
+def test_another_way_is_taken_where_a_library_refuses_the_first(quirk, name, cpu, gpu):
+    case = make_case(f"layers.{name}")
+    comparing.assert_runner_agrees(case, gpu("32", quirk), comparing.results_of(cpu, case))
+
+
+@on_the_standin
+def test_a_convolution_without_a_deterministic_engine_is_refused(gpu):
+    with pytest.raises(Refusal, match=r"no deterministic engine for the convolution of \[2,3,7,6\] by \[5,3,3,3\]"):
+        comparing.results_of(gpu("32", "no_engine"), make_case("layers.convolution"))
+
+
+class Attention:
+    """One sample, whose queries, keys and values are parameters with bfloat16's digits. `skew` misaligns them."""
+
+    # Eight times the rounding of bfloat16, against which each result passes through three or so.
+    TOLERANCE = 2**-5
+
+    def __init__(self, heads, groups, queries, keys, width, value_width=None, causal=True, mask=None, skew=0):
+        g = self.graph = Graph(samples=1)
+        shapes = (heads, queries, width), (groups, keys, width), (groups, keys, value_width or width)
+        self.inputs = [rounded(g.random.uniform(-2, 2, shape)) for shape in shapes]
+        self.gradient = rounded(g.draw((heads, queries, shapes[2][2])))
+        self.mask = np.zeros((queries, keys)) if mask is None else mask(g, heads, queries, keys)
+        self.causal, self.skew = causal, skew
+        parts = []
+        for values in self.inputs:
+            padded = np.pad(values, [(0, 0), (0, 0), (skew, -skew % 8)])
+            part = g.field(np.zeros((1, *padded.shape), np.float32)) + g.weight(padded)
+            parts.append(g.slice(part, 3, skew, values.shape[2], 1))
+        self.node = g.attention(*parts, mask and g.field(np.float32(self.mask[None])), int(causal), 0.0, 0.0)
+
+    def run(self, runner):
+        """y, and the gradients of q, k and v."""
+        y = runner.run(self.graph.predicting(self.node), PREDICT)["y"][0]
+        g = self.graph.copy()
+        g.output("loss", g.sum(g.multiply(self.node, g.field(np.float32(self.gradient[None]))), tensor_cases.ALL))
+        results = runner.run(g, TRAIN)
+        return [y, *(results[f"p{i}"][..., self.skew :][..., : x.shape[2]] for i, x in enumerate(self.inputs))]
+
+    def expected(self, ahead=0):
+        """The same in double precision. `ahead` is how far each query sees past itself."""
+        q, k, v = self.inputs
+        groups, scale = len(k), q.shape[2] ** -0.5
+        k, v = (x.repeat(len(q) // groups, 0) for x in (k, v))
+        scores = scale * q @ k.swapaxes(1, 2) + self.mask
+        if self.causal:
+            scores[:, np.arange(k.shape[1]) > (np.arange(q.shape[1]) + ahead)[:, None]] = -np.inf
+        weights = np.exp(scores - np.nan_to_num(scores.max(2, keepdims=True)))
+        weights /= np.maximum(weights.sum(2, keepdims=True), 1)
+        dweights = self.gradient @ v.swapaxes(1, 2)
+        dscores = scale * weights * (dweights - (weights * dweights).sum(2, keepdims=True))
+        dk, dv = dscores.swapaxes(1, 2) @ q, weights.swapaxes(1, 2) @ self.gradient
+        return [weights @ v, dscores @ k, *(x.reshape(groups, -1, *x.shape[1:]).sum(1) for x in (dk, dv))]
+
+
+def row_errors(actual, expected):
+    """Each result's worst error in a row, over that row's RMS: early tokens' gradients are several times the others'.
+    A row that cancels, as the first query's gradient does, is measured against the RMS of all."""
+
+    def rms(x, axis=None):
+        return np.sqrt(np.mean(x**2, axis))
+
+    return np.array(
+        [np.max(rms(a - b, 2) / np.maximum(rms(b, 2), rms(b))) for a, b in zip(actual, expected, strict=True)]
+    )
+
+
+def padding(g, heads, queries, keys):
+    """As `transformers` masks it."""
+    return (np.arange(keys) >= keys - 70)[None, None] * np.finfo(np.float32).min
+
+
+def blind_queries(g, heads, queries, keys):
+    """Some see nothing, and some only the last tile."""
+    first_seen = g.random.choice([0, keys - 3, keys], (heads, queries, 1))
+    return np.where(np.arange(keys) >= first_seen, g.draw((heads, queries, keys)), -np.inf)
+
+
+ATTENTION = {
+    "grouped": dict(heads=4, groups=2, queries=70, keys=70, width=16),
+    "more_keys": dict(heads=1, groups=1, queries=20, keys=135, width=8),
+    "more_queries": dict(heads=1, groups=1, queries=135, keys=20, width=8),
+    "wide_and_odd": dict(heads=1, groups=1, queries=101, keys=101, width=65, value_width=7),
+    "misaligned": dict(heads=1, groups=1, queries=128, keys=128, width=8, skew=3),
+    "padded": dict(heads=2, groups=2, queries=33, keys=140, width=8, causal=False, mask=padding),
+    "blind": dict(heads=2, groups=1, queries=66, keys=66, width=8, causal=False, mask=blind_queries),
+    "one_query": dict(heads=2, groups=1, queries=1, keys=130, width=8, causal=False, mask=padding),
+    "too_wide_for_bf16": dict(heads=1, groups=1, queries=9, keys=9, width=130),
+    "for_cudnn": dict(heads=2, groups=2, queries=128, keys=128, width=8, causal=False),
+    "for_cudnn_grouped": dict(heads=4, groups=2, queries=128, keys=128, width=8),
+}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("32", 1e-5), ("bf16-mixed", Attention.TOLERANCE)])
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_follows_its_formula(name, precision, tolerance, gpu):
+    case = Attention(**ATTENTION[name])
+    assert row_errors(case.run(gpu(precision)), case.expected()).max() <= tolerance
+
+
+# A multiple of 128 tokens goes to cuDNN, and another length to Levin's kernels.
+@pytest.mark.parametrize(("tokens", "width"), [(1024, 64), (1000, 64), (500, 128)])
+@(lambda test: test if REAL_GPUS else pytest.mark.exhaustive(test))
+def test_long_attention_stays_within_bf16s_rounding_and_a_fault_does_not(tokens, width, gpu):
+    case = Attention(*((12, 4) if REAL_GPUS else (1, 1)), tokens, tokens, width)
+    actual = case.run(gpu("bf16-mixed"))
+    assert row_errors(actual, case.expected()).max() <= case.TOLERANCE
+    last_tile_sees_one_more = np.arange(tokens) >= tokens - 64
+    assert row_errors(actual, case.expected(ahead=last_tile_sees_one_more)).min() > case.TOLERANCE
