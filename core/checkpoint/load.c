@@ -265,7 +265,8 @@ typedef struct loading {
     const model_state *state;
     const weight_source *source;
     uint64_t seed;
-    XXH3_state_t *base_hash;
+    /* A sum over the parameters, so that it does not depend on how they are grouped. */
+    uint64_t *base_hash;
     float *values;
 } loading;
 
@@ -297,7 +298,8 @@ static levin_status read_plane(const loading *self, uint32_t group, uint32_t pla
         LEVIN_TRY(
             weight_source_read(self->source, state->network, index, self->seed, place, error));
         if (is_base(spec, index))
-            XXH3_64bits_update(self->base_hash, place, (size_t)tensor.count * sizeof(float));
+            *self->base_hash +=
+                XXH3_64bits_withSeed(place, (size_t)tensor.count * sizeof(float), index);
         if (parameter->type == LEVIN_BF16)
             narrow_to_bf16(place, tensor.count);
     }
@@ -320,14 +322,13 @@ static levin_status load_groups(const loading *self, levin_error *error)
 }
 
 /* Frozen weights that came from another file than the model's own are saved like any others. */
-static levin_status pin_base(model_state *state, const safetensors *file, XXH3_state_t *hash,
+static levin_status pin_base(model_state *state, const safetensors *file, uint64_t hash,
                              levin_error *error)
 {
     const char *pinned = file ? safetensors_metadata(file, CHECKPOINT_BASE_KEY) : NULL;
     if (network_spec(state->network)->lora.rank == 0 || (file && !pinned))
         return LEVIN_OK;
-    (void)snprintf(state->base_checksum, sizeof state->base_checksum, "%016" PRIx64,
-                   (uint64_t)XXH3_64bits_digest(hash));
+    (void)snprintf(state->base_checksum, sizeof state->base_checksum, "%016" PRIx64, hash);
     if (pinned && strcmp(pinned, state->base_checksum) != 0)
         return levin_fail(error, LEVIN_INVALID,
                           "%s holds only adapters, and they were trained on other weights than "
@@ -355,18 +356,14 @@ static levin_status load_buffers(const model_state *state, const weight_source *
 levin_status model_state_load(model_state *state, const weight_source *source, uint64_t seed,
                               levin_error *error)
 {
-    const loading self = {state, source, seed, XXH3_createState(),
+    uint64_t base_hash = 0;
+    const loading self = {state, source, seed, &base_hash,
                           malloc(model_state_transfer_bytes(state->network))};
-    levin_status status = self.base_hash && self.values ? LEVIN_OK : out_of_memory(error);
-    if (status == LEVIN_OK) {
-        XXH3_64bits_reset(self.base_hash);
-        status = load_groups(&self, error);
-    }
+    levin_status status = self.values ? load_groups(&self, error) : out_of_memory(error);
     if (status == LEVIN_OK)
-        status = pin_base(state, source->file, self.base_hash, error);
+        status = pin_base(state, source->file, base_hash, error);
     if (status == LEVIN_OK)
         status = load_buffers(state, source, self.values, error);
-    XXH3_freeState(self.base_hash);
     free(self.values);
     return status;
 }

@@ -16,7 +16,8 @@ COMPILER_FILES = \
 	core/compiler/ops/pool.c \
 	core/compiler/ops/reduce.c core/compiler/ops/source.c core/compiler/ops/view.c \
 	core/compiler/passes/arena.c core/compiler/passes/arena.h core/compiler/passes/cache.c \
-	core/compiler/passes/classifier.c \
+	core/compiler/passes/bf16_forms.c core/compiler/passes/classifier.c \
+	core/compiler/passes/destinations.c \
 	core/compiler/passes/differentiate.c core/compiler/passes/epilogues.c \
 	core/compiler/passes/fuse.c core/compiler/passes/legalise.c core/compiler/passes/lora.c \
 	core/compiler/passes/passes.h core/compiler/passes/patterns.c \

@@ -42,6 +42,8 @@ typedef struct model_parameter {
     /* How it is stored. The type is LEVIN_BF16 only if it is frozen and its values allow. */
     bool fits_bf16;
     int32_t type;
+    /* Every program reads it only rounded to bf16. It is given to them so if its group is too. */
+    bool is_rounded;
     uint32_t group;
     int64_t offset; /* Floats within the group: a multiple of 16. */
 } model_parameter;
@@ -121,8 +123,16 @@ typedef struct model_spec {
      * parameters members[first_members[i]] up to members[first_members[i + 1]], by rising offset.
      */
     levin_unit *groups;
+    uint8_t *rounded_groups; /* See levin_workload. */
     uint32_t group_count;
     uint32_t *members, *first_members;
 } model_spec;
+
+/* Whether a program finds a parameter's values as bf16. */
+static inline bool model_gives_bf16(const model_spec *spec, int64_t index)
+{
+    const model_parameter *parameter = &spec->parameters[index];
+    return parameter->type == LEVIN_BF16 || spec->rounded_groups[parameter->group];
+}
 
 #endif

@@ -73,7 +73,9 @@ static levin_tensor describe_tensor(const ir_graph *g, const ir_value *x, bool i
     int64_t shape[LEVIN_MAX_RANK] = {0};
     for (int32_t axis = 0; axis < x->layout.rank; axis++)
         shape[axis] = dim_evaluate(g->context, x->layout.shape[axis], at);
-    levin_tensor tensor = levin_tensor_of(NULL, x->type, x->layout.rank, shape);
+    /* A layer gets a bf16 tensor through a cast, but a node that was dropped still names it. */
+    const int32_t type = x->type == LEVIN_BF16 ? LEVIN_F32 : x->type;
+    levin_tensor tensor = levin_tensor_of(NULL, type, x->layout.rank, shape);
     if (image) {
         tensor.strides[1] = 1;
         tensor.strides[2] = shape[1] * shape[3];

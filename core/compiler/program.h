@@ -19,9 +19,15 @@ typedef struct instruction {
     uint32_t input_count, output_count;
     levin_step *steps;
     uint32_t step_count;
-    /* A layer's gradient, bit i for output i: it is the first to write a parameter's gradient. */
+    /* Bit i for output i: it is the first to add to a parameter's gradient, and to all of it. While
+     * that holds no sum yet, a layer overwrites it, and any other instruction gives way to `store`,
+     * or if that is NULL has nothing left to do. */
     uint32_t overwrites;
+    const struct instruction *store;
 } instruction;
+
+/* How a program reads a parameter, as bits. */
+enum { WEIGHTS_ROUNDED = 1, WEIGHTS_AS_STORED = 2 };
 
 typedef struct program {
     ir_graph graph; /* Its pool has everything else too. */
@@ -33,6 +39,8 @@ typedef struct program {
     uint64_t bytes;
     /* By parameter: a kernel writes all of its gradient, which therefore needs no clearing. */
     bool *overwritten;
+    /* By parameter, under autocast: WEIGHTS_*. */
+    uint8_t *weight_reads;
     ir_layout prediction; /* Its shape, with the batch axis first. */
     int64_t cache_floats; /* Of its key and value cache, or 0 if it has none. */
 } program;

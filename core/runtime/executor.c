@@ -69,11 +69,10 @@ static levin_status add_kernel_set(const levin_device *device, executable *self,
     *set = (kernel_set){self->kernel_sets, sizes};
     levin_status status = LEVIN_OK;
     /* Kernels are numbered in the order of their first use. */
-    for (uint32_t i = 0, ready = 0; i < planned->instruction_count && status == LEVIN_OK; i++)
-        if (planned->instructions[i].kernel == ready) {
-            status = prepare(device, planned, &planned->instructions[i], set, error);
-            ready++;
-        }
+    for (uint32_t i = 0, ready = 0; i < planned->instruction_count; i++)
+        for (const instruction *next = &planned->instructions[i];
+             next && next->kernel == ready && status == LEVIN_OK; next = next->store, ready++)
+            status = prepare(device, planned, next, set, error);
     if (status == LEVIN_OK)
         self->kernel_sets = set;
     else
@@ -95,12 +94,20 @@ levin_status executor_start(executor *self, network *owner, int index, const net
     return LEVIN_OK;
 }
 
+/* Whether a parameter's gradient holds a sum to add to. */
+static bool accumulates(const network *owner, int64_t parameter)
+{
+    return owner->visits[owner->source.spec.parameters[parameter].group].accumulate;
+}
+
 static const void *root_address(const executor *self, ir_storage storage)
 {
     const network *owner = self->network;
     const levin_pass *pass = &self->batch->pass;
     switch (storage.kind) {
     case STORAGE_BLOCK:
+        if (storage.term_of && !accumulates(owner, storage.term_of - 1))
+            return owner->gradients[storage.term_of - 1];
         return owner->memory + self->program->blocks[storage.index].offset;
     case STORAGE_BATCH:
         if (storage.index >= SLOT_FIELDS)
@@ -182,7 +189,6 @@ static levin_status run_instruction(const executor *self, const instruction *nex
 
 static void bind_gradients(const executor *self, const instruction *next, levin_op *op)
 {
-    const network *owner = self->network;
     const ir_layer *layer = &next->node->attributes.layer;
     op->output.data = ir_layer_is_loss(layer) && layer->needed & LEVIN_NEEDS_OUTPUT
                           ? self->batch->pass.totals
@@ -192,11 +198,9 @@ static void bind_gradients(const executor *self, const instruction *next, levin_
     for (uint32_t i = 0; i < next->output_count; i++) {
         const ir_value *gradient = next->outputs[i];
         op->input_gradients[i].data = address_of(self, gradient);
-        bool adds = next->node->tied[i] != NULL;
-        if (next->overwrites & 1U << i) {
-            const model_parameter *parameters = owner->source.spec.parameters;
-            adds = owner->visits[parameters[gradient->root->storage.index].group].accumulate;
-        }
+        const bool adds = next->overwrites & 1U << i
+                              ? accumulates(self->network, gradient->root->storage.index)
+                              : next->node->tied[i] != NULL;
         op->accumulate |= (uint32_t)adds << i;
     }
 }
@@ -234,6 +238,11 @@ levin_status executor_run_stage(executor *self, uint32_t stage, levin_error *err
         const instruction *next = &self->program->instructions[self->next];
         if (next->stage != stage)
             break;
+        if (next->code && next->overwrites &&
+            !accumulates(self->network, next->outputs[next->output_count - 1]->root->storage.index))
+            next = next->store;
+        if (!next)
+            continue;
         const int64_t begin = span_begin(self->network);
         LEVIN_TRY((next->code ? run_instruction : run_layer)(self, next, error));
         LEVIN_TRY(span_end(self->network, next->name, begin, error));

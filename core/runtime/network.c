@@ -143,8 +143,8 @@ levin_status network_adapt(network *self, model_lora lora, lora_filter chosen, v
     return network_form_groups(self, error);
 }
 
-static levin_status plan_program(network *self, const instance *accelerator, int32_t index,
-                                 levin_error *error)
+static levin_status compile_program(network *self, const instance *accelerator, int32_t index,
+                                    buffer *dump, levin_error *error)
 {
     const network_use *use = &self->use;
     const compile_options wanted = {.mode = index,
@@ -156,11 +156,19 @@ static levin_status plan_program(network *self, const instance *accelerator, int
                                     .accelerator = accelerator->table,
                                     .accelerator_self = accelerator->self,
                                     .accelerator_name = accelerator->identity->name,
-                                    .dump = index == use->mode ? use->dump : NULL,
+                                    .dump = dump,
                                     .dump_after = use->dump_after};
-    program *planned = &self->executables[index].program;
-    LEVIN_TRY((index == PROGRAM_COMMIT ? compile_commit : compile_model)(&self->source, &wanted,
-                                                                         planned, error));
+    return (index == PROGRAM_COMMIT ? compile_commit : compile_model)(
+        &self->source, &wanted, &self->executables[index].program, error);
+}
+
+static levin_status plan_program(network *self, const instance *accelerator, int32_t index,
+                                 levin_error *error)
+{
+    const network_use *use = &self->use;
+    const program *planned = &self->executables[index].program;
+    LEVIN_TRY(
+        compile_program(self, accelerator, index, index == use->mode ? use->dump : NULL, error));
     self->bytes = planned->bytes > self->bytes ? planned->bytes : self->bytes;
     const levin_status status = executor_check(planned, accelerator, error);
     if (status != LEVIN_INVALID || !use->is_estimate)
@@ -169,6 +177,24 @@ static levin_status plan_program(network *self, const instance *accelerator, int
         levin_say(&accelerator->host, LEVIN_WARNING, "this plan is only an estimate: %s",
                   error->message);
     return LEVIN_OK;
+}
+
+/* Compiles the model on trial, to learn which weights it reads only as bf16. */
+static levin_status find_rounded_parameters(network *self, const instance *accelerator,
+                                            levin_error *error)
+{
+    model_spec *spec = &self->source.spec;
+    const int32_t first = self->use.mode;
+    const int32_t last = first == LEVIN_PASS_TRAIN ? LEVIN_PASS_EVALUATE : first;
+    LEVIN_TRY(compile_program(self, accelerator, first, NULL, error));
+    if (last != first)
+        LEVIN_TRY(compile_program(self, accelerator, last, NULL, error));
+    for (uint32_t i = 0; i < spec->parameter_count; i++)
+        spec->parameters[i].is_rounded =
+            (self->executables[first].program.weight_reads[i] |
+             self->executables[last].program.weight_reads[i]) == WEIGHTS_ROUNDED;
+    forget_plan(self);
+    return network_form_groups(self, error);
 }
 
 /* Returns the offset of that many further bytes of the network's memory. */
@@ -191,6 +217,8 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
     forget_plan(self);
     self->use = *use;
     self->use.samples = use->samples > 1 ? use->samples : 1;
+    for (uint32_t i = 0; i < spec->parameter_count; i++)
+        spec->parameters[i].is_rounded = false;
     LEVIN_TRY(network_form_groups(self, error));
     if (network_has_own_code(self)) {
         const levin_model *model = self->model->table;
@@ -201,6 +229,8 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
                               "on accelerator %s. Use --accelerator=cpu.",
                               self->model->identity->name, accelerator->identity->name);
     } else {
+        if (use->autocast && use->rounds_groups)
+            LEVIN_TRY(find_rounded_parameters(self, accelerator, error));
         LEVIN_TRY(plan_program(self, accelerator, use->mode, error));
         if (use->mode == LEVIN_PASS_TRAIN) {
             LEVIN_TRY(plan_program(self, accelerator, LEVIN_PASS_EVALUATE, error));

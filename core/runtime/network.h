@@ -63,8 +63,9 @@ typedef struct network_use {
     /* If set, receives the graph as text, as it is after the named pass, or with "" the last. */
     buffer *dump;
     const char *dump_after;
-    bool is_estimate; /* An instruction that the accelerator lacks is only a warning. */
-    bool autocast;    /* --precision=bf16-mixed. */
+    bool is_estimate;   /* An instruction that the accelerator lacks is only a warning. */
+    bool autocast;      /* --precision=bf16-mixed. */
+    bool rounds_groups; /* The strategy and the accelerator can keep bf16 copies of weights. */
     /* To generate: the tokens of a whole text, whose keys and values are kept between runs. */
     int64_t cache_length;
 } network_use;

@@ -56,11 +56,12 @@ static levin_status clear_gradients(const runner *self, const levin_visit *visit
 static void point_parameters(network *self, uint32_t group, const float *weights, float *gradients)
 {
     const model_spec *spec = &self->source.spec;
+    const int64_t per_float = spec->rounded_groups[group] ? 2 : 1;
     for (uint32_t i = spec->first_members[group]; i < spec->first_members[group + 1]; i++) {
         const uint32_t index = spec->members[i];
         const model_parameter *parameter = &spec->parameters[index];
         const bool frozen = parameter->spec.flags & LEVIN_PARAMETER_FROZEN;
-        self->weights[index] = weights ? weights + parameter->offset : NULL;
+        self->weights[index] = weights ? weights + parameter->offset / per_float : NULL;
         self->gradients[index] = gradients && !frozen ? gradients + parameter->offset : NULL;
     }
 }

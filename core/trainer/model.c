@@ -260,6 +260,8 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
 {
     const run_config *config = data->config;
     const model_spec *spec = network_spec(self->network);
+    const levin_strategy *strategy = plugins->strategy->table;
+    const levin_accelerator *accelerator = plugins->accelerator->table;
     network_use use = {
         .samples = data->micro_batch,
         .length = data_module_longest(data, self->network),
@@ -269,6 +271,8 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
         .is_estimate = config->command == LEVIN_COMMAND_PLAN,
         .recompute = (int32_t)config->activation_checkpointing,
         .autocast = strcmp(config->precision, "bf16-mixed") == 0,
+        .rounds_groups =
+            strategy->rounded_weights && accelerator->accepts && accelerator->forward_many,
     };
     use.cache_length = config_generates(config) ? use.length : 0;
     allow_bf16(self, plugins);
@@ -285,10 +289,9 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
     workload->state_count = self->state.state_count;
     workload->units = spec->groups;
     workload->unit_count = spec->group_count;
-    const levin_strategy *strategy = plugins->strategy->table;
+    workload->rounded = spec->rounded_groups;
     self->state_bytes = strategy->memory ? strategy->memory(plugins->strategy->self, workload)
                                          : replica_bytes(workload);
-    const levin_accelerator *accelerator = plugins->accelerator->table;
     self->total_bytes = self->state_bytes + self->activation_bytes;
     if (!(accelerator->flags & LEVIN_ACCELERATOR_DEVICE))
         self->total_bytes += model_state_transfer_bytes(self->network);

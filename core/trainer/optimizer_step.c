@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { STATE_CHECK_INTERVAL = 32 };
+enum { STATE_CHECK_INTERVAL = 32, BATCH_OPS = 60 };
 static const double HUGE_LOSS = 1e12;
 
 static levin_status add_state(model_state *state, const instance *callback, const char *name,
@@ -63,9 +63,12 @@ levin_status optimizer_step_prepare(optimizer_step *self, model_state *state, le
     const plugin_set *plugins = self->plugins;
     const levin_accelerator *accelerator = plugins->accelerator->table;
     self->optimizer_states.count = state->state_count;
-    for (size_t i = plugins->logger_count; i < plugins->observer_count; i++)
+    for (size_t i = plugins->logger_count; i < plugins->observer_count; i++) {
         LEVIN_TRY(add_callback(plugins->observers[i], accelerator->flags & LEVIN_ACCELERATOR_DEVICE,
                                state, &self->observer_states[i], error));
+        self->calls_updated |=
+            ((const levin_callback *)plugins->observers[i]->table)->updated != NULL;
+    }
     return param_groups_resolve(&self->config->param_groups, network_spec(state->network),
                                 &self->settings, error);
 }
@@ -106,12 +109,37 @@ typedef struct slice_list {
     int32_t holding;
 } slice_list;
 
+/* Operations of one code, which wait to be given to the accelerator together. */
+typedef struct op_batch {
+    device *device;
+    uint32_t count;
+    levin_op ops[BATCH_OPS];
+} op_batch;
+
+static levin_status batch_submit(op_batch *batch, levin_error *error)
+{
+    const levin_device *table = &batch->device->table;
+    const uint32_t count = batch->count;
+    batch->count = 0;
+    return count ? table->accelerator->forward_many(table->self, batch->ops, count, error)
+                 : LEVIN_OK;
+}
+
+static levin_status batch_add(op_batch *batch, const levin_op *op, levin_error *error)
+{
+    if (!batch->device->table.accelerator->forward_many)
+        return device_apply(batch->device, op, error);
+    batch->ops[batch->count++] = *op;
+    return batch->count == BATCH_OPS ? batch_submit(batch, error) : LEVIN_OK;
+}
+
 /* The part of a slice that lies in one trainable parameter. */
 typedef struct weight_segment {
     const levin_slice *slice;
     int64_t skip, count;
     uint32_t parameter;
     bool is_shard;
+    op_batch *batch;
 } weight_segment;
 
 typedef levin_status (*segment_action)(const optimizer_step *self, const weight_segment *segment,
@@ -121,6 +149,9 @@ static levin_status each_segment(const optimizer_step *self, const slice_list *l
                                  segment_action action, levin_error *error)
 {
     const model_spec *spec = network_spec(self->state->network);
+    op_batch batch;
+    batch.device = self->stats->device;
+    batch.count = 0;
     for (const levin_slice *slice = list->slices; slice < list->slices + list->count; slice++) {
         for (uint32_t i = spec->first_members[slice->unit];
              i < spec->first_members[slice->unit + 1]; i++) {
@@ -128,32 +159,37 @@ static levin_status each_segment(const optimizer_step *self, const slice_list *l
             const int64_t begin = max_i64(parameter->offset, slice->offset);
             const int64_t end =
                 min_i64(parameter->offset + parameter->count, slice->offset + slice->count);
-            const weight_segment segment = {slice, begin - slice->offset, end - begin,
-                                            spec->members[i], list->holding == LEVIN_SLICES_SHARD};
+            const weight_segment segment = {slice,
+                                            begin - slice->offset,
+                                            end - begin,
+                                            spec->members[i],
+                                            list->holding == LEVIN_SLICES_SHARD,
+                                            &batch};
             if (segment.count > 0 && !(parameter->spec.flags & LEVIN_PARAMETER_FROZEN))
                 LEVIN_TRY(action(self, &segment, error));
         }
     }
-    return LEVIN_OK;
+    return batch_submit(&batch, error);
 }
 
-static levin_status add_squares(const optimizer_step *self, const float *values, int64_t count,
-                                double *sum, levin_error *error)
+/* `values` are the whole slice's. */
+static levin_status add_squares(const optimizer_step *self, const weight_segment *segment,
+                                const float *values, double *sum, levin_error *error)
 {
     const levin_device *table = self->workload.device;
     const levin_op op = {
         .struct_size = sizeof op,
         .code = LEVIN_OP_SUM_SQUARES,
-        .inputs = {levin_device_vector(table, values, LEVIN_F32, count)},
+        .inputs = {levin_device_vector(table, values + segment->skip, LEVIN_F32, segment->count)},
         .output = levin_device_vector(table, sum, LEVIN_F64, 1),
     };
-    return device_apply(self->stats->device, &op, error);
+    return batch_add(segment->batch, &op, error);
 }
 
 static levin_status add_gradient_squares(const optimizer_step *self, const weight_segment *segment,
                                          levin_error *error)
 {
-    return add_squares(self, segment->slice->gradients + segment->skip, segment->count,
+    return add_squares(self, segment, segment->slice->gradients,
                        &self->stats->on_device->sums.gradient_squares, error);
 }
 
@@ -161,7 +197,7 @@ static levin_status add_state_squares(const optimizer_step *self, const weight_s
                                       levin_error *error)
 {
     for (uint32_t i = 0; i < self->optimizer_states.count; i++)
-        LEVIN_TRY(add_squares(self, segment->slice->states[i] + segment->skip, segment->count,
+        LEVIN_TRY(add_squares(self, segment, segment->slice->states[i],
                               &self->stats->on_device->sums.state_squares, error));
     return LEVIN_OK;
 }
@@ -214,6 +250,30 @@ static levin_update describe_update(const optimizer_step *self, const weight_seg
     return update;
 }
 
+/* The bf16 copy of the weights, or NULL if they have none. */
+static uint16_t *rounded_weights(const optimizer_step *self, const weight_segment *segment)
+{
+    const instance *strategy = self->plugins->strategy;
+    const levin_strategy *table = strategy->table;
+    return self->workload.rounded[segment->slice->unit]
+               ? table->rounded_weights(strategy->self, segment->slice) + segment->skip
+               : NULL;
+}
+
+static levin_status round_segment(const optimizer_step *self, const weight_segment *segment,
+                                  levin_error *error)
+{
+    const float *weights = segment->slice->weights + segment->skip;
+    const levin_op op = {
+        .struct_size = sizeof op,
+        .code = LEVIN_OP_SCALE_ADD,
+        .reals = {0, 1},
+        .output = levin_device_vector(self->workload.device, weights, LEVIN_F32, segment->count),
+        .saved = rounded_weights(self, segment),
+    };
+    return op.saved ? batch_add(segment->batch, &op, error) : LEVIN_OK;
+}
+
 static levin_status update_segment(const optimizer_step *self, const weight_segment *segment,
                                    levin_error *error)
 {
@@ -221,7 +281,19 @@ static levin_status update_segment(const optimizer_step *self, const weight_segm
     const levin_optimizer *optimizer = plugins->optimizer->table;
     levin_update update = describe_update(self, segment);
     select_states(&update, segment, self->optimizer_states);
-    LEVIN_TRY(optimizer->update(plugins->optimizer->self, &update, error));
+    if (!optimizer->describe)
+        return optimizer->update(plugins->optimizer->self, &update, error);
+    levin_op op = {.struct_size = sizeof op};
+    optimizer->describe(plugins->optimizer->self, &update, &op);
+    op.saved = self->calls_updated ? NULL : rounded_weights(self, segment);
+    return batch_add(segment->batch, &op, error);
+}
+
+static levin_status notify_callbacks(const optimizer_step *self, const weight_segment *segment,
+                                     levin_error *error)
+{
+    const plugin_set *plugins = self->plugins;
+    levin_update update = describe_update(self, segment);
     for (size_t i = plugins->logger_count; i < plugins->observer_count; i++) {
         const levin_callback *callback = plugins->observers[i]->table;
         if (!callback->updated)
@@ -233,6 +305,20 @@ static levin_status update_segment(const optimizer_step *self, const weight_segm
                 : NULL;
         LEVIN_TRY(callback->updated(plugins->observers[i]->self, &update, error));
     }
+    return LEVIN_OK;
+}
+
+/* The bf16 copies take a pass of their own only if the optimizer's operation cannot write them, or
+ * if a callback may change the weights after it. */
+static levin_status update_weights(const optimizer_step *self, const slice_list *list,
+                                   levin_error *error)
+{
+    const levin_optimizer *optimizer = self->plugins->optimizer->table;
+    LEVIN_TRY(each_segment(self, list, update_segment, error));
+    if (self->calls_updated)
+        LEVIN_TRY(each_segment(self, list, notify_callbacks, error));
+    if (self->calls_updated || !optimizer->describe)
+        return each_segment(self, list, round_segment, error);
     return LEVIN_OK;
 }
 
@@ -266,6 +352,6 @@ levin_status optimizer_step_update(const levin_workload *workload, int32_t holdi
         .output = levin_device_vector(table, &stats->gradient_scale, LEVIN_F32, 1),
     };
     LEVIN_TRY(device_apply(self->stats->device, &scale, error));
-    LEVIN_TRY(each_segment(self, &list, update_segment, error));
+    LEVIN_TRY(update_weights(self, &list, error));
     return checks_state(self) ? each_segment(self, &list, add_state_squares, error) : LEVIN_OK;
 }

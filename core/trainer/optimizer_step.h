@@ -1,7 +1,8 @@
 /* The optimizer step. A strategy reduces the gradients and then calls its workload's `update`,
  * which is implemented here: divide by the loss's global weight, clip, and run the optimizer and
  * the callbacks' `updated` on the slices that this rank owns. The weight, the norm and the
- * resulting scale stay in device memory, so a step never waits for the device.
+ * resulting scale stay in device memory, so a step never waits for the device. Where the strategy
+ * keeps bf16 copies of the weights, they are brought up to date too.
  *
  * To the strategy and to checkpoints, the callbacks' states and the average of the weights are
  * further states of the optimizer. That is how they are sharded, saved and loaded. */
@@ -26,6 +27,7 @@ typedef struct optimizer_step {
     step_stats *stats;
 
     state_range optimizer_states, observer_states[MAX_OBSERVERS];
+    bool calls_updated;           /* Some callback has that slot. */
     parameter_settings *settings; /* By parameter; NULL without --param-groups. Owned. */
     double momentum;              /* Of the step under way; NaN for the optimizer's own. */
 } optimizer_step;

@@ -40,6 +40,14 @@ static inline int element_is_float(element_type type)
            type.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
 }
 
+/* The bfloat16 that is nearest to the float with these bits, and for a half the even one. Rounding
+ * a NaN could make it an infinity. */
+static inline uint32_t element_round_to_bf16(uint32_t bits)
+{
+    const int is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
+    return is_nan ? 0x7fc0U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
+}
+
 /* Loads an unsigned integer of up to 8 bytes. */
 static inline uint64_t element_bits(const void *data, int size, int big_endian)
 {

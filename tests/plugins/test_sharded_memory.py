@@ -29,6 +29,19 @@ def test_planned_state_is_the_papers_and_the_block_at_work(levin, strategy, byte
     assert planned == pytest.approx(bytes_per_weight * WEIGHTS + 4 * whole_blocks * BLOCK, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("strategy", "bytes_per_weight", "bytes_per_block_weight"),
+    [
+        ("deepspeed_stage_1", 6 + 12 / RANKS, 0),
+        ("ddp_sharded", 2 + 16 / RANKS, 4),
+        ("ddp_fully_sharded", 18 / RANKS, 6),
+    ],
+)
+def test_in_mixed_precision_only_bf16_weights_are_gathered(levin, strategy, bytes_per_weight, bytes_per_block_weight):
+    planned = levin.json("plan", *OPTIONS, f"--strategy={strategy}", "--precision=bf16-mixed")["memory"]["state_bytes"]
+    assert planned == pytest.approx(bytes_per_weight * WEIGHTS + bytes_per_block_weight * BLOCK, rel=0.02)
+
+
 @pytest.mark.release
 @pytest.mark.parametrize(("strategy", "most_mib"), [("ddp_sharded", 1850), ("ddp_fully_sharded", 1250)])
 def test_peak_memory_is_bounded_and_predicted_saving_and_loading_included(levin, strategy, most_mib):

@@ -15,13 +15,17 @@ ir_node *ir_append(ir_graph *g, const ir_node *given)
     for (int i = 0; i < IR_INPUTS; i++)
         if (node->inputs[i] && node->inputs[i]->node->stage > node->stage)
             node->stage = node->inputs[i]->node->stage;
+    ir_push(g, node);
+    return node;
+}
 
+void ir_push(ir_graph *g, ir_node *node)
+{
     if (g->node_count == MOST_NODES)
         ir_refuse(g, "the model is too large: its graph would have more than %d nodes.",
                   MOST_NODES);
     g->nodes = ir_extend(g->context, &g->pool, g->nodes, g->node_count, sizeof(ir_node *));
     g->nodes[g->node_count++] = node;
-    return node;
 }
 
 void ir_add_output(ir_graph *g, int role, uint32_t index, ir_value *value)
@@ -34,7 +38,7 @@ ir_value *ir_result(ir_graph *g, ir_node *node, int index, int32_t type, const i
 {
     ir_value *value = node->outputs[index] = IR_NEW(g, ir_value, 1);
     *value = (ir_value){node, value, type, *layout, .original = value};
-    for (int i = 0; i < IR_INPUTS && (type == LEVIN_F32 || type == LEVIN_BF16); i++) {
+    for (int i = 0; i < IR_INPUTS && type == LEVIN_F32; i++) {
         value->learned |= node->inputs[i] && node->inputs[i]->learned;
         value->trains |= node->inputs[i] && node->inputs[i]->trains;
     }
@@ -67,7 +71,10 @@ void ir_prune(ir_graph *g)
     for (uint32_t i = 0; i < g->output_count; i++)
         g->outputs[i].value->node->number = true;
     for (uint32_t i = g->node_count; i-- > 0;) {
-        const ir_node *node = g->nodes[i];
+        ir_node *node = g->nodes[i];
+        /* A node that writes a part of a root is needed if the root's last writer is. */
+        for (int output = 0; output < IR_OUTPUTS && !(node->op->flags & OP_VIEW); output++)
+            node->number |= node->outputs[output] && node->outputs[output]->root->node->number;
         starts[node->stage + 1] += node->number;
         for (int input = 0; input < IR_INPUTS && node->number; input++)
             if (node->inputs[input])

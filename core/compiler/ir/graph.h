@@ -59,6 +59,9 @@ typedef struct ir_storage {
         STORAGE_SUMS    /* Likewise, of the step's sums. */
     } kind;
     int64_t index;
+    /* For a block that is the first term of a parameter's gradient: 1 + that parameter. While the
+     * gradient holds no sum yet, its memory takes the block's place. */
+    uint32_t term_of;
 } ir_storage;
 
 struct ir_value {
@@ -75,6 +78,7 @@ struct ir_value {
     ir_value *replacement;
     ir_value *original; /* Of a recomputed value; otherwise the value itself. */
     ir_value *gradient;
+    struct gradient_part *parts; /* More of that gradient; see gradient.c. */
     uint32_t readers, number;
 };
 
@@ -185,6 +189,8 @@ ir_node *ir_append(ir_graph *g, const ir_node *node);
 /* The same for an operation with one result: ir_apply(g, &op_x, .inputs = {a, b}). */
 #define ir_apply(g, operation, ...)                                                                \
     ir_append(g, &(ir_node){.op = operation, __VA_ARGS__})->outputs[0]
+/* Appends a node as it is, for a pass that rebuilds the list. */
+void ir_push(ir_graph *g, ir_node *node);
 void ir_add_output(ir_graph *g, int role, uint32_t index, ir_value *value);
 
 /* For `infer`. These set output `index`: a root, a view of the first input, or a tied output. Its

@@ -78,6 +78,15 @@ uint32_t ir_broadcast_axes(const ir_layout *layout)
     return axes;
 }
 
+ir_value ir_without_broadcast(const ir_value *x)
+{
+    ir_value compact = *x;
+    const uint32_t repeated = ir_broadcast_axes(&x->layout);
+    for (int32_t axis = 0; axis < x->layout.rank; axis++)
+        compact.layout.shape[axis] = repeated & 1U << axis ? 1 : x->layout.shape[axis];
+    return compact;
+}
+
 /* Views repeat elements only by broadcasting, so it is enough to count them. */
 bool ir_covers_root(ir_graph *g, const ir_value *x)
 {

@@ -20,6 +20,8 @@ bool ir_same_view(const ir_value *a, const ir_value *b);
 bool ir_has_order(ir_graph *g, const ir_layout *layout, ir_order order);
 /* The axes along which it repeats one element, as bits. */
 uint32_t ir_broadcast_axes(const ir_layout *layout);
+/* `x` with size 1 along those axes. It is only for asking about, and has no node of its own. */
+ir_value ir_without_broadcast(const ir_value *x);
 /* Whether a value has each element of its root exactly once. */
 bool ir_covers_root(ir_graph *g, const ir_value *x);
 /* Whether a value is its root in all but name. */

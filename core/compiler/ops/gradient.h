@@ -14,6 +14,9 @@ void gradient_add(ir_graph *g, ir_value *x, ir_value *term);
  * with the strides of `x`. Returns NULL if there is none, or if that would take a copy. */
 ir_value *gradient_take(ir_graph *g, const ir_value *x);
 
+/* The whole gradient of a root, once all its terms have been added; or NULL. */
+ir_value *gradient_of(ir_graph *g, ir_value *root);
+
 /* For an operation that can add to a gradient in place. `gradient_window` gives the view to tie its
  * output to, and `gradient_replace` takes that output. `x` must not be broadcast. */
 ir_value *gradient_window(ir_graph *g, ir_value *x);

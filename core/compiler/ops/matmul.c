@@ -49,8 +49,6 @@ static void add_product(ir_graph *g, ir_value *x, ir_value *left, ir_value *righ
 static void differentiate_matmul(ir_graph *g, const ir_node *node, ir_value *dy)
 {
     ir_value *a = node->inputs[0], *b = node->inputs[1];
-    if (a->type == LEVIN_BF16 && b->type == LEVIN_BF16)
-        dy = ir_cast(g, dy, LEVIN_BF16);
     add_product(g, a, dy, transpose(g, b));
     add_product(g, b, transpose(g, a), dy);
 }

@@ -146,7 +146,7 @@ ir_value *ir_embedding(ir_graph *g, ir_value *indices, ir_value *table);
 
 ir_value *ir_matmul(ir_graph *g, ir_value *a, ir_value *b);
 ir_value *ir_linear(ir_graph *g, ir_value *x, ir_value *weight, ir_value *bias);
-/* The same, from primitives alone. `x` and the weight may be LEVIN_BF16. */
+/* The same, from primitives alone. */
 ir_value *ir_linear_general(ir_graph *g, ir_value *x, ir_value *weight, ir_value *bias);
 
 /* convolution.c. The functions that end in _general use primitives alone. */

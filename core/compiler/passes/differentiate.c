@@ -3,7 +3,9 @@
  * To recompute, each unit's forward nodes are first copied into its backward stage, and the
  * gradient rules are given the copies. Those that no rule reads are dead, and the originals end
  * their lives in the forward pass. Outputs stay with the originals, so no buffer is updated twice.
- * Without --activation-checkpointing, only cheap results such as a gated activation's are copied.
+ * Without --activation-checkpointing, only cheap results such as a gated activation's are copied;
+ * and on a device, whose time goes to memory, only for element-wise rules, which need not store
+ * them.
  */
 #include "core/compiler/ops/gradient.h"
 #include "core/compiler/passes/passes.h"
@@ -50,16 +52,49 @@ static void recompute(const compilation *self, ir_graph *g, const ir_node *node)
     }
 }
 
+static bool is_activation(const ir_node *node)
+{
+    const int32_t function = node->attributes.function;
+    return node->op == &op_map && function >= LEVIN_FN_GELU && function <= LEVIN_FN_SILU;
+}
+
+static bool is_gate(const ir_node *node)
+{
+    return node->op == &op_map && node->attributes.function == LEVIN_FN_MULTIPLY &&
+           node->inputs[0]->trains && node->inputs[1]->trains;
+}
+
 /* Whether a result is element-wise, and its own gradient rule keeps all its inputs anyway. */
 static bool is_cheap_to_recompute(const ir_node *node)
 {
-    const int32_t function = node->attributes.function;
     if (node->op->flags & OP_VIEW)
         return node->inputs[0]->replacement;
-    if (node->op != &op_map || !node->inputs[0]->trains)
-        return false;
-    return function == LEVIN_FN_MULTIPLY ? node->inputs[1]->trains
-                                         : function >= LEVIN_FN_GELU && function <= LEVIN_FN_SILU;
+    return is_gate(node) || (is_activation(node) && node->inputs[0]->trains);
+}
+
+/* Applies a node's gradient rule, unless its `number` says that this has been done. A gate's
+ * activation follows the gate at once, so that their gradients are one pass over memory. */
+static void differentiate_node(const compilation *self, ir_graph *g, ir_node *forward)
+{
+    const compile_options *options = self->options;
+    ir_value *result = forward->outputs[0];
+    if (forward->number || !forward->op->differentiate)
+        return;
+    forward->number = true;
+    g->place = forward->place;
+    ir_value *gradient = gradient_of(g, result);
+    const bool recomputes = options->recompute || forward->op == &op_map ||
+                            !(options->accelerator->flags & LEVIN_ACCELERATOR_DEVICE);
+    const ir_node node = !recomputes           ? *forward
+                         : result->replacement ? *result->replacement->node
+                                               : with_recomputed_inputs(forward);
+    if (gradient)
+        node.op->differentiate(g, &node, gradient);
+    for (int i = 0; i < 2 && is_gate(forward); i++) {
+        const ir_value *x = forward->inputs[i]->root;
+        if (is_activation(x->node) && x->readers == 1 && x->node->stage == forward->stage)
+            differentiate_node(self, g, x->node);
+    }
 }
 
 /* The unit's nodes are `begin` to `end`. The last unit has only just run, so recomputing anything
@@ -72,14 +107,8 @@ static void differentiate_unit(const compilation *self, ir_graph *g, uint32_t be
         if (self->options->recompute ? !(g->nodes[i]->op->flags & OP_SOURCE)
                                      : is_cheap_to_recompute(g->nodes[i]))
             recompute(self, g, g->nodes[i]);
-    for (uint32_t i = end; i-- > begin;) {
-        const ir_value *result = g->nodes[i]->outputs[0];
-        const ir_node node =
-            result->replacement ? *result->replacement->node : with_recomputed_inputs(result->node);
-        g->place = node.place;
-        if (result->gradient && node.op->differentiate)
-            node.op->differentiate(g, &node, result->gradient);
-    }
+    for (uint32_t i = end; i-- > begin;)
+        differentiate_node(self, g, g->nodes[i]);
 }
 
 /* Removes the loss from the outputs, and gives it the gradient 1. Returns its unit. */
@@ -104,9 +133,12 @@ void pass_differentiate(compilation *self)
     if (g->mode != LEVIN_PASS_TRAIN)
         return;
     const uint32_t count = g->node_count;
-    for (uint32_t i = 0; i < count; i++)
+    count_readers(g);
+    for (uint32_t i = 0; i < count; i++) {
+        g->nodes[i]->number = false;
         if (g->nodes[i]->op == &op_layer)
             plan_layer(self, g, g->nodes[i], g->nodes[i]);
+    }
 
     const uint32_t last_unit = seed_gradient(g);
     for (uint32_t end = count, begin = end; end > 0; end = begin) {

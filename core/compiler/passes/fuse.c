@@ -2,7 +2,9 @@
  *
  * Going backward, a node joins the group of its earliest reader if that group reads it whole and
  * only element by element. Its result then stays in registers, and is stored as well only if some
- * later node reads it. Constants and positions are computed wherever they are used. */
+ * later node reads it. Failing that, it joins the group that comes next if that has its shape, so
+ * that inputs which the two share are read once. Constants and positions are computed wherever they
+ * are used. */
 #include "core/compiler/passes/passes.h"
 
 #include <math.h>
@@ -57,20 +59,36 @@ static void note_reads(const ir_node *node, usage *usages)
     }
 }
 
-static bool join(ir_graph *g, ir_node *node, const usage *use, cost *costs)
+/* `saved` counts the loads and stores that the two no longer need. */
+static bool join(ir_graph *g, ir_node *node, uint32_t group, int saved, cost *costs)
 {
-    if (node->op != &op_map || use->first == NO_READER || !use->whole ||
-        g->nodes[use->first]->stage != node->stage)
+    const cost own = cost_of(node);
+    const cost joined = {costs[group].steps + own.steps - saved,
+                         costs[group].views + own.views - saved};
+    if (g->nodes[group]->stage != node->stage || joined.steps > LEVIN_MAX_STEPS ||
+        joined.views > LEVIN_MAX_VIEWS)
         return false;
-    /* The group no longer loads the result, and may not need to store it. */
-    const int saved = use->stored ? 1 : 2;
-    const cost own = cost_of(node), group = costs[use->first];
-    const cost joined = {group.steps + own.steps - saved, group.views + own.views - saved};
-    if (joined.steps > LEVIN_MAX_STEPS || joined.views > LEVIN_MAX_VIEWS)
-        return false;
-    costs[use->first] = joined;
-    node->number = use->first;
+    costs[group] = joined;
+    node->number = group;
     return true;
+}
+
+static bool join_reader(ir_graph *g, ir_node *node, const usage *use, cost *costs)
+{
+    return use->first != NO_READER && use->whole && node->outputs[0]->root == node->outputs[0] &&
+           join(g, node, use->first, use->stored ? 1 : 2, costs);
+}
+
+static bool join_next(ir_graph *g, ir_node *node, const usage *use, uint32_t next, cost *costs)
+{
+    return next < use->first && use->first != NO_READER && g->nodes[next]->op == &op_map &&
+           ir_same_strides(&node->outputs[0]->layout, &g->nodes[next]->outputs[0]->layout) &&
+           join(g, node, next, 0, costs);
+}
+
+static const usage *usage_of(const ir_node *node, int output, const usage *usages)
+{
+    return node->outputs[output] ? &usages[node->outputs[output]->root->number] : NULL;
 }
 
 void fuse_elementwise(ir_graph *g, bool enabled)
@@ -81,21 +99,26 @@ void fuse_elementwise(ir_graph *g, bool enabled)
         for (uint32_t output = 0; output < IR_OUTPUTS; output++) {
             usages[i * IR_OUTPUTS + output].first = NO_READER;
             if (g->nodes[i]->outputs[output])
-                g->nodes[i]->outputs[output]->number = i * IR_OUTPUTS + output;
+                g->nodes[i]->outputs[output]->root->number = i * IR_OUTPUTS + output;
         }
 
-    for (uint32_t i = g->node_count; i-- > 0;) {
+    for (uint32_t i = g->node_count, next = NO_READER; i-- > 0;) {
         ir_node *node = g->nodes[i];
         node->number = i;
         if (node->op->flags & OP_VIEW)
             continue;
-        const bool joined = enabled && join(g, node, &usages[i * IR_OUTPUTS], costs);
+        const usage *own = enabled && node->op == &op_map ? usage_of(node, 0, usages) : NULL;
+        const bool in_registers = own && join_reader(g, node, own, costs);
+        if (!in_registers && !(own && join_next(g, node, own, next, costs)) &&
+            !(node->op->flags & OP_SOURCE))
+            next = i;
         costs[i] = is_elementwise(node) ? cost_of(node) : costs[i];
         for (int output = 0; output < IR_OUTPUTS; output++) {
-            const usage *use = &usages[i * IR_OUTPUTS + output];
-            if (node->outputs[output])
-                node->outputs[output]->readers =
-                    joined || use->stored || use->first == NO_READER ? use->stored : use->first;
+            const usage *use = usage_of(node, output, usages);
+            if (use)
+                node->outputs[output]->root->readers =
+                    in_registers || use->stored || use->first == NO_READER ? use->stored
+                                                                           : use->first;
         }
         note_reads(node, usages);
     }
@@ -198,7 +221,7 @@ instruction fused_instruction(ir_graph *g, ir_node *const *members, uint32_t cou
         self.results[self.done] = compute(&self, members[self.done]);
     for (uint32_t i = 0; i < count; i++) {
         const ir_value *result = members[i]->outputs[0];
-        if (i + 1 < count && !result->readers)
+        if (i + 1 < count && !result->root->readers)
             continue;
         self.outputs[self.output_count] = result;
         emit(&self, (levin_step){LEVIN_FN_STORE,

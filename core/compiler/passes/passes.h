@@ -22,11 +22,12 @@ void pass_share(compilation *self);
 void pass_patterns(compilation *self);
 void pass_cache(compilation *self);
 void pass_legalise(compilation *self);
-void pass_precision(compilation *self);
 void pass_totals(compilation *self);
 void pass_epilogues(compilation *self);
 void pass_differentiate(compilation *self);
 void pass_sink(compilation *self);
+void pass_precision(compilation *self);
+void pass_destinations(compilation *self);
 void pass_schedule(compilation *self);
 /* Instead of all that precede `pass_schedule`, for `compile_commit`. */
 void build_commit(compilation *self);
@@ -46,6 +47,32 @@ void count_readers(ir_graph *g);
 /* Asks the accelerator whether it can run a layer, with the gradients that it would need. */
 levin_status offer_layer(const compilation *self, const ir_node *node, levin_op_needs *needs,
                          levin_error *error);
+/* Whether it accepts a node that is an instruction by itself. */
+bool offer_node(const compilation *self, const ir_node *node);
+
+/* bf16_forms.c. A *slot* is one of a node's inputs or outputs, as a bit. */
+
+#define SLOT_IN(i) (1U << (i))
+#define SLOT_OUT(i) (1U << (IR_INPUTS + (i)))
+
+/* The slots that instruction.h allows to be bf16. */
+typedef struct bf16_rule {
+    uint32_t together, each;
+    /* Autocast rounds the `together` slots of a product always, and those of any other instruction
+     * if its input `leader` is bf16; or input 0, where it lacks that one. */
+    bool is_product;
+    int leader;
+    int copy; /* The output that is a bf16 copy of the first, or 0. */
+} bf16_rule;
+
+/* The slots that are bf16 for an accelerator, and those that it takes in either type. */
+typedef struct bf16_form {
+    uint32_t rounded, optional;
+} bf16_form;
+
+const bf16_rule *bf16_rule_of(const ir_node *node);
+/* `rounds` asks for the rule's `together` slots. */
+bf16_form offer_bf16(const compilation *self, const ir_node *node, bool rounds);
 
 /* fuse.c */
 

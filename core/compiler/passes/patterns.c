@@ -1,6 +1,6 @@
 /* Recognises composites that a model has spelled out in simpler operations, as the transformers
- * library does: activations, RMS norm, grouped-query attention and causal masks; and a batch norm
- * with the residual and the ReLU that follow it. */
+ * library does: activations, RMS norm, rotary positions, grouped-query attention and causal masks;
+ * and a batch norm with the residual and the ReLU that follow it. */
 #include "core/compiler/passes/passes.h"
 
 #include <math.h>
@@ -182,6 +182,46 @@ static bool is_rectified(const ir_value *x)
     return ir_is(x, &op_batch_norm) && x->node->attributes.function && x == x->node->outputs[0];
 }
 
+/* Rotary positions: x cos + concatenate(-x2, x1) sin, where x1 and x2 are the halves of x. */
+
+/* The update that gives `x`, if it fills a new part of the last axis. */
+static const ir_node *part_of_row(const ir_value *x)
+{
+    const ir_node *node = x->node;
+    return node->op == &op_update && node->attributes.flags == UPDATE_FIRST &&
+                   ir_is(node->inputs[0], &op_slice) &&
+                   node->inputs[0]->node->attributes.axis == x->layout.rank - 1
+               ? node
+               : NULL;
+}
+
+static ir_value *same_columns(ir_graph *g, ir_value *x, const ir_node *part)
+{
+    const ir_attributes *window = &part->inputs[0]->node->attributes;
+    return ir_slice(g, x, window->axis, window->slice.start, window->slice.count, 1);
+}
+
+/* Computes each half by itself, so that the swapped halves are never stored. */
+static ir_value *find_rotation(ir_graph *g, const ir_node *sum)
+{
+    const ir_node *plain = made_by(sum->inputs[0], LEVIN_FN_MULTIPLY);
+    const ir_node *swapped = made_by(sum->inputs[1], LEVIN_FN_MULTIPLY);
+    const ir_node *second = plain && swapped ? part_of_row(swapped->inputs[0]) : NULL;
+    const ir_node *first = second ? part_of_row(second->inputs[0]->node->inputs[0]) : NULL;
+    if (!first || !ir_is(first->inputs[0]->root, &op_empty) ||
+        second->inputs[1]->root != plain->inputs[0]->root)
+        return NULL;
+    ir_value *halves[2];
+    for (int i = 0; i < 2; i++) {
+        const ir_node *part = i == 0 ? first : second;
+        ir_value *own = ir_multiply(g, same_columns(g, plain->inputs[0], part),
+                                    same_columns(g, plain->inputs[1], part));
+        halves[i] = ir_add(
+            g, own, ir_multiply(g, part->inputs[1], same_columns(g, swapped->inputs[1], part)));
+    }
+    return ir_concatenate(g, 2, halves, sum->outputs[0]->layout.rank - 1);
+}
+
 /* Attention. */
 
 /* If x[N,H,S,D] repeats each of fewer heads, the [N,G,H/G,S,D] that it is a copy of. */
@@ -269,6 +309,8 @@ static bool recognise(compilation *self, ir_graph *g, const ir_node *node, ir_va
                node->attributes.type == LEVIN_F32) {
         results[0] = find_rms_norm(g, node);
         results[0] = results[0] ? results[0] : find_activation(g, node, node, 0);
+    } else if (node->op == &op_map && node->attributes.function == LEVIN_FN_ADD) {
+        results[0] = find_rotation(g, node);
     } else if (is_relu(node) && is_rectified(node->inputs[0])) {
         results[0] = node->inputs[0];
     }

@@ -14,11 +14,12 @@ static const struct pass {
     {"patterns", pass_patterns},     /* Recognise composites that were spelled out. */
     {"cache", pass_cache},           /* Keep keys and values, to generate a token at a time. */
     {"legalise", pass_legalise},     /* Decompose what the accelerator declines. */
-    {"precision", pass_precision},   /* Read bf16 weights, and autocast the products. */
     {"totals", pass_totals},         /* Weight the outputs, and add them to the step's. */
     {"epilogues", pass_epilogues},   /* Fuse what follows a product into its kernel. */
     {"differentiate", pass_differentiate}, /* Append the backward pass. */
     {"sink", pass_sink},                   /* Take a classifier's losses from its gradient. */
+    {"precision", pass_precision},         /* Choose the tensors to store as bf16. */
+    {"destinations", pass_destinations},   /* Write results where they are wanted. */
     {"schedule", pass_schedule},           /* Fuse element-wise chains, and plan the memory. */
 };
 

@@ -91,6 +91,12 @@ static void put_operation(const printer *self, const ir_node *node)
         put(self, "%s", node->op->name);
 }
 
+/* A view that has no node of its own goes by its root's number. */
+static uint32_t number_of(const ir_value *x)
+{
+    return x->node->op->flags & OP_VIEW ? x->number : x->root->number;
+}
+
 static void put_node(const printer *self, const ir_node *node, uint32_t *next_number)
 {
     static const char *const batchings[] = {"invariant", "per sample", "total", "mean", "coupled"};
@@ -98,7 +104,8 @@ static void put_node(const printer *self, const ir_node *node, uint32_t *next_nu
     for (int i = 0; i < IR_OUTPUTS; i++) {
         if (!node->outputs[i])
             continue;
-        put(self, "%s%%%u ", separator, node->outputs[i]->number = (*next_number)++);
+        ir_value *written = node->op->flags & OP_VIEW ? node->outputs[i] : node->outputs[i]->root;
+        put(self, "%s%%%u ", separator, written->number = (*next_number)++);
         put_type(self, node->outputs[i]);
         separator = ", ";
     }
@@ -106,7 +113,7 @@ static void put_node(const printer *self, const ir_node *node, uint32_t *next_nu
     put_operation(self, node);
     for (int i = 0; i < IR_INPUTS; i++)
         if (node->inputs[i])
-            put(self, " %%%u", node->inputs[i]->number);
+            put(self, " %%%u", number_of(node->inputs[i]));
     if (node->stage < self->graph->model->unit_count)
         put(self, "  # %s%s%s", batchings[node->outputs[0]->batching.kind], node->place ? ", " : "",
             node->place ? node->place : "");
@@ -151,7 +158,8 @@ void print_program(program *compiled, buffer *text)
         put_operands(&self, next->inputs, next->input_count);
         put(&self, " ->");
         put_operands(&self, next->outputs, next->output_count);
-        put(&self, "\n");
+        put(&self,
+            next->code && next->overwrites && !next->store ? "  # only to accumulate\n" : "\n");
     }
     put(&self, "%u instructions, and %u blocks in %" PRIu64 " bytes\n", compiled->instruction_count,
         compiled->block_count, compiled->bytes);

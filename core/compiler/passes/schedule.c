@@ -63,7 +63,8 @@ static bool can_overwrite(const scheduler *self, const instruction *next, const 
         return false;
     for (uint32_t i = 0; i < next->input_count; i++) {
         const ir_value *input = next->inputs[i];
-        if (input && input->root == view->root && !(next->steps && ir_same_view(input, view)))
+        const bool in_step = next->steps || (next->code == LEVIN_INSTRUCTION_MATMUL && i == 2);
+        if (input && input->root == view->root && !(in_step && ir_same_view(input, view)))
             return false;
     }
     return true;
@@ -128,17 +129,54 @@ static void place_outputs(scheduler *self, instruction *next)
     }
 }
 
-/* A parameter's gradient needs no clearing if its first writer is a kernel that can replace it. */
-static void find_overwrites(scheduler *self, instruction *next)
+/* A parameter's gradient needs no clearing if its first writer can replace it. Returns whether
+ * `window` is such a one, which output `index` must then be able to replace. */
+static bool claim_gradient(scheduler *self, instruction *next, uint32_t index,
+                           const ir_value *window)
 {
-    const ir_node *node = next->node;
-    for (int i = 0; i < LEVIN_OP_INPUTS && !node->attributes.layer.custom; i++) {
-        const ir_value *window = node->tied[i];
-        if (window && ir_is(window->root, &op_external) && ir_covers_root(self->graph, window)) {
-            next->overwrites |= 1U << i;
-            self->program->overwritten[window->root->storage.index] = true;
-        }
+    if (!window || !ir_is(window->root, &op_external) ||
+        window->root->storage.kind != STORAGE_GRADIENTS || !ir_covers_root(self->graph, window))
+        return false;
+    next->overwrites |= 1U << index;
+    self->program->overwritten[window->root->storage.index] = true;
+    return true;
+}
+
+/* Whether the instruction that gives `term` could as well write it to the window itself. */
+static bool can_redirect(const scheduler *self, const ir_value *term, const ir_value *window,
+                         uint32_t stage)
+{
+    const ir_value *root = term->root;
+    return root->node->op->instruction && root->node->stage == stage && !tie_of(root) &&
+           root->readers == self->position && root->type == LEVIN_F32 &&
+           ir_covers_root(self->graph, term) && ir_same_strides(&term->layout, &window->layout);
+}
+
+/* Gives a product or a group that adds to a parameter's gradient its `store`. */
+static void find_store(scheduler *self, instruction *next, ir_node **members, uint32_t count)
+{
+    ir_node *last = members[count - 1], plain = *last;
+    const ir_value *window = last->tied[0];
+    if ((!next->steps && next->code != LEVIN_INSTRUCTION_MATMUL) ||
+        !claim_gradient(self, next, next->output_count - 1, window))
+        return;
+    if (next->steps && count == 1 && can_redirect(self, last->inputs[1], window, last->stage)) {
+        last->inputs[1]->root->storage.term_of = (uint32_t)window->root->storage.index + 1;
+        return;
     }
+    instruction *store = IR_NEW(self->graph, instruction, 1);
+    *store = *next;
+    if (next->steps) {
+        plain.attributes.flags = 0;
+        members[count - 1] = &plain;
+        *store = fused_instruction(self->graph, members, count);
+        members[count - 1] = last;
+        store->outputs = next->outputs;
+    } else {
+        store->input_count = 2;
+    }
+    store->kernel = self->program->kernel_count++;
+    next->store = store;
 }
 
 static instruction single_instruction(scheduler *self, ir_node *node)
@@ -150,8 +188,8 @@ static instruction single_instruction(scheduler *self, ir_node *node)
     if (!next.code)
         next.name =
             backward ? ir_format(g->context, &g->pool, "%s backward", layer->name) : layer->name;
-    if (backward)
-        find_overwrites(self, &next);
+    for (uint32_t i = 0; i < LEVIN_OP_INPUTS && backward && !layer->custom; i++)
+        (void)claim_gradient(self, &next, i, node->tied[i]);
     return next;
 }
 
@@ -188,7 +226,8 @@ void pass_schedule(compilation *compiling)
     ir_graph *g = &made->graph;
     scheduler self = {made, g};
     made->overwritten = IR_NEW(g, bool, g->model->parameter_count);
-    fuse_elementwise(g, compiling->options->accelerator->accepts != NULL);
+    const bool has_instructions = compiling->options->accelerator->accepts != NULL;
+    fuse_elementwise(g, has_instructions);
     uint32_t *starts = IR_NEW(g, uint32_t, g->node_count + 1);
     uint32_t *kernels = IR_NEW(g, uint32_t, g->node_count);
     ir_node **members = list_members(g, starts);
@@ -203,12 +242,14 @@ void pass_schedule(compilation *compiling)
             give_block(&self, node->outputs[0]);
             continue;
         }
-        instruction next =
-            flags & (OP_ELEMENTWISE | OP_VIRTUAL)
-                ? fused_instruction(g, members + first, starts[self.position + 1] - first)
-                : single_instruction(&self, node);
+        const uint32_t count = starts[self.position + 1] - first;
+        instruction next = flags & (OP_ELEMENTWISE | OP_VIRTUAL)
+                               ? fused_instruction(g, members + first, count)
+                               : single_instruction(&self, node);
         place_outputs(&self, &next); /* It may put a copy first. */
         next.kernel = kernel_for(&self, &next, kernels);
+        if (has_instructions)
+            find_store(&self, &next, members + first, count);
         append(&self, &next);
     }
 

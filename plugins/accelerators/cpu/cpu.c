@@ -228,6 +228,14 @@ static levin_status cpu_forward(void *self, void *prepared, const levin_op *op, 
     return run(self, prepared, op, 0, error);
 }
 
+static levin_status cpu_forward_many(void *self, const levin_op *ops, uint32_t count,
+                                     levin_error *error)
+{
+    for (uint32_t i = 0; i < count; i++)
+        LEVIN_TRY(run(self, NULL, &ops[i], 0, error));
+    return LEVIN_OK;
+}
+
 static levin_status cpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error)
 {
     return run(self, prepared, op, 1, error);
@@ -324,6 +332,7 @@ static const levin_accelerator table = {
     .accepts = cpu_accepts,
     .compile = cpu_compile,
     .execute = cpu_execute,
+    .forward_many = cpu_forward_many,
 };
 
 static const levin_option options[] = {

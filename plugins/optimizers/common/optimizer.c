@@ -53,7 +53,7 @@ static uint32_t accept_overrides(void *self, uint32_t needed)
     return LEVIN_OVERRIDE_WEIGHT_DECAY | LEVIN_OVERRIDE_MOMENTUM;
 }
 
-static levin_status update_weights(void *self, const levin_update *update, levin_error *error)
+static void describe_update(void *self, const levin_update *update, levin_op *described)
 {
     const optimizer *settings = self;
     const levin_device *device = update->device;
@@ -72,7 +72,14 @@ static levin_status update_weights(void *self, const levin_update *update, levin
     for (int i = 0; settings->keeps_states && settings->names[i]; i++)
         op.inputs[2 + i] = levin_device_vector(device, update->states[i], LEVIN_F32, update->count);
     op.output = levin_device_vector(device, update->weights, LEVIN_F32, update->count);
-    return device->accelerator->forward(device->self, NULL, &op, error);
+    *described = op;
+}
+
+static levin_status update_weights(void *self, const levin_update *update, levin_error *error)
+{
+    levin_op op;
+    describe_update(self, update, &op);
+    return update->device->accelerator->forward(update->device->self, NULL, &op, error);
 }
 
 const levin_optimizer optimizer_table = {
@@ -81,4 +88,5 @@ const levin_optimizer optimizer_table = {
     .states = list_states,
     .update = update_weights,
     .overrides = accept_overrides,
+    .describe = describe_update,
 };

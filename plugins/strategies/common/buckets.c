@@ -49,15 +49,18 @@ static void group_units(bucket_layout *self, int64_t limit, const levin_workload
     for (uint32_t index = 0; index < workload->unit_count; index++) {
         const levin_unit *unit = &workload->units[index];
         const int trains = workload->trains && unit->trainable;
+        const int rounded = workload->rounded && workload->rounded[index];
         const int shards = self->stage >= SHARD_GRADIENTS;
         const int paired = shards && unit->last_user == index + 1 && !unit->trainable &&
                            unit[1].trainable && unit[1].last_user == index + 1;
         const int tied = shards && unit->last_user > index && !paired;
         if (unit->count > 0) {
-            if (open->count > 0 && (tied || open->tied || paired || open->paired ||
-                                    trains != open->trains || unit->count > limit - open->count))
+            if (open->count > 0 &&
+                (tied || open->tied || paired || open->paired || trains != open->trains ||
+                 rounded != open->rounded || unit->count > limit - open->count))
                 open++;
             open->trains = trains;
+            open->rounded = rounded;
             open->tied = tied;
             open->paired = paired;
             open->unit_count++;
@@ -109,7 +112,7 @@ void bucket_layout_free(bucket_layout *self)
 static float *arena_take(arena *from, int64_t count)
 {
     float *piece = from->base ? from->base + from->used : NULL;
-    from->used += count;
+    from->used += (count + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     return piece;
 }
 
@@ -130,8 +133,9 @@ static void assign_buffers(bucket_layout *self, int gradients, arena *from)
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
         if (gradients && !each->trains)
             continue;
+        const int64_t count = gradients ? each->count : visible_floats(each, each->count);
         if (!sharded || each->tied) {
-            unused->data = arena_take(from, each->count);
+            unused->data = arena_take(from, count);
             *buffer_of(each, gradients) = unused++;
             continue;
         }
@@ -139,7 +143,7 @@ static void assign_buffers(bucket_layout *self, int gradients, arena *from)
         const uint32_t slot = slots[pool];
         if (!shared[pool][slot])
             shared[pool][slot] = unused++;
-        sizes[pool][slot] = max_i64(sizes[pool][slot], each->count);
+        sizes[pool][slot] = max_i64(sizes[pool][slot], count);
         *buffer_of(each, gradients) = shared[pool][slot];
         slots[pool] = self->reused_buffers > 1 ? 1 - slot : 0;
     }
@@ -148,9 +152,9 @@ static void assign_buffers(bucket_layout *self, int gradients, arena *from)
             shared[i / 2][i % 2]->data = arena_take(from, sizes[i / 2][i % 2]);
 }
 
-static float *shard_in(const bucket_layout *self, const bucket *of, const comm_buffer *comm)
+static float *shard_in(const bucket_layout *self, const comm_buffer *comm, int64_t shard)
 {
-    return comm->data ? comm->data + self->own_shard * of->shard : NULL;
+    return comm->data ? comm->data + self->own_shard * shard : NULL;
 }
 
 void bucket_layout_assign(bucket_layout *self, const levin_workload *workload, arena *exchanged,
@@ -162,13 +166,15 @@ void bucket_layout_assign(bucket_layout *self, const levin_workload *workload, a
     self->staging = arena_take(exchanged, self->staging_count);
 
     for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
-        each->weights = self->stage >= SHARD_WEIGHTS ? arena_take(private, each->shard)
-                                                     : shard_in(self, each, each->weight_buffer);
+        const int64_t visible = visible_floats(each, each->shard);
+        each->visible = self->stage >= SHARD_WEIGHTS ? arena_take(private, visible)
+                                                     : shard_in(self, each->weight_buffer, visible);
+        each->weights = each->rounded ? arena_take(private, each->shard) : each->visible;
         if (!each->trains)
             continue;
         each->gradients = self->stage >= SHARD_GRADIENTS
                               ? arena_take(private, each->shard)
-                              : shard_in(self, each, each->gradient_buffer);
+                              : shard_in(self, each->gradient_buffer, each->shard);
         for (uint32_t state = 0; state < workload->state_count; state++)
             each->states[state] = arena_take(private, each->shard);
     }

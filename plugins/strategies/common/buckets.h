@@ -4,7 +4,10 @@
  * sharded bucket is cut into one equal *shard* per rank. The model reads a bucket's whole weights,
  * and writes its whole gradients, in a *communication buffer*. A replicated bucket has buffers of
  * its own. Sharded buckets reuse one buffer, or two in alternation (double buffering) where
- * communication can overlap computation. */
+ * communication can overlap computation.
+ *
+ * The weight buffer of a *rounded* bucket holds bf16, two to a float. Its fp32 weights exist only
+ * as shards, and never travel. */
 #ifndef LEVIN_STRATEGIES_BUCKETS_H
 #define LEVIN_STRATEGIES_BUCKETS_H
 
@@ -36,7 +39,7 @@ typedef struct comm_buffer {
 struct bucket {
     int64_t count; /* Floats, padded so that every share is aligned. */
     int64_t shard;
-    int trains;
+    int trains, rounded;
     int tied; /* Tied weights get a dedicated buffer. */
     /* Frozen weights that are used together with the next, trainable bucket, as under LoRA. Such
      * buckets reuse buffers among themselves. */
@@ -46,7 +49,14 @@ struct bucket {
     comm_buffer *weight_buffer, *gradient_buffer;
     /* This rank's shard. A replicated array points into the communication buffer. */
     float *weights, *gradients, *states[LEVIN_MAX_STATES];
+    float *visible; /* That shard as the model reads it: `weights`, or their bf16 copy. */
 };
+
+/* The floats of the weight buffer that hold so many of a bucket's weights. */
+static inline int64_t visible_floats(const bucket *self, int64_t weights)
+{
+    return self->rounded ? weights / 2 : weights;
+}
 
 typedef struct unit_location {
     bucket *bucket;

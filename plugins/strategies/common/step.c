@@ -15,9 +15,10 @@ static levin_status gather_weights(const engine *self, bucket *wanted, levin_err
         return LEVIN_OK;
     LEVIN_TRY(comm_wait(self, comm, error));
     comm->owner = wanted;
-    LEVIN_TRY(comm_copy(self, comm->data + self->layout.own_shard * wanted->shard, wanted->weights,
-                        wanted->shard, error));
-    return comm_start(self, comm, LEVIN_ALL_GATHER, wanted->count, error);
+    const int64_t shard = visible_floats(wanted, wanted->shard);
+    LEVIN_TRY(comm_copy(self, comm->data + self->layout.own_shard * shard, wanted->visible, shard,
+                        error));
+    return comm_start(self, comm, LEVIN_ALL_GATHER, visible_floats(wanted, wanted->count), error);
 }
 
 /* Returns the next bucket that this direction needs, or NULL. The backward pass enters a tied
@@ -77,7 +78,7 @@ levin_status engine_enter(void *opaque, levin_visit *visit, levin_error *error)
     if (self->layout.stage == SHARD_WEIGHTS)
         LEVIN_TRY(gather_for_visit(self, current, visit->direction, error));
     LEVIN_TRY(comm_wait(self, current->weight_buffer, error));
-    visit->weights = current->weight_buffer->data + location->offset;
+    visit->weights = current->weight_buffer->data + visible_floats(current, location->offset);
 
     if (produces_gradients(self, visit)) {
         LEVIN_TRY(finish_reduction(self, current->gradient_buffer, error));
@@ -115,7 +116,13 @@ static levin_status gather_updated_weights(const engine *self, bucket *updated, 
         comm->owner = NULL;
     if (self->layout.stage == SHARD_NOTHING || self->layout.stage == SHARD_WEIGHTS)
         return LEVIN_OK;
-    return comm_start(self, comm, LEVIN_ALL_GATHER, updated->count, error);
+    return comm_start(self, comm, LEVIN_ALL_GATHER, visible_floats(updated, updated->count), error);
+}
+
+uint16_t *engine_rounded_weights(void *opaque, const levin_slice *slice)
+{
+    const bucket *owner = ((const engine *)opaque)->layout.units[slice->unit].bucket;
+    return (uint16_t *)owner->visible + (slice->weights - owner->weights);
 }
 
 levin_status engine_step(void *opaque, levin_error *error)

@@ -1,7 +1,10 @@
 /* Copies one unit between CPU memory and its shards, for initial weights and checkpoints. */
 #include "plugins/strategies/common/comm_buffer.h"
+#include "sdk/support/buffer.h"
+#include "sdk/support/elements.h"
 #include "sdk/support/integers.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static levin_status copy_floats(const engine *self, int32_t direction, float *to, const float *from,
@@ -13,9 +16,46 @@ static levin_status copy_floats(const engine *self, int32_t direction, float *to
                              (uint64_t)count * sizeof(float), error);
 }
 
-static int is_replicated_weights(const engine *self, uint32_t plane)
+/* Copies weights to the device in the type in which the model reads the bucket's. */
+static levin_status write_visible(const engine *self, const bucket *owner, float *to,
+                                  const float *values, int64_t count, levin_error *error)
 {
-    return plane == 0 && self->layout.stage < SHARD_WEIGHTS;
+    if (!owner->rounded)
+        return copy_floats(self, LEVIN_COPY_TO_DEVICE, to, values, count, error);
+    uint16_t *rounded = malloc((size_t)count * sizeof *rounded);
+    if (!rounded)
+        return out_of_memory(error);
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        rounded[i] = (uint16_t)element_round_to_bf16(bits);
+    }
+    const levin_status status =
+        levin_device_copy(self->workload->device, LEVIN_COPY_TO_DEVICE, to, rounded,
+                          (uint64_t)count * sizeof *rounded, error);
+    free(rounded);
+    return status;
+}
+
+/* Writes what the model reads of a unit: all of it, or where weights are sharded this rank's part.
+ */
+static levin_status write_weights(const engine *self, const unit_location *location,
+                                  const float *values, int64_t count, levin_error *error)
+{
+    const bucket *owner = location->bucket;
+    comm_buffer *comm = owner->weight_buffer;
+    if (self->layout.stage < SHARD_WEIGHTS) {
+        LEVIN_TRY(comm_wait(self, comm, error));
+        return write_visible(self, owner, comm->data + visible_floats(owner, location->offset),
+                             values, count, error);
+    }
+    if (comm->owner == owner)
+        comm->owner = NULL;
+    const overlap own = shard_overlap(location, count, self->layout.own_shard);
+    if (own.count == 0)
+        return LEVIN_OK;
+    return write_visible(self, owner, owner->visible + visible_floats(owner, own.in_shard),
+                         values + own.in_unit, own.count, error);
 }
 
 /* Returns NULL for a frozen bucket's optimizer state. */
@@ -30,19 +70,13 @@ levin_status engine_write(void *opaque, uint32_t unit, uint32_t plane, const flo
     const engine *self = opaque;
     const unit_location *location = &self->layout.units[unit];
     const int64_t count = self->workload->units[unit].count;
-    comm_buffer *comm = location->bucket->weight_buffer;
     float *shard = shard_of(location->bucket, plane);
     if (count == 0 || !shard)
         return LEVIN_OK;
-    if (is_replicated_weights(self, plane)) {
-        LEVIN_TRY(comm_wait(self, comm, error));
-        return copy_floats(self, LEVIN_COPY_TO_DEVICE, comm->data + location->offset, values, count,
-                           error);
-    }
-    if (plane == 0 && comm->owner == location->bucket)
-        comm->owner = NULL;
+    if (plane == 0)
+        LEVIN_TRY(write_weights(self, location, values, count, error));
     const overlap own = shard_overlap(location, count, self->layout.own_shard);
-    if (own.count == 0)
+    if (own.count == 0 || (plane == 0 && !location->bucket->rounded))
         return LEVIN_OK;
     return copy_floats(self, LEVIN_COPY_TO_DEVICE, shard + own.in_shard, values + own.in_unit,
                        own.count, error);
@@ -83,7 +117,7 @@ levin_status engine_read(void *opaque, uint32_t unit, uint32_t plane, float *val
         memset(values, 0, (size_t)count * sizeof *values);
         return LEVIN_OK;
     }
-    if (is_replicated_weights(self, plane)) {
+    if (plane == 0 && self->layout.stage < SHARD_WEIGHTS && !location->bucket->rounded) {
         comm_buffer *comm = location->bucket->weight_buffer;
         LEVIN_TRY(comm_wait(self, comm, error));
         return copy_floats(self, LEVIN_COPY_TO_HOST, values, comm->data + location->offset, count,

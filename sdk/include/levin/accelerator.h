@@ -77,6 +77,13 @@ typedef struct levin_accelerator {
     /* Queues an instruction. The same input gives the same bits every time. */
     levin_status (*execute)(void *self, void *kernel, const levin_instruction *instruction,
                             levin_error *error);
+
+    /* Since 1.1, and optional. Queues operations on vectors, all of one code, as `forward` would,
+     * but in few launches. They are independent, except that sums of squares have one output. A
+     * scale-add or an optimizer whose `saved` is not NULL also rounds its output to there, as
+     * LEVIN_BF16. */
+    levin_status (*forward_many)(void *self, const levin_op *ops, uint32_t count,
+                                 levin_error *error);
 } levin_accelerator;
 
 /* An open accelerator, as other plugins use it. */

@@ -51,6 +51,9 @@ typedef struct levin_optimizer {
     /* Since 1.1, and optional. Learns, before `states`, which LEVIN_OVERRIDE_* the run needs, and
      * returns those that it honours. Levin refuses the run if one is missing. */
     uint32_t (*overrides)(void *self, uint32_t needed);
+    /* Since 1.1, and optional. For an `update` that only queues one operation on vectors: gives
+     * that operation instead, so that Levin can queue those of many parameters at once. */
+    void (*describe)(void *self, const levin_update *update, levin_op *op);
 } levin_optimizer;
 
 LEVIN_END_DECLS

@@ -6,6 +6,7 @@
  * weight is tied to a later one stays entered meanwhile, so several can be entered at a time.
  * A unit of the model that has both frozen and trainable parameters may appear as two, of one name:
  * the frozen one, and then the trainable one as its last user.
+ * Units that are `rounded` leave their few other parameters to a first unit, which all others use.
  * Every rank sees the same calls in the same order, even a rank that has no samples, so every slot
  * from `setup` on may exchange with other ranks and block. */
 #ifndef LEVIN_STRATEGY_H
@@ -88,6 +89,11 @@ struct levin_workload {
      * in each `step`, on every rank. It may exchange with the other ranks, and block. */
     levin_status (*update)(const levin_workload *workload, int32_t holding,
                            const levin_slice *slices, uint32_t count, levin_error *error);
+
+    /* Since 1.1. By unit, or NULL; and all 0 for a strategy without `rounded_weights`: the model
+     * reads the unit's weights only as bf16. A visit's `weights` is then that many LEVIN_BF16, each
+     * the nearest to its float and a half the even one, aligned to 32 bytes. */
+    const uint8_t *rounded;
 };
 
 /* To evaluate is a forward pass that no backward pass follows. */
@@ -143,6 +149,9 @@ typedef struct levin_strategy {
      * does no arithmetic on them. Levin may then pack two bf16 weights into each float. */
     int32_t copies_frozen_bits;
     int32_t reserved;
+    /* Since 1.1, and optional. Where it keeps the bf16 copy of a slice of a rounded unit. The
+     * workload's `update` brings that up to date; the strategy does so for any other change. */
+    uint16_t *(*rounded_weights)(void *self, const levin_slice *slice);
 } levin_strategy;
 
 LEVIN_END_DECLS

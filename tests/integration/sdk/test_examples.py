@@ -11,6 +11,7 @@ from support.abi import FROZEN
 from support.by_numpy import RATE, Problem
 from support.installed import CFLAGS, call
 from support.ranks import free_port
+from support.runs import MEDDLER, SMALL, state
 
 PLUGINS = ["by_hand", "jsonl", "lion", "local_sgd", "pbs", "resnet"]
 
@@ -79,6 +80,26 @@ def test_local_sgd_averages_replicas_that_train_apart(levin, examples, problem):
             replicas = [dict(mean), dict(mean)]
     problem.check(levin.json("fit", *problem.options, "--strategy=local_sgd", "--strategy.period=2"), replicas[0])
     assert not np.allclose(replicas[0]["layers.0.weight"], problem.train()[0]["layers.0.weight"], rtol=0, atol=1e-4)
+
+
+CHANGES_OF_WEIGHTS = {
+    "adamw": [],
+    "lion": ["--optimizer=lion"],
+    "ema": ["--callbacks=ema", "--ema.decay=0.5"],
+    "callback": [MEDDLER, "--callbacks=tensor_user", "--tensor-user.prune=3", "--tensor-user.halve=layers.1.weight",
+                 "--tensor-user.count=153"],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("change", CHANGES_OF_WEIGHTS)
+def test_bf16_copies_of_weights_are_what_a_strategy_without_them_rounds_at_each_use(levin, frozen, change):
+    levin.env["LEVIN_PLUGIN_PATH"] = str(frozen)
+    options = ["fit", *SMALL, "--max-epochs=2", "--precision=bf16-mixed", *CHANGES_OF_WEIGHTS[change]]
+    expected = levin.json(*options, "--strategy=local_sgd", "--devices=1")
+    for strategy in ("single_device", "ddp_fully_sharded"):
+        report = levin.json(*options, f"--strategy={strategy}", "--devices=1")
+        tensors.assert_same(state(levin, report), state(levin, expected))
+        assert report["metrics"]["val_loss"] == expected["metrics"]["val_loss"]
 
 
 def test_jsonl_has_each_step_once_after_a_resume_from_an_earlier_checkpoint(levin, examples, problem):

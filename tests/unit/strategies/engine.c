@@ -4,7 +4,9 @@
 
 #include <criterion/criterion.h>
 #include <levin/random.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_UNITS = 7, MAX_FLOATS = 96, STEPS = 3 };
 
@@ -15,6 +17,7 @@ typedef struct scenario {
     uint32_t flags, passes, unit_count;
     sharding wanted;
     levin_unit units[MAX_UNITS];
+    uint8_t rounded[MAX_UNITS];
 } scenario;
 
 typedef struct runner {
@@ -35,16 +38,34 @@ static float gradient_of(float weight, int32_t rank, uint32_t pass, int64_t inde
     return (float)(((int64_t)weight + rank * 3 + pass * 5 + index) % 7);
 }
 
+/* To 8 significant bits, and halves to even. */
+static float round_to_bf16(float value)
+{
+    int exponent;
+    const float fraction = frexpf(value, &exponent);
+    return ldexpf((fraction * 256 + 0x1.8p23F - 0x1.8p23F) / 256, exponent);
+}
+
+static uint16_t upper_half(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)(bits >> 16);
+}
+
 static levin_status update(const levin_workload *workload, int32_t holding,
                            const levin_slice *slices, uint32_t count, levin_error *error)
 {
-    (void)workload;
+    const runner *self = (const runner *)workload;
     (void)holding;
     (void)error;
     for (const levin_slice *slice = slices; slice < slices + count; slice++)
         for (int64_t i = 0; i < slice->count; i++) {
             slice->states[0][i] += slice->gradients[i];
             slice->weights[i] += slice->states[0][i];
+            if (workload->rounded[slice->unit])
+                engine_rounded_weights(self->engine, slice)[i] =
+                    upper_half(round_to_bf16(slice->weights[i]));
         }
     return LEVIN_OK;
 }
@@ -72,6 +93,16 @@ static levin_status compare(const runner *self, uint32_t unit, uint32_t plane, c
     return LEVIN_OK;
 }
 
+static levin_status compare_rounded(const runner *self, uint32_t unit, levin_error *error)
+{
+    const uint16_t *actual = (const uint16_t *)self->visits[unit].weights;
+    for (int64_t i = 0; i < self->scenario->units[unit].count; i++)
+        if (actual[i] != upper_half(round_to_bf16(self->expected[0][unit][i])))
+            return levin_fail(error, LEVIN_FAILED, "unit %u, bf16 weight %d is wrong", unit,
+                              (int)i);
+    return LEVIN_OK;
+}
+
 static levin_status enter(runner *self, uint32_t unit, int32_t direction, uint32_t pass,
                           levin_error *error)
 {
@@ -86,7 +117,9 @@ static levin_status compute(runner *self, uint32_t unit, int32_t direction, levi
     self->in_flight[direction][unit] = self->me->started - self->me->finished;
     for (uint32_t used = 0; used <= unit; used++)
         if (self->scenario->units[used].last_user >= unit)
-            LEVIN_TRY(compare(self, used, 0, self->visits[used].weights, error));
+            LEVIN_TRY(self->scenario->rounded[used]
+                          ? compare_rounded(self, used, error)
+                          : compare(self, used, 0, self->visits[used].weights, error));
     return LEVIN_OK;
 }
 
@@ -112,8 +145,9 @@ static levin_status backward(runner *self, uint32_t pass, levin_error *error)
         LEVIN_TRY(compute(self, unit, LEVIN_VISIT_BACKWARD, error));
         const levin_visit *visit = &self->visits[unit];
         for (int64_t i = 0; units[unit].trainable && i < units[unit].count; i++)
-            visit->gradients[i] = (visit->accumulate ? visit->gradients[i] : 0) +
-                                  gradient_of(visit->weights[i], self->me->group.rank, pass, i);
+            visit->gradients[i] =
+                (visit->accumulate ? visit->gradients[i] : 0) +
+                gradient_of(self->expected[0][unit][i], self->me->group.rank, pass, i);
         LEVIN_TRY(engine_leave(self->engine, visit, error));
     }
     return LEVIN_OK;
@@ -195,9 +229,17 @@ static runner run(const scenario *plan)
         runner *each = &runners[rank];
         each->scenario = plan;
         each->me = &network->ranks[rank];
-        each->workload = (levin_workload){
-            sizeof(levin_workload), plan->unit_count, plan->units, 1, 1, plan->ranks, plan->flags,
-            &each->me->device,      &each->me->group, update};
+        each->workload = (levin_workload){sizeof(levin_workload),
+                                          plan->unit_count,
+                                          plan->units,
+                                          1,
+                                          1,
+                                          plan->ranks,
+                                          plan->flags,
+                                          &each->me->device,
+                                          &each->me->group,
+                                          update,
+                                          plan->rounded};
         each->engine = calloc(1, sizeof(engine));
         each->engine->wanted = plan->wanted;
         cr_assert_eq(pthread_create(&threads[rank], NULL, run_rank, each), 0);
@@ -217,7 +259,7 @@ static uint32_t draw(uint64_t seed, uint64_t *draws, uint32_t choices)
     return (uint32_t)(levin_random(seed, (*draws)++) % choices);
 }
 
-Test(engine, any_layout_of_tied_frozen_and_empty_units_trains_exactly)
+Test(engine, any_layout_of_tied_frozen_rounded_and_empty_units_trains_exactly)
 {
     static const int64_t bucket_sizes[] = {BUCKET_AUTOMATIC, 0, 300, 700};
     for (uint64_t seed = 0; seed < 600; seed++) {
@@ -236,6 +278,8 @@ Test(engine, any_layout_of_tied_frozen_and_empty_units_trains_exactly)
             if (draw(seed, &draws, 4) == 0)
                 unit->last_user += draw(seed, &draws, plan.unit_count - index);
         }
+        for (uint32_t index = 0; index < plan.unit_count; index++)
+            plan.rounded[index] = seed % 8 >= 4 && draw(seed, &draws, 3) > 0;
         run(&plan);
     }
 }

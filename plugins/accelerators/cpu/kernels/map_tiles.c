@@ -1,13 +1,7 @@
 /* Moves tiles between strided views and the dense registers of an element-wise program, widening
  * and narrowing their elements. */
 #include "plugins/accelerators/cpu/kernels/map.h"
-
-INLINE uint32_t bfloat_of(uint32_t bits)
-{
-    /* Rounds to the nearest, and halves to even. Rounding a NaN could make it an infinity. */
-    const int is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
-    return is_nan ? 0x7fc0U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
-}
+#include "sdk/support/elements.h"
 
 typedef uint32_t __attribute__((may_alias)) bits_32;
 typedef uint64_t __attribute__((may_alias)) bits_64;
@@ -37,7 +31,7 @@ INLINE void element_move(const int32_t type, const int stores, void *view, int64
     else if (type == LEVIN_BOOL)
         MOVE(uint8_t, int32_t, value & 1, -(value != 0));
     else
-        MOVE(uint16_t, bits_32, bfloat_of(value), (uint32_t)value << 16);
+        MOVE(uint16_t, bits_32, element_round_to_bf16(value), (uint32_t)value << 16);
 #undef MOVE
 }
 

@@ -9,6 +9,14 @@ static cpu_range range_of(const levin_tensor *vector, cpu_task task)
     return task_range(task, levin_tensor_count(vector), LINE_FLOATS);
 }
 
+/* Stores the output from element `i` on, and its bf16 copy if one is wanted. */
+INLINE void store_output(const levin_op *op, int64_t i, vec values, int64_t left)
+{
+    vec_store_n((float *)op->output.data + i, values, left);
+    if (op->saved)
+        vec_store_bf16((uint16_t *)op->saved + i, values, left);
+}
+
 /* y = a x + b y. */
 static void scale_add_task(const void *context, cpu_task task)
 {
@@ -22,7 +30,7 @@ static void scale_add_task(const void *context, cpu_task task)
         vec value = reads_x ? a * vec_load_n(x + i, left) : (vec){0};
         if (reads_y)
             value += b * vec_load_n(y + i, left);
-        vec_store_n(y + i, value, left);
+        store_output(op, i, value, left);
     }
 }
 
@@ -126,7 +134,7 @@ static void adam_task(const void *context, cpu_task task)
         const vec change = step_size * first / vec_fma(vec_sqrt(second), correction, epsilon);
         vec_store_n(means + i, first, left);
         vec_store_n(squares + i, second, left);
-        vec_store_n(weights + i, weight * shrink + change, left);
+        store_output(op, i, weight * shrink + change, left);
     }
 }
 
@@ -157,7 +165,7 @@ static void sgd_task(const void *context, cpu_task task)
             vec_store_n(buffer + i, velocity, left);
             gradient = nesterov ? vec_fma(momentum, velocity, gradient) : velocity;
         }
-        vec_store_n(weights + i, vec_fma(step_size, gradient, weight), left);
+        store_output(op, i, vec_fma(step_size, gradient, weight), left);
     }
 }
 

@@ -148,6 +148,22 @@ INLINE vec vec_select(ivec mask, vec yes, vec no)
     return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
 }
 
+/* Like `vec_store_n`, to the nearest bfloat16s, and halves to even. */
+INLINE void vec_store_bf16(uint16_t *to, vec values, int64_t left)
+{
+    typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
+    const uvec bits = (uvec)values, nearest = bits + 0x7fffU + (bits >> 16 & 1);
+    /* Rounding a NaN could make it an infinity. */
+    const vec rounded = vec_select((ivec)(bits & 0x7fffffffU) > 0x7f800000,
+                                   vec_splat(__builtin_nanf("")), (vec)nearest);
+    const halves narrow = __builtin_convertvector((uvec)rounded >> 16, halves);
+    if (__builtin_expect(left >= LANES, 1))
+        memcpy(to, &narrow, sizeof narrow);
+    else
+        for (int64_t lane = 0; lane < left; lane++)
+            to[lane] = narrow[lane];
+}
+
 /* Puts `filler` in the lanes past an array's end. */
 INLINE vec vec_fill(vec values, int64_t left, float filler)
 {
