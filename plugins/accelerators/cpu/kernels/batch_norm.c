@@ -4,13 +4,16 @@
  *   dbias = sum(dy);  dweight = rstd sum(dy (x - mean))
  *   dx = rstd weight (dy - dbias / n - (x - mean) rstd dweight / n)
  *
+ * A fused ReLU gives max(y + addend, 0), and dy counts as 0 where that is 0. Without an addend,
+ * backward finds those places by computing y again, with the same roundings.
+ *
  * Each direction is one pass that sums and one that applies a linear function. The sums are taken
  * over chunks that depend on the shape alone, and added in order, in doubles. */
 #include "plugins/accelerators/cpu/kernels/kernels.h"
 
 #include <math.h>
 
-enum { MAX_CHUNKS = 64, CHUNK_ELEMENTS = 16384, GROUP = 4 * LINE_FLOATS, STRIP = 32 };
+enum { MAX_CHUNKS = 64, CHUNK_ELEMENTS = 16384, GROUP = 16 * LINE_FLOATS, STRIP = 32 };
 
 /* The tensor as dense [outer, channels, inner]. With channels last, `inner` is 1. */
 typedef struct norm_plan {
@@ -26,15 +29,61 @@ typedef struct norm_args {
     double *sums, *dots;
     /* For each channel: result = (x - centre) slope + dy dy_slope + shift. */
     float *centre, *slope, *dy_slope, *shift;
+    int has_relu;
+    const float *addend;
+    /* Backward through the ReLU, there is either the result, and room for the addend's gradient,
+     * or else the forward direction's slope and shift. */
+    const float *y, *bias;
+    float *masked_dy, *y_slope;
 } norm_args;
 
-INLINE void accumulate(const norm_args *args, int64_t at, int64_t left, vec centre, vec *sum,
-                       vec *dot)
+/* The elements at one offset, and their channel: the first of several, if those are interleaved. */
+typedef struct lanes {
+    int interleaved;
+    int64_t at, channel, left;
+} lanes;
+
+INLINE vec coefficient(const float *values, lanes of)
 {
-    const vec centred = vec_fill(vec_load_n(args->x + at, left) - centre, left, 0);
-    const vec g = args->dy ? vec_load_n(args->dy + at, left) : centred;
+    return of.interleaved ? vec_load_n(values + of.channel, of.left)
+                          : vec_splat(values[of.channel]);
+}
+
+INLINE vec load_centred(const norm_args *args, lanes of)
+{
+    return vec_load_n(args->x + of.at, of.left) - coefficient(args->centre, of);
+}
+
+INLINE vec load_gradient(const norm_args *args, lanes of, vec centred)
+{
+    const vec dy = vec_load_n(args->dy + of.at, of.left);
+    if (!args->has_relu)
+        return dy;
+    const vec y =
+        args->y ? vec_load_n(args->y + of.at, of.left)
+                : vec_fma(centred, coefficient(args->y_slope, of), coefficient(args->bias, of));
+    return vec_select(y <= 0.0F, (vec){0}, dy);
+}
+
+INLINE void accumulate(const norm_args *args, lanes of, vec *sum, vec *dot)
+{
+    const vec centred = vec_fill(load_centred(args, of), of.left, 0);
+    const vec g = args->dy ? load_gradient(args, of, centred) : centred;
+    if (args->masked_dy)
+        vec_store_n(args->masked_dy + of.at, g, of.left);
     *sum += g;
     *dot = vec_fma(g, centred, *dot);
+}
+
+/* Goes through memory in order, which is what the processor prefetches. */
+INLINE void sum_strip(const int64_t count, const norm_args args, cpu_range rows, int64_t channel,
+                      vec *sums, vec *dots)
+{
+    const int64_t pitch = args.plan->channels;
+    for (int64_t row = rows.begin; row < rows.end; row++)
+        for (int64_t j = 0; j < count; j += LANES)
+            accumulate(&args, (lanes){1, row * pitch + channel + j, channel + j, count - j},
+                       &sums[j / LANES], &dots[j / LANES]);
 }
 
 static void sum_interleaved(const norm_args *args, cpu_range rows, cpu_range channels, double *sums,
@@ -42,20 +91,18 @@ static void sum_interleaved(const norm_args *args, cpu_range rows, cpu_range cha
 {
     const int64_t count = channels.end - channels.begin;
     for (int64_t top = rows.begin; top < rows.end; top += STRIP) {
-        float strip_sums[GROUP], strip_dots[GROUP];
-        for (int64_t j = 0; j < count; j += LANES) {
-            const vec centre = vec_load_n(args->centre + channels.begin + j, count - j);
-            vec sum = {0}, dot = {0};
-            for (int64_t row = top; row < min_i64(top + STRIP, rows.end); row++)
-                accumulate(args, row * args->plan->channels + channels.begin + j, count - j, centre,
-                           &sum, &dot);
-            vec_store(strip_sums + j, sum);
-            vec_store(strip_dots + j, dot);
-        }
+        union {
+            vec vectors[GROUP / LANES];
+            float floats[GROUP];
+        } strip_sums, strip_dots;
+        floats_clear(strip_sums.floats, round_up(count, LANES));
+        floats_clear(strip_dots.floats, round_up(count, LANES));
+        sum_strip(count, *args, (cpu_range){top, min_i64(top + STRIP, rows.end)}, channels.begin,
+                  strip_sums.vectors, strip_dots.vectors);
         VECTORISE
         for (int64_t j = 0; j < count; j++) {
-            sums[j] += strip_sums[j];
-            dots[j] += strip_dots[j];
+            sums[j] += strip_sums.floats[j];
+            dots[j] += strip_dots.floats[j];
         }
     }
 }
@@ -64,13 +111,12 @@ static void sum_planar(const norm_args *args, cpu_range rows, int64_t channel, d
                        double *dots)
 {
     const int64_t inner = args->plan->inner;
-    const vec centre = vec_splat(args->centre[channel]);
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const int64_t plane = (row * args->plan->channels + channel) * inner;
         for (int64_t start = 0; start < inner; start += STRIP * LANES) {
             vec sum = {0}, dot = {0};
             for (int64_t i = start; i < min_i64(start + STRIP * LANES, inner); i += LANES)
-                accumulate(args, plane + i, inner - i, centre, &sum, &dot);
+                accumulate(args, (lanes){0, plane + i, channel, inner - i}, &sum, &dot);
             *sums += vec_sum(sum);
             *dots += vec_sum(dot);
         }
@@ -127,10 +173,16 @@ static void sum_all(const thread_pool *threads, const norm_args *args)
     }
 }
 
-/* A channel's coefficient for a vector: the next channels' where those are interleaved. */
-INLINE vec coefficient(const int interleaved, const float *values, int64_t channel, int64_t left)
+INLINE vec apply(const norm_args *args, lanes of)
 {
-    return interleaved ? vec_load_n(values + channel, left) : vec_splat(values[channel]);
+    const vec centred = load_centred(args, of);
+    vec value = coefficient(args->shift, of);
+    if (args->dy)
+        value = vec_fma(load_gradient(args, of, centred), coefficient(args->dy_slope, of), value);
+    value = vec_fma(centred, coefficient(args->slope, of), value);
+    if (args->addend)
+        value += vec_load_n(args->addend + of.at, of.left);
+    return args->has_relu && !args->dy ? vec_max((vec){0}, value) : value;
 }
 
 INLINE void apply_rows(const int interleaved, const norm_args args, cpu_task task)
@@ -141,15 +193,8 @@ INLINE void apply_rows(const int interleaved, const norm_args args, cpu_task tas
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const int64_t channel = interleaved ? 0 : row % plan.channels;
         for (int64_t j = 0; j < width; j += LANES) {
-            const int64_t at = row * width + j, left = width - j, c = interleaved ? j : channel;
-            vec value = coefficient(interleaved, args.shift, c, left);
-            if (args.dy)
-                value = vec_fma(vec_load_n(args.dy + at, left),
-                                coefficient(interleaved, args.dy_slope, c, left), value);
-            const vec centred =
-                vec_load_n(args.x + at, left) - coefficient(interleaved, args.centre, c, left);
-            value = vec_fma(centred, coefficient(interleaved, args.slope, c, left), value);
-            vec_store_n(args.result + at, value, left);
+            const lanes of = {interleaved, row * width + j, interleaved ? j : channel, width - j};
+            vec_store_n(args.result + of.at, apply(&args, of), of.left);
         }
     }
 }
@@ -161,6 +206,11 @@ static void apply_task(const void *context, cpu_task task)
         apply_rows(1, *args, task);
     else
         apply_rows(0, *args, task);
+}
+
+static float slope_of(float weight, float variance, double epsilon)
+{
+    return (float)(weight / sqrt(variance + epsilon));
 }
 
 static void forward(const thread_pool *threads, const levin_instruction *norm,
@@ -181,7 +231,7 @@ static void forward(const thread_pool *threads, const levin_instruction *norm,
                      spread = args->dots[j] / count - offset * offset;
         mean[j] = args->centre[j] = (float)(args->centre[j] + offset);
         variance[j] = spread < 0 ? 0 : (float)spread;
-        args->slope[j] = (float)(weight[j] / sqrt(variance[j] + norm->epsilon));
+        args->slope[j] = slope_of(weight[j], variance[j], norm->epsilon);
         args->shift[j] = bias[j];
     }
 }
@@ -193,6 +243,8 @@ static void backward(const thread_pool *threads, const levin_instruction *norm,
     const float *weight = norm->inputs[2].data, *variance = norm->inputs[4].data;
     float *dweight = norm->outputs[1].data, *dbias = norm->outputs[2].data;
     floats_store(args->centre, norm->inputs[3].data, plan->channels, 0);
+    for (int64_t j = 0; args->has_relu && j < plan->channels; j++)
+        args->y_slope[j] = slope_of(weight[j], variance[j], norm->epsilon);
     sum_all(threads, args);
     const double count = (double)(plan->outer * plan->inner);
     for (int64_t j = 0; j < plan->channels; j++) {
@@ -217,7 +269,12 @@ static cpu_scratch compile(const levin_instruction *norm, void *compiled)
     *plan = (norm_plan){outer, channels, inner, max_i64(1, min_i64(chunks, MAX_CHUNKS)),
                         inner == 1 ? GROUP : 1};
     return (cpu_scratch){2 * plan->chunks * channels * (int64_t)sizeof(double) +
-                         float_bytes(4 * channels)};
+                         float_bytes(5 * channels)};
+}
+
+static float *optional_data(const levin_view *views, uint32_t count, uint32_t index)
+{
+    return index < count && views[index].type ? views[index].data : NULL;
 }
 
 static levin_status execute(const thread_pool *threads, const levin_instruction *norm,
@@ -229,24 +286,37 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     const int64_t channels = plan->channels;
     double *sums = (double *)threads->shared, *dots = sums + plan->chunks * channels;
     float *vectors = (float *)(dots + plan->chunks * channels);
-    const norm_args args = {.plan = plan,
-                            .x = norm->inputs[gradient].data,
-                            .dy = gradient ? norm->inputs[0].data : NULL,
-                            .result = norm->outputs[0].data,
-                            .sums = sums,
-                            .dots = dots,
-                            .centre = vectors,
-                            .slope = vectors + channels,
-                            .dy_slope = vectors + 2 * channels,
-                            .shift = vectors + 3 * channels};
+    norm_args args = {.plan = plan,
+                      .x = norm->inputs[gradient].data,
+                      .dy = gradient ? norm->inputs[0].data : NULL,
+                      .result = norm->outputs[0].data,
+                      .sums = sums,
+                      .dots = dots,
+                      .centre = vectors,
+                      .slope = vectors + channels,
+                      .dy_slope = vectors + 2 * channels,
+                      .shift = vectors + 3 * channels,
+                      .y_slope = vectors + 4 * channels,
+                      .has_relu = norm->activation != 0};
+    if (gradient) {
+        args.bias = optional_data(norm->inputs, norm->input_count, 5);
+        args.y = optional_data(norm->inputs, norm->input_count, 6);
+        args.masked_dy = optional_data(norm->outputs, norm->output_count, 3);
+    } else {
+        args.addend = optional_data(norm->inputs, norm->input_count, 3);
+    }
     (gradient ? backward : forward)(threads, norm, &args);
+    if (args.masked_dy) {
+        args.dy = args.masked_dy;
+        args.has_relu = 0;
+    }
     parallel_run(threads, tasks_for(threads, plan), apply_task, &args);
     return LEVIN_OK;
 }
 
 static int accepts(const levin_instruction *instruction)
 {
-    return !instruction->activation;
+    return !instruction->activation || instruction->activation == LEVIN_FN_RELU;
 }
 
 const instruction_kernel PER_ISA(batch_norm) = {sizeof(norm_plan), accepts, compile, execute};
