@@ -75,17 +75,18 @@ static cell read_cell(lowering *self, uint32_t position, uint32_t count)
     return c;
 }
 
-static levin_node run_cell(lowering *self, cell *c, levin_node x, int32_t time_axis, int backward)
+/* Time is the first axis, so that each step's operands are dense. */
+static levin_node run_cell(lowering *self, cell *c, levin_node x, int backward)
 {
-    const int64_t length = fixed_size_of(self, x, time_axis);
+    const int64_t length = fixed_size_of(self, x, 0);
     const levin_node from_inputs = EMIT(self, linear, x, c->input_weight, c->input_bias);
     levin_node *outputs = allocate(self, (size_t)length, sizeof *outputs);
     for (int64_t i = 0; i < length; i++) {
         const int64_t time = backward ? length - 1 - i : i;
-        step(self, c, emit_select(self, from_inputs, time_axis, time));
-        outputs[time] = emit_unsqueeze(self, c->hidden, time_axis);
+        step(self, c, emit_select(self, from_inputs, 0, time));
+        outputs[time] = emit_unsqueeze(self, c->hidden, 0);
     }
-    return emit_concatenate(self, (uint32_t)length, outputs, time_axis);
+    return emit_concatenate(self, (uint32_t)length, outputs, 0);
 }
 
 static levin_node lower_layers(lowering *self)
@@ -105,12 +106,13 @@ static levin_node lower_layers(lowering *self)
     const uint32_t count = (uint32_t)cells;
     levin_node *hidden = allocate(self, count, sizeof *hidden);
     levin_node *memory = allocate(self, count, sizeof *memory);
+    x = emit_move(self, x, time_axis, 0);
     for (uint32_t first = 0; first < count; first += directions) {
         levin_node outputs[2] = {0};
         x = first ? emit_dropout(self, x, dropout) : x;
         for (uint32_t way = 0; way < directions; way++) {
             cell c = read_cell(self, first + way, count);
-            outputs[way] = run_cell(self, &c, x, time_axis, way == 1);
+            outputs[way] = run_cell(self, &c, x, way == 1);
             hidden[first + way] = emit_unsqueeze(self, c.hidden, 0);
             memory[first + way] = c.memory ? emit_unsqueeze(self, c.memory, 0) : 0;
         }
@@ -119,7 +121,7 @@ static levin_node lower_layers(lowering *self)
     set_result(self, 1, emit_concatenate(self, count, hidden, 0));
     if (self->rule->variant == LSTM)
         set_result(self, 2, emit_concatenate(self, count, memory, 0));
-    return x;
+    return emit_move(self, x, 0, time_axis);
 }
 
 static const operator_rule RULES[] = {
