@@ -2,6 +2,7 @@
 cores, and a Python with PyTorch and Lightning. Each single measurement goes to standard error.
 
     make bench PYTHON=... BENCH_FLAGS="--rounds=3 steps start"
+    make bench PYTHON=... BENCH_FLAGS="--rounds=3 --models=resnet18,lora --ranks=1 training"
 """
 
 import argparse
@@ -17,7 +18,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from runners import PEER, TIMEOUT, Bench, medians_of, ratio
+import real_models
+from runners import PEER, TIMEOUT, Bench, Unavailable, medians_of, ratio, require, table
 from support.command import BUILD, PLUGINS
 from support.ranks import two_hosts
 from support.recordings import read_archive
@@ -29,17 +31,6 @@ LLAMA_LAYERS = 30, 300
 LINK_RATE = "1gbit"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 CELLS = [(name, ranks, threads) for name in MAIN for ranks, threads in ((1, 1), (2, 1), (1, 2))]
-
-
-def table(heads, rows):
-    def text(value):
-        if isinstance(value, float):
-            return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
-        return "" if value is None else str(value)
-
-    for row in (heads, ["---"] * len(heads), *rows):
-        print("| " + " | ".join(map(text, row)) + " |")
-    print(flush=True)
 
 
 def output_of(bench, *words, **env):
@@ -54,12 +45,18 @@ def machine(bench):
 
 def describe(bench):
     onednn = machine(bench)["onednn"]
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)", cpuinfo)
     versions = [bench.command.run("--version").stdout.splitlines()[0], f"oneDNN {onednn}"]
-    for package in ("torch", "pytorch-lightning"):
+    for package in ("torch", "pytorch-lightning", "transformers", "peft"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{package} {importlib.metadata.version(package)}")
-    print(f"{processor[1] if processor else os.uname().machine}, {len(os.sched_getaffinity(0))} cores;", end=" ")
+    # A virtual machine may give no more of a name than "AMD EPYC".
+    found = re.search(r"cpu family\s*: (\d+)\s+model\s*: (\d+)", cpuinfo)
+    details = [f"family {found[1]}, model {found[2]}"] if found else []
+    details += [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd") if flag in cpuinfo.split()]
+    name = processor[1] if processor else os.uname().machine
+    print(f"{name} ({', '.join(details)}), {len(os.sched_getaffinity(0))} cores;", end=" ")
     print(f"{', '.join(versions)}.\n", flush=True)
 
 
@@ -257,15 +254,6 @@ def busy(bench):
     table(["Other programs", *(f"`{name}`, time over one thread's" for name in MAIN)], rows)
 
 
-class Unavailable(Exception):
-    """What a section needs and this machine does not have."""
-
-
-def require(present, reason):
-    if not present:
-        raise Unavailable(reason)
-
-
 def link(bench):
     """`gpt` on two ranks, across a rate-limited link"""
 
@@ -318,18 +306,33 @@ def rendezvous(bench):
 
 
 def main():
-    usual = [steps, scaling, distance, peak, start, shapes, growth, imported, strategies, crowded, busy, link]
+    usual = [
+        *real_models.SECTIONS,
+        steps,
+        scaling,
+        distance,
+        peak,
+        start,
+        shapes,
+        growth,
+        imported,
+        strategies,
+        crowded,
+        busy,
+        link,
+    ]
     usual += [kernels, all_reduce, rendezvous]
     sections = {section.__name__: section for section in (*usual, warm)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)} (default: all but warm)")
     parser.add_argument("--rounds", type=int, default=5, help="runs behind a median; some sections take more or fewer")
+    real_models.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no section is called {', '.join(sorted(unknown))}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    with tempfile.TemporaryDirectory() as folder, Bench(folder, options.rounds) as bench:
+    with tempfile.TemporaryDirectory() as folder, Bench(folder, options) as bench:
         describe(bench)
         for section in [sections[name] for name in options.sections] or usual:
             print(f"### {section.__doc__}\n", flush=True)

@@ -29,9 +29,9 @@ def free_port():
 
 
 class Peers:
-    """A process of peer.py for each rank, which sleeps between requests."""
+    """A process of a peer's script for each rank, which sleeps between requests."""
 
-    def __init__(self, bench, prefixes, env):
+    def __init__(self, bench, prefixes, env, script=PEER):
         self.log = bench.folder / f"peers-{free_port()}.log"
         rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
         self.ranks = []
@@ -40,7 +40,7 @@ class Peers:
                 layout = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": len(prefixes), **rendezvous, **env}
                 self.ranks.append(
                     subprocess.Popen(
-                        [*prefix, sys.executable, PEER],
+                        [*prefix, sys.executable, script],
                         cwd=bench.folder,
                         env=bench.command.env | {name: str(value) for name, value in layout.items()},
                         stdin=subprocess.PIPE,
@@ -50,7 +50,7 @@ class Peers:
                     )
                 )
 
-    def step_ms(self, name, engine, *options):
+    def report(self, name, engine, *options):
         for rank in self.ranks:
             print(shlex.join([name, f"--engine={engine}", *options]), file=rank.stdin, flush=True)
         output = self.ranks[0].stdout
@@ -60,8 +60,11 @@ class Peers:
                 if report["ranks"] != len(self.ranks):
                     raise RuntimeError(f"{engine} ran {name} on {report['ranks']} ranks, not {len(self.ranks)}")
                 time.sleep(COOL_DOWN)
-                return report["step_ms"]
+                return report
         raise RuntimeError(f"{engine} failed on {name}:\n{self.log.read_text()[-3000:]}")
+
+    def step_ms(self, *request):
+        return self.report(*request)["step_ms"]
 
     def close(self):
         for rank in self.ranks:
@@ -82,9 +85,9 @@ def read_line(stream):
 
 
 class Bench(contextlib.ExitStack):
-    def __init__(self, folder, rounds):
+    def __init__(self, folder, options):
         super().__init__()
-        self.folder, self.rounds = Path(folder), rounds
+        self.folder, self.options, self.rounds = Path(folder), options, options.rounds
         self.command = Levin(folder)
         self.callback(self.command.close)
         self.peers = functools.cache(lambda ranks: self.start_peers([[]] * ranks))
@@ -156,6 +159,26 @@ class Bench(contextlib.ExitStack):
 
     def medians(self, measure, keys, most_rounds):
         return medians_of(self.samples(measure, keys, min(self.rounds, most_rounds)))
+
+
+class Unavailable(Exception):
+    """What a section needs and this machine does not have."""
+
+
+def require(present, reason):
+    if not present:
+        raise Unavailable(reason)
+
+
+def table(heads, rows):
+    def text(value):
+        if isinstance(value, float):
+            return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+        return "" if value is None else str(value)
+
+    for row in (heads, ["---"] * len(heads), *rows):
+        print("| " + " | ".join(map(text, row)) + " |")
+    print(flush=True)
 
 
 def medians_of(samples):
