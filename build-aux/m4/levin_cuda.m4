@@ -24,6 +24,8 @@ AC_DEFUN([LEVIN_CUDA], [
   AC_SUBST([CUDA_CPPFLAGS])
   AC_SUBST([CUDA_LDFLAGS])
   AC_SUBST([CUDA_GENCODE])
+  AC_SUBST([CUDA_WARNINGS], [-Xptxas=--warn-on-spills])
+  AS_IF([test "$enable_werror" = yes], [CUDA_WARNINGS="$CUDA_WARNINGS -Xptxas=--warning-as-error"])
   AC_SUBST([BIN2C])
   AS_IF([test -n "$levin_cuda_lack"],
         [LEVIN_LEAVE_OUT([accelerator/cuda accelerator/gpu collective/nccl callback/gpu_stats_monitor], [CUDA])])

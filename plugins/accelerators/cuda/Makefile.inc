@@ -32,7 +32,7 @@ $(CUDA_IMAGE).flags: Makefile
 	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 $(CUDA_IMAGE).fatbin: $(CUDA_KERNELS) sdk/include/levin/operation.h sdk/include/levin/random.h \
 		$(CUDA_IMAGE).flags
-	$(AM_V_GEN)$(NVCC) -fatbin -std=c++17 $(CUDA_GENCODE) $(NVCCFLAGS) -I$(srcdir)/sdk/include \
+	$(AM_V_GEN)$(NVCC) -fatbin -std=c++17 $(CUDA_WARNINGS) $(CUDA_GENCODE) $(NVCCFLAGS) -I$(srcdir)/sdk/include \
 	  $(srcdir)/plugins/accelerators/cuda/kernels/kernels.cu -o $@
 $(CUDA_IMAGE).c: $(CUDA_IMAGE).fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name cuda_kernel_image $(CUDA_IMAGE).fatbin >$@.new && \

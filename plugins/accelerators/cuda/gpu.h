@@ -97,7 +97,7 @@ extern const instruction_kind map_instruction, reduce_instruction, cumsum_instru
 /* Compiles and loads the kernels that dry runs have asked for. A real launch does so if need be. */
 void gpu_load_generated(gpu *self);
 void gpu_unload_generated(gpu *self);
-/* to (+)= from, which has the same shape, and any strides and type. */
+/* to (+)= from, which has the same shape and any strides. Both are of reals, or of integers. */
 void gpu_copy_view(gpu *self, levin_view to, levin_view from, int accumulate);
 /* to (+)= the sums of reals along the axes on which `to` has size 1. */
 void gpu_sum_view(gpu *self, levin_view to, levin_view from, int accumulate);
@@ -166,11 +166,6 @@ static inline void *saved_of(const levin_op *op)
     return op->training ? op->saved : NULL;
 }
 
-static inline matrix f32_rows(const float *data, int64_t stride)
-{
-    return (matrix){(void *)data, stride, 0};
-}
-
 typedef struct operation {
     /* Optional. Needs no GPU. Returns 0 to decline a fusion. */
     int (*needs)(const levin_op *op, precision arithmetic, levin_op_needs *needs);
@@ -197,12 +192,6 @@ int is_activation(int32_t code);
 int needs_inputs(const levin_op *op, precision arithmetic, levin_op_needs *needs);
 /* For one that also saves two floats for each row of its first input. */
 int needs_inputs_and_statistics(const levin_op *op, precision arithmetic, levin_op_needs *needs);
-/* to (+)= from, which may have longer rows. */
-void copy_rows(gpu *self, float *to, matrix from, int64_t rows, int64_t columns, int accumulate);
-/* to (+)= from, which has the same shape and any strides. */
-void copy_strided(gpu *self, const levin_tensor *to, const levin_tensor *from, int accumulate);
-/* Launches that kernel, and adds up the partial sums of its row splits. */
-void epilogue_backward(gpu *self, epilogue_backward_arguments arguments);
 /* to[c] (+)= the sum of column c. Does nothing if `to` is NULL. */
 void sum_columns(gpu *self, float *to, const float *from, int64_t rows, int64_t columns,
                  int accumulate);

@@ -1,4 +1,4 @@
-/* Pooling, embeddings and normalisation. */
+/* Pooling and normalisation. */
 #include "gpu.h"
 
 static int pool_needs(const levin_op *op, precision arithmetic, levin_op_needs *needs)
@@ -38,43 +38,6 @@ static void pool_backward(gpu *self, const levin_op *op)
     arguments.argmax = op->saved;
     arguments.accumulate = accumulates(op, 0);
     launch_pool_backward(self, index_blocks(arguments.count), 1, arguments);
-}
-
-static int embedding_needs(const levin_op *op, precision arithmetic, levin_op_needs *needs)
-{
-    (void)op;
-    (void)arithmetic;
-    needs->tensors = 1;
-    return 1;
-}
-
-static embedding_arguments embedding_of(const levin_op *op, const float *from, float *to)
-{
-    return (embedding_arguments){.indices = op->inputs[0].data,
-                                 .from = from,
-                                 .to = to,
-                                 .count = levin_tensor_count(&op->inputs[0]),
-                                 .entries = op->inputs[1].shape[0],
-                                 .columns = op->inputs[1].shape[1]};
-}
-
-static void embedding_forward(gpu *self, const levin_op *op)
-{
-    const embedding_arguments arguments = embedding_of(op, op->inputs[1].data, op->output.data);
-    launch_embedding_forward(self, quad_blocks(arguments.count, arguments.columns), 1, arguments);
-}
-
-static void embedding_backward(gpu *self, const levin_op *op)
-{
-    embedding_arguments arguments = embedding_of(op, op->output_gradient.data, gradient_of(op, 1));
-    const int64_t words = arguments.entries * 2;
-    void *spans = gpu_scratch(self, words * 4);
-    arguments.spans = spans;
-    arguments.accumulate = accumulates(op, 1);
-    LAUNCH(self, scale_add, quad_blocks(1, words), .to = spans, .rows = 1, .columns = words);
-    launch_embedding_spans(self, index_blocks(arguments.count), 1, arguments);
-    launch_embedding_backward(
-        self, row_blocks(arguments.entries * divide_up(arguments.columns, STRIPE)), 1, arguments);
 }
 
 static norm_arguments norm_of(const levin_op *op)
@@ -117,5 +80,4 @@ static void norm_backward(gpu *self, const levin_op *op)
 }
 
 const operation pool_operation = {pool_needs, pool_forward, pool_backward};
-const operation embedding_operation = {embedding_needs, embedding_forward, embedding_backward};
 const operation norm_operation = {needs_inputs_and_statistics, norm_forward, norm_backward};

@@ -32,27 +32,13 @@ static void cross_entropy_backward(gpu *self, const levin_op *op)
                                   arguments);
 }
 
-/* Both the squared error and the plain sum of squares, which has no second input and no weight. */
 static void squares_forward(gpu *self, const levin_op *op)
 {
     const int64_t count = levin_tensor_count(&op->inputs[0]);
     const int64_t blocks = min_i64(quad_blocks(1, count), MIN_SCRATCH / sizeof(double));
     double *sums = gpu_scratch(self, blocks * sizeof *sums);
-    LAUNCH(self, squares, blocks, .left = op->inputs[0].data, .right = floats(&op->inputs[1]),
-           .sums = sums, .count = count);
-    LAUNCH(self, total, 1, .sums = sums, .to = op->output.data, .count = blocks,
-           .weight = op->code == LEVIN_OP_SUM_SQUARES ? 0 : (double)count);
-}
-
-static void squared_error_backward(gpu *self, const levin_op *op)
-{
-    const int64_t count = levin_tensor_count(&op->inputs[0]);
-    for (int input = 0; input < 2; input++)
-        if (gradient_of(op, input))
-            LAUNCH(self, binary, quad_blocks(1, count), .left = op->inputs[input].data,
-                   .right = op->inputs[1 - input].data, .to = gradient_of(op, input), .rows = 1,
-                   .columns = count, .scale = 2, .scale_right = -2,
-                   .accumulate = accumulates(op, input));
+    LAUNCH(self, squares, blocks, .left = op->inputs[0].data, .sums = sums, .count = count);
+    LAUNCH(self, total, 1, .sums = sums, .to = op->output.data, .count = blocks);
 }
 
 static void scale_add(gpu *self, const levin_op *op)
@@ -96,7 +82,6 @@ static void sgd(gpu *self, const levin_op *op)
 
 const operation cross_entropy_operation = {needs_inputs_and_statistics, cross_entropy_forward,
                                            cross_entropy_backward};
-const operation squared_error_operation = {needs_inputs, squares_forward, squared_error_backward};
 const operation scale_add_operation = {NULL, scale_add, NULL};
 const operation sum_squares_operation = {NULL, squares_forward, NULL};
 const operation gradient_scale_operation = {NULL, gradient_scale, NULL};

@@ -124,7 +124,10 @@ void generated_kernel::compile()
 {
     std::string path = std::filesystem::temp_directory_path() / "standin-kernel-XXXXXX";
     require(close(mkstemp(path.data())) == 0, "cannot make a temporary file");
-    compile_with_tcc(BUILT_INS + source + "void entry(const arguments *a) { " + name() +
+    std::string text = source;
+    if (quirk("wide_counters"))
+        text[text.find("#define WIDE ") + sizeof "#define WIDE"] = '1';
+    compile_with_tcc(BUILT_INS + text + "void entry(const arguments *a) { " + name() +
                          "(*a); }\nchar size_is_right[sizeof(arguments) == 8 * " +
                          std::to_string(words) + " ? 1 : -1];\n",
                      path.c_str());

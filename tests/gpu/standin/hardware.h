@@ -47,21 +47,11 @@ inline unsigned __ballot_sync(unsigned /*lanes*/, bool vote)
     return votes;
 }
 
-inline int __ffs(unsigned bits)
-{
-    return __builtin_ffs((int)bits);
-}
-
 inline float __uint_as_float(uint32_t bits)
 {
     return standin::from_bits(bits);
 }
 // NOLINTEND(bugprone-reserved-identifier)
-
-inline void atomicMax(int *target, int value)
-{
-    *target = std::max(*target, value);
-}
 
 inline uint32_t pack_bf16x2(float low, float high)
 {

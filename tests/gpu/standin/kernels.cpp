@@ -18,6 +18,7 @@ struct CUfunc_st {
 
 struct CUmod_st {
     std::map<std::string, CUfunc_st> functions;
+    bool has_any_name = false;
 };
 
 namespace
@@ -33,7 +34,7 @@ struct member_checker {
     template <typename T> operator T() const
     {
         *offset = (*offset + alignof(T) - 1) / alignof(T) * alignof(T);
-        if (std::is_pointer_v<T> || std::is_same_v<T, matrix> || std::is_same_v<T, head_tensor>) {
+        if (std::is_pointer_v<T> || std::is_same_v<T, head_tensor>) {
             const void *pointer;
             std::memcpy(&pointer, arguments + *offset, sizeof pointer);
             require(!pointer || on_device(pointer, 0) ||
@@ -97,24 +98,31 @@ CUmodule load_generated(const char *image)
         {{kernel->name(), {[=](const void *given) { return kernel->bind(given); }}}}};
 }
 
+/* What the real NVRTC made can be launched, but not run. */
+CUmodule load_compiled()
+{
+    require(quirk("no_arithmetic"), "the stand-in cannot run a real GPU's code");
+    return new CUmod_st{{}, true};
+}
+
+CUmodule load_fat_binary(const char *image)
+{
+    require((uintptr_t)image % 8 == 0, "a fat binary is misaligned");
+#define ENTRY(name, kind, threads, shared) {#name, {bind_kernel<kind##_arguments, name>}},
+    return has_code_for_card(image) ? new CUmod_st{{KERNELS(ENTRY)}} : nullptr;
+}
+
 } // namespace
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     const guard held(lock);
-    if (generated_kernel::is_image((const char *)image)) {
-        context().objects++;
-        *module = load_generated((const char *)image);
-        return CUDA_SUCCESS;
-    }
-    require((uintptr_t)image % 8 == 0 && *(const uint32_t *)image == 0xba55ed50,
-            "the module is not an aligned fat binary");
-    if (!has_code_for_card((const char *)image))
-        return CUDA_ERROR_NO_BINARY_FOR_GPU;
-    context().objects++;
-#define ENTRY(name, kind, threads, shared) {#name, {bind_kernel<kind##_arguments, name>}},
-    *module = new CUmod_st{{KERNELS(ENTRY)}};
-    return CUDA_SUCCESS;
+    const char *bytes = (const char *)image;
+    *module = generated_kernel::is_image(bytes)         ? load_generated(bytes)
+              : field<uint32_t>(bytes, 0) == 0xba55ed50 ? load_fat_binary(bytes)
+                                                        : load_compiled();
+    context().objects += *module != nullptr;
+    return *module ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
 CUresult cuModuleUnload(CUmodule module)
@@ -127,6 +135,8 @@ CUresult cuModuleUnload(CUmodule module)
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
+    if (module->has_any_name)
+        module->functions[name].bind = [](const void *) { return [] {}; };
     if (!module->functions.count(name))
         return CUDA_ERROR_NOT_FOUND;
     *function = &module->functions[name];

@@ -21,9 +21,19 @@ int expression_load(expression *self, levin_view from)
     return add_input(self, LEVIN_FN_LOAD, type, from);
 }
 
+int expression_constant(expression *self, int32_t type, double value)
+{
+    return add_step(self, (levin_step){LEVIN_FN_CONSTANT, type, {-1, -1, -1}, .real = value});
+}
+
 int expression_real(expression *self, double value)
 {
-    return add_step(self, (levin_step){LEVIN_FN_CONSTANT, LEVIN_F32, {-1, -1, -1}, .real = value});
+    return expression_constant(self, LEVIN_F32, value);
+}
+
+int expression_cast(expression *self, int x, int32_t type)
+{
+    return add_step(self, (levin_step){LEVIN_FN_CAST, type, {x, -1, -1}});
 }
 
 int expression_apply(expression *self, int32_t function, int x, int y)
@@ -53,6 +63,7 @@ void expression_store(gpu *device, expression *self, levin_view to, int value, i
     gpu_run(device, &(levin_instruction){sizeof(levin_instruction), LEVIN_INSTRUCTION_MAP,
                                          self->input_count, 1, self->inputs, &to, self->steps,
                                          self->step_count, .random_key = self->random_key});
+    self->input_count = self->step_count = 0;
 }
 
 void gpu_copy_view(gpu *self, levin_view to, levin_view from, int accumulate)

@@ -21,13 +21,15 @@ typedef struct expression {
 } expression;
 
 int expression_load(expression *self, levin_view from);
+int expression_constant(expression *self, int32_t type, double value);
 int expression_real(expression *self, double value);
+int expression_cast(expression *self, int x, int32_t type);
 /* `y` is -1 for a function of one argument. */
 int expression_apply(expression *self, int32_t function, int x, int y);
 int expression_where(expression *self, int condition, int yes, int no);
 /* levin_random_uniform(key, `positions.start` plus each element's offset). */
 int expression_uniform(expression *self, uint64_t key, levin_view positions);
-/* Runs to (+)= value. */
+/* Runs to (+)= value, and empties the expression. */
 void expression_store(gpu *device, expression *self, levin_view to, int value, int accumulate);
 
 #endif

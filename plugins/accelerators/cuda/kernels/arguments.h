@@ -21,19 +21,9 @@ enum {
 
 /* X(name, its arguments, threads per block, bytes of dynamic shared memory) */
 #define KERNELS(X)                                                                                 \
-    X(to_bf16, to_bf16, BLOCK, 0)                                                                  \
-    X(epilogue, epilogue, BLOCK, 0)                                                                \
-    X(epilogue_backward, epilogue_backward, BLOCK, 0)                                              \
     X(scale_add, scale_add, BLOCK, 0)                                                              \
-    X(activation_backward, activation, BLOCK, 0)                                                   \
-    X(dropout, dropout, BLOCK, 0)                                                                  \
-    X(binary, binary, BLOCK, 0)                                                                    \
-    X(strided_copy, strided_copy, BLOCK, 0)                                                        \
     X(pool_forward, pool, BLOCK, 0)                                                                \
     X(pool_backward, pool, BLOCK, 0)                                                               \
-    X(embedding_forward, embedding, BLOCK, 0)                                                      \
-    X(embedding_spans, embedding, BLOCK, 0)                                                        \
-    X(embedding_backward, embedding, BLOCK, 0)                                                     \
     X(norm_forward, norm, BLOCK, 0)                                                                \
     X(norm_backward, norm, BLOCK, 0)                                                               \
     X(norm_parameters, norm, BLOCK, 0)                                                             \
@@ -53,39 +43,6 @@ enum {
     X(adam, adam, BLOCK, 0)                                                                        \
     X(sgd, sgd, BLOCK, 0)
 
-/* Rows of floats or of bfloat16. The latter are aligned to 16 bytes and padded to the stride. */
-typedef struct matrix {
-    void *data;
-    int64_t stride;
-    int32_t bf16;
-} matrix;
-
-/* Converts to bfloat16, and zeroes the padding. */
-typedef struct to_bf16_arguments {
-    const float *from;
-    matrix to;
-    int64_t rows, columns, padded_rows;
-} to_bf16_arguments;
-
-/* to = activation(from + bias) + residual. `to` may be `from`. */
-typedef struct epilogue_arguments {
-    matrix from;
-    const float *bias, *residual;
-    float *to;
-    int64_t rows, columns;
-    int32_t activation;
-} epilogue_arguments;
-
-/* to = gradient * activation'(from + bias), and its column sums. Either may be absent. The grid
- * is column stripes by row splits, and each split writes one row of partial sums. */
-typedef struct epilogue_backward_arguments {
-    const float *gradient, *bias;
-    matrix from, to;
-    float *sums;
-    int64_t rows, columns;
-    int32_t activation, accumulate;
-} epilogue_backward_arguments;
-
 /* to = a from + b to. A term whose factor is 0 is not read. */
 typedef struct scale_add_arguments {
     const float *from;
@@ -93,40 +50,6 @@ typedef struct scale_add_arguments {
     int64_t rows, columns, from_stride;
     float a, b;
 } scale_add_arguments;
-
-typedef struct activation_arguments {
-    const float *input, *gradient;
-    float *to;
-    int64_t count;
-    int32_t activation, accumulate;
-} activation_arguments;
-
-typedef struct dropout_arguments {
-    const float *from;
-    float *to;
-    int64_t count;
-    uint64_t key, first;
-    float probability, scale;
-    int32_t accumulate;
-} dropout_arguments;
-
-/* to = left * right, or scale * left + scale_right * right. `right` is one row. */
-typedef struct binary_arguments {
-    const float *left, *right;
-    float *to;
-    int64_t rows, columns;
-    float scale, scale_right;
-    int32_t multiply, accumulate;
-} binary_arguments;
-
-/* The axes come innermost first. */
-typedef struct strided_copy_arguments {
-    const float *from;
-    float *to;
-    int64_t count;
-    int64_t shape[LEVIN_MAX_RANK], from_strides[LEVIN_MAX_RANK], to_strides[LEVIN_MAX_RANK];
-    int32_t rank, accumulate;
-} strided_copy_arguments;
 
 typedef struct pool_arguments {
     const float *from;
@@ -136,15 +59,6 @@ typedef struct pool_arguments {
     int32_t channels, height, width, pooled_height, pooled_width;
     int32_t size, stride, padding, maximum, accumulate;
 } pool_arguments;
-
-typedef struct embedding_arguments {
-    const int32_t *indices;
-    const float *from;
-    float *to;
-    int32_t *spans; /* For each entry: count - its first use, and 1 + its last use. */
-    int64_t count, entries, columns;
-    int32_t accumulate;
-} embedding_arguments;
 
 typedef struct norm_arguments {
     const float *input, *weight, *bias, *gradient;

@@ -87,22 +87,6 @@ DEVICE quad unpack_quad(packed_quad bits)
              __uint_as_float(bits.high << 16), __uint_as_float(bits.high & 0xffff0000u)}};
 }
 
-DEVICE quad load(const matrix &from, int64_t row, int64_t column, int64_t left)
-{
-    const int64_t offset = row * from.stride + column;
-    return from.bf16 ? unpack_quad(*(const packed_quad *)((const uint16_t *)from.data + offset))
-                     : load((const float *)from.data + offset, left);
-}
-
-DEVICE void store(const matrix &to, int64_t row, int64_t column, int64_t left, quad values)
-{
-    const int64_t offset = row * to.stride + column;
-    if (to.bf16)
-        *(packed_quad *)((uint16_t *)to.data + offset) = pack_quad(values);
-    else
-        store((float *)to.data + offset, left, values);
-}
-
 /* Grid-stride loops. */
 
 template <typename Body> DEVICE void for_each_index(int64_t count, Body body)

@@ -1,54 +1,7 @@
-/* Embeddings and normalisation. */
+/* Normalisation. */
 #pragma once
 
 #include "common.cuh"
-
-/* y[i] = table[indices[i]]. A kernel cannot report an index out of range, so it writes NaN. */
-KERNEL(embedding_forward, embedding)
-{
-    for_each_quad(a.count, a.columns, [&](int64_t row, int64_t column) {
-        const int64_t entry = a.indices[row], left = a.columns - column;
-        const int64_t readable = entry >= 0 && entry < a.entries ? left : 0;
-        store(a.to + row * a.columns + column, left,
-              load(a.from + entry * a.columns + column, readable, NAN));
-    });
-}
-
-/* A maximum of integers does not depend on the order, so these atomics are deterministic. */
-KERNEL(embedding_spans, embedding)
-{
-    for_each_index(a.count, [&](int64_t use) {
-        const int64_t entry = a.indices[use];
-        if (entry < 0 || entry >= a.entries)
-            return;
-        atomicMax(&a.spans[2 * entry], (int)(a.count - use));
-        atomicMax(&a.spans[2 * entry + 1], (int)use + 1);
-    });
-}
-
-/* dtable[e] = the sum of dy[i] where indices[i] = e, in order of i. A warp has one stripe of one
- * e. */
-KERNEL(embedding_backward, embedding)
-{
-    const int64_t stripes = (a.columns + STRIPE - 1) / STRIPE;
-    for_each_row(a.entries * stripes, [&](int64_t task) {
-        const int64_t entry = divide(task, stripes);
-        const int64_t column = (task - entry * stripes) * STRIPE + lane() * QUAD;
-        const int64_t left = a.columns - column, end = a.spans[2 * entry + 1];
-        quad sum = {};
-        for (int64_t first = a.count - a.spans[2 * entry]; first < end; first += WARP) {
-            const bool mine = first + lane() < end && a.indices[first + lane()] == entry;
-            for (uint32_t uses = __ballot_sync(ALL_LANES, mine); uses; uses &= uses - 1) {
-                const quad part =
-                    load(a.from + (first + __ffs(uses) - 1) * a.columns + column, left);
-                EACH_OF_QUAD (i)
-                    sum.at[i] += part.at[i];
-            }
-        }
-        if (end || !a.accumulate)
-            store(a.to + entry * a.columns + column, left, sum, a.accumulate);
-    });
-}
 
 /* y = xhat weight + bias, where xhat = (x - mean) / sqrt(variance + epsilon). */
 KERNEL(norm_forward, norm)
