@@ -6,6 +6,8 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from ops import comparing
+from ops.table import make_case
 from ops.tensor_cases import transposed
 from support.graphs import Graph
 from support.runner import INSTRUCTION_SETS, PREDICT, TRAIN, Runner
@@ -80,6 +82,16 @@ def test_autocast_rounds_batches_of_matrices(sizes, runners):
     a, b = g.fields.values()
     for runner in runners["bf16-mixed"]:
         assert_near(runner.run(g.predicting(node), PREDICT)["y"], rounded(a) @ rounded(b).swapaxes(-1, -2))
+
+
+@pytest.mark.parametrize("seed", [26, 28, 33, 38, 61, 64, 83, 85, 88, 94, 97, 109, 113, 119, 130, 137])
+def test_autocast_stays_near_floats_and_recomputing_changes_no_bit(seed, runners):
+    """These graphs have element-wise results that recomputation keeps in registers."""
+    case, runner = make_case(f"random_tensors.{seed}"), runners["bf16-mixed"][0]
+    expected, actual = (comparing.results_of(each, case) for each in (runners["32"][0], runner))
+    comparing.assert_close(case, actual, expected, "mixed", 2**-4)
+    for name, values in runner.run(case.fitted(expected["y"].shape), TRAIN, recompute=True).items():
+        assert_array_equal(values, actual[name], name)
 
 
 def test_rounding_takes_halves_to_even_and_keeps_what_is_not_finite(runners):

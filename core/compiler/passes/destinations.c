@@ -14,12 +14,14 @@ static ir_value *view_for(ir_graph *g, ir_node *node, ir_value *root, const ir_l
     return view;
 }
 
-/* The product that gives `x` in this stage and for no other reader, if it has no addend yet. */
+/* The product that gives `x` in this stage and for no other reader, if it has no addend yet. A
+ * recomputed one must be treated as its original is, to give the same bits. */
 static const ir_node *private_product(ir_graph *g, const ir_value *x, uint32_t stage)
 {
     const ir_node *node = x->root->node;
     return node->op->instruction == LEVIN_INSTRUCTION_MATMUL && !node->inputs[2] &&
-                   node->stage == stage && x->root->readers == 1 && ir_covers_root(g, x)
+                   node->stage == stage && x->root->readers == 1 &&
+                   x->root->original->readers == 1 && ir_covers_root(g, x)
                ? node
                : NULL;
 }
@@ -33,12 +35,6 @@ static bool is_row(const ir_value *c, const ir_value *x)
     for (int32_t axis = 0; axis < last; axis++)
         fits &= ir_size(c, axis) == 1 || c->layout.strides[axis] == 0;
     return fits;
-}
-
-/* An addend that only this sum reads, and that is element-wise, would have stayed in registers. */
-static bool is_stored(const ir_value *c)
-{
-    return !ir_is_virtual(c) && (!ir_is(c->root, &op_map) || c->root->readers > 1);
 }
 
 /* Turns `sum`, an add or an update, into the product that gives its input `term`. */
@@ -56,7 +52,7 @@ static bool fold_sum(const compilation *self, ir_graph *g, ir_node *sum, int ter
         for (int32_t axis = 0; axis < addend.rank - 1; axis++)
             addend.strides[axis] = 0;
     else if (!ir_same_strides(&x->layout, &c->layout) || c->type != result->type ||
-             !(sum->tied[0] || is_stored(c)))
+             ir_is_virtual(c))
         return false;
 
     ir_node folded = *product;

@@ -73,10 +73,12 @@ static bool join(ir_graph *g, ir_node *node, uint32_t group, int saved, cost *co
     return true;
 }
 
+/* A bf16 result is rounded only as it is stored, so its readers must load it. */
 static bool join_reader(ir_graph *g, ir_node *node, const usage *use, cost *costs)
 {
-    return use->first != NO_READER && use->whole && node->outputs[0]->root == node->outputs[0] &&
-           join(g, node, use->first, use->stored ? 1 : 2, costs);
+    const ir_value *result = node->outputs[0];
+    return use->first != NO_READER && use->whole && result->root == result &&
+           result->type != LEVIN_BF16 && join(g, node, use->first, use->stored ? 1 : 2, costs);
 }
 
 static bool join_next(ir_graph *g, ir_node *node, const usage *use, uint32_t next, cost *costs)

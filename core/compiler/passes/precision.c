@@ -10,7 +10,10 @@
  *
  * A tensor is stored as bf16 if it is low, or if all its readers would round it anyway, unless the
  * accelerator then declines one of the instructions that use it. A cast is put before each reader
- * that needs the other type, and the scheduler fuses it with an element-wise producer. */
+ * that needs the other type, and the scheduler fuses it with an element-wise producer.
+ *
+ * A result that may stay in registers remains fp32, and a bf16 one is always read from memory. So
+ * what is rounded does not depend on what is fused, nor on what is recomputed. */
 #include "core/compiler/passes/passes.h"
 
 /* What is known of a tensor. A root shares these with its recomputed copy and with the outputs that
@@ -24,7 +27,9 @@ enum {
     WRITTEN_BF16 = 1 << 5,
     NEEDED_F32 = 1 << 6, /* By an instruction that reads or writes it. */
     READ_ROUNDED = 1 << 7,
-    READ_AS_IS = 1 << 8
+    READ_AS_IS = 1 << 8,
+    ELEMENTWISE_RESULT = 1 << 9,
+    READ_FROM_MEMORY = 1 << 10 /* By an instruction that is not element-wise. */
 };
 
 static uint32_t *facts_of(const ir_value *x)
@@ -47,7 +52,9 @@ static bool is_only_rounded(const ir_value *x)
 static bool is_stored_as_bf16(const ir_value *x)
 {
     const uint32_t facts = *facts_of(x);
-    return facts & WRITTEN_BF16 || (!(facts & NEEDED_F32) && (is_low(x) || is_only_rounded(x)));
+    const bool stored = !(facts & ELEMENTWISE_RESULT) || facts & READ_FROM_MEMORY;
+    return facts & WRITTEN_BF16 ||
+           (!(facts & NEEDED_F32) && ((is_low(x) && stored) || is_only_rounded(x)));
 }
 
 static bool is_forward(const ir_graph *g, uint32_t stage)
@@ -113,14 +120,19 @@ static bool keeps_type(const ir_node *node)
            (function < LEVIN_FN_EXP || function > LEVIN_FN_COS);
 }
 
+/* Whether a node adds something to its input, which a product gives. */
+static bool adds_to_product(const ir_node *node, int input)
+{
+    return node->op == &op_map && node->attributes.function == LEVIN_FN_ADD &&
+           bf16_rule_of(node->inputs[input]->root->node)->is_product;
+}
+
 /* A bias belongs to its product, and is rounded like the other operands. */
 static bool is_bias(const ir_node *node, int input)
 {
     const ir_value *x = node->inputs[input];
-    return node->op == &op_map && node->attributes.function == LEVIN_FN_ADD && ir_is_parameter(x) &&
-           x->root->layout.rank == 1 && ir_broadcast_axes(&x->layout) &&
-           bf16_rule_of(node->inputs[!input]->root->node)->is_product &&
-           is_low(node->inputs[!input]);
+    return adds_to_product(node, !input) && is_low(node->inputs[!input]) && ir_is_parameter(x) &&
+           x->root->layout.rank == 1 && ir_broadcast_axes(&x->layout);
 }
 
 static bf16_form study_elementwise(ir_graph *g, const ir_node *node)
@@ -128,13 +140,17 @@ static bf16_form study_elementwise(ir_graph *g, const ir_node *node)
     bf16_form form = {.optional = UINT32_MAX};
     uint32_t *result = facts_of(node->outputs[0]);
     *result |= keeps_type(node) ? 0 : FROM_HIGH;
+    bool may_fuse = node->op == &op_map;
     for (int i = node->tied[0] != NULL; i < IR_INPUTS && node->inputs[i]; i++) {
         const ir_value *x = node->inputs[i];
+        /* The product may take this sum over, and must then store it. */
+        may_fuse &= !(adds_to_product(node, i) && is_stored_as_bf16(x));
         if (is_bias(node, i))
             form.rounded = SLOT_IN(i);
         else if (is_real(x) && ir_count(g, &x->root->layout) != 1) /* Scalars do not promote. */
             *result |= is_low(x) ? FROM_LOW : FROM_HIGH;
     }
+    *result |= may_fuse ? ELEMENTWISE_RESULT : 0;
     return form;
 }
 
@@ -192,11 +208,16 @@ static void note_uses(const ir_graph *g, const ir_node *node, bf16_form form)
             *facts_of(node->outputs[i]) |= form.rounded & SLOT_OUT(i)    ? WRITTEN_BF16
                                            : form.optional & SLOT_OUT(i) ? 0
                                                                          : NEEDED_F32;
-    for (int i = node->op == &op_update; i < IR_INPUTS && !sums_gradients(g, node, form); i++)
-        if (is_real(node->inputs[i]))
-            *facts_of(node->inputs[i]) |= form.rounded & SLOT_IN(i)    ? READ_ROUNDED
-                                          : form.optional & SLOT_IN(i) ? READ_AS_IS
-                                                                       : READ_AS_IS | NEEDED_F32;
+    for (int i = node->op == &op_update; i < IR_INPUTS; i++) {
+        if (!is_real(node->inputs[i]))
+            continue;
+        uint32_t *facts = facts_of(node->inputs[i]);
+        *facts |= node->op->flags & OP_ELEMENTWISE ? 0 : READ_FROM_MEMORY;
+        if (!sums_gradients(g, node, form))
+            *facts |= form.rounded & SLOT_IN(i)    ? READ_ROUNDED
+                      : form.optional & SLOT_IN(i) ? READ_AS_IS
+                                                   : READ_AS_IS | NEEDED_F32;
+    }
 }
 
 /* A gradient has the type of its tensor. The forward nodes are the first `count`. */
