@@ -1,15 +1,18 @@
 CUDA_KERNELS = \
 	plugins/accelerators/cuda/kernels/arguments.h \
+	plugins/accelerators/cuda/kernels/batch_norm.cuh \
 	plugins/accelerators/cuda/kernels/common.cuh \
 	plugins/accelerators/cuda/kernels/fault.h \
 	plugins/accelerators/cuda/kernels/flash.cuh \
 	plugins/accelerators/cuda/kernels/hardware.cuh \
 	plugins/accelerators/cuda/kernels/kernels.cu \
+	plugins/accelerators/cuda/kernels/norm.cuh \
+	plugins/accelerators/cuda/kernels/packs.cuh \
 	plugins/accelerators/cuda/kernels/pointwise.cuh \
 	plugins/accelerators/cuda/kernels/pool.cuh \
-	plugins/accelerators/cuda/kernels/rows.cuh \
 	plugins/accelerators/cuda/kernels/scores.cuh \
 	plugins/accelerators/cuda/kernels/thin.cuh \
+	plugins/accelerators/cuda/kernels/softmax.cuh \
 	plugins/accelerators/cuda/kernels/training.cuh
 CUDA_TEMPLATES = \
 	plugins/accelerators/cuda/generated/templates/cumsum.cuh \
@@ -50,6 +53,7 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.c \
 	plugins/accelerators/cuda/attention.h \
 	plugins/accelerators/cuda/attention_cudnn.c \
+	plugins/accelerators/cuda/batch_norm.c \
 	plugins/accelerators/cuda/convolution.c \
 	plugins/accelerators/cuda/cudnn_plan.c \
 	plugins/accelerators/cuda/cudnn_plan.h \
@@ -71,10 +75,13 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/gpu.h \
 	plugins/accelerators/cuda/instructions.c \
 	plugins/accelerators/cuda/launch.c \
-	plugins/accelerators/cuda/layers.c \
 	plugins/accelerators/cuda/matmul.c \
 	plugins/accelerators/cuda/memory.c \
+	plugins/accelerators/cuda/norm.c \
 	plugins/accelerators/cuda/operations.c \
+	plugins/accelerators/cuda/packs.h \
+	plugins/accelerators/cuda/pool.c \
+	plugins/accelerators/cuda/softmax.c \
 	plugins/accelerators/cuda/pointwise.c \
 	plugins/accelerators/cuda/product_layers.c \
 	plugins/accelerators/cuda/gemm.c \

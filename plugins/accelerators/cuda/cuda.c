@@ -93,6 +93,9 @@ static levin_status open_gpu(void *opaque, levin_error *error)
         self->context = context;
         result = cuda->cuCtxSetCurrent(context);
     }
+    size_t available = 0;
+    if (result == CUDA_SUCCESS)
+        result = cuda->cuMemGetInfo(&available, &self->memory);
     LEVIN_TRY(driver_check(cuda, result, "open the GPU", error));
     LEVIN_TRY(timeline_open(&self->work, cuda, 0, error));
     LEVIN_TRY(gpu_load_kernels(self, error));

@@ -32,6 +32,7 @@ typedef struct gpu {
     precision precision;
     char name[128];
     int capability; /* Ten times the major version, plus the minor. */
+    size_t memory;  /* All that the card has, in bytes. */
     volatile fault *fault;
     int hung; /* A wait timed out, so freeing what the stream uses would hang. */
 
@@ -102,6 +103,12 @@ void gpu_copy_view(gpu *self, levin_view to, levin_view from, int accumulate);
 /* to (+)= the sums of reals along the axes on which `to` has size 1. */
 void gpu_sum_view(gpu *self, levin_view to, levin_view from, int accumulate);
 
+/* The kernels of packs.h: softmax.c, batch_norm.c, norm.c and pool.c */
+
+extern const instruction_kind softmax_instruction, classifier_instruction, batch_norm_instruction,
+    batch_norm_gradient_instruction, norm_instruction, norm_gradient_instruction, pool_instruction,
+    pool_gradient_instruction;
+
 /* launch.c */
 
 typedef struct kernel_launch {
@@ -148,12 +155,6 @@ static inline int64_t row_blocks(int64_t rows)
     return index_blocks(rows * WARP);
 }
 
-/* The number of row splits in a column sum: enough to fill any GPU, and the same on all. */
-static inline int64_t row_splits(int64_t rows, int64_t columns)
-{
-    return min_i64(divide_up(rows, 64), min_i64(divide_up(2048, divide_up(columns, STRIPE)), 256));
-}
-
 /* Accessors for a levin_op. */
 
 static inline float *gradient_of(const levin_op *op, int input)
@@ -190,8 +191,6 @@ void cudnn_close(gpu *self);
 int is_activation(int32_t code);
 /* For an operation whose backward pass needs its one or two inputs and nothing else. */
 int needs_inputs(const levin_op *op, precision arithmetic, levin_op_needs *needs);
-/* For one that also saves two floats for each row of its first input. */
-int needs_inputs_and_statistics(const levin_op *op, precision arithmetic, levin_op_needs *needs);
 /* to[c] (+)= the sum of column c. Does nothing if `to` is NULL. */
 void sum_columns(gpu *self, float *to, const float *from, int64_t rows, int64_t columns,
                  int accumulate);

@@ -19,7 +19,14 @@ static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
     [LEVIN_INSTRUCTION_ATTENTION_GRADIENT] = &attention_instruction,
 
     /* Fused kernels. */
-    [LEVIN_INSTRUCTION_SOFTMAX] = NULL,
+    [LEVIN_INSTRUCTION_SOFTMAX] = &softmax_instruction,
+    [LEVIN_INSTRUCTION_BATCH_NORM] = &batch_norm_instruction,
+    [LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT] = &batch_norm_gradient_instruction,
+    [LEVIN_INSTRUCTION_NORM] = &norm_instruction,
+    [LEVIN_INSTRUCTION_NORM_GRADIENT] = &norm_gradient_instruction,
+    [LEVIN_INSTRUCTION_POOL] = &pool_instruction,
+    [LEVIN_INSTRUCTION_POOL_GRADIENT] = &pool_gradient_instruction,
+    [LEVIN_INSTRUCTION_CLASSIFIER] = &classifier_instruction,
 };
 
 static int has_known_types(const levin_view *views, uint32_t count)

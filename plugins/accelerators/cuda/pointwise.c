@@ -17,12 +17,6 @@ int needs_inputs(const levin_op *op, precision arithmetic, levin_op_needs *needs
     return 1;
 }
 
-int needs_inputs_and_statistics(const levin_op *op, precision arithmetic, levin_op_needs *needs)
-{
-    needs->saved_bytes = (uint64_t)row_count(&op->inputs[0]) * 2 * sizeof(float);
-    return needs_inputs(op, arithmetic, needs);
-}
-
 static levin_view rows_of(const void *data, int64_t rows, int64_t columns)
 {
     return row_major((void *)data, LEVIN_F32, 2, (int64_t[]){rows, columns});

@@ -3,35 +3,6 @@
 
 #include <math.h>
 
-static cross_entropy_arguments cross_entropy_of(const levin_op *op)
-{
-    return (cross_entropy_arguments){.logits = op->inputs[0].data,
-                                     .labels = op->inputs[1].data,
-                                     .rows = row_count(&op->inputs[0]),
-                                     .columns = last_size(&op->inputs[0])};
-}
-
-static void cross_entropy_forward(gpu *self, const levin_op *op)
-{
-    cross_entropy_arguments arguments = cross_entropy_of(op);
-    arguments.statistics = saved_of(op);
-    arguments.losses = gpu_scratch(self, arguments.rows * sizeof(double));
-    arguments.hits = gpu_scratch(self, arguments.rows * sizeof(double));
-    launch_cross_entropy_forward(self, row_blocks(arguments.rows), 1, arguments);
-    LAUNCH(self, total, 1, .sums = arguments.losses, .hits = arguments.hits, .to = op->output.data,
-           .count = arguments.rows, .weight = (double)arguments.rows);
-}
-
-static void cross_entropy_backward(gpu *self, const levin_op *op)
-{
-    cross_entropy_arguments arguments = cross_entropy_of(op);
-    arguments.statistics = op->saved;
-    arguments.to = gradient_of(op, 0);
-    arguments.accumulate = accumulates(op, 0);
-    launch_cross_entropy_backward(self, quad_blocks(arguments.rows, arguments.columns), 1,
-                                  arguments);
-}
-
 static void squares_forward(gpu *self, const levin_op *op)
 {
     const int64_t count = levin_tensor_count(&op->inputs[0]);
@@ -80,8 +51,6 @@ static void sgd(gpu *self, const levin_op *op)
            .nesterov = op->ints[0] != 0);
 }
 
-const operation cross_entropy_operation = {needs_inputs_and_statistics, cross_entropy_forward,
-                                           cross_entropy_backward};
 const operation scale_add_operation = {NULL, scale_add, NULL};
 const operation sum_squares_operation = {NULL, squares_forward, NULL};
 const operation gradient_scale_operation = {NULL, gradient_scale, NULL};

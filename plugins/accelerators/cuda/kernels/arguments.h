@@ -13,6 +13,11 @@ enum {
     QUAD = 4,             /* Floats that a thread moves at once. */
     STRIPE = WARP * QUAD, /* Columns that a warp moves at once. */
     THIN_ROWS = 8,
+    PACK = 8,       /* Elements that a thread of packs.cuh moves at once. */
+    HELD = 2,       /* Packs of a row that it keeps in registers. */
+    STAGED = 50304, /* Logits that fit the 99 KiB of shared memory that a block may have. */
+    PARAMETER_SUMS_BYTES = 64, /* Of norm.cuh's partial sums for a pack, */
+    MOMENTS_BYTES = 80,        /* and of batch_norm.cuh's. */
     FLASH_BLOCK = 128,
     FLASH_TILE = 64 /* Tokens that a block of flash attention takes at once. */
 };
@@ -26,7 +31,15 @@ enum {
     X(pool_backward, pool, BLOCK, 0)                                                               \
     X(norm_forward, norm, BLOCK, 0)                                                                \
     X(norm_backward, norm, BLOCK, 0)                                                               \
-    X(norm_parameters, norm, BLOCK, 0)                                                             \
+    X(parameter_gradients, parameter_gradients, BLOCK, 0)                                          \
+    X(batch_norm_moments, batch_norm, BLOCK, 0)                                                    \
+    X(batch_norm_statistics, batch_norm, BLOCK, 0)                                                 \
+    X(batch_norm_forward, batch_norm, BLOCK, 0)                                                    \
+    X(batch_norm_sums, batch_norm, BLOCK, 0)                                                       \
+    X(batch_norm_backward, batch_norm, BLOCK, 0)                                                   \
+    X(softmax, softmax, BLOCK, 0)                                                                  \
+    X(softmax_staged, softmax, BLOCK, STAGED * 2)                                                  \
+    X(cross_entropy_totals, softmax, BLOCK, 0)                                                     \
     X(thin_product, thin_product, BLOCK, 0)                                                        \
     X(attention_weights, attention_weights, BLOCK, 0)                                              \
     X(flash_forward_64, flash, FLASH_BLOCK, FLASH_SHARED(5, 64))                                   \
@@ -35,13 +48,18 @@ enum {
     X(flash_queries_128, flash, FLASH_BLOCK, FLASH_SHARED(6, 128))                                 \
     X(flash_keys_64, flash, FLASH_BLOCK, FLASH_SHARED(6, 64))                                      \
     X(flash_keys_128, flash, FLASH_BLOCK, FLASH_SHARED(6, 128))                                    \
-    X(cross_entropy_forward, cross_entropy, BLOCK, 0)                                              \
-    X(cross_entropy_backward, cross_entropy, BLOCK, 0)                                             \
     X(squares, squares, BLOCK, 0)                                                                  \
     X(total, total, BLOCK, 0)                                                                      \
     X(gradient_scale, gradient_scale, 1, 0)                                                        \
     X(adam, adam, BLOCK, 0)                                                                        \
     X(sgd, sgd, BLOCK, 0)
+
+/* Rows of floats or of bfloat16. Absent if it has no data. */
+typedef struct matrix {
+    void *data;
+    int64_t stride;
+    int32_t bf16;
+} matrix;
 
 /* to = a from + b to. A term whose factor is 0 is not read. */
 typedef struct scale_add_arguments {
@@ -51,24 +69,65 @@ typedef struct scale_add_arguments {
     float a, b;
 } scale_add_arguments;
 
+/* `team` threads share each row: a power of 2, up to BLOCK. */
+typedef struct row_teams {
+    int64_t rows;
+    int32_t columns, team;
+} row_teams;
+
+/* Backward, the images are gradients. */
 typedef struct pool_arguments {
-    const float *from;
-    float *to;
-    int32_t *argmax; /* Of a max pool: for each output, a pixel of its image. May be absent. */
-    int64_t count;   /* Of `to`. */
+    matrix image, pooled;
+    matrix places; /* Of the maxima. May be absent. */
+    int64_t samples;
     int32_t channels, height, width, pooled_height, pooled_width;
     int32_t size, stride, padding, maximum, accumulate;
 } pool_arguments;
 
+/* All but x, and backward its gradient and the statistics, may be absent. `to` may be the addend.
+ */
 typedef struct norm_arguments {
-    const float *input, *weight, *bias, *gradient;
-    float *to;
-    float *statistics;              /* For each row: its mean, and 1 over its deviation. */
-    float *weight_sums, *bias_sums; /* One row for each row split. */
-    int64_t rows, columns;
+    row_teams shape;
+    matrix x, gradient, addend, to, copy;
+    const float *weight, *bias;
+    float *scales, *means; /* For each row. */
+    void *partials;        /* The parameter sums of each block. */
     float epsilon;
-    int32_t centred, accumulate;
+    int32_t centres;
 } norm_arguments;
+
+typedef struct parameter_gradients_arguments {
+    const void *partials;
+    float *weight, *bias; /* Either may be absent. */
+    int32_t splits, columns, adds_to_weight, adds_to_bias;
+} parameter_gradients_arguments;
+
+/* The matrices are dense, and have one type. The addend is added to the normalised x, or backward
+ * to the gradient. */
+typedef struct batch_norm_arguments {
+    row_teams shape;
+    matrix x, gradient, addend, result, to;
+    const float *weight, *bias;
+    float *mean, *variance, *weight_gradient, *bias_gradient;
+    void *partials; /* The moments or the parameter sums of each split. */
+    int64_t splits;
+    float epsilon;
+    int32_t rectifies;
+} batch_norm_arguments;
+
+/* All but x may be absent, and `to` may be x. */
+typedef struct softmax_arguments {
+    row_teams shape;
+    matrix x, to;
+    const float *bias, *factors;
+    const int64_t *labels;       /* A row whose label is negative is skipped, */
+    const int32_t *layer_labels; /* but here that is a fault. */
+    float *losses;
+    int64_t *positions;
+    levin_totals *totals;
+    volatile struct fault *fault;
+    int32_t accumulate;
+} softmax_arguments;
 
 /* y[rows,columns] = a[rows,depth] b[columns,depth]' + c, for at most THIN_ROWS rows. */
 typedef struct thin_product_arguments {
@@ -105,16 +164,6 @@ typedef struct flash_arguments {
     int32_t causal;
     float scale;
 } flash_arguments;
-
-typedef struct cross_entropy_arguments {
-    const float *logits;
-    const int32_t *labels;
-    float *statistics; /* For each row: its maximum, and the log of its sum after that. */
-    double *losses, *hits;
-    float *to;
-    int64_t rows, columns;
-    int32_t accumulate;
-} cross_entropy_arguments;
 
 /* Each block leaves its sum of (left - right) squared. `right` may be absent. */
 typedef struct squares_arguments {

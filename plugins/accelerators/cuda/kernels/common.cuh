@@ -149,31 +149,3 @@ DEVICE double block_sum(double value)
     return sum;
 }
 
-/* In a column sum, a block takes one stripe of columns and one split of the rows. */
-
-DEVICE int64_t stripe_column()
-{
-    return (int64_t)blockIdx.x * STRIPE + lane() * QUAD;
-}
-
-template <typename Body> DEVICE void for_each_split_row(int64_t rows, Body body)
-{
-    for (int64_t row = blockIdx.y * BLOCK_WARPS + warp(); row < rows;
-         row += gridDim.y * BLOCK_WARPS)
-        body(row);
-}
-
-DEVICE void store_split_sums(float *sums, int64_t columns, quad mine, bool accumulate)
-{
-    __shared__ quad parts[BLOCK_WARPS][WARP];
-    __syncthreads(); /* An earlier call may still be reading. */
-    parts[warp()][lane()] = mine;
-    __syncthreads();
-    const int64_t column = stripe_column();
-    if (warp() != 0 || column >= columns)
-        return;
-    for (int other = 1; other < BLOCK_WARPS; other++)
-        EACH_OF_QUAD (i)
-            mine.at[i] += parts[other][lane()].at[i];
-    store(sums + blockIdx.y * columns + column, columns - column, mine, accumulate);
-}

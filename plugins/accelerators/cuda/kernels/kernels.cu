@@ -3,10 +3,12 @@
 #include "hardware.cuh"
 #endif
 
+#include "batch_norm.cuh"
 #include "flash.cuh"
+#include "norm.cuh"
 #include "pointwise.cuh"
 #include "pool.cuh"
-#include "rows.cuh"
 #include "scores.cuh"
+#include "softmax.cuh"
 #include "thin.cuh"
 #include "training.cuh"

@@ -1,42 +1,52 @@
-/* Max and average pooling of channels-last images. A thread has one element of its result. */
+/* Max and average pooling of channels-last images, as matrices with a row for each pixel. A thread
+ * has one pack of channels of one pixel of its result. */
 #pragma once
 
-#include "common.cuh"
+#include "packs.cuh"
 
-struct nhwc_index {
-    int64_t sample;
-    int y, x, channel;
+struct pixel_place {
+    int64_t sample, row;
+    int column, left, y, x;
 };
 
-DEVICE nhwc_index nhwc_of(int64_t index, int height, int width, int channels)
+template <typename Body>
+DEVICE void for_each_pixel_pack(const pool_arguments &a, int height, int width, Body body)
 {
-    const int64_t pixel = divide(index, channels), line = divide(pixel, width);
-    const int64_t sample = divide(line, height);
-    return {sample, (int)(line - sample * height), (int)(pixel - line * width),
-            (int)(index - pixel * channels)};
+    const int64_t packs = (a.channels + PACK - 1) / PACK;
+    for_each_index(a.samples * height * width * packs, [&](int64_t index) {
+        const int64_t row = divide(index, packs), line = divide(row, width);
+        const int64_t sample = divide(line, height);
+        const int column = (int)(index - row * packs) * PACK;
+        body(pixel_place{sample, row, column, a.channels - column, (int)(line - sample * height),
+                         (int)(row - line * width)});
+    });
 }
 
-/* y = the window's maximum, or its sum over size^2. */
+/* y = the window's sum over size^2; or its maximum, and that one's place in the window. */
 KERNEL(pool_forward, pool)
 {
-    for_each_index(a.count, [&](int64_t index) {
-        const nhwc_index at = nhwc_of(index, a.pooled_height, a.pooled_width, a.channels);
-        const float *image = a.from + at.sample * a.height * a.width * a.channels + at.channel;
+    for_each_pixel_pack(a, a.pooled_height, a.pooled_width, [&](const pixel_place &at) {
         const int top = at.y * a.stride - a.padding, left = at.x * a.stride - a.padding;
-        float sum = 0, best = 0;
-        int argmax_at = -1;
+        pack result = {}, places = {};
+        bool is_first = true;
         for (int y = top < 0 ? 0 : top; y < minimum(top + a.size, a.height); y++)
             for (int x = left < 0 ? 0 : left; x < minimum(left + a.size, a.width); x++) {
-                const float value = image[(int64_t)(y * a.width + x) * a.channels];
-                sum += value;
-                if (argmax_at < 0 || value > best || value != value) {
-                    best = value;
-                    argmax_at = y * a.width + x;
+                const pack next = load_pack(a.image, (at.sample * a.height + y) * a.width + x,
+                                            at.column, at.left);
+                EACH_OF_PACK(i)
+                {
+                    const float value = next.at[i];
+                    const bool wins = is_first || value > result.at[i] || value != value;
+                    result.at[i] = !a.maximum ? result.at[i] + value : wins ? value : result.at[i];
+                    places.at[i] = wins ? (float)((y - top) * a.size + x - left) : places.at[i];
                 }
+                is_first = false;
             }
-        a.to[index] = a.maximum ? best : sum / (float)(a.size * a.size);
-        if (a.argmax)
-            a.argmax[index] = argmax_at;
+        if (!a.maximum)
+            EACH_OF_PACK(i)
+        result.at[i] /= (float)a.size * (float)a.size;
+        store_pack(a.pooled, at.row, at.column, at.left, result);
+        store_pack(a.places, at.row, at.column, at.left, places);
     });
 }
 
@@ -48,21 +58,24 @@ DEVICE int first_window(const pool_arguments &a, int position)
 /* Each input gathers from the windows that cover it, so no two threads write one place. */
 KERNEL(pool_backward, pool)
 {
-    for_each_index(a.count, [&](int64_t index) {
-        const nhwc_index at = nhwc_of(index, a.height, a.width, a.channels);
-        const int last_y = minimum((at.y + a.padding) / a.stride, a.pooled_height - 1);
-        const int last_x = minimum((at.x + a.padding) / a.stride, a.pooled_width - 1);
-        float sum = 0;
+    for_each_pixel_pack(a, a.height, a.width, [&](const pixel_place &at) {
+        const int down = at.y + a.padding, across = at.x + a.padding;
+        const int last_y = minimum(down / a.stride, a.pooled_height - 1);
+        const int last_x = minimum(across / a.stride, a.pooled_width - 1);
+        pack sum = {};
         for (int y = first_window(a, at.y); y <= last_y; y++)
             for (int x = first_window(a, at.x); x <= last_x; x++) {
-                const int64_t window =
-                    ((at.sample * a.pooled_height + y) * a.pooled_width + x) * a.channels +
-                    at.channel;
-                if (!a.maximum || a.argmax[window] == at.y * a.width + at.x)
-                    sum += a.from[window];
+                const int64_t window = (at.sample * a.pooled_height + y) * a.pooled_width + x;
+                const raw_pack raw = fetch(a.pooled, window, at.column, at.left);
+                const pack places = load_pack(a.places, window, at.column, at.left);
+                const pack dy = widen(raw, a.pooled.bf16);
+                const float place = (float)((down - y * a.stride) * a.size + across - x * a.stride);
+                EACH_OF_PACK(i)
+                sum.at[i] += !a.maximum || places.at[i] == place ? dy.at[i] : 0;
             }
         if (!a.maximum)
-            sum /= (float)(a.size * a.size);
-        a.to[index] = a.accumulate ? a.to[index] + sum : sum;
+            EACH_OF_PACK(i)
+        sum.at[i] /= (float)a.size * (float)a.size;
+        store_pack(a.image, at.row, at.column, at.left, sum, a.accumulate);
     });
 }

@@ -3,56 +3,6 @@
 
 #include "common.cuh"
 
-#include <float.h>
-
-/* loss = logsumexp(x) - x[label], by an online softmax in one pass over the logits. */
-KERNEL(cross_entropy_forward, cross_entropy)
-{
-    for_each_row(a.rows, [&](int64_t row) {
-        const float *logits = a.logits + row * a.columns;
-        float best = -FLT_MAX, sum = 0;
-        int argmax_at = INT32_MAX;
-        for_each_column(a.columns, [&](int64_t column, int64_t left) {
-            const quad x = load(logits + column, left, -INFINITY);
-            const float before = best;
-            EACH_OF_QUAD (i)
-                if (x.at[i] > best) {
-                    best = x.at[i];
-                    argmax_at = (int)column + i;
-                }
-            sum *= expf(before - best);
-            EACH_OF_QUAD (i)
-                sum += expf(x.at[i] - best);
-        });
-        const float maximum = warp_max(best);
-        const float lse = logf(warp_sum(sum * expf(best - maximum)));
-        const int64_t label = a.labels[row];
-        const bool beaten = __ballot_sync(ALL_LANES, best == maximum && argmax_at < label) != 0;
-        if (lane() != 0)
-            return;
-        const float chosen = label >= 0 && label < a.columns ? logits[label] : NAN;
-        a.losses[row] = lse - (chosen - maximum);
-        a.hits[row] = chosen == maximum && !beaten;
-        if (a.statistics) {
-            a.statistics[2 * row] = maximum;
-            a.statistics[2 * row + 1] = lse;
-        }
-    });
-}
-
-/* dx = softmax(x) - onehot(label). */
-KERNEL(cross_entropy_backward, cross_entropy)
-{
-    for_each_quad(a.rows, a.columns, [&](int64_t row, int64_t column) {
-        const int64_t offset = row * a.columns + column, label = a.labels[row];
-        const float maximum = a.statistics[2 * row], lse = a.statistics[2 * row + 1];
-        quad x = load(a.logits + offset, a.columns - column);
-        EACH_OF_QUAD (i)
-            x.at[i] = expf(x.at[i] - maximum - lse) - (float)(column + i == label);
-        store(a.to + offset, a.columns - column, x, a.accumulate);
-    });
-}
-
 KERNEL(squares, squares)
 {
     double sum = 0;
