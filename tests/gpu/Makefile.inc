@@ -11,6 +11,7 @@ tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/generated.cpp \
 	tests/gpu/standin/generated.h \
 	tests/gpu/standin/hardware.h \
+	tests/gpu/standin/kernel_traffic.cpp \
 	tests/gpu/standin/kernels.cpp \
 	tests/gpu/standin/machine.cpp \
 	tests/gpu/standin/nccl.cpp \
@@ -18,7 +19,9 @@ tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/standin.h \
 	tests/gpu/standin/streams.cpp \
 	tests/gpu/standin/threads.cpp \
-	tests/gpu/standin/threads.h
+	tests/gpu/standin/threads.h \
+	tests/gpu/standin/traffic.cpp \
+	tests/gpu/standin/traffic.h
 tests_gpu_standin_la_CPPFLAGS = $(WITH_CUDA)
 # A GPU faults on a misaligned access, which the host would let pass. Trapping needs no runtime.
 tests_gpu_standin_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-strict-aliasing -fsanitize=alignment \

@@ -1,5 +1,5 @@
 /* cuBLASLt: column-major products, in the combinations of types that its manual lists. */
-#include "standin.h"
+#include "traffic.h"
 
 #include <algorithm>
 
@@ -32,6 +32,11 @@ struct layout {
     int64_t element() const
     {
         return type == CUDA_R_16BF ? 2 : 4;
+    }
+
+    int64_t bytes() const
+    {
+        return rows * columns * (batch_stride ? batches : 1) * element();
     }
 
     int64_t index(int64_t batch, int64_t row, int64_t column) const
@@ -321,7 +326,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
             "a wrong workspace");
     context().launches++;
     context().overlapping += context().exchanging;
-    enqueue(stream, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
+    const int64_t addends =
+        (*(const float *)beta != 0 ? whole.d.bytes() : 0) +
+        (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS ? whole.d.rows * whole.d.element() : 0);
+    const traffic moved = {"cublasLtMatmul", whole.a.bytes() + whole.b.bytes() + addends,
+                           whole.d.bytes()};
+    enqueue(stream, moved, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
         if (!quirk("no_arithmetic"))
             whole.run(scale, a, b, kept, c, d);
         return true;

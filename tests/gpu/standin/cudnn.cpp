@@ -261,7 +261,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const size_t bytes = workspace_of(plan);
     require(on_device(workspace, bytes) && (uintptr_t)workspace % 16 == 0, "a wrong workspace");
     context().launches++;
-    enqueue(handle->stream, [=] {
+    enqueue(handle->stream, whole.count(), [=] {
         std::memset(workspace, 0xff, bytes);
         if (!quirk("no_arithmetic"))
             whole.run(data, values, index == TENSOR_CORE);

@@ -2,7 +2,7 @@
  * cudnn_operations.cpp checks and computes the operations. */
 #pragma once
 
-#include "standin.h"
+#include "traffic.h"
 
 #pragma GCC visibility push(default)
 #include <cudnn.h>
@@ -70,6 +70,7 @@ struct graph {
     /* `values` holds the tensors that are passed by value, and `data` the others' addresses. */
     void run(const std::map<int64_t, void *> &data, const std::map<int64_t, float> &values,
              bool tf32) const;
+    traffic count() const;
 };
 
 } // namespace standin::cudnn

@@ -420,6 +420,49 @@ graph::graph(const descriptor &given)
                     "attention needs rows that are aligned to 16 bytes");
 }
 
+static int64_t bytes_of(const tensor &x)
+{
+    return distinct(x.shape, x.strides) * (x.type == CUDNN_DATA_BFLOAT16 ? 2 : 4);
+}
+
+/* Attention's backward pass is several kernels. They read dY and K twice, and pass dS through the
+ * workspace as bfloat16: of a causal one, the tiles up to the diagonal. So they do each head's
+ * terms of its group's dK and dV. */
+static void count_attention_gradient(const graph &whole, traffic &moved)
+{
+    constexpr int64_t TILE = 128;
+    const tensor &dscores = whole.operations.back().inputs[0];
+    const int64_t tiles = dscores.shape[2] / TILE;
+    int64_t passed = 2 * dscores.count();
+    for (const operation &each : whole.operations)
+        if (each.inputs.size() == 3 && tiles) /* The mask's select. */
+            passed = passed / tiles * (tiles + 1) / 2;
+    for (const operation &each : whole.operations)
+        if (each.described.kind == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR &&
+            each.inputs[0].shape[1] != each.output[0].shape[1])
+            passed += 2 * each.inputs[0].count();
+    moved.name = "cudnn_attention_gradient";
+    moved.read += passed + bytes_of(whole.operations.front().inputs[0]) +
+                  bytes_of(whole.operations.back().inputs[1]);
+    moved.written += passed;
+}
+
+traffic graph::count() const
+{
+    traffic moved = {operations[0].convolves() ? "cudnn_convolution" : "cudnn_attention"};
+    std::set<int64_t> results;
+    int products = 0;
+    for (const operation &each : operations) {
+        results.insert(each.output[0].id);
+        products += each.described.kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR;
+    }
+    for (const auto &[id, each] : arguments)
+        (results.count(id) ? moved.written : moved.read) += each.by_value ? 0 : bytes_of(each);
+    if (products > 2)
+        count_attention_gradient(*this, moved);
+    return moved;
+}
+
 void graph::run(const std::map<int64_t, void *> &data, const std::map<int64_t, float> &values,
                 bool tf32) const
 {

@@ -2,7 +2,7 @@
  * compiles the very text for the host. */
 #pragma once
 
-#include "standin.h"
+#include "traffic.h"
 
 namespace standin
 {
@@ -19,8 +19,12 @@ class generated_kernel
     std::string name() const;
     /* Checks a launch's arguments, and binds a copy of them to the kernel. */
     std::function<void()> bind(const void *arguments);
+    /* In kernel_traffic.cpp. */
+    traffic count(const void *arguments, coordinates grid) const;
 
   private:
+    /* The rest of the line that defines a macro. */
+    std::string definition(const std::string &name) const;
     size_t macro(const std::string &name) const;
     void compile();
 

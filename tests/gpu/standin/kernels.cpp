@@ -2,6 +2,7 @@
  */
 #include "generated.h"
 #include "hardware.h"
+#include "traffic.h"
 
 #include "plugins/accelerators/cuda/kernels/kernels.cu" // NOLINT(bugprone-suspicious-include)
 
@@ -12,6 +13,7 @@ using namespace standin;
 struct CUfunc_st {
     /* Checks a launch's arguments, and binds a copy of them to the kernel. */
     std::function<std::function<void()>(const void *arguments)> bind;
+    counter count;
     size_t most_shared = 48 << 10;
     CUcontext owner = nullptr;
 };
@@ -34,7 +36,7 @@ struct member_checker {
     template <typename T> operator T() const
     {
         *offset = (*offset + alignof(T) - 1) / alignof(T) * alignof(T);
-        if (std::is_pointer_v<T> || std::is_same_v<T, head_tensor>) {
+        if (std::is_pointer_v<T> || std::is_same_v<T, matrix> || std::is_same_v<T, head_tensor>) {
             const void *pointer;
             std::memcpy(&pointer, arguments + *offset, sizeof pointer);
             require(!pointer || on_device(pointer, 0) ||
@@ -94,8 +96,10 @@ bool has_code_for_card(const char *image)
 CUmodule load_generated(const char *image)
 {
     const auto kernel = std::make_shared<generated_kernel>(image);
-    return new CUmod_st{
-        {{kernel->name(), {[=](const void *given) { return kernel->bind(given); }}}}};
+    const CUfunc_st function = {
+        [=](const void *given) { return kernel->bind(given); },
+        [=](const void *given, coordinates grid) { return kernel->count(given, grid); }};
+    return new CUmod_st{{{kernel->name(), function}}};
 }
 
 /* What the real NVRTC made can be launched, but not run. */
@@ -108,7 +112,8 @@ CUmodule load_compiled()
 CUmodule load_fat_binary(const char *image)
 {
     require((uintptr_t)image % 8 == 0, "a fat binary is misaligned");
-#define ENTRY(name, kind, threads, shared) {#name, {bind_kernel<kind##_arguments, name>}},
+#define ENTRY(name, kind, threads, shared)                                                         \
+    {#name, {bind_kernel<kind##_arguments, name>, kernel_counter(#name)}},
     return has_code_for_card(image) ? new CUmod_st{{KERNELS(ENTRY)}} : nullptr;
 }
 
@@ -136,7 +141,8 @@ CUresult cuModuleUnload(CUmodule module)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     if (module->has_any_name)
-        module->functions[name].bind = [](const void *) { return [] {}; };
+        module->functions[name] = {[](const void *) { return [] {}; },
+                                   [](const void *, coordinates) { return traffic{"uncounted"}; }};
     if (!module->functions.count(name))
         return CUDA_ERROR_NOT_FOUND;
     *function = &module->functions[name];
@@ -163,10 +169,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         shared > function->most_shared)
         return CUDA_ERROR_INVALID_VALUE;
     context().launches++;
-    enqueue(stream, [=, kernel = function->bind(arguments[0])] {
-        if (!quirk("no_arithmetic"))
-            run_grid({grid_x, grid_y}, block_x, shared, kernel);
-        return true;
-    });
+    enqueue(stream, function->count(arguments[0], {grid_x, grid_y}),
+            [=, kernel = function->bind(arguments[0])] {
+                if (!quirk("no_arithmetic"))
+                    run_grid({grid_x, grid_y}, block_x, shared, kernel);
+                return true;
+            });
     return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
 /* The cards, their contexts and their memory. */
-#include "standin.h"
+#include "traffic.h"
 
 #include <algorithm>
 #include <chrono>
@@ -104,18 +104,19 @@ void write_report(const CUctx_st &closed)
     const int file = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
     if (file < 0)
         return;
-    (void)dprintf(file,
-                  "{\"pid\": %d, \"card\": %d, \"rank\": %d, \"allocations\": %d, "
-                  "\"live_bytes\": %zu, \"live_objects\": %d, \"launches\": %d, "
-                  "\"synchronisations\": %d, \"pageable_copies\": %d, \"exchanges\": %d, "
-                  "\"overlapping\": %d, \"aborts\": %d}\n",
-                  getpid(), closed.card, closed.nccl_rank, closed.allocations, closed.bytes,
-                  closed.objects, closed.launches, closed.synchronisations, closed.pageable_copies,
-                  closed.exchanges, closed.overlapping, closed.aborts);
+    (void)dprintf(
+        file,
+        "{\"pid\": %d, \"card\": %d, \"rank\": %d, \"allocations\": %d, "
+        "\"most_bytes\": %zu, \"live_bytes\": %zu, \"live_objects\": %d, \"launches\": %d, "
+        "\"synchronisations\": %d, \"pageable_copies\": %d, \"exchanges\": %d, "
+        "\"overlapping\": %d, \"aborts\": %d}\n",
+        getpid(), closed.card, closed.nccl_rank, closed.allocations, closed.most_bytes,
+        closed.bytes, closed.objects, closed.launches, closed.synchronisations,
+        closed.pageable_copies, closed.exchanges, closed.overlapping, closed.aborts);
     close(file);
 }
 
-static bool within(const std::map<char *, size_t> &blocks, const void *pointer, size_t bytes)
+bool within(const std::map<char *, size_t> &blocks, const void *pointer, size_t bytes)
 {
     auto after = blocks.upper_bound((char *)pointer);
     if (after == blocks.begin())
@@ -154,16 +155,20 @@ static void protect(char *block, size_t bytes, int rights)
     require(mprotect(first_page(block), whole(bytes, page), rights) == 0, "mprotect failed");
 }
 
+void protect_all(const CUctx_st &device, int rights)
+{
+    for (const auto &[block, bytes] : device.memory)
+        protect(block, bytes, rights);
+}
+
 access::access(CUctx_st &device) : owner(device)
 {
-    for (const auto &[block, bytes] : owner.memory)
-        protect(block, bytes, PROT_READ | PROT_WRITE);
+    protect_all(owner, PROT_READ | PROT_WRITE);
 }
 
 access::~access()
 {
-    for (const auto &[block, bytes] : owner.memory)
-        protect(block, bytes, PROT_NONE);
+    protect_all(owner, PROT_NONE);
 }
 
 static char *address(CUdeviceptr pointer)
@@ -185,7 +190,9 @@ static CUresult check_device(CUdevice device)
 
 static CUresult queue_copy(void *to, const void *from, size_t bytes, CUstream stream)
 {
-    enqueue(stream, [=] { return std::memcpy(to, from, bytes), true; });
+    const auto on_card = [=](const void *at) { return on_device(at, 1) ? (int64_t)bytes : 0; };
+    enqueue(stream, {"cuMemcpy", on_card(from), on_card(to)},
+            [=] { return std::memcpy(to, from, bytes), true; });
     return CUDA_SUCCESS;
 }
 
@@ -317,6 +324,7 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes)
     protect(block, bytes, PROT_NONE);
     device.memory[block] = bytes;
     device.bytes += bytes;
+    device.most_bytes = std::max(device.most_bytes, device.bytes);
     device.allocations++;
     *pointer = (CUdeviceptr)block;
     return CUDA_SUCCESS;
@@ -368,7 +376,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 {
     const guard held(lock);
     require(on_device(address(to), bytes), "a memset outside this device's memory");
-    enqueue(stream, [=] {
+    enqueue(stream, {"cuMemset", 0, (int64_t)bytes}, [=] {
         char *start = address(to);
         /* Dropping whole pages clears them, and is much quicker than writing them. */
         const size_t pages = value == 0 && to % page == 0 ? bytes / page * page : 0;

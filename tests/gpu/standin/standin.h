@@ -10,6 +10,7 @@
  *   STANDIN_MEMORY       bytes on each (4 GiB)
  *   STANDIN_CAPABILITY   their compute capability, such as 86 (later than any real one)
  *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
+ *   STANDIN_TRACE        a file that gets a line for each call; see traffic.h
  *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
  *                        reverse of NVML's), mig (a process sees one instance), nvrtc_error,
  *                        no_epilogue (cuBLASLt adds only in place), no_heuristic (cuDNN has only
@@ -39,7 +40,7 @@ using work = std::function<bool()>;
 struct CUctx_st {
     int card = 0, users = 0;
     std::map<char *, size_t> memory;
-    size_t bytes = 0;
+    size_t bytes = 0, most_bytes = 0;
     int objects = 0; /* Streams, events, modules, handles and pinned buffers. */
     int allocations = 0, launches = 0, synchronisations = 0, pageable_copies = 0;
     int nccl_rank = -1, exchanges = 0, aborts = 0;
@@ -78,8 +79,10 @@ extern thread_local CUcontext current;
 CUctx_st &context();
 void write_report(const CUctx_st &closed);
 
+bool within(const std::map<char *, size_t> &blocks, const void *pointer, size_t bytes);
 bool on_device(const void *pointer, size_t bytes);
 bool is_pinned(const void *pointer, size_t bytes);
+void protect_all(const CUctx_st &device, int rights);
 /* Makes a device's memory reachable for as long as it lives. */
 struct access {
     explicit access(CUctx_st &device);
