@@ -165,12 +165,10 @@ static void block_mask(const head *self, cpu_range block)
     }
 }
 
-/* P for one block, and the logs of its denominators unless `logs` is NULL. Each loop covers all
- * rows before the next, for instruction-level parallelism. */
+/* Turns a block's Q K' into P, and gives the logs of its denominators unless `logs` is NULL. Each
+ * loop covers all rows before the next, for instruction-level parallelism. */
 static void block_softmax(const head *self, cpu_range block, float *logs)
 {
-    dot_with_keys(self, block, query_rows(self, &self->of.q), self->k_transposed, self->of.size,
-                  self->probs);
     /* A positive scale keeps the order of the scores, so without a mask it needs no pass. */
     const int scaled = self->of.mask.data || !(self->of.scale > 0);
     if (scaled)
@@ -227,6 +225,25 @@ static void block_softmax_backward(const head *self, cpu_range block)
     }
 }
 
+/* One query, as in generating text, reads K and V where they lie. It stops at the last key that it
+ * sees, since the rest of a key and value cache is masked. */
+static void attend_one_query(head self, float *log)
+{
+    attention *of = &self.of;
+    const float *mask = of->mask.data ? of_head(&self, &of->mask) : NULL;
+    of->keys = visible_before(&self, 1);
+    while (mask && of->keys > 1 && mask[(of->keys - 1) * of->mask.strides[3]] == -INFINITY)
+        of->keys--;
+    const cpu_task alone = {0, 1};
+    gemm_thin_task(&(gemm_args){1, of->keys, of->size, query_rows(&self, &of->q),
+                                matrix_transposed(key_rows(&self, &of->k)), self.probs},
+                   alone);
+    block_softmax(&self, (cpu_range){0, 1}, log);
+    gemm_thin_task(&(gemm_args){1, of->value_size, of->keys, (matrix){self.probs, self.stride, 1},
+                                key_rows(&self, &of->v), of_head(&self, &of->y)},
+                   alone);
+}
+
 static void forward_task(const void *context, cpu_task task)
 {
     const attention *of = context;
@@ -235,6 +252,10 @@ static void forward_task(const void *context, cpu_task task)
     (void)head_layout(&self, of, task.scratch);
     for (int64_t index = heads.begin; index < heads.end; index++) {
         head_select(&self, index);
+        if (of->queries == 1) {
+            attend_one_query(self, of->logs ? of->logs + index : NULL);
+            continue;
+        }
         if (index == heads.begin || index % (of->heads / of->groups) == 0) {
             gemm_pack(self.k_transposed, matrix_transposed(key_rows(&self, &of->k)), of->size,
                       of->keys);
@@ -242,6 +263,8 @@ static void forward_task(const void *context, cpu_task task)
         }
         for (int64_t top = 0; top < of->queries; top += QUERY_BLOCK) {
             const cpu_range block = {top, min_i64(top + QUERY_BLOCK, of->queries)};
+            dot_with_keys(&self, block, query_rows(&self, &of->q), self.k_transposed, of->size,
+                          self.probs);
             block_softmax(&self, block, of->logs ? of->logs + index * of->queries + top : NULL);
             sum_over_keys(&self, block, self.probs, self.v_panels, of->value_size, &of->y, 0);
         }
@@ -254,6 +277,7 @@ static void head_backward(head *self)
     const matrix q = query_rows(self, &of->q), dy = query_rows(self, &of->dy);
     for (int64_t top = 0; top < of->queries; top += QUERY_BLOCK) {
         const cpu_range block = {top, min_i64(top + QUERY_BLOCK, of->queries)};
+        dot_with_keys(self, block, q, self->k_transposed, of->size, self->probs);
         block_softmax(self, block, NULL);
         sum_over_queries(self, block, self->probs, dy, of->value_size, self->dv);
         dot_with_keys(self, block, dy, self->v_panels, of->value_size, self->dscores);

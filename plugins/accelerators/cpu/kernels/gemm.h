@@ -46,6 +46,13 @@ static inline matrix submatrix(matrix m, int64_t row, int64_t column)
     return (matrix){m.data + row * m.row_step + column * m.col_step, m.row_step, m.col_step};
 }
 
+/* Like `vec_load_n`, from element `at` of an array of floats or, if `narrow`, of bfloat16s. */
+INLINE vec elements_load(const int narrow, const void *data, int64_t at, int64_t left)
+{
+    return narrow ? vec_load_bf16((const uint16_t *)data + at, left)
+                  : vec_load_n((const float *)data + at, left);
+}
+
 /* Lays `b` out as panels of `depth` rows and PANEL columns, the last one padded with zeros. */
 void gemm_pack(float *panels, matrix b, int64_t depth, int64_t columns);
 

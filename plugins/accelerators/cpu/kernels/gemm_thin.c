@@ -1,25 +1,26 @@
 /* Products with very few rows, as in generating text. Reading B is all of their time, so they
- * stream it once, in memory order, and pack nothing. */
+ * stream it once and pack nothing. */
 #include "plugins/accelerators/cpu/kernels/gemm.h"
 
-/* The rows or columns of B that are read together. */
+/* B's rows or columns are cut into this many parts, which are read side by side. Each is then one
+ * long run of memory, which the processor prefetches well. */
 enum { STREAMS = 8 };
 
 /* Adjacent elements of B, from element `at` on. */
 INLINE vec b_load(const int narrow, const gemm_args *gemm, int64_t at, int64_t left)
 {
-    return narrow ? vec_load_bf16(gemm->b_bf16 + at, left) : vec_load_n(gemm->b.data + at, left);
+    return elements_load(narrow, narrow ? (const void *)gemm->b_bf16 : gemm->b.data, at, left);
 }
 
 /* B's columns are contiguous, so each element of C is a dot product. */
 INLINE void dot_columns(const int narrow, const gemm_args *gemm, cpu_range columns)
 {
-    const int64_t depth = gemm->depth;
-    for (int64_t j = columns.begin; j < columns.end; j += STREAMS) {
+    const int64_t depth = gemm->depth, apart = divide_up(columns.end - columns.begin, STREAMS);
+    for (int64_t j = columns.begin; j < columns.begin + apart; j++) {
         int64_t starts[STREAMS];
         UNROLL
         for (int s = 0; s < STREAMS; s++)
-            starts[s] = min_i64(j + s, columns.end - 1) * gemm->b.col_step;
+            starts[s] = min_i64(j + s * apart, columns.end - 1) * gemm->b.col_step;
         for (int64_t i = 0; i < gemm->rows; i++) {
             const int64_t row = i * gemm->a.row_step;
             vec sums[STREAMS] = {0};
@@ -33,20 +34,21 @@ INLINE void dot_columns(const int narrow, const gemm_args *gemm, cpu_range colum
             float *c = gemm->c + i * gemm->columns + j;
             UNROLL
             for (int s = 0; s < STREAMS; s++)
-                if (j + s < columns.end)
-                    c[s] = gemm->add ? c[s] + vec_sum(sums[s]) : vec_sum(sums[s]);
+                if (j + s * apart < columns.end)
+                    c[s * apart] = gemm->add ? c[s * apart] + vec_sum(sums[s]) : vec_sum(sums[s]);
         }
     }
 }
 
-/* Adds `count` of B's rows, from row `k` on, to row `i` of C. */
+/* Adds row `k` of each of B's first `count` parts to row `i` of C. */
 INLINE void add_rows(const int narrow, const int count, const gemm_args *gemm, int64_t i, int64_t k,
                      cpu_range columns)
 {
+    const int64_t apart = gemm->depth / STREAMS;
     vec factors[STREAMS];
     UNROLL
     for (int s = 0; s < count; s++) {
-        const int64_t at = i * gemm->a.row_step + k + s;
+        const int64_t at = i * gemm->a.row_step + k + s * apart;
         factors[s] = vec_splat(gemm->a_bf16 ? float_of_bf16(gemm->a_bf16[at]) : gemm->a.data[at]);
     }
     float *c = gemm->c + i * gemm->columns;
@@ -56,7 +58,7 @@ INLINE void add_rows(const int narrow, const int count, const gemm_args *gemm, i
         vec sum = {0};
         UNROLL
         for (int s = 0; s < count; s++)
-            sum = vec_fma(factors[s], b_load(narrow, gemm, (k + s) * step + j, left), sum);
+            sum = vec_fma(factors[s], b_load(narrow, gemm, (k + s * apart) * step + j, left), sum);
         vec_update(c + j, sum, left, gemm->add || k > 0);
     }
 }
@@ -67,11 +69,10 @@ INLINE void multiply(const int narrow, const gemm_args gemm, cpu_range columns)
         dot_columns(narrow, &gemm, columns);
         return;
     }
-    int64_t k = 0;
-    for (; k + STREAMS <= gemm.depth; k += STREAMS)
+    for (int64_t k = 0; k < gemm.depth / STREAMS; k++)
         for (int64_t i = 0; i < gemm.rows; i++)
             add_rows(narrow, STREAMS, &gemm, i, k, columns);
-    for (; k < gemm.depth; k++)
+    for (int64_t k = gemm.depth / STREAMS * STREAMS; k < gemm.depth; k++)
         for (int64_t i = 0; i < gemm.rows; i++)
             add_rows(narrow, 1, &gemm, i, k, columns);
 }

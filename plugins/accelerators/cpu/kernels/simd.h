@@ -325,7 +325,7 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
 #else
     for (int i = 0; i < 8; i++)
         for (int j = 0; j < 8; j++)
-            to[j * to_stride + i] = from[i * from_stride + j];
+            memcpy(to + j * to_stride + i, from + i * from_stride + j, sizeof *to);
 #endif
 }
 
