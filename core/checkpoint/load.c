@@ -273,9 +273,16 @@ typedef struct loading {
 /* Keeps the upper half of each float, in place, and clears the rest. */
 static void narrow_to_bf16(float *values, int64_t count)
 {
+    enum { CHUNK = 16 }; /* A parameter is padded to this, and a fixed size is vectorised. */
     unsigned char *bytes = (unsigned char *)values;
-    for (int64_t i = 0; i < count; i++)
-        memmove(bytes + 2 * i, bytes + 4 * i + 2, 2);
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        uint32_t wide[CHUNK];
+        uint16_t narrow[CHUNK];
+        memcpy(wide, values + first, sizeof wide);
+        for (int i = 0; i < CHUNK; i++)
+            narrow[i] = (uint16_t)(wide[i] >> 16);
+        memcpy(bytes + 2 * first, narrow, sizeof narrow);
+    }
     memset(bytes + 2 * count, 0, (size_t)(2 * count));
 }
 

@@ -73,6 +73,8 @@ void elements_to_floats(element_type type, const void *data, int64_t count, floa
 {
     if (element_is_float(type))
         memcpy(values, data, (size_t)count * sizeof *values);
+    else if (type.kind == ELEMENT_BFLOAT && !type.big_endian) /* As most published weights are. */
+        convert((element_type){.kind = ELEMENT_BFLOAT, .size = 2}, 2, data, count, values);
     else if (type.size == 1)
         convert(type, 1, data, count, values);
     else if (type.size == 2)
