@@ -257,6 +257,11 @@ static int has_known_types(const levin_instruction *instruction)
     return 1;
 }
 
+static int uses_onednn_product(const cpu_device *cpu, const levin_instruction *instruction)
+{
+    return cpu->widest && product_suits_onednn(instruction);
+}
+
 static levin_status cpu_accepts(void *self, const levin_instruction *instruction,
                                 levin_error *error)
 {
@@ -267,6 +272,7 @@ static levin_status cpu_accepts(void *self, const levin_instruction *instruction
                           instruction->code);
     const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
     if (!kernel || !has_known_types(instruction) ||
+        (uses_onednn_product(cpu, instruction) && has_addend(instruction)) ||
         (kernel->accepts && !is_convolution(instruction) && !kernel->accepts(instruction)))
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "the cpu accelerator has no kernel for instruction %d with these types",
@@ -281,7 +287,7 @@ static const instruction_kernel *kernel_for(const cpu_device *cpu,
     const instruction_kernel *kernel = cpu->kernels->instruction(instruction->code);
     if (is_convolution(instruction))
         return kernel->accepts(instruction) ? kernel : NULL;
-    return cpu->widest && product_suits_onednn(instruction) ? NULL : kernel;
+    return uses_onednn_product(cpu, instruction) ? NULL : kernel;
 }
 
 static levin_status cpu_compile(void *self, const levin_instruction *instruction, void **plan,

@@ -67,6 +67,11 @@ static inline convolution_views convolution_views_of(const levin_instruction *in
     return (convolution_views){&in[1], out, &in[0]};
 }
 
+static inline int has_addend(const levin_instruction *matmul)
+{
+    return matmul->input_count > 2 && matmul->inputs[2].type;
+}
+
 static inline int is_float(const levin_view *view)
 {
     return view->type == LEVIN_F32 || view->type == LEVIN_BF16;

@@ -47,11 +47,15 @@ static void batch_task(const void *context, cpu_task task)
     }
 }
 
+/* An addend that is a row is left to the element-wise program that follows, where it is free. */
 static int accepts(const levin_instruction *matmul)
 {
-    const levin_view *in = matmul->inputs;
-    return is_float(&in[0]) && is_float(&in[1]) && matmul->outputs[0].type == LEVIN_F32 &&
-           (matmul->input_count < 3 || !in[2].type);
+    const levin_view *in = matmul->inputs, *c = matmul->outputs;
+    int fits = is_float(&in[0]) && is_float(&in[1]) && c->type == LEVIN_F32;
+    for (int axis = 0; has_addend(matmul) && axis < c->rank; axis++)
+        fits &= in[2].type == LEVIN_F32 &&
+                (c->shape[axis] == 1 || in[2].strides[axis] == c->strides[axis]);
+    return fits;
 }
 
 static cpu_scratch compile(const levin_instruction *matmul, void *compiled)
@@ -63,7 +67,8 @@ static cpu_scratch compile(const levin_instruction *matmul, void *compiled)
     nest_build(batch, views, 3, (1U << (c->rank - 2)) - 1);
     gemm_args *gemm = &plan->gemm;
     *gemm = (gemm_args){c->shape[c->rank - 2], c->shape[c->rank - 1], a->shape[a->rank - 1],
-                        matrix_of(a),          matrix_of(b),          .may_be_thin = 1};
+                        matrix_of(a),          matrix_of(b),          .add = has_addend(matmul),
+                        .may_be_thin = 1};
     /* Matrices that are stacked in memory and share their B make one taller product. */
     if (batch->rank == 1 && batch->strides[B][0] == 0 && gemm->a.col_step == 1 &&
         (gemm->rows == 1 || batch->strides[A][0] == gemm->rows * gemm->a.row_step)) {
@@ -80,6 +85,9 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     (void)error;
     const matmul_plan *plan = compiled;
     const loop_nest *batch = &plan->batch;
+    const levin_view *c = matmul->outputs;
+    if (has_addend(matmul) && matmul->inputs[2].data != c->data)
+        floats_store(c->data, matmul->inputs[2].data, view_count(c), 0);
     const int64_t each = gemm_cycles(&plan->gemm);
     if (plan->gemm.depth > 0 && batch->count >= task_count(threads, each)) {
         (void)instruction_run(threads, matmul, plan, batch_task, batch->count * each, batch->count);
