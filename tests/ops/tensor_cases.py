@@ -505,6 +505,30 @@ def classifier_with_a_tied_table(g):
     g.layer.cross_entropy(g.layer.linear(x, table, None), g.labels(CLASSES, 4))
 
 
+def token_of_a_block(g, position, spelled_out=False, causal=0):
+    """The compiler computes only that position, wherever that is possible."""
+    x = g.source(5, 8)
+    q, k, v = (g.permute(g.reshape(g.linear(x, g.parameter(8, 8), None), (BATCH, 5, 2, 4)), 0, 2, 1, 3) for _ in "qkv")
+    mask = g.field(g.draw((g.samples, 1, 5, 5)))
+    if spelled_out:
+        y = g.matmul(g.softmax(g.matmul(q, g.permute(k, 0, 1, 3, 2)) + mask, 3), v)
+    else:
+        y = g.attention(q, k, v, mask, causal, 0.0, 0.0)
+    x = g.layer_norm(x + g.reshape(g.permute(y, 0, 2, 1, 3), (BATCH, 5, 8)), g.parameter(8), None, 1e-5)
+    return g.slice(x + g.gelu(g.linear(x, g.parameter(8, 8), g.parameter(8))), 1, position, 1, 1)
+
+
+add("first_token_of_a_block", token_of_a_block, 0)
+add("one_token_of_a_block_spelled_out", token_of_a_block, 3, spelled_out=True)
+add("one_token_of_a_causal_block", token_of_a_block, 2, causal=1)
+
+
+@case
+def one_query_with_masked_last_keys(g):
+    seen = np.arange(21) < np.reshape([21, 1, 9, 0, 16], (-1, 1, 1, 1))
+    return g.attention(g.source(4, 1, 11), g.source(2, 21, 11), g.source(2, 21, 19), g.field(seen), 0, 0.0, 0.0)
+
+
 @case
 def loss_of_two_terms(g):
     y = g.linear(g.source(7), weight := g.parameter(3, 7), None)

@@ -42,7 +42,7 @@ ir_value *ir_by_mode(ir_graph *g, ir_value *training, ir_value *evaluation);
 
 /* view.c */
 
-extern const ir_op op_reshape, op_permute, op_slice, op_expand;
+extern const ir_op op_reshape, op_slice, op_expand;
 
 ir_value *ir_reshape(ir_graph *g, ir_value *x, int32_t rank, const levin_dim *shape);
 ir_value *ir_reshape_as(ir_graph *g, ir_value *x, const ir_value *like);
@@ -58,6 +58,10 @@ ir_value *ir_expand_as(ir_graph *g, ir_value *x, const ir_value *like);
 ir_value *ir_detach(ir_graph *g, ir_value *x);
 /* Another arrangement of the memory that starts with `x`. No later pass may change a layout. */
 ir_value *ir_restride(ir_graph *g, ir_value *x, const ir_layout *layout);
+/* The axis of a view's input that is the view's `axis`, index for index; or -1 if none is. */
+int32_t ir_viewed_axis(ir_graph *g, const ir_node *view, int32_t axis);
+/* The same view of `x`, which differs from that input in having `size` on that axis. */
+ir_value *ir_view_like(ir_graph *g, const ir_node *view, ir_value *x, int32_t axis, levin_dim size);
 
 /* elementwise.c */
 

@@ -111,7 +111,7 @@ static void infer_permute(ir_graph *g, ir_node *node)
     }
 }
 
-const ir_op op_permute = {"permute", OP_VIEW, .infer = infer_permute};
+static const ir_op op_permute = {"permute", OP_VIEW, .infer = infer_permute};
 
 ir_value *ir_permute(ir_graph *g, ir_value *x, ir_order axes)
 {
@@ -234,4 +234,35 @@ ir_value *ir_restride(ir_graph *g, ir_value *x, const ir_layout *layout)
     if (layout->offset == 0 && ir_same_strides(layout, &x->layout))
         return x;
     return ir_apply(g, &op_restride, .inputs = {x}, .attributes.layout = *layout);
+}
+
+static levin_dim elements_after(ir_graph *g, const ir_value *x, int32_t axis)
+{
+    return dim_product(g->context, x->layout.rank - axis - 1, x->layout.shape + axis + 1);
+}
+
+int32_t ir_viewed_axis(ir_graph *g, const ir_node *view, int32_t axis)
+{
+    const ir_value *x = view->inputs[0], *y = view->outputs[0];
+    if (view->op == &op_permute)
+        return view->attributes.order.axes[axis];
+    if (view->op == &op_slice)
+        return axis == view->attributes.axis ? -1 : axis;
+    if (view->op == &op_expand) {
+        const int32_t own = axis - (y->layout.rank - x->layout.rank);
+        return own >= 0 && ir_size(x, own) != 1 ? own : -1;
+    }
+    for (int32_t own = 0; view->op == &op_reshape && own < x->layout.rank; own++)
+        if (ir_size(x, own) == ir_size(y, axis) &&
+            elements_after(g, x, own) == elements_after(g, y, axis))
+            return own;
+    return -1;
+}
+
+ir_value *ir_view_like(ir_graph *g, const ir_node *view, ir_value *x, int32_t axis, levin_dim size)
+{
+    ir_attributes attributes = view->attributes;
+    if (view->op == &op_reshape || view->op == &op_expand)
+        attributes.layout.shape[axis] = size;
+    return ir_apply(g, view->op, .inputs = {x}, .attributes = attributes);
 }

@@ -8,23 +8,15 @@
 
 /* The axis of a node's input that is `axis` of its result, if the node only moves the vectors along
  * that axis about. Otherwise -1. */
-static int32_t source_axis(const ir_node *node, int32_t axis)
+static int32_t source_axis(ir_graph *g, const ir_node *node, int32_t axis)
 {
-    const ir_attributes *given = &node->attributes;
-    const ir_value *x = node->inputs[0], *y = node->outputs[0];
-    if (node->op == &op_permute)
-        return given->order.axes[axis];
-    if (node->op == &op_slice)
-        return axis == given->axis ? -1 : axis;
-    if (node->op == &op_reshape && axis == y->layout.rank - 1 && x->layout.rank > 0)
-        return ir_size(x, -1) == ir_size(y, -1) ? x->layout.rank - 1 : -1;
-    const bool copies =
-        node->op == &op_map && given->function == LEVIN_FN_CAST && x->type == y->type;
-    return copies ? axis : -1;
+    const bool copies = node->op == &op_map && node->attributes.function == LEVIN_FN_CAST &&
+                        node->inputs[0]->type == node->outputs[0]->type;
+    return copies ? axis : ir_viewed_axis(g, node, axis);
 }
 
 /* The linear layer whose outputs are `axis` of the logits, if only these `readers` use them. */
-static const ir_node *linear_of(const ir_value *logits, int32_t axis, uint32_t readers)
+static const ir_node *linear_of(ir_graph *g, const ir_value *logits, int32_t axis, uint32_t readers)
 {
     const ir_node *node = logits->node;
     const ir_layer *layer = &node->attributes.layer;
@@ -34,29 +26,20 @@ static const ir_node *linear_of(const ir_value *logits, int32_t axis, uint32_t r
         return layer->code == LEVIN_OP_LINEAR && !layer->ints[0] && axis == logits->layout.rank - 1
                    ? node
                    : NULL;
-    axis = source_axis(node, axis);
+    axis = source_axis(g, node, axis);
     return axis < 0 ? NULL
-                    : linear_of(node->inputs[0], axis, node->op->flags & OP_VIEW ? readers : 1);
+                    : linear_of(g, node->inputs[0], axis, node->op->flags & OP_VIEW ? readers : 1);
 }
 
 /* That layer's input in the new graph, with its rows arranged as the logits' are. */
-static ir_value *rearranged_input(ir_graph *g, const ir_value *logits)
+static ir_value *rearranged_input(ir_graph *g, const ir_value *logits, int32_t axis)
 {
     const ir_node *node = logits->node;
-    const ir_attributes *given = &node->attributes;
     if (node->op == &op_layer)
         return node->inputs[0]->replacement;
-    ir_value *x = rearranged_input(g, node->inputs[0]);
-    if (node->op == &op_permute)
-        return ir_permute(g, x, given->order);
-    if (node->op == &op_slice)
-        return ir_slice(g, x, given->axis, given->slice.start, given->slice.count,
-                        given->slice.step);
-    if (node->op != &op_reshape)
-        return x;
-    ir_layout shape = logits->layout;
-    shape.shape[shape.rank - 1] = ir_size(x, -1);
-    return ir_reshape(g, x, shape.rank, shape.shape);
+    const int32_t from = source_axis(g, node, axis);
+    ir_value *x = rearranged_input(g, node->inputs[0], from);
+    return node->op == &op_map ? x : ir_view_like(g, node, x, axis, ir_size(x, from));
 }
 
 /* Whether a weight or a bias is the same for all samples, and can still be read at that stage. */
@@ -102,8 +85,9 @@ static bool fuse(compilation *self, ir_graph *g, const ir_node *node, ir_value *
     ir_value *labels = node->inputs[is_plain + 1];
     if (!(is_layer || is_plain) || !labels)
         return false;
+    const int32_t last = logits->layout.rank - 1;
     /* In primitives, a gather and a logsumexp read the logits. */
-    const ir_node *linear = linear_of(logits, logits->layout.rank - 1, is_layer ? 1 : 2);
+    const ir_node *linear = linear_of(g, logits, last, is_layer ? 1 : 2);
     if (!linear)
         return false;
     const ir_value *weight = linear->inputs[1], *bias = linear->inputs[2];
@@ -111,7 +95,7 @@ static bool fuse(compilation *self, ir_graph *g, const ir_node *node, ir_value *
         (bias && bias->root == weight->root))
         return false;
 
-    const ir_classifier classifier = {rearranged_input(g, logits),
+    const ir_classifier classifier = {rearranged_input(g, logits, last),
                                       weight->replacement,
                                       bias ? bias->replacement : NULL,
                                       labels,

@@ -8,9 +8,10 @@
 typedef struct compilation {
     const ir_graph *source;
     const compile_options *options;
-    program *program;  /* Its graph is the one being compiled. */
-    ir_graph previous; /* While a pass rewrites it. */
-    ir_node **table;   /* For the rewriter, in which it starts as NULL. */
+    program *program;     /* Its graph is the one being compiled. */
+    ir_graph previous;    /* While a pass rewrites it. */
+    const void *analysis; /* For the rewriter: what its pass found out beforehand. */
+    ir_node **table;      /* For the rewriter, in which it starts as NULL. */
 } compilation;
 
 #define ALL_PREDICTIONS UINT32_MAX
@@ -20,6 +21,7 @@ void pass_specialise(compilation *self);
 void pass_classifier(compilation *self);
 void pass_share(compilation *self);
 void pass_patterns(compilation *self);
+void pass_narrow(compilation *self);
 void pass_cache(compilation *self);
 void pass_legalise(compilation *self);
 void pass_totals(compilation *self);

@@ -12,6 +12,7 @@ static const struct pass {
     {"classifier", pass_classifier}, /* Fuse the output layer with its cross-entropy. */
     {"share", pass_share},           /* Merge equal masks, constants and counts. */
     {"patterns", pass_patterns},     /* Recognise composites that were spelled out. */
+    {"narrow", pass_narrow},         /* Compute only the position that is read. */
     {"cache", pass_cache},           /* Keep keys and values, to generate a token at a time. */
     {"legalise", pass_legalise},     /* Decompose what the accelerator declines. */
     {"totals", pass_totals},         /* Weight the outputs, and add them to the step's. */

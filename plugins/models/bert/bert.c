@@ -144,20 +144,17 @@ static levin_node project(bert *self, levin_graph *graph, const char *layer, lev
     return graph->ops->permute(graph, graph->ops->reshape(graph, x, 4, shape), SWAP_HEADS);
 }
 
-/* Gives the results for the first `wanted` positions of all[B,T,C]. */
-static levin_node block(bert *self, levin_graph *graph, levin_node all, const text_batch *batch,
-                        levin_dim wanted)
+static levin_node block(bert *self, levin_graph *graph, levin_node x, const text_batch *batch)
 {
     const levin_tensor_ops *ops = graph->ops;
     const struct block_names *name = &names[self->distilled];
     const int64_t width = self->width;
-    levin_node x = wanted == batch->length ? all : ops->slice(graph, all, 1, 0, wanted, 1);
     levin_attention attention = {.mask = batch->mask, .dropout = self->attention_dropout};
-    attention.queries = project(self, graph, name->query, x, wanted);
-    attention.keys = project(self, graph, name->key, all, batch->length);
-    attention.values = project(self, graph, name->value, all, batch->length);
+    attention.queries = project(self, graph, name->query, x, batch->length);
+    attention.keys = project(self, graph, name->key, x, batch->length);
+    attention.values = project(self, graph, name->value, x, batch->length);
     levin_node y = ops->permute(graph, ops->attention(graph, &attention), SWAP_HEADS);
-    y = ops->reshape(graph, y, 3, (levin_dim[]){LEVIN_DIM_BATCH, wanted, width});
+    y = ops->reshape(graph, y, 3, (levin_dim[]){LEVIN_DIM_BATCH, batch->length, width});
     y = linear(self, graph, name->projection, y, width, width);
     y = ops->dropout(graph, y, self->distilled ? 0 : self->dropout);
     x = add_and_norm(self, graph, name->attention_norm, x, y);
@@ -194,9 +191,9 @@ static levin_status build(void *opaque, levin_graph *graph, levin_error *error)
     for (int64_t layer = 0; layer < self->layers; layer++) {
         pretrained_unit(&self->base.files, graph, "%s.%s.%" PRId64, bert_prefix(self),
                         names[self->distilled].block, layer);
-        /* The head reads only the first token, so the last block computes no other. */
-        x = block(self, graph, x, &batch, layer + 1 < self->layers ? batch.length : 1);
+        x = block(self, graph, x, &batch);
     }
+    x = graph->ops->slice(graph, x, 1, 0, 1, 1); /* The head reads only the first token. */
     x = graph->ops->reshape(graph, x, 2, (levin_dim[]){LEVIN_DIM_BATCH, self->width});
     return classifier_end(&self->base, graph, x, self->base.head.outputs ? head(self, graph, x) : 0,
                           error);

@@ -151,6 +151,16 @@ Test(rewrites, the_gradients_of_many_slices_are_added_in_place)
     expect_count(many_slices, "schedule", "  copy: block", 0);
 }
 
+static void first_token(levin_graph *g)
+{
+    LOSS(MEAN(OP(slice, UNARY(SIN, hidden(g)), 1, 0, 1, 1)));
+}
+
+Test(rewrites, only_the_position_that_is_read_is_computed)
+{
+    expect_count(first_token, "narrow", "f32[B,1,8] = sin", 1);
+}
+
 static levin_node normalised(levin_graph *g, levin_node x)
 {
     return OP(batch_norm, &(levin_batch_norm){x, .epsilon = 1e-5});
