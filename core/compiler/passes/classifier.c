@@ -138,12 +138,13 @@ static bool mark_dependents(ir_graph *g, const ir_node *forward, uint32_t last)
 static void take_over_forward(ir_graph *g, uint32_t last)
 {
     ir_node *gradient = g->nodes[last];
-    const ir_node *forward = gradient->outputs[0]->original->node;
+    ir_node *forward = gradient->outputs[0]->original->node;
     if (!mark_dependents(g, forward, last))
         return;
     for (int i = 0; i < IR_OUTPUTS && forward->outputs[i]; i++) {
         gradient->outputs[i] = forward->outputs[i];
         gradient->outputs[i]->node = gradient;
+        forward->outputs[i] = NULL;
     }
     ir_node **moved = IR_NEW(g, ir_node *, last);
     uint32_t kept = 0, count = 0;
