@@ -255,6 +255,19 @@ static levin_status find_prediction(const model_spec *spec, const char *name, ui
                       used ? names : "none by name");
 }
 
+/* Whether weights may be updated within the backward pass. That takes the loss's weight from the
+ * forward pass, which a model's own code need not give. On a GPU it would only add launches. */
+static bool may_update_early(const plugin_set *plugins, const data_module *data)
+{
+    const levin_accelerator *accelerator = plugins->accelerator->table;
+    const levin_model *model = plugins->model->table;
+    const bool needs_norm = data->config->gradient_clip_val > 0 ||
+                            plugins->callback_flags & LEVIN_CALLBACK_GRADIENT_NORM;
+    return data->config->trains && plugins->context.services.run->world_size == 1 &&
+           data->requested_micro_batch >= data->global_batch && !needs_norm && !model->forward &&
+           !(accelerator->flags & LEVIN_ACCELERATOR_DEVICE);
+}
+
 levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const data_module *data,
                              levin_workload *workload, levin_error *error)
 {
@@ -290,6 +303,7 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
     workload->units = spec->groups;
     workload->unit_count = spec->group_count;
     workload->rounded = spec->rounded_groups;
+    workload->updates_early = may_update_early(plugins, data);
     self->state_bytes = strategy->memory ? strategy->memory(plugins->strategy->self, workload)
                                          : replica_bytes(workload);
     self->total_bytes = self->state_bytes + self->activation_bytes;

@@ -108,3 +108,15 @@ def test_a_unit_larger_than_the_relay_is_saved_whole(levin):
     alone = tensors.load(levin.folder / levin.json("fit", *options)["checkpoint"])
     sharded = tensors.load(levin.folder / levin.json("fit", *options, *layout("fsdp", 2))["checkpoint"])
     tensors.assert_same(sharded, alone, 1e-5)
+
+
+@pytest.mark.parametrize("options", [[], ["--precision=bf16-mixed", "--activation-checkpointing"]])
+def test_updating_within_the_backward_pass_saves_the_gradients_memory_and_changes_no_bit(levin, options):
+    model = ["--model=gpt", "--model.width=32", "--model.context=4", "--batch-size=2", "--strategy=ddp", *options]
+    early = [*model, "--devices=1", "--strategy.bucket-cap-mb=0", "--limit-val-batches=1", "--limit-test-batches=1"]
+    late = [*early, "--gradient-clip-val=1e30"]  # It clips nothing, but needs the whole gradient first.
+    first, second = (levin.json("fit", *way, "--max-steps=3")["checkpoint"] for way in (early, late))
+    weights, expected = tensors.weights(levin.folder / first), tensors.weights(levin.folder / second)
+    assert first != second and all((weights[name] == values).all() for name, values in expected.items())
+    planned = [levin.json("plan", *way)["memory"]["state_bytes"] for way in (early, late)]
+    assert planned[1] - planned[0] >= 3 * 4 * 12 * 32**2  # The gradients of three of the four blocks.

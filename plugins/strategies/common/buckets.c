@@ -74,12 +74,13 @@ static void group_units(bucket_layout *self, int64_t limit, const levin_workload
 levin_status bucket_layout_create(bucket_layout *self, const sharding *wanted,
                                   const levin_workload *workload, levin_error *error)
 {
-    self->stage = stage_for(wanted, workload);
+    self->updates_early = workload->updates_early && wanted->stage == SHARD_NOTHING;
+    self->stage = self->updates_early ? SHARD_GRADIENTS : stage_for(wanted, workload);
     self->shard_count =
         self->stage == SHARD_NOTHING ? 1 : (int32_t)max_i64(workload->world_size, 1);
     self->own_shard = self->shard_count > 1 && workload->group ? workload->group->rank : 0;
     /* Double buffering lets one bucket be communicated while another is computed with. */
-    self->reused_buffers = is_local(workload) ? 1 : 2;
+    self->reused_buffers = is_local(workload) || self->updates_early ? 1 : 2;
 
     const size_t most = (size_t)workload->unit_count + 1;
     self->buckets = calloc(most, sizeof *self->buckets);
@@ -172,7 +173,7 @@ void bucket_layout_assign(bucket_layout *self, const levin_workload *workload, a
         each->weights = each->rounded ? arena_take(private, each->shard) : each->visible;
         if (!each->trains)
             continue;
-        each->gradients = self->stage >= SHARD_GRADIENTS
+        each->gradients = self->stage >= SHARD_GRADIENTS && !self->updates_early
                               ? arena_take(private, each->shard)
                               : shard_in(self, each->gradient_buffer, each->shard);
         for (uint32_t state = 0; state < workload->state_count; state++)

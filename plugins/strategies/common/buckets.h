@@ -73,6 +73,9 @@ typedef struct bucket_layout {
     int32_t stage;       /* The stage in effect, which may differ from the requested one. */
     int32_t shard_count; /* Shards in each bucket: 1 if nothing is sharded. */
     int32_t own_shard;
+    /* Each bucket is updated as soon as its gradients are complete. They then reuse a buffer, as
+     * sharded ones do, and need no shard. */
+    int updates_early;
     uint32_t
         reused_buffers; /* Buffers that sharded buckets reuse: 2 for double buffering, else 1. */
     uint32_t bucket_count;

@@ -5,7 +5,9 @@
  *     nothing     replicated                  all-reduced in the last micro-batch
  *     optimizer   gathered after the update   reduce-scattered in the last micro-batch
  *     gradients   gathered after the update   reduce-scattered in every micro-batch and added to
- *     weights     gathered before each use    the shard, which frees the buffer for reuse */
+ *     weights     gathered before each use    the shard, which frees the buffer for reuse
+ *
+ * A single rank may instead update each bucket within the backward pass, and keep no gradients. */
 #include "plugins/strategies/common/comm_buffer.h"
 
 static levin_status gather_weights(const engine *self, bucket *wanted, levin_error *error)
@@ -88,6 +90,16 @@ levin_status engine_enter(void *opaque, levin_visit *visit, levin_error *error)
     return LEVIN_OK;
 }
 
+/* Slices are in the order of their units, so those of a bucket are neighbours. */
+static levin_status update_bucket(const engine *self, const bucket *finished, levin_error *error)
+{
+    const levin_slice *first = self->slices;
+    while (self->layout.units[first->unit].bucket != finished)
+        first++;
+    return self->workload->update(self->workload, LEVIN_SLICES_WHOLE, first, finished->unit_count,
+                                  error);
+}
+
 levin_status engine_leave(void *opaque, const levin_visit *visit, levin_error *error)
 {
     const engine *self = opaque;
@@ -95,6 +107,8 @@ levin_status engine_leave(void *opaque, const levin_visit *visit, levin_error *e
     if (!produces_gradients(self, visit) || ++current->ready_units < current->unit_count)
         return LEVIN_OK;
     current->ready_units = 0;
+    if (self->layout.updates_early)
+        return update_bucket(self, current, error);
 
     comm_buffer *comm = current->gradient_buffer;
     if (self->layout.stage >= SHARD_GRADIENTS) {
@@ -129,6 +143,8 @@ levin_status engine_step(void *opaque, levin_error *error)
 {
     const engine *self = opaque;
     const bucket_layout *layout = &self->layout;
+    if (layout->updates_early)
+        return LEVIN_OK;
     for (uint32_t index = layout->bucket_count; index-- > 0;)
         if (layout->buckets[index].trains)
             LEVIN_TRY(finish_reduction(self, layout->buckets[index].gradient_buffer, error));

@@ -94,6 +94,10 @@ struct levin_workload {
      * reads the unit's weights only as bf16. A visit's `weights` is then that many LEVIN_BF16, each
      * the nearest to its float and a half the even one, aligned to 32 bytes. */
     const uint8_t *rounded;
+    /* Since 1.1. A step is one pass on one rank, and a unit's update needs no other gradient. So
+     * `update` may instead be called from `leave`, for the units that backward has finished. */
+    int32_t updates_early;
+    int32_t reserved;
 };
 
 /* To evaluate is a forward pass that no backward pass follows. */

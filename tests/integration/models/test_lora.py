@@ -140,7 +140,8 @@ def test_frozen_weights_take_no_gradient_or_state_and_are_still_sharded(levin):
     def share(*options):
         return levin.json(*large, *options)["memory"]["state_bytes"] / weights
 
-    assert share() == pytest.approx(4, rel=0.01), "weights, gradients and two moments"
+    assert share("--gradient-clip-val=1") == pytest.approx(4, rel=0.01), "weights, gradients and two moments"
+    assert share() == pytest.approx(3 + 1 / 48, rel=0.01), "the gradients of one block"
     for frozen in ("--lora.rank=2", "--freeze=*.weight"):
         assert share(frozen) < 1.03
         assert share(frozen, *ranks(8, "ddp_fully_sharded")) < 1 / 8 + 0.06
