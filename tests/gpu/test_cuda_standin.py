@@ -88,7 +88,7 @@ def test_only_the_mig_instances_that_cuda_shows_are_counted(levin, standin, visi
     assert [gpu["card"] for gpu in standin.closed()] == [card]
 
 
-@pytest.mark.parametrize("quirks", ["", "no_nvml"])
+@pytest.mark.parametrize("quirks", ["", "no_nvml", "nvml_cannot_count"])
 def test_counting_gpus_leaves_the_process_fit_to_fork(levin, standin, quirks):
     process = levin.start("fit", *SMALL, "--fast-dev-run", "--strategy=ddp_spawn", env={"STANDIN_QUIRKS": quirks})
     levin.finish(process)
@@ -97,17 +97,34 @@ def test_counting_gpus_leaves_the_process_fit_to_fork(levin, standin, quirks):
     assert process.pid not in [gpu["pid"] for gpu in closed]
 
 
-@pytest.mark.cluster
-@pytest.mark.parametrize("visible", [("2,0", "2,0"), ("2", "0")], ids=["shared", "one_each"])
-def test_a_launched_task_takes_its_local_ranks_gpu_or_the_only_one_it_sees(levin, standin, require, visible):
-    job = {"STANDIN_DEVICES": 3, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0}
+def launch_two_tasks(levin, require, visible, quirks="", status=0):
+    """What rank 0 of two launched tasks on one machine says, given each one's CUDA_VISIBLE_DEVICES."""
+    job = {"STANDIN_DEVICES": 3, "STANDIN_QUIRKS": quirks, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0}
     job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
     with Host(require) as host:
         places = [{"RANK": rank, "LOCAL_RANK": rank, "CUDA_VISIBLE_DEVICES": visible[rank]} for rank in (0, 1)]
         tasks = [levin.start("fit", *SMALL, "--fast-dev-run", prefix=host.prefix, env=job | place) for place in places]
-        for task in tasks:
-            levin.finish(task)
+        first, _ = (levin.finish(task, status=status) for task in tasks)
+    return first.stderr
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("visible", [("2,0", "2,0"), ("2", "0")], ids=["shared", "one_each"])
+def test_a_launched_task_takes_its_local_ranks_gpu_or_the_only_one_it_sees(levin, standin, require, visible):
+    assert "NCCL" not in launch_two_tasks(levin, require, visible)
     assert [(gpu["rank"], gpu["card"]) for gpu in standin.closed()] == [(0, 2), (1, 0)]
+
+
+@pytest.mark.cluster
+def test_tasks_that_cannot_open_each_others_gpus_are_warned(levin, standin, require):
+    visible = [f"GPU-{UUID.format(card)}" for card in (2, 0)]
+    assert "rather than --gpus-per-task" in launch_two_tasks(levin, require, visible, "device_cgroup")
+
+
+@pytest.mark.cluster
+def test_two_mig_instances_of_one_card_are_named_as_the_cause_of_nccls_refusal(levin, standin, require):
+    said = launch_two_tasks(levin, require, [f"MIG-{UUID.format(1)}"] * 2, "mig", status=1)
+    assert "ranks 0 and 1 are on one card, at 0000:11:00.0" in said
 
 
 def test_a_list_of_devices_indexes_the_visible_ones(levin, standin):
@@ -168,13 +185,22 @@ def test_gradients_are_exchanged_while_the_backward_pass_goes_on(levin, standin,
     assert overlapping[0] == 0 < overlapping[1]
 
 
+def test_threads_make_no_other_call_until_all_have_launched_a_collective(levin, standin):
+    """The stand-in ends a process that makes one, since on a GPU that can deadlock."""
+    levin.run("fit", *SMALL, "--gpus=3", "--strategy=dp", "--max-steps=4", env={"STANDIN_DEVICES": 3})
+    closed = standin.closed()
+    assert len(closed) == 3
+    assert len({(gpu["pid"], gpu["exchanges"]) for gpu in closed}) == 1
+
+
 def test_each_call_of_a_program_frees_the_gpu(levin, standin):
     calls(levin, "--gpus=1", "fit", "test")
     assert [(gpu["live_bytes"], gpu["live_objects"]) for gpu in standin.closed()] == [(0, 0), (0, 0)]
 
 
 @pytest.mark.parametrize(
-    ("quirk", "timeout", "words"), [("nccl_error", 60, "NCCL failed"), ("nccl_stall", 1.5, "--timeout")]
+    ("quirk", "timeout", "words"),
+    [("nccl_error", 60, "NCCL failed"), ("nccl_stall", 1.5, "--timeout"), ("nccl_blocks", 1.5, "--timeout")],
 )
 def test_a_failed_exchange_ends_the_job_and_saves_nothing_after_it(levin, standin, quirk, timeout, words):
     options = ["--gpus=2", f"--timeout={timeout}", "--max-steps=50", "--log-every-n-steps=100"]
@@ -201,7 +227,7 @@ def test_the_monitor_reads_each_ranks_card_and_leaves_missing_values_empty(levin
     expected = {
         "utilization.gpu (%)": [90, 91],
         "memory.used (MB)": [1000, 1100],
-        "memory.free (MB)": [3096, 2996],
+        "memory.free (MB)": [3000, 2900],
         "utilization.memory (%)": [40, 41],
         "fan.speed (%)": [30, ""],
         "temperature.gpu (°C)": [60, 61],
@@ -212,6 +238,12 @@ def test_the_monitor_reads_each_ranks_card_and_leaves_missing_values_empty(levin
         assert [cell and float(cell) for cell in cells] == values, name
     assert float(row["batch_time/intra_step (ms)"]) > 0
     assert float(row["batch_time/inter_step (ms)"]) > 0
+
+
+def test_the_monitor_logs_what_an_old_nvml_can_tell(levin, standin):
+    row = levin.rows(levin.json("fit", *SMALL, *MONITOR, "--gpus=1", env={"STANDIN_QUIRKS": "old_nvml"}))[0]
+    assert float(row["gpu_id: 0/utilization.gpu (%)"]) == 90
+    assert not row["gpu_id: 0/memory.used (MB)"]
 
 
 @pytest.mark.parametrize("env", [{"CUDA_VISIBLE_DEVICES": "1"}, {"STANDIN_QUIRKS": "fastest_first"}])

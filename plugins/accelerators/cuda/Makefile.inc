@@ -94,7 +94,12 @@ plugins_accelerator_cuda_la_LDFLAGS = $(AS_PLUGIN)
 plugins_accelerator_cuda_la_LIBADD = $(NVIDIA_LIBS) plugins/common/libloop_nest.la $(SUPPORT_LIBS) -lxxhash
 
 plugin_LTLIBRARIES += plugins/collective_nccl.la
-plugins_collective_nccl_la_SOURCES = plugins/collectives/nccl/nccl.c
+plugins_collective_nccl_la_SOURCES = \
+	plugins/collectives/nccl/barrier.c \
+	plugins/collectives/nccl/barrier.h \
+	plugins/collectives/nccl/nccl.c \
+	plugins/collectives/nccl/placement.c \
+	plugins/collectives/nccl/placement.h
 plugins_collective_nccl_la_CPPFLAGS = $(WITH_CUDA)
 plugins_collective_nccl_la_LDFLAGS = $(AS_PLUGIN)
 plugins_collective_nccl_la_LIBADD = $(NVIDIA_LIBS)

@@ -58,7 +58,7 @@ typedef struct monitor {
 static double memory_temperature(const monitor *self)
 {
     nvml_field field = {.field = NVML_FIELD_MEMORY_TEMPERATURE};
-    if (self->nvml.nvmlDeviceGetFieldValues(self->device, 1, &field) != NVML_SUCCESS ||
+    if (!NVML_ASK(&self->nvml, nvmlDeviceGetFieldValues, self->device, 1, &field) ||
         field.result != NVML_SUCCESS)
         return NAN;
     /* A card without the sensor may also answer zero. */
@@ -71,21 +71,21 @@ static void sample(void *opaque)
     monitor *self = opaque;
     const nvml_api *nvml = &self->nvml;
     nvml_utilization busy;
-    const int has_busy = nvml->nvmlDeviceGetUtilizationRates(self->device, &busy) == NVML_SUCCESS;
+    const int has_busy = NVML_ASK(nvml, nvmlDeviceGetUtilizationRates, self->device, &busy);
     self->latest[GPU_LOAD] = has_busy ? (double)busy.gpu : NAN;
     self->latest[MEMORY_LOAD] = has_busy ? (double)busy.memory : NAN;
-    nvml_memory memory;
-    const int has_memory = nvml->nvmlDeviceGetMemoryInfo(self->device, &memory) == NVML_SUCCESS;
+    nvml_memory memory = {.version = NVML_MEMORY_VERSION};
+    const int has_memory = NVML_ASK(nvml, nvmlDeviceGetMemoryInfo_v2, self->device, &memory);
     self->latest[USED] = has_memory ? (double)(memory.used >> 20) : NAN;
     self->latest[FREE] = has_memory ? (double)(memory.free >> 20) : NAN;
     unsigned value = 0;
     if (self->wanted[FAN])
         self->latest[FAN] =
-            nvml->nvmlDeviceGetFanSpeed(self->device, &value) == NVML_SUCCESS ? (double)value : NAN;
+            NVML_ASK(nvml, nvmlDeviceGetFanSpeed, self->device, &value) ? (double)value : NAN;
     if (self->wanted[GPU_CELSIUS]) {
-        const nvml_result result =
-            nvml->nvmlDeviceGetTemperature(self->device, NVML_TEMPERATURE_GPU, &value);
-        self->latest[GPU_CELSIUS] = result == NVML_SUCCESS ? (double)value : NAN;
+        const int has_value =
+            NVML_ASK(nvml, nvmlDeviceGetTemperature, self->device, NVML_TEMPERATURE_GPU, &value);
+        self->latest[GPU_CELSIUS] = has_value ? (double)value : NAN;
         self->latest[MEMORY_CELSIUS] = memory_temperature(self);
     }
     self->has_read = 1;
@@ -96,12 +96,8 @@ static levin_status find_device(monitor *self, levin_error *error)
 {
     driver cuda;
     LEVIN_TRY(driver_load(&cuda, error));
-    CUdevice device = 0;
-    char bus[32];
-    CUresult result = cuda.cuDeviceGet(&device, self->host->run->device);
-    if (result == CUDA_SUCCESS)
-        result = cuda.cuDeviceGetPCIBusId(bus, sizeof bus, device);
-    LEVIN_TRY(driver_check(&cuda, result, "find the GPU to monitor", error));
+    char bus[BUS_ID_SIZE];
+    LEVIN_TRY(driver_find_bus(&cuda, self->host->run->device, bus, error));
     nvml_result found = self->nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, &self->device);
     if (found == NVML_SUCCESS)
         found = self->nvml.nvmlDeviceGetIndex(self->device, &self->id);

@@ -3,11 +3,14 @@
  *
  * A collective whose peer is gone spins on the GPU for ever, and the trainer thread may by then
  * be blocked behind it in the driver. So a watchdog thread aborts the communicator. That is safe
- * only while no other NCCL call is under way, hence the lock and NCCL's non-blocking mode. */
+ * only while no other NCCL call is under way, hence the lock and NCCL's non-blocking mode. Any CUDA
+ * call could block on the driver's lock too, so the watchdog makes none, and a second thread polls
+ * the stream for it. */
 #include "config.h"
 #include "plugins/common/plugin.h"
 
-#include "plugins/common/nvidia/driver.h"
+#include "barrier.h"
+#include "placement.h"
 #include "plugins/common/nvidia/functions.h"
 #include "plugins/common/nvidia/periodic.h"
 #include "sdk/support/clock.h"
@@ -31,8 +34,11 @@ typedef struct nccl_group {
     CUstream compute;
     CUevent computed;
     timeline exchanges;
-    periodic_thread watchdog;
-    stopwatch since_progress; /* Used only by the watchdog. */
+    thread_barrier threads;
+    periodic_thread poller, watchdog;
+    /* Used only by the watchdog: how far the stream was, and since when. */
+    uint64_t progress;
+    stopwatch since_progress;
 
     pthread_mutex_t lock; /* For the communicator, and for recording a failure. */
     ncclComm_t communicator;
@@ -60,6 +66,13 @@ static void fail_and_abort(nccl_group *self, levin_status status, const levin_er
     if (self->communicator)
         (void)self->nccl.ncclCommAbort(self->communicator);
     self->communicator = NULL;
+}
+
+static void lock_and_fail(nccl_group *self, levin_status status, const levin_error *reason)
+{
+    pthread_mutex_lock(&self->lock);
+    fail_and_abort(self, status, reason);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static levin_status check_nccl(const nccl_group *self, ncclResult_t result, levin_error *error)
@@ -91,6 +104,14 @@ static levin_status check_deadline(const nccl_group *self, stopwatch *waited, do
                       seconds);
 }
 
+static void back_off(stopwatch *waited)
+{
+    if (stopwatch_read(waited) < 1e-3)
+        sched_yield();
+    else
+        clock_sleep(200e-6);
+}
+
 /* Needs the lock. Polls until a non-blocking NCCL call has completed; for a collective, until it
  * is enqueued. */
 static levin_status wait_for_call(nccl_group *self, ncclResult_t result, double seconds,
@@ -101,10 +122,7 @@ static levin_status wait_for_call(nccl_group *self, ncclResult_t result, double 
     if (result == ncclSuccess)
         result = state_of(self);
     while (status == LEVIN_OK && result == ncclInProgress) {
-        if (stopwatch_read(&waited) < 1e-3)
-            sched_yield();
-        else
-            clock_sleep(200e-6);
+        back_off(&waited);
         result = state_of(self);
         if (result == ncclInProgress)
             status = check_deadline(self, &waited, seconds, error);
@@ -116,24 +134,35 @@ static levin_status wait_for_call(nccl_group *self, ncclResult_t result, double 
     return status;
 }
 
+static void poll_stream(void *opaque)
+{
+    nccl_group *self = opaque;
+    timeline *line = &self->exchanges;
+    levin_error error;
+    levin_status status = LEVIN_OK;
+    (void)self->cuda.cuCtxSetCurrent(self->context);
+    for (uint64_t next = line->reached + 1;
+         status == LEVIN_OK && next <= line->marked && next == line->reached + 1; next++)
+        status = timeline_query(line, next, &error);
+    if (status != LEVIN_OK)
+        lock_and_fail(self, status, &error);
+}
+
 static levin_status check_progress(nccl_group *self, levin_error *error)
 {
-    timeline *line = &self->exchanges;
-    const uint64_t before = line->reached, latest = line->marked;
-    for (uint64_t next = before + 1; next <= latest && line->reached + 1 == next; next++)
-        LEVIN_TRY(timeline_query(line, next, error));
-    if (line->reached > before || line->reached == latest)
+    const uint64_t reached = self->exchanges.reached;
+    const bool is_idle = reached == self->exchanges.marked;
+    if (is_idle || reached > self->progress)
         self->since_progress = (stopwatch){0};
-    if (line->reached == latest)
-        return LEVIN_OK;
-    return check_deadline(self, &self->since_progress, self->host->run->timeout, error);
+    self->progress = reached;
+    return is_idle ? LEVIN_OK
+                   : check_deadline(self, &self->since_progress, self->host->run->timeout, error);
 }
 
 static void watchdog_poll(void *opaque)
 {
     nccl_group *self = opaque;
     levin_error error;
-    (void)self->cuda.cuCtxSetCurrent(self->context);
     levin_status status = check_progress(self, &error);
     pthread_mutex_lock(&self->lock);
     if (status == LEVIN_OK && self->communicator)
@@ -181,12 +210,15 @@ static levin_status open_group(void *opaque, const levin_peers *peers, levin_err
     LEVIN_TRY(driver_check(cuda, cuda->cuEventCreate(&self->computed, CU_EVENT_DISABLE_TIMING),
                            "create an event", error));
     ncclUniqueId id;
+    LEVIN_TRY(placement_check(self->host, peers, cuda, error));
     LEVIN_TRY(broadcast_id(self, &id, error));
+    LEVIN_TRY(barrier_join(&self->threads, &id, error));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     const ncclResult_t result = self->nccl.ncclCommInitRankConfig(&self->communicator, peers->size,
                                                                   id, peers->rank, &config);
     LEVIN_TRY(wait_for_call(self, result, self->host->run->timeout, error));
+    LEVIN_TRY(periodic_start(&self->poller, poll_stream, self, WATCH_SECONDS, error));
     return periodic_start(&self->watchdog, watchdog_poll, self, WATCH_SECONDS, error);
 }
 
@@ -211,6 +243,28 @@ static ncclResult_t enqueue(const nccl_group *self, const levin_exchange *exchan
     }
 }
 
+static levin_status wait_for_threads(nccl_group *self, levin_error *error)
+{
+    barrier_arrive(&self->threads);
+    for (stopwatch waited = {0}; !barrier_is_open(&self->threads); back_off(&waited)) {
+        LEVIN_TRY(poll_failure(self, error));
+        LEVIN_TRY(check_deadline(self, &waited, self->host->run->timeout, error));
+    }
+    return LEVIN_OK;
+}
+
+static levin_status launch(nccl_group *self, const levin_exchange *request, levin_error *error)
+{
+    LEVIN_TRY(wait_for_threads(self, error));
+    pthread_mutex_lock(&self->lock);
+    levin_status status = poll_failure(self, error);
+    if (status == LEVIN_OK && request->count > 0)
+        status = wait_for_call(self, enqueue(self, request), self->host->run->timeout, error);
+    pthread_mutex_unlock(&self->lock);
+    LEVIN_TRY(status);
+    return wait_for_threads(self, error);
+}
+
 static levin_status exchange(void *opaque, const levin_exchange *request, levin_error *error)
 {
     nccl_group *self = opaque;
@@ -219,13 +273,11 @@ static levin_status exchange(void *opaque, const levin_exchange *request, levin_
     if (result == CUDA_SUCCESS)
         result = cuda->cuStreamWaitEvent(self->exchanges.stream, self->computed, 0);
     LEVIN_TRY(driver_check(cuda, result, "order two streams", error));
-    pthread_mutex_lock(&self->lock);
-    levin_status status = poll_failure(self, error);
-    if (status == LEVIN_OK && request->count > 0)
-        status = wait_for_call(self, enqueue(self, request), self->host->run->timeout, error);
-    pthread_mutex_unlock(&self->lock);
-    LEVIN_TRY(status);
-    return timeline_mark(&self->exchanges, error);
+    const levin_status status = launch(self, request, error);
+    if (status == LEVIN_OK)
+        return timeline_mark(&self->exchanges, error);
+    lock_and_fail(self, status, error);
+    return status;
 }
 
 static levin_status join(void *opaque, uint64_t count, levin_error *error)
@@ -235,12 +287,9 @@ static levin_status join(void *opaque, uint64_t count, levin_error *error)
     return timeline_wait(&self->exchanges, count, self->compute, error);
 }
 
-static void abort_group(void *opaque)
+static void abort_group(void *self)
 {
-    nccl_group *self = opaque;
-    pthread_mutex_lock(&self->lock);
-    fail_and_abort(self, LEVIN_ABORTED, &(levin_error){"the job has failed."});
-    pthread_mutex_unlock(&self->lock);
+    lock_and_fail(self, LEVIN_ABORTED, &(levin_error){"the job has failed."});
 }
 
 DEFINE_CREATE(nccl_group, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER)
@@ -265,10 +314,12 @@ static void finalize(nccl_group *self)
 static void destroy(void *opaque)
 {
     nccl_group *self = opaque;
+    periodic_stop(&self->poller); /* First, since it may need the watchdog to release it. */
     periodic_stop(&self->watchdog);
     if (self->communicator)
         finalize(self);
     abort_group(self);
+    barrier_leave(&self->threads);
     if (self->computed)
         (void)self->cuda.cuEventDestroy(self->computed);
     timeline_close(&self->exchanges);

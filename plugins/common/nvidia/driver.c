@@ -16,6 +16,16 @@ CUresult driver_start(const driver *self, int32_t *devices)
     return result == CUDA_SUCCESS ? self->cuDeviceGetCount(devices) : result;
 }
 
+levin_status driver_find_bus(const driver *self, int32_t index, char bus[BUS_ID_SIZE],
+                             levin_error *error)
+{
+    CUdevice device = 0;
+    CUresult result = self->cuDeviceGet(&device, index);
+    if (result == CUDA_SUCCESS)
+        result = self->cuDeviceGetPCIBusId(bus, BUS_ID_SIZE, device);
+    return driver_check(self, result, "find the GPU's bus", error);
+}
+
 levin_status driver_check(const driver *self, CUresult result, const char *doing,
                           levin_error *error)
 {

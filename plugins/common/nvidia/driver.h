@@ -30,6 +30,10 @@ typedef struct driver {
 levin_status driver_load(driver *self, levin_error *error);
 /* Initialises CUDA. A machine without a GPU is no failure. */
 CUresult driver_start(const driver *self, int32_t *devices);
+enum { BUS_ID_SIZE = 32 };
+/* The PCI address of a visible device, which names its card to NVML and NCCL too. */
+levin_status driver_find_bus(const driver *self, int32_t index, char bus[BUS_ID_SIZE],
+                             levin_error *error);
 /* Turns a result into a status, and a message that reads "CUDA could not <doing>". */
 levin_status driver_check(const driver *self, CUresult result, const char *doing,
                           levin_error *error);

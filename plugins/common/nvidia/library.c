@@ -19,8 +19,9 @@ levin_status nvidia_load(const char *file, const char *names, void *table, const
     if (!library)
         return LEVIN_UNSUPPORTED;
     for (char *slot = table; *names; names += strlen(names) + 1, slot += sizeof(void *)) {
-        void *function = dlsym(library, names);
-        if (!function)
+        const int is_optional = *names == '?';
+        void *function = dlsym(library, names + is_optional);
+        if (!function && !is_optional)
             return levin_fail(error, LEVIN_UNSUPPORTED, "%s is too old: it lacks %s. Update it.",
                               file, names);
         memcpy(slot, &function, sizeof function);

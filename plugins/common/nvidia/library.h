@@ -13,6 +13,8 @@
     __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses): a member                        \
                              */
 #define NVIDIA_NAME(name) NVIDIA_QUOTE(name) "\0"
+/* For a function whose slot is NULL if the library lacks it. */
+#define NVIDIA_OPTIONAL_NAME(name) "?" NVIDIA_NAME(name)
 
 /* Fills `table` with the functions in `names`, which NVIDIA_NAME made. `advice` ends the message of
  * a failure. A library is never unloaded. */

@@ -7,8 +7,9 @@ enum { MAX_GPUS = 64 };
 
 levin_status nvml_open(nvml_api *self, levin_error *error)
 {
-    LEVIN_TRY(nvidia_load("libnvidia-ml.so.1", NVML_FUNCTIONS(NVIDIA_NAME), self,
-                          "the NVIDIA driver is not installed", error));
+    LEVIN_TRY(nvidia_load("libnvidia-ml.so.1",
+                          NVML_FUNCTIONS(NVIDIA_NAME) NVML_OPTIONAL_FUNCTIONS(NVIDIA_OPTIONAL_NAME),
+                          self, "the NVIDIA driver is not installed", error));
     const nvml_result result = self->nvmlInit_v2();
     if (result != NVML_SUCCESS)
         return levin_fail(error, LEVIN_UNSUPPORTED,
@@ -23,13 +24,16 @@ static int list_gpus(const nvml_api *self, char uuids[MAX_GPUS][NVML_UUID_SIZE])
     unsigned listed = 0;
     int count = 0;
     if (self->nvmlDeviceGetCount_v2(&listed) != NVML_SUCCESS)
-        return 0;
+        return COUNT_UNKNOWN;
     for (unsigned index = 0; index < listed && count < MAX_GPUS; index++) {
         nvml_device device = NULL;
-        if (self->nvmlDeviceGetHandleByIndex_v2(index, &device) != NVML_SUCCESS)
+        const nvml_result opened = self->nvmlDeviceGetHandleByIndex_v2(index, &device);
+        if (opened == NVML_NO_PERMISSION)
             continue;
+        if (opened != NVML_SUCCESS)
+            return COUNT_UNKNOWN;
         unsigned split = 0, pending = 0;
-        if (self->nvmlDeviceGetMigMode(device, &split, &pending) == NVML_SUCCESS && split)
+        if (NVML_ASK(self, nvmlDeviceGetMigMode, device, &split, &pending) && split)
             return COUNT_UNKNOWN;
         if (self->nvmlDeviceGetUUID(device, uuids[count], NVML_UUID_SIZE) != NVML_SUCCESS)
             uuids[count][0] = '\0';

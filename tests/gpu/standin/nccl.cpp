@@ -6,6 +6,7 @@
 #include <nccl.h>
 #pragma GCC visibility pop
 
+#include <algorithm>
 #include <atomic>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -43,7 +44,7 @@ struct member {
     std::shared_ptr<segment> shared;
     int rank, size;
     CUcontext owner = current;
-    bool aborted = false, finalised = false;
+    bool aborted = false, finalised = false, stalled = false;
     uint64_t queued = 0, finished = 0;
     ncclResult_t error = ncclSuccess;
     work under_way; /* The pending non-blocking call. */
@@ -81,7 +82,8 @@ struct member {
     {
         if (aborted)
             return std::memset(to, 0x3c, received), true;
-        if (rank == 1 && number == FAULTY_EXCHANGE && quirk("nccl_")) {
+        if ((rank == 1 || quirk("nccl_blocks")) && number == FAULTY_EXCHANGE && quirk("nccl_")) {
+            stalled = true;
             error = quirk("nccl_error") ? ncclSystemError : ncclSuccess;
             return false;
         }
@@ -114,6 +116,9 @@ struct member {
     }
 };
 
+/* This process's, all taken to be of one communicator. */
+std::vector<const member *> members;
+
 size_t size_of(ncclDataType_t type)
 {
     require(type == ncclUint8 || type == ncclFloat32 || type == ncclFloat64, "an unknown type");
@@ -124,7 +129,30 @@ size_t size_of(ncclDataType_t type)
 
 struct ncclComm {
     std::shared_ptr<member> self;
+
+    ~ncclComm()
+    {
+        members.erase(std::find(members.begin(), members.end(), self.get()));
+        self->owner->objects--;
+    }
 };
+
+void standin::may_block()
+{
+    const auto is_behind = [](const member *each) { return each->queued != members[0]->queued; };
+    require(std::none_of(members.begin(), members.end(), is_behind),
+            "a call that may block came while only some threads had launched a collective");
+}
+
+void standin::take_driver_lock()
+{
+    const auto holds_it = [](const member *each) { return each->stalled; };
+    while (quirk("nccl_blocks") && std::any_of(members.begin(), members.end(), holds_it)) {
+        lock.unlock();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        lock.lock();
+    }
+}
 
 static ncclResult_t start(ncclComm_t communicator, call what, const void *send, void *receive,
                           cudaStream_t stream)
@@ -178,6 +206,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id,
                                           [](segment *old) { munmap(old, sizeof *old); });
     *made = new ncclComm{std::make_shared<member>(member{shared, rank, size})};
     member *self = (*made)->self.get();
+    members.push_back(self);
     self->slot_of(rank).card_plus_one = context().card + 1;
     self->under_way = [self] { return self->all_arrived(); };
     context().nccl_rank = rank;
@@ -207,7 +236,6 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator)
 {
     const guard held(lock);
     require(communicator->self->finalised, "ncclCommDestroy would block");
-    context().objects--;
     delete communicator;
     return ncclSuccess;
 }
@@ -217,8 +245,7 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator)
     const guard held(lock);
     communicator->self->aborted = true;
     communicator->self->under_way = nullptr;
-    context().objects--;
-    context().aborts++;
+    communicator->self->owner->aborts++;
     delete communicator;
     return ncclSuccess;
 }

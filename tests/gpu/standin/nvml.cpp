@@ -20,6 +20,7 @@ namespace
 {
 
 enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9 };
+enum { VERSION_MISMATCH = 25, UNKNOWN_ERROR = 999 };
 
 std::atomic<int> users;
 nvml_card cards[] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
@@ -56,13 +57,15 @@ nvml_result nvmlDeviceGetCount_v2(unsigned *count)
 {
     require(users > 0, "NVML was used while shut down");
     *count = card_count();
-    return NVML_SUCCESS;
+    return quirk("nvml_cannot_count") ? (int)UNKNOWN_ERROR : NVML_SUCCESS;
 }
 
 nvml_result nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device)
 {
     if (index >= (unsigned)card_count())
         return INVALID_ARGUMENT;
+    if (quirk("device_cgroup") && (int)index != visible_cards().at(0))
+        return NVML_NO_PERMISSION;
     *device = &cards[index];
     return NVML_SUCCESS;
 }
@@ -93,12 +96,24 @@ nvml_result nvmlDeviceGetMigMode(nvml_device /*device*/, unsigned *mode, unsigne
     return quirk("mig") ? (int)NVML_SUCCESS : NOT_SUPPORTED;
 }
 
-nvml_result nvmlDeviceGetMemoryInfo(nvml_device device, nvml_memory *memory)
+static nvml_result read_memory(nvml_device device, nvml_memory *memory)
 {
-    const unsigned long long used = 100ULL * sample(device, 10);
-    *memory = {4096ULL << 20, (4096 - used) << 20, used << 20};
+    if (memory->version != 0x02000028)
+        return VERSION_MISMATCH;
+    const unsigned long long reserved = 96, used = 100ULL * sample(device, 10);
+    *memory = {memory->version, 4096ULL << 20, reserved << 20, (4096 - reserved - used) << 20,
+               used << 20};
     return NVML_SUCCESS;
 }
+
+/* dlsym calls this, so a quirk can hide the function. */
+extern "C" decltype(&read_memory) resolve_read_memory()
+{
+    return quirk("old_nvml") ? nullptr : read_memory;
+}
+
+[[gnu::ifunc("resolve_read_memory")]] nvml_result nvmlDeviceGetMemoryInfo_v2(nvml_device device,
+                                                                             nvml_memory *memory);
 
 nvml_result nvmlDeviceGetUtilizationRates(nvml_device device, nvml_utilization *utilization)
 {

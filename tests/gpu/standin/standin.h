@@ -11,12 +11,19 @@
  *   STANDIN_CAPABILITY   their compute capability, such as 86 (later than any real one)
  *   STANDIN_REPORT       a file that gets a line of JSON whenever a GPU is closed
  *   STANDIN_TRACE        a file that gets a line for each call; see traffic.h
- *   STANDIN_QUIRKS       any of: no_driver, no_nvml, old_driver, fastest_first (CUDA's order is the
- *                        reverse of NVML's), mig (a process sees one instance), nvrtc_error,
- *                        no_epilogue (cuBLASLt adds only in place), no_heuristic (cuDNN has only
- *                        its fallback), no_engine (it has no deterministic one), late_refusal (both
- *                        refuse their first choices when run), nccl_error, nccl_stall (in rank 1's
- *                        tenth exchange), no_arithmetic (work is checked, but not run) */
+ *   STANDIN_QUIRKS       any of these:
+ *     no_driver, old_driver, no_nvml, old_nvml, nvml_cannot_count, nvrtc_error
+ *     fastest_first      CUDA's order is the reverse of NVML's
+ *     mig                a process sees one instance
+ *     device_cgroup      NVML opens only the first visible card
+ *     no_epilogue        cuBLASLt adds only in place
+ *     no_heuristic       cuDNN has only its fallback
+ *     no_engine          it has no deterministic one
+ *     late_refusal       both refuse their first choices when run
+ *     nccl_error         in rank 1's tenth exchange, as is nccl_stall
+ *     nccl_blocks        all ranks stall there, and then so does every query of the driver
+ *     capture_breaks, no_graph_memory, no_graph_update
+ *     no_arithmetic      work is checked, but not run */
 #pragma once
 
 #include <cstdint>
@@ -90,6 +97,11 @@ struct access {
     access(const access &) = delete;
     CUctx_st &owner;
 };
+
+/* Marks a call that may wait for the device while it holds the driver's lock. */
+void may_block();
+/* Waits for as long as another thread is taken to hold that lock. */
+void take_driver_lock();
 
 void enqueue(CUstream stream, work task);
 bool is_high_priority(CUstream stream);

@@ -98,6 +98,8 @@ static CUresult wait_for(const position &goal)
 
 void enqueue(CUstream stream, work task)
 {
+    if (!is_high_priority(stream))
+        may_block();
     end_of(stream).in->tasks.push_back({std::move(task), {}});
 }
 
@@ -151,6 +153,7 @@ CUresult cuStreamDestroy(CUstream stream)
 CUresult cuStreamQuery(CUstream stream)
 {
     const guard held(lock);
+    take_driver_lock();
     return wait_for(end_of(stream));
 }
 
@@ -190,6 +193,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuEventQuery(CUevent event)
 {
     const guard held(lock);
+    take_driver_lock();
     require(event->at.in != nullptr, "a query of an event that was never recorded");
     if (passed(event->at))
         return CUDA_SUCCESS;
