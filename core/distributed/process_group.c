@@ -128,6 +128,14 @@ static const char *validate_exchange(const levin_exchange *exchange, int32_t ran
     return NULL;
 }
 
+/* An exchange is ordered with the accelerator's stream, which must first have all earlier work. */
+static levin_status submit_deferred(const levin_group *table, levin_error *error)
+{
+    const levin_device *device = ((const process_group *)table)->device;
+    const levin_accelerator *accelerator = device->accelerator;
+    return accelerator->defer ? accelerator->defer(device->self, 0, error) : LEVIN_OK;
+}
+
 static levin_status table_start(const levin_group *table, const levin_exchange *exchange,
                                 uint64_t *ticket, levin_error *error)
 {
@@ -142,11 +150,13 @@ static levin_status table_start(const levin_group *table, const levin_exchange *
             "the strategy asked for a wrong exchange (kind %d, type %d, count %" PRId64
             ", root %d, among %d ranks): %s.",
             copy.kind, copy.type, copy.count, copy.root, table->size, fault);
+    LEVIN_TRY(submit_deferred(table, error));
     return queue_start(((const process_group *)table)->queue, &copy, ticket, error);
 }
 
 static levin_status table_wait(const levin_group *table, uint64_t ticket, levin_error *error)
 {
+    LEVIN_TRY(submit_deferred(table, error));
     return queue_wait(((const process_group *)table)->queue, ticket, error);
 }
 

@@ -243,11 +243,19 @@ levin_status executor_run_stage(executor *self, uint32_t stage, levin_error *err
             next = next->store;
         if (!next)
             continue;
+        LEVIN_TRY(
+            work_defer(self->network, next->code || !next->node->attributes.layer.custom, error));
         const int64_t begin = span_begin(self->network);
         LEVIN_TRY((next->code ? run_instruction : run_layer)(self, next, error));
         LEVIN_TRY(span_end(self->network, next->name, begin, error));
     }
     return LEVIN_OK;
+}
+
+levin_status work_defer(const network *self, bool defers, levin_error *error)
+{
+    const levin_accelerator *table = self->device->accelerator;
+    return table->defer ? table->defer(self->device->self, defers, error) : LEVIN_OK;
 }
 
 int64_t span_begin(const network *self)

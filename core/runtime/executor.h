@@ -22,6 +22,10 @@ levin_status executor_start(executor *self, network *owner, int index, const net
 /* Queues the instructions of the next stage. */
 levin_status executor_run_stage(executor *self, uint32_t stage, levin_error *error);
 
+/* Lets the accelerator hold work back, or has it submit what it holds. Running a stage defers, so
+ * the caller must submit before any other plugin may use the stream. */
+levin_status work_defer(const network *self, bool defers, levin_error *error);
+
 /* For --profile. `span_end` waits for a device, since it would otherwise time only the queueing. */
 int64_t span_begin(const network *self);
 levin_status span_end(const network *self, const char *name, int64_t begin, levin_error *error);

@@ -66,12 +66,28 @@ static void point_parameters(network *self, uint32_t group, const float *weights
     }
 }
 
+static levin_status submit_for_strategy(const runner *self, levin_error *error)
+{
+    const levin_strategy *strategy = self->strategy->table;
+    return strategy->flags & LEVIN_STRATEGY_DEFERS ? LEVIN_OK
+                                                   : work_defer(self->network, false, error);
+}
+
+/* Also after a failure, since memory cannot be released until then. */
+static levin_status submit_at_end(const network *self, levin_status status, levin_error *error)
+{
+    levin_error ignored;
+    const levin_status submitted = work_defer(self, false, status == LEVIN_OK ? error : &ignored);
+    return status == LEVIN_OK ? submitted : status;
+}
+
 static levin_status enter(const runner *self, uint32_t group, int32_t direction, levin_error *error)
 {
     const levin_strategy *strategy = self->strategy->table;
     levin_visit *visit = &self->network->visits[group];
     *visit =
         (levin_visit){sizeof *visit, group, direction, self->batch.index, self->batch.per_step};
+    LEVIN_TRY(submit_for_strategy(self, error));
     LEVIN_TRY(strategy->enter(self->strategy->self, visit, error));
     const bool trains =
         direction == LEVIN_VISIT_BACKWARD && self->network->source.spec.groups[group].trainable;
@@ -85,6 +101,7 @@ static levin_status leave(const runner *self, uint32_t group, levin_error *error
     point_parameters(self->network, group, NULL, NULL);
     if (!strategy->leave)
         return LEVIN_OK;
+    LEVIN_TRY(submit_for_strategy(self, error));
     return strategy->leave(self->strategy->self, &self->network->visits[group], error);
 }
 
@@ -168,10 +185,12 @@ levin_status network_run(network *self, const instance *strategy, const network_
         LEVIN_TRY(clear(self, (float *)(self->memory + self->cache_offset), 0,
                         running.executor.program->cache_floats, error));
 
-    if (pass->mode != LEVIN_PASS_TRAIN)
-        return run_forward(&running, LEVIN_VISIT_EVALUATE, error);
-    LEVIN_TRY(run_forward(&running, LEVIN_VISIT_FORWARD, error));
-    return run_backward(&running, error);
+    const bool trains = pass->mode == LEVIN_PASS_TRAIN;
+    levin_status status =
+        run_forward(&running, trains ? LEVIN_VISIT_FORWARD : LEVIN_VISIT_EVALUATE, error);
+    if (trains && status == LEVIN_OK)
+        status = run_backward(&running, error);
+    return submit_at_end(self, status, error);
 }
 
 levin_status network_commit(network *self, levin_error *error)
@@ -181,5 +200,5 @@ levin_status network_commit(network *self, levin_error *error)
     if (self->executables[PROGRAM_COMMIT].program.instruction_count == 0)
         return LEVIN_OK;
     LEVIN_TRY(executor_start(&commit, self, PROGRAM_COMMIT, &batch, error));
-    return executor_run_stage(&commit, 0, error);
+    return submit_at_end(self, executor_run_stage(&commit, 0, error), error);
 }

@@ -10,6 +10,7 @@ tests_gpu_standin_la_SOURCES = \
 	tests/gpu/standin/cudnn_operations.cpp \
 	tests/gpu/standin/generated.cpp \
 	tests/gpu/standin/generated.h \
+	tests/gpu/standin/graphs.cpp \
 	tests/gpu/standin/hardware.h \
 	tests/gpu/standin/kernel_traffic.cpp \
 	tests/gpu/standin/kernels.cpp \
@@ -39,6 +40,24 @@ tests_gpu_misuse_SOURCES = tests/gpu/misuse.c
 tests_gpu_misuse_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_misuse_LDADD = $(NVIDIA_LIBS)
 
+# Plugins that use the stream themselves.
+NATIVE_PLUGINS = tests/gpu/plugins/model_native_code.la tests/gpu/plugins/model_native_op.la \
+	tests/gpu/plugins/strategy_native.la
+check_LTLIBRARIES += $(NATIVE_PLUGINS)
+tests_gpu_plugins_model_native_code_la_SOURCES = tests/gpu/plugins/native_model.c
+tests_gpu_plugins_model_native_code_la_CPPFLAGS = $(WITH_CUDA) -DOWN_CODE
+tests_gpu_plugins_model_native_code_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+tests_gpu_plugins_model_native_code_la_LIBADD = $(NVIDIA_LIBS)
+tests_gpu_plugins_model_native_op_la_SOURCES = tests/gpu/plugins/native_model.c
+tests_gpu_plugins_model_native_op_la_CPPFLAGS = $(WITH_CUDA)
+tests_gpu_plugins_model_native_op_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+tests_gpu_plugins_model_native_op_la_LIBADD = $(NVIDIA_LIBS)
+tests_gpu_plugins_strategy_native_la_SOURCES = tests/gpu/plugins/native_strategy.c
+tests_gpu_plugins_strategy_native_la_CPPFLAGS = $(WITH_CUDA)
+tests_gpu_plugins_strategy_native_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
+tests_gpu_plugins_strategy_native_la_LIBADD = $(ENGINE_LIBS) $(NVIDIA_LIBS)
+
+gpu-tests: $(NATIVE_PLUGINS)
 gpu-tests: tests/gpu/standin.la tests/ops/runner tests/cluster/caller tests/ops/model_script.la
 endif
 

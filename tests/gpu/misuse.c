@@ -24,7 +24,21 @@ int main(int count, char **words)
         return 2;
     unsigned char *result = pinned;
     *result = 0;
+    /* A graph that sets the memory, and is destroyed while its launch is queued. */
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    cuda.cuStreamBeginCapture(line.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     cuda.cuMemsetD8Async(memory, 7, 64, line.stream);
+    if (strcmp(mistake, "allocate-in-capture") == 0)
+        cuda.cuMemAlloc(&memory, 64);
+    if (strcmp(mistake, "query-in-capture") == 0)
+        cuda.cuStreamQuery(line.stream);
+    cuda.cuStreamEndCapture(line.stream, &graph);
+    cuda.cuGraphInstantiate(&executable, graph, 0);
+    if (strcmp(mistake, "no-launch") != 0)
+        cuda.cuGraphLaunch(executable, line.stream);
+    cuda.cuGraphExecDestroy(executable);
+    cuda.cuGraphDestroy(graph);
     cuda.cuMemcpyDtoHAsync(result, memory, 64, line.stream);
     if (strcmp(mistake, "early-free") == 0)
         cuda.cuMemFree(memory);

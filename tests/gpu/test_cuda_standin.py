@@ -15,7 +15,16 @@ MONITOR = ["--max-steps=2", "--callbacks=gpu_stats_monitor"]
 
 @pytest.mark.parametrize(
     ("mistake", "byte"),
-    [("none", "7"), ("no-wait", "0"), ("touch", None), ("early-free", None), ("other-device", None)],
+    [
+        ("none", "7"),
+        ("no-wait", "0"),
+        ("no-launch", "255"),
+        ("allocate-in-capture", None),
+        ("query-in-capture", None),
+        ("touch", None),
+        ("early-free", None),
+        ("other-device", None),
+    ],
 )
 def test_the_standin_exposes_mistakes(levin, standin, mistake, byte):
     result = levin.run(mistake, program=BUILD / "tests/gpu/misuse", status=None)

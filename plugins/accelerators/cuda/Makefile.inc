@@ -54,6 +54,8 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/attention.h \
 	plugins/accelerators/cuda/attention_cudnn.c \
 	plugins/accelerators/cuda/batch_norm.c \
+	plugins/accelerators/cuda/calls.c \
+	plugins/accelerators/cuda/calls.h \
 	plugins/accelerators/cuda/convolution.c \
 	plugins/accelerators/cuda/cudnn_plan.c \
 	plugins/accelerators/cuda/cudnn_plan.h \
@@ -73,6 +75,8 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/generated/scan.c \
 	plugins/accelerators/cuda/generated/source.c \
 	plugins/accelerators/cuda/gpu.h \
+	plugins/accelerators/cuda/graphs.c \
+	plugins/accelerators/cuda/graphs.h \
 	plugins/accelerators/cuda/instructions.c \
 	plugins/accelerators/cuda/launch.c \
 	plugins/accelerators/cuda/matmul.c \

@@ -3,6 +3,7 @@
 #include "plugins/common/plugin.h"
 
 #include "gemm.h"
+#include "graphs.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -98,6 +99,7 @@ static levin_status open_gpu(void *opaque, levin_error *error)
         result = cuda->cuMemGetInfo(&available, &self->memory);
     LEVIN_TRY(driver_check(cuda, result, "open the GPU", error));
     LEVIN_TRY(timeline_open(&self->work, cuda, 0, error));
+    LEVIN_TRY(graphs_open(self, error));
     LEVIN_TRY(gpu_load_kernels(self, error));
     LEVIN_TRY(gpu_reserve_scratch(self, MIN_SCRATCH, error));
     return cublas_open(self, error);
@@ -106,6 +108,7 @@ static levin_status open_gpu(void *opaque, levin_error *error)
 static levin_status mark(void *opaque, uint64_t *position, levin_error *error)
 {
     gpu *self = opaque;
+    LEVIN_TRY(graphs_defer(self, 0, error));
     LEVIN_TRY(timeline_mark(&self->work, error));
     *position = self->work.marked;
     return LEVIN_OK;
@@ -132,6 +135,7 @@ static void destroy(void *opaque)
     if (self->context) {
         (void)self->cuda.cuCtxSetCurrent(self->context);
         gpu_release_all(self);
+        graphs_close(self);
         gpu_unload_generated(self);
         cudnn_close(self);
         cublas_close(self);
@@ -156,19 +160,26 @@ static const levin_accelerator accelerator = {
     .open = open_gpu,
     .allocate = gpu_allocate,
     .release = gpu_release,
-    .copy = gpu_copy,
+    .copy = graphs_copy,
     .prepare = gpu_prepare,
-    .forward = gpu_forward,
-    .backward = gpu_backward,
+    .forward = graphs_forward,
+    .backward = graphs_backward,
     .mark = mark,
     .reached = reached,
     .native_stream = native_stream,
     .accepts = gpu_accepts,
     .compile = gpu_compile,
-    .execute = gpu_execute,
+    .execute = graphs_execute,
+    .defer = graphs_defer,
 };
 
-DEFINE_PLUGIN(accelerator, .probe = probe, .create = create, .destroy = destroy);
+static const levin_option options[] = {
+    {"graphs", LEVIN_OPTION_BOOLEAN, "true",
+     "Replay each pass as CUDA graphs; false launches its kernels one by one"},
+};
+
+DEFINE_PLUGIN(accelerator, WITH_OPTIONS(options), .probe = probe, .create = create,
+              .destroy = destroy);
 
 LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cuda", "gpu", PACKAGE_VERSION, 10,
              "NVIDIA GPUs, with cuBLAS, cuDNN and kernels of its own");

@@ -40,6 +40,7 @@ typedef struct gpu {
     struct generated_kernels *generated;
     struct cublas *cublas;
     struct cudnn *cudnn;
+    struct graph_cache *graphs;
 
     char *scratch;
     uint64_t scratch_size, scratch_used, scratch_wanted;

@@ -1,6 +1,6 @@
 /* Loads the kernels that nvcc compiled into this plugin, launches all kernels, and hears of their
  * faults. */
-#include "gpu.h"
+#include "graphs.h"
 
 #include <stdatomic.h>
 
@@ -56,12 +56,13 @@ levin_status gpu_check_fault(gpu *self, levin_error *error)
 
 void gpu_launch_function(gpu *self, const kernel_launch *launch)
 {
-    if (self->dry_run || self->status != LEVIN_OK || launch->blocks == 0)
+    if (self->status != LEVIN_OK || launch->blocks == 0)
         return;
     void *arguments = launch->arguments;
-    const CUresult result = self->cuda.cuLaunchKernel(
-        launch->function, (unsigned)launch->blocks, (unsigned)launch->splits, 1, launch->threads, 1,
-        1, launch->shared, self->work.stream, &arguments, NULL);
+    const CUresult result =
+        graphs_launch(self, &(CUDA_KERNEL_NODE_PARAMS){launch->function, (unsigned)launch->blocks,
+                                                       (unsigned)launch->splits, 1, launch->threads,
+                                                       1, 1, launch->shared, &arguments});
     if (result == CUDA_SUCCESS)
         return;
     char doing[64];

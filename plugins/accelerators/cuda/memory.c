@@ -1,5 +1,5 @@
 /* Device and pinned memory, copies between them, and the operations' scratch memory. */
-#include "gpu.h"
+#include "graphs.h"
 
 #include "sdk/support/buffer.h"
 #include "sdk/support/clock.h"
@@ -12,6 +12,7 @@
 typedef struct allocation {
     struct allocation *next;
     void *memory;
+    uint64_t size;
     int32_t where;
 } allocation;
 
@@ -62,6 +63,7 @@ levin_status gpu_allocate(void *opaque, int32_t where, uint64_t size, void **mem
     if (!block)
         return out_of_memory(error);
     block->where = where;
+    block->size = size;
     const levin_status status = allocate_block(self, block, size < 64 ? 64 : size, error);
     *memory = status == LEVIN_OK ? block->memory : NULL;
     if (!block->memory) {
@@ -90,6 +92,8 @@ static void free_block(gpu *self, allocation **link, int idle)
 {
     allocation *block = *link;
     *link = block->next;
+    if (block->where == LEVIN_MEMORY_DEVICE)
+        graphs_forget(self, block->memory, block->size);
     if (idle && block->where == LEVIN_MEMORY_STAGING)
         (void)self->cuda.cuMemFreeHost(block->memory);
     else if (idle)

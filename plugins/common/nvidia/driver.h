@@ -19,7 +19,9 @@
     X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)              \
     X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) X(cuStreamDestroy)                \
     X(cuStreamQuery) X(cuStreamWaitEvent)                                                          \
-    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)                            \
+    X(cuStreamBeginCapture) X(cuStreamGetCaptureInfo) X(cuStreamEndCapture) X(cuGraphDestroy)      \
+    X(cuGraphInstantiate) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphExecDestroy)
 /* clang-format on */
 
 typedef struct driver {

@@ -84,6 +84,11 @@ typedef struct levin_accelerator {
      * LEVIN_BF16. */
     levin_status (*forward_many)(void *self, const levin_op *ops, uint32_t count,
                                  levin_error *error);
+    /* Since 1.1, and optional. While `defers` is set, the stream gets work only from `forward`,
+     * `backward`, `execute` and `copy`, and nothing is allocated, released or prepared. So the
+     * accelerator may hold calls back, and submit them together, as with a CUDA graph. It submits
+     * them when `defers` is cleared and before a `mark`, and reports their failure then. */
+    levin_status (*defer)(void *self, int32_t defers, levin_error *error);
 } levin_accelerator;
 
 /* An open accelerator, as other plugins use it. */

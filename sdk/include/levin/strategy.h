@@ -117,6 +117,12 @@ typedef struct levin_visit {
     int32_t reserved;
 } levin_visit;
 
+enum {
+    /* `enter` and `leave` use the device only to queue operations, copies and exchanges, never
+     * through `native_stream`. The accelerator's `defer` then spans units. */
+    LEVIN_STRATEGY_DEFERS = 1
+};
+
 typedef struct levin_strategy {
     uint32_t struct_size;
     int32_t fidelity;
@@ -152,7 +158,7 @@ typedef struct levin_strategy {
     /* Since 1.1. It only ever copies weights that the workload does not train, bit for bit, and
      * does no arithmetic on them. Levin may then pack two bf16 weights into each float. */
     int32_t copies_frozen_bits;
-    int32_t reserved;
+    uint32_t flags; /* Since 1.1: LEVIN_STRATEGY_DEFERS and the like. */
     /* Since 1.1, and optional. Where it keeps the bf16 copy of a slice of a rounded unit. The
      * workload's `update` brings that up to date; the strategy does so for any other change. */
     uint16_t *(*rounded_weights)(void *self, const levin_slice *slice);

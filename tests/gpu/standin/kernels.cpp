@@ -122,6 +122,7 @@ CUmodule load_fat_binary(const char *image)
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     const guard held(lock);
+    may_block();
     const char *bytes = (const char *)image;
     *module = generated_kernel::is_image(bytes)         ? load_generated(bytes)
               : field<uint32_t>(bytes, 0) == 0xba55ed50 ? load_fat_binary(bytes)

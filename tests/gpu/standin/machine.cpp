@@ -109,10 +109,12 @@ void write_report(const CUctx_st &closed)
         "{\"pid\": %d, \"card\": %d, \"rank\": %d, \"allocations\": %d, "
         "\"most_bytes\": %zu, \"live_bytes\": %zu, \"live_objects\": %d, \"launches\": %d, "
         "\"synchronisations\": %d, \"pageable_copies\": %d, \"exchanges\": %d, "
-        "\"overlapping\": %d, \"aborts\": %d}\n",
+        "\"overlapping\": %d, \"aborts\": %d, \"graphs\": %d, \"replays\": %d, "
+        "\"updated_nodes\": %d, \"overlapping_replays\": %d}\n",
         getpid(), closed.card, closed.nccl_rank, closed.allocations, closed.most_bytes,
         closed.bytes, closed.objects, closed.launches, closed.synchronisations,
-        closed.pageable_copies, closed.exchanges, closed.overlapping, closed.aborts);
+        closed.pageable_copies, closed.exchanges, closed.overlapping, closed.aborts, closed.graphs,
+        closed.replays, closed.updated_nodes, closed.overlapping_replays);
     close(file);
 }
 
@@ -307,6 +309,7 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes)
 {
     const guard held(lock);
     CUctx_st &device = context();
+    may_block();
     if (bytes == 0)
         return CUDA_ERROR_INVALID_VALUE;
     if (bytes > total_memory() - device.bytes)
@@ -335,6 +338,7 @@ CUresult cuMemFree(CUdeviceptr pointer)
 {
     const guard held(lock);
     CUctx_st &device = context();
+    may_block();
     char *block = address(pointer);
     require(device.memory.count(block), "cuMemFree of what this device did not allocate");
     const size_t bytes = device.memory[block];
@@ -354,6 +358,7 @@ CUresult cuMemFree(CUdeviceptr pointer)
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned /*flags*/)
 {
     const guard held(lock);
+    may_block();
     context().objects++;
     context().allocations++;
     *pointer = std::aligned_alloc(ALIGNMENT, whole(bytes, ALIGNMENT));
@@ -366,6 +371,7 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned /*flags*/)
 CUresult cuMemFreeHost(void *pointer)
 {
     const guard held(lock);
+    may_block();
     require(pinned.erase((char *)pointer), "cuMemFreeHost of what is not pinned");
     context().objects--;
     std::free(pointer);
@@ -389,6 +395,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
 {
     const guard held(lock);
+    forbid_in_capture("cuMemcpyHtoDAsync");
     require(on_device(address(to), bytes) && !on_device(from, 1), "a wrong copy to the device");
     context().pageable_copies += !is_pinned(from, bytes);
     return queue_copy(address(to), from, bytes, stream);

@@ -139,6 +139,7 @@ struct ncclComm {
 
 void standin::may_block()
 {
+    forbid_in_capture("a function that allocates, frees or loads");
     const auto is_behind = [](const member *each) { return each->queued != members[0]->queued; };
     require(std::none_of(members.begin(), members.end(), is_behind),
             "a call that may block came while only some threads had launched a collective");

@@ -50,9 +50,10 @@ struct CUctx_st {
     size_t bytes = 0, most_bytes = 0;
     int objects = 0; /* Streams, events, modules, handles and pinned buffers. */
     int allocations = 0, launches = 0, synchronisations = 0, pageable_copies = 0;
+    int graphs = 0, replays = 0, updated_nodes = 0;
     int nccl_rank = -1, exchanges = 0, aborts = 0;
-    /* Products that were queued after an exchange, without waiting for it. */
-    int overlapping = 0;
+    /* Products, and graphs, that were queued after an exchange, without waiting for it. */
+    int overlapping = 0, overlapping_replays = 0;
     bool exchanging = false;
 };
 
@@ -98,10 +99,15 @@ struct access {
     CUctx_st &owner;
 };
 
-/* Marks a call that may wait for the device while it holds the driver's lock. */
+/* Marks a call that may wait for the device under the driver's lock. No capture allows it. */
 void may_block();
 /* Waits for as long as another thread is taken to hold that lock. */
 void take_driver_lock();
+
+/* Whether this thread is capturing the stream. Its tasks then become nodes of a graph. */
+bool is_capturing(CUstream stream);
+void capture_task(work task);
+void forbid_in_capture(const char *call);
 
 void enqueue(CUstream stream, work task);
 bool is_high_priority(CUstream stream);

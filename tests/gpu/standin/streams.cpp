@@ -54,6 +54,7 @@ static bool passed(const position &at)
 
 static position end_of(CUstream stream)
 {
+    forbid_in_capture("a wait, a query or work for another stream");
     require(stream, "the default stream was used");
     require(stream->line->owner == &context(), "a stream of another device was used");
     return {stream->line, stream->line->done + stream->line->tasks.size()};
@@ -98,6 +99,8 @@ static CUresult wait_for(const position &goal)
 
 void enqueue(CUstream stream, work task)
 {
+    if (is_capturing(stream))
+        return capture_task(std::move(task));
     if (!is_high_priority(stream))
         may_block();
     end_of(stream).in->tasks.push_back({std::move(task), {}});
@@ -194,6 +197,7 @@ CUresult cuEventQuery(CUevent event)
 {
     const guard held(lock);
     take_driver_lock();
+    forbid_in_capture("cuEventQuery");
     require(event->at.in != nullptr, "a query of an event that was never recorded");
     if (passed(event->at))
         return CUDA_SUCCESS;
