@@ -123,23 +123,63 @@ levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_e
     self->tally.positive = positive_class(rank);
     const size_t targets = (size_t)count_targets(self, rank->data.micro_batch, binding->longest);
     const size_t bytes = targets * (size_t)scores_per_target(self) * sizeof(float);
-    self->scores = malloc(bytes);
     self->targets = malloc(targets * sizeof(float));
-    self->stored_targets = malloc(targets * (size_t)levin_type_size(scores->type));
-    if (!self->scores || !self->targets || !self->stored_targets)
+    if (!self->targets)
         return out_of_memory(error);
+    self->copy_count = device_is_remote(&rank->device) ? LEVIN_COUNT(self->copies) : 1;
+    for (score_copy *copy = self->copies; copy < self->copies + self->copy_count; copy++) {
+        LEVIN_TRY(
+            device_allocate(&rank->device, LEVIN_MEMORY_STAGING, bytes, &copy->scores, error));
+        LEVIN_TRY(device_allocate(&rank->device, LEVIN_MEMORY_STAGING,
+                                  targets * (size_t)levin_type_size(scores->type), &copy->targets,
+                                  error));
+    }
     return device_allocate(&rank->device, LEVIN_MEMORY_DEVICE, bytes, &self->on_device, error);
 }
 
 void scoring_close(scoring *self)
 {
     device_release(&self->rank->device, LEVIN_MEMORY_DEVICE, self->on_device);
-    free(self->scores);
+    for (score_copy *copy = self->copies; copy < self->copies + self->copy_count; copy++) {
+        device_release(&self->rank->device, LEVIN_MEMORY_STAGING, copy->scores);
+        device_release(&self->rank->device, LEVIN_MEMORY_STAGING, copy->targets);
+    }
     free(self->targets);
-    free(self->stored_targets);
     buffer_free(&self->batch_scores);
     buffer_free(&self->batch_targets);
     tally_free(&self->tally);
+}
+
+static levin_status tally_copy(scoring *self, score_copy *copy, levin_error *error)
+{
+    const model_scores *scores = &self->tally.scores;
+    const int64_t targets = copy->target_count, count = targets * scores_per_target(self);
+    if (targets == 0)
+        return LEVIN_OK;
+    copy->target_count = 0;
+    LEVIN_TRY(device_wait(&self->rank->device, copy->mark, error));
+    elements_to_floats(element_of(scores->type), copy->targets, targets, self->targets);
+
+    const instance *data = self->rank->data.parts[self->part].data;
+    const levin_data *table = data->table;
+    if (scores->kind == SCORES_OF_VALUES && scores->slot != SLOT_INPUT && table->restore_targets) {
+        table->restore_targets(data->self, copy->scores, count);
+        table->restore_targets(data->self, self->targets, count);
+    }
+    if (callbacks_want_scores(self->rank)) {
+        LEVIN_TRY(
+            buffer_append(&self->batch_scores, copy->scores, (size_t)count * sizeof(float), error));
+        LEVIN_TRY(buffer_append(&self->batch_targets, self->targets,
+                                (size_t)targets * sizeof(float), error));
+    }
+    return tally_add(&self->tally, copy->scores, self->targets, count / scores->width, error);
+}
+
+static levin_status tally_all(scoring *self, levin_error *error)
+{
+    for (uint32_t i = 0; i < self->copy_count; i++)
+        LEVIN_TRY(tally_copy(self, &self->copies[(self->next_copy + i) % self->copy_count], error));
+    return LEVIN_OK;
 }
 
 levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *error)
@@ -147,35 +187,26 @@ levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *
     if (!self->on_device || batch->samples.count == 0)
         return LEVIN_OK;
     const model_scores *scores = &self->tally.scores;
-    const levin_device *source = &self->rank->device.table;
+    device *source = &self->rank->device;
+    score_copy *copy = &self->copies[self->next_copy];
     const int64_t targets = count_targets(self, batch->samples.count, batch->length);
-    const int64_t count = targets * scores_per_target(self);
-    LEVIN_TRY(levin_device_copy(source, LEVIN_COPY_TO_HOST, self->scores, self->on_device,
-                                (uint64_t)count * sizeof(float), error));
-    LEVIN_TRY(levin_device_copy(source, LEVIN_COPY_TO_HOST, self->stored_targets,
+    LEVIN_TRY(device_queue_copy(source, LEVIN_COPY_TO_HOST, copy->scores, self->on_device,
+                                (uint64_t)(targets * scores_per_target(self)) * sizeof(float),
+                                error));
+    LEVIN_TRY(device_queue_copy(source, LEVIN_COPY_TO_HOST, copy->targets,
                                 batch->tensors[scores->slot],
                                 (uint64_t)(targets * levin_type_size(scores->type)), error));
-    elements_to_floats(element_of(scores->type), self->stored_targets, targets, self->targets);
-
-    const instance *data = self->rank->data.parts[self->part].data;
-    const levin_data *table = data->table;
-    if (scores->kind == SCORES_OF_VALUES && scores->slot != SLOT_INPUT && table->restore_targets) {
-        table->restore_targets(data->self, self->scores, count);
-        table->restore_targets(data->self, self->targets, count);
-    }
-    if (callbacks_want_scores(self->rank)) {
-        LEVIN_TRY(
-            buffer_append(&self->batch_scores, self->scores, (size_t)count * sizeof(float), error));
-        LEVIN_TRY(buffer_append(&self->batch_targets, self->targets,
-                                (size_t)targets * sizeof(float), error));
-    }
-    return tally_add(&self->tally, self->scores, self->targets, count / scores->width, error);
+    LEVIN_TRY(device_mark(source, &copy->mark, error));
+    copy->target_count = targets;
+    self->next_copy = (self->next_copy + 1) % self->copy_count;
+    return tally_copy(self, &self->copies[self->next_copy], error);
 }
 
 levin_status scoring_emit(scoring *self, levin_event event, levin_error *error)
 {
     if (!callbacks_want_scores(self->rank))
         return rank_emit(rank_host(self->rank), event, error);
+    LEVIN_TRY(tally_all(self, error));
     const model_scores *scores = &self->tally.scores;
     const int64_t shape[] = {(int64_t)(self->batch_scores.size / sizeof(float)) / scores->width,
                              scores->width};
@@ -226,6 +257,7 @@ levin_status scoring_finish(scoring *self, double loss, levin_error *error)
 {
     rank_state *rank = self->rank;
     tally *sums = &self->tally;
+    LEVIN_TRY(tally_all(self, error));
     if (self->on_device)
         LEVIN_TRY(tally_merge(sums, rank_host(rank), error));
     if (rank->run.rank != 0)

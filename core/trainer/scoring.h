@@ -6,15 +6,24 @@
 #include "core/trainer/rank_state.h"
 #include "core/trainer/tally.h"
 
+/* A micro-batch's scores and stored targets in staging memory, which arrive with `mark`. */
+typedef struct score_copy {
+    float *scores;
+    void *targets;
+    int64_t target_count; /* 0 if it has been tallied. */
+    uint64_t mark;
+} score_copy;
+
 /* If the model writes no scores, `on_device` is NULL, and only the loss is measured. */
 typedef struct scoring {
     rank_state *rank;
     int32_t part;
     const bound_tensor *bound; /* The targets. */
     float *on_device;          /* What the model is to write to. */
-    /* The last micro-batch's, in host memory. */
-    float *scores, *targets;
-    void *stored_targets;
+    /* A GPU has two, so that the host tallies one micro-batch while the next one runs. */
+    score_copy copies[2];
+    uint32_t copy_count, next_copy;
+    float *targets; /* Those being tallied. */
     tally tally;
     /* For LEVIN_CALLBACK_PREDICTIONS: the floats of this rank's micro-batches in the batch. */
     buffer batch_scores, batch_targets;
@@ -28,7 +37,7 @@ void scoring_describe(const rank_state *rank);
 /* `self` needs `scoring_close`, even after a failure. */
 levin_status scoring_open(scoring *self, rank_state *rank, int32_t part, levin_error *error);
 void scoring_close(scoring *self);
-/* Adds the micro-batch that the model has just run. */
+/* Adds the micro-batch that the model has just been given, without waiting for it. */
 levin_status scoring_add(scoring *self, const device_batch *batch, levin_error *error);
 /* Sends the callbacks a batch's event, with its scores if they want those. */
 levin_status scoring_emit(scoring *self, levin_event event, levin_error *error);

@@ -1,0 +1,74 @@
+"""What passes through device memory besides weights: fields, buffers, images, scores and predictions."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+from support import tensors
+from support.field_models import COMMON, Contrastive, Normed, Tagger, save
+from support.ranks import has_plugin
+from support.runs import MEDDLER, SMALL, state
+
+CPU, GPU = ["--accelerator=cpu", "--devices=1"], ["--accelerator=cuda", "--devices=1"]
+
+
+def assert_fits_as_on_the_cpu(levin, *options, layout=GPU):
+    on_gpu, on_cpu = (levin.json("fit", *options, *where) for where in (layout, CPU))
+    assert on_gpu["metrics"] == pytest.approx(on_cpu["metrics"], rel=1e-4)
+    tensors.assert_same(state(levin, on_gpu), state(levin, on_cpu), 1e-4)
+    return on_gpu
+
+
+@pytest.mark.parametrize("kind", [Tagger, Normed, Contrastive])
+def test_fields_of_any_length_buffers_and_metrics_are_those_of_the_cpu(levin, gpus, kind):
+    options = [*kind(levin).options, "--optimizer=sgd", "--batch-size=3", "--global-batch-size=12", "--max-epochs=1"]
+    assert_fits_as_on_the_cpu(levin, *options, layout=[f"--gpus={min(gpus.count, 2)}"])
+
+
+def test_predictions_of_any_length_are_those_of_the_cpu(levin, gpus):
+    model = Tagger(levin)
+    trained = model.fit("--max-steps=1", *CPU)
+    data = save(levin.folder / "new.npz", {"tokens": model.validation["tokens"]})
+    options = [*COMMON, f"--ckpt-path={trained['checkpoint']}", data, "--prediction=logits", "--batch-size=3"]
+    for name, where in (("cpu", CPU), ("gpu", GPU)):
+        levin.run("predict", *options, *where, f"--output={name}.npy")
+    np.testing.assert_allclose(np.load(levin.folder / "gpu.npy"), np.load(levin.folder / "cpu.npy"), atol=1e-5)
+
+
+def test_augmented_images_from_worker_threads_train_as_on_the_cpu(levin, gpus, require):
+    require(has_plugin("data_images"), "Levin was built without the libraries for images")
+    require(importlib.util.find_spec("PIL"), "Pillow is missing")
+    from support.pictures import raw_png
+
+    random = np.random.default_rng(0)
+    for index in range(10):
+        path = levin.folder / "pictures" / "ab"[index % 2] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(raw_png(random.integers(256, size=(9, 11, 3), dtype=np.uint8), colour_type=2))
+    options = ["--model=cnn", "--model.channels=2,2", "--model.hidden=3", "--data=pictures", "--data.size=8"]
+    assert_fits_as_on_the_cpu(levin, *options, "--optimizer=sgd", "--batch-size=2", "--num-workers=2", "--max-epochs=1")
+
+
+def test_metrics_from_scores_are_those_of_the_cpu(levin, gpus):
+    options = [*SMALL, "--batch-size=4", "--max-steps=2", "--metrics=f1,auroc"]
+    assert "val_auroc" in assert_fits_as_on_the_cpu(levin, *options)["metrics"]
+
+
+def test_a_callback_gets_each_batchs_own_predictions(levin, gpus):
+    options = ["fit", *SMALL, "--batch-size=4", "--max-steps=1", MEDDLER, "--callbacks=prediction_reader"]
+    rows = []
+    for where in (GPU, CPU):
+        levin.run(*options, *where)
+        (path,) = levin.folder.glob("rows-*.txt")
+        rows.append(np.loadtxt(path))
+        path.unlink()
+    np.testing.assert_allclose(*rows, atol=1e-5)
+
+
+def test_an_evaluation_does_not_wait_for_each_batch(levin, standin):
+    counts = []
+    for samples in (24, 48):
+        levin.run("fit", *SMALL, *GPU, "--batch-size=4", "--max-steps=1", "--metrics=f1", f"--data.val-samples={samples}")
+        (gpu,) = standin.closed()
+        counts.append((gpu["synchronisations"], gpu["pageable_copies"]))
+    assert counts[0] == counts[1]
