@@ -206,8 +206,12 @@ static levin_status step(fit_loop *self, levin_error *error)
     const int64_t begin = clock_nanoseconds();
     LEVIN_TRY(train_step(self, error));
     const int logs = rank->run.step % rank->config.log_every_n_steps == 0;
-    const int has_work = logs || epoch_is_over(rank) || validation_is_due(self) ||
-                         run_is_over(rank) || rank->checkpoints.save_last || rank->stats.save ||
+    /* Work that is still queued when the timing begins would count against the timed steps. */
+    const int precedes_timing =
+        self->steps_taken + 1 == UNTIMED_STEPS && device_is_remote(&rank->device);
+    const int has_work = logs || precedes_timing || epoch_is_over(rank) ||
+                         validation_is_due(self) || run_is_over(rank) ||
+                         rank->checkpoints.save_last || rank->stats.save ||
                          rank->checkpoints.names.size > 0;
     if (has_work)
         LEVIN_TRY(take_results(rank, true, error));
