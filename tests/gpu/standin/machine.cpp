@@ -385,9 +385,11 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
     enqueue(stream, {"cuMemset", 0, (int64_t)bytes}, [=] {
         char *start = address(to);
         /* Dropping whole pages clears them, and is much quicker than writing them. */
-        const size_t pages = value == 0 && to % page == 0 ? bytes / page * page : 0;
-        (void)madvise(start, pages, MADV_DONTNEED);
-        return std::memset(start + pages, value, bytes - pages), true;
+        const size_t head = std::min<size_t>(-to % page, bytes);
+        const size_t pages = value == 0 ? (bytes - head) / page * page : 0;
+        std::memset(start, value, head);
+        (void)madvise(start + head, pages, MADV_DONTNEED);
+        return std::memset(start + head + pages, value, bytes - head - pages), true;
     });
     return CUDA_SUCCESS;
 }
