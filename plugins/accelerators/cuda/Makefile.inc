@@ -8,12 +8,11 @@ CUDA_KERNELS = \
 	plugins/accelerators/cuda/kernels/kernels.cu \
 	plugins/accelerators/cuda/kernels/norm.cuh \
 	plugins/accelerators/cuda/kernels/packs.cuh \
-	plugins/accelerators/cuda/kernels/pointwise.cuh \
 	plugins/accelerators/cuda/kernels/pool.cuh \
 	plugins/accelerators/cuda/kernels/scores.cuh \
 	plugins/accelerators/cuda/kernels/thin.cuh \
 	plugins/accelerators/cuda/kernels/softmax.cuh \
-	plugins/accelerators/cuda/kernels/training.cuh
+	plugins/accelerators/cuda/kernels/vectors.cuh
 CUDA_TEMPLATES = \
 	plugins/accelerators/cuda/generated/templates/cumsum.cuh \
 	plugins/accelerators/cuda/generated/templates/gather.cuh \
@@ -91,7 +90,7 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/gemm.c \
 	plugins/accelerators/cuda/gemm.h \
 	plugins/accelerators/cuda/views.h \
-	plugins/accelerators/cuda/training.c
+	plugins/accelerators/cuda/vectors.c
 nodist_plugins_accelerator_cuda_la_SOURCES = plugins/accelerators/cuda/image.c plugins/accelerators/cuda/templates.c
 plugins_accelerator_cuda_la_CPPFLAGS = $(WITH_CUDA)
 plugins_accelerator_cuda_la_LDFLAGS = $(AS_PLUGIN)

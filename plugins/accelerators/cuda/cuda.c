@@ -167,6 +167,7 @@ static const levin_accelerator accelerator = {
     .mark = mark,
     .reached = reached,
     .native_stream = native_stream,
+    .forward_many = gpu_forward_many,
     .accepts = gpu_accepts,
     .compile = gpu_compile,
     .execute = graphs_execute,

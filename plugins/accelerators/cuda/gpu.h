@@ -75,6 +75,10 @@ levin_status gpu_prepare(void *self, const levin_op *op, void **prepared, levin_
 levin_status gpu_forward(void *self, void *prepared, const levin_op *op, levin_error *error);
 levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_error *error);
 
+/* vectors.c */
+
+levin_status gpu_forward_many(void *self, const levin_op *ops, uint32_t count, levin_error *error);
+
 /* instructions.c */
 
 typedef struct instruction_kind {
@@ -139,16 +143,11 @@ KERNELS(LAUNCHER)
 #define ARGUMENTS_OF(name, kind, threads, shared) typedef kind##_arguments name##_of;
 KERNELS(ARGUMENTS_OF)
 
-/* The grids for the kernels' for_each_index, for_each_quad and for_each_row. */
+/* The grids for the kernels' for_each_index and for_each_row. */
 
 static inline int64_t index_blocks(int64_t count)
 {
     return min_i64(divide_up(count, BLOCK), 1 << 16);
-}
-
-static inline int64_t quad_blocks(int64_t rows, int64_t columns)
-{
-    return index_blocks(rows * divide_up(columns, QUAD));
 }
 
 static inline int64_t row_blocks(int64_t rows)
@@ -178,8 +177,7 @@ typedef struct operation {
 extern const operation linear_operation, convolution_operation, pool_operation, embedding_operation,
     norm_operation, attention_operation, activation_operation, dropout_operation, add_operation,
     multiply_operation, concat_operation, cross_entropy_operation, squared_error_operation,
-    scale_add_operation, sum_squares_operation, gradient_scale_operation, adam_operation,
-    sgd_operation;
+    gradient_scale_operation, vector_operation;
 
 /* matmul.c, convolution.c, attention.c and cudnn_plan.c */
 

@@ -24,11 +24,11 @@ static const operation *const operations[] = {
     [LEVIN_OP_CONCATENATE] = &concat_operation,
     [LEVIN_OP_CROSS_ENTROPY] = &cross_entropy_operation,
     [LEVIN_OP_MEAN_SQUARED_ERROR] = &squared_error_operation,
-    [LEVIN_OP_SCALE_ADD] = &scale_add_operation,
-    [LEVIN_OP_SUM_SQUARES] = &sum_squares_operation,
+    [LEVIN_OP_SCALE_ADD] = &vector_operation,
+    [LEVIN_OP_SUM_SQUARES] = &vector_operation,
     [LEVIN_OP_GRADIENT_SCALE] = &gradient_scale_operation,
-    [LEVIN_OP_ADAM] = &adam_operation,
-    [LEVIN_OP_SGD] = &sgd_operation,
+    [LEVIN_OP_ADAM] = &vector_operation,
+    [LEVIN_OP_SGD] = &vector_operation,
 };
 
 static levin_status find(const levin_op *op, const operation **found, levin_error *error)

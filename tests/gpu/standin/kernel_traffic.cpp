@@ -163,22 +163,15 @@ void count(traffic &t, const total_arguments &a, coordinates /*grid*/)
     t.read = bytes(a.sums, a.count) + t.written;
 }
 
-// VECTORS
-void count(traffic &t, const adam_arguments &a, coordinates /*grid*/)
+void count(traffic &t, const vectors_arguments &a, coordinates grid)
 {
-    t.written = total(a.count, a.first, a.second, a.weights);
-    t.read = t.written + bytes(a.gradients, a.count);
-}
-
-void count(traffic &t, const scale_add_arguments &a, coordinates /*grid*/)
-{
-    t.written = bytes(a.to, a.rows * a.columns);
-    t.read = t.written * ((a.a != 0) + (a.b != 0));
-}
-
-template <typename Arguments> void count(traffic &t, const Arguments & /*a*/, coordinates /*grid*/)
-{
-    t.read = t.written = -1;
+    t.written = bytes(a.sums, grid.x);
+    for (const vector_operands *v = a.vectors; v < a.vectors + a.count; v++) {
+        const bool reads_from = t.name != "scale_add" || v->scale != 0;
+        t.read += total(v->count, v->first, v->second) + bytes(v->from, reads_from ? v->count : 0) +
+                  bytes(v->to, v->keep != 0 ? v->count : 0);
+        t.written += total(v->count, v->to, v->first, v->second, v->rounded);
+    }
 }
 
 } // namespace

@@ -26,7 +26,6 @@ enum {
 
 /* X(name, its arguments, threads per block, bytes of dynamic shared memory) */
 #define KERNELS(X)                                                                                 \
-    X(scale_add, scale_add, BLOCK, 0)                                                              \
     X(pool_forward, pool, BLOCK, 0)                                                                \
     X(pool_backward, pool, BLOCK, 0)                                                               \
     X(norm_forward, norm, BLOCK, 0)                                                                \
@@ -48,11 +47,12 @@ enum {
     X(flash_queries_128, flash, FLASH_BLOCK, FLASH_SHARED(6, 128))                                 \
     X(flash_keys_64, flash, FLASH_BLOCK, FLASH_SHARED(6, 64))                                      \
     X(flash_keys_128, flash, FLASH_BLOCK, FLASH_SHARED(6, 128))                                    \
-    X(squares, squares, BLOCK, 0)                                                                  \
+    X(scale_add, vectors, BLOCK, 0)                                                                \
+    X(sum_squares, vectors, BLOCK, 0)                                                              \
     X(total, total, BLOCK, 0)                                                                      \
     X(gradient_scale, gradient_scale, 1, 0)                                                        \
-    X(adam, adam, BLOCK, 0)                                                                        \
-    X(sgd, sgd, BLOCK, 0)
+    X(adam, vectors, BLOCK, 0)                                                                     \
+    X(sgd, vectors, BLOCK, 0)
 
 /* Rows of floats or of bfloat16. Absent if it has no data. */
 typedef struct matrix {
@@ -60,14 +60,6 @@ typedef struct matrix {
     int64_t stride;
     int32_t bf16;
 } matrix;
-
-/* to = a from + b to. A term whose factor is 0 is not read. */
-typedef struct scale_add_arguments {
-    const float *from;
-    float *to;
-    int64_t rows, columns, from_stride;
-    float a, b;
-} scale_add_arguments;
 
 /* `team` threads share each row: a power of 2, up to BLOCK. */
 typedef struct row_teams {
@@ -165,19 +157,11 @@ typedef struct flash_arguments {
     float scale;
 } flash_arguments;
 
-/* Each block leaves its sum of (left - right) squared. `right` may be absent. */
-typedef struct squares_arguments {
-    const float *left, *right;
-    double *sums;
-    int64_t count;
-} squares_arguments;
-
-/* One block adds `sums` to `*to`. With a weight, `to` is a levin_totals. */
+/* One block adds `sums` to `*to`. */
 typedef struct total_arguments {
-    const double *sums, *hits;
+    const double *sums;
     double *to;
     int64_t count;
-    double weight;
 } total_arguments;
 
 typedef struct gradient_scale_arguments {
@@ -186,19 +170,30 @@ typedef struct gradient_scale_arguments {
     double clip;
 } gradient_scale_arguments;
 
-typedef struct adam_arguments {
-    const float *gradients, *factor;
-    float *first, *second, *weights;
-    int64_t count;
-    float decay, shrink, first_rate, beta2, second_rate, step_size, correction, epsilon;
-} adam_arguments;
+/* So many vectors fit in the 4 KiB that a kernel's parameters may take. */
+enum { MOST_VECTORS = 60, VECTOR_CHUNK = 4 * BLOCK * QUAD };
 
-typedef struct sgd_arguments {
-    const float *gradients, *factor;
-    float *velocity, *weights;
+typedef struct vector_operands {
+    const float *from;
+    float *to, *first, *second;
+    uint16_t *rounded; /* A bf16 copy of `to`, or NULL. */
     int64_t count;
-    float rate, decay, momentum;
+    int32_t first_chunk;
+    float scale, keep, decay;
+} vector_operands;
+
+/* What the updates of one launch have in common. */
+typedef struct update_settings {
+    const float *factor;
+    float first_rate, beta2, second_rate, correction, epsilon, momentum;
     int32_t nesterov;
-} sgd_arguments;
+} update_settings;
+
+typedef struct vectors_arguments {
+    update_settings settings;
+    double *sums;
+    int32_t count, chunks;
+    vector_operands vectors[MOST_VECTORS];
+} vectors_arguments;
 
 #endif

@@ -96,15 +96,6 @@ template <typename Body> DEVICE void for_each_index(int64_t count, Body body)
         body(index);
 }
 
-template <typename Body> DEVICE void for_each_quad(int64_t rows, int64_t columns, Body body)
-{
-    const int64_t quads = (columns + QUAD - 1) / QUAD;
-    for_each_index(rows * quads, [&](int64_t index) {
-        const int64_t row = rows == 1 ? 0 : divide(index, quads);
-        body(row, (index - row * quads) * QUAD);
-    });
-}
-
 /* A whole warp takes each row. */
 template <typename Body> DEVICE void for_each_row(int64_t rows, Body body)
 {
@@ -148,4 +139,3 @@ DEVICE double block_sum(double value)
         sum += sums[i];
     return sum;
 }
-
