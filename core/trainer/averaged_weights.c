@@ -91,8 +91,6 @@ static levin_status swap_group(const model_state *state, uint32_t group, float *
 
 levin_status averaged_weights_swap(const model_state *state, levin_error *error)
 {
-    if (!state->averaged_plane)
-        return LEVIN_OK;
     const model_spec *spec = network_spec(state->network);
     const uint64_t bytes = model_state_transfer_bytes(state->network);
     float *weights = malloc(bytes), *average = malloc(bytes);

@@ -14,7 +14,7 @@
  * one. A run that resumes from `checkpoint`, which may be NULL, gets the current weights in it. */
 levin_status averaged_weights_start(const model_state *state, const safetensors *checkpoint,
                                     levin_error *error);
-/* Exchanges the weights and their average, if there is one. */
+/* Exchanges the weights and their average through two host buffers of a group each. */
 levin_status averaged_weights_swap(const model_state *state, levin_error *error);
 
 #endif

@@ -4,7 +4,6 @@
  * take it together. After a step comes its boundary: logging, validation, the end of the epoch, and
  * last the checkpoints, each if it is due. Whatever a run does only because it is ending comes
  * after its final checkpoint. That order makes a resumed run identical to an unbroken one. */
-#include "core/trainer/averaged_weights.h"
 #include "core/trainer/stages.h"
 
 #include <inttypes.h>
@@ -105,9 +104,9 @@ static levin_status evaluate(rank_state *rank, int32_t part, levin_error *error)
 {
     if (rank->data.parts[part].count == 0)
         return LEVIN_OK;
-    LEVIN_TRY(averaged_weights_swap(&rank->model.state, error));
+    LEVIN_TRY(optimizer_step_swap_average(&rank->update, error));
     LEVIN_TRY(rank_evaluate(rank, part, error));
-    return averaged_weights_swap(&rank->model.state, error);
+    return optimizer_step_swap_average(&rank->update, error);
 }
 
 /* --max-time abandons a validation `grace` seconds after the limit. */

@@ -307,8 +307,9 @@ levin_status rank_model_plan(rank_model *self, const plugin_set *plugins, const 
     self->state_bytes = strategy->memory ? strategy->memory(plugins->strategy->self, workload)
                                          : replica_bytes(workload);
     self->total_bytes = self->state_bytes + self->activation_bytes;
+    const uint64_t host_buffers = self->state.averaged_plane && !strategy->revise ? 2 : 1;
     if (!(accelerator->flags & LEVIN_ACCELERATOR_DEVICE))
-        self->total_bytes += model_state_transfer_bytes(self->network);
+        self->total_bytes += host_buffers * model_state_transfer_bytes(self->network);
     return check_accelerator(self, plugins, config, error);
 }
 

@@ -322,11 +322,42 @@ static levin_status update_weights(const optimizer_step *self, const slice_list 
     return LEVIN_OK;
 }
 
+static levin_status swap_segment(const optimizer_step *self, const weight_segment *segment,
+                                 levin_error *error)
+{
+    const levin_slice *slice = segment->slice;
+    float *weights = slice->weights + segment->skip;
+    float *spare = (float *)slice->gradients + segment->skip;
+    float *average = slice->states[self->state->averaged_plane - 1] + segment->skip;
+    const uint64_t bytes = (uint64_t)segment->count * sizeof(float);
+    device *target = self->stats->device;
+    LEVIN_TRY(device_queue_copy(target, LEVIN_COPY_ON_DEVICE, spare, weights, bytes, error));
+    LEVIN_TRY(device_queue_copy(target, LEVIN_COPY_ON_DEVICE, weights, average, bytes, error));
+    LEVIN_TRY(device_queue_copy(target, LEVIN_COPY_ON_DEVICE, average, spare, bytes, error));
+    return round_segment(self, segment, error);
+}
+
+levin_status optimizer_step_swap_average(optimizer_step *self, levin_error *error)
+{
+    const instance *strategy = self->plugins->strategy;
+    const levin_strategy *table = strategy->table;
+    if (!self->state->averaged_plane)
+        return LEVIN_OK;
+    if (!table->revise)
+        return averaged_weights_swap(self->state, error);
+    self->is_swapping = true;
+    const levin_status status = table->revise(strategy->self, error);
+    self->is_swapping = false;
+    return status;
+}
+
 levin_status optimizer_step_update(const levin_workload *workload, int32_t holding,
                                    const levin_slice *slices, uint32_t count, levin_error *error)
 {
     const optimizer_step *self = (const optimizer_step *)workload;
     const slice_list list = {slices, count, holding};
+    if (self->is_swapping)
+        return each_segment(self, &list, swap_segment, error);
     const double clip = self->config->gradient_clip_val;
     const bool reports_norm = self->plugins->callback_flags & LEVIN_CALLBACK_GRADIENT_NORM;
     device_stats *stats = self->stats->on_device;

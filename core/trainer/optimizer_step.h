@@ -28,6 +28,7 @@ typedef struct optimizer_step {
 
     state_range optimizer_states, observer_states[MAX_OBSERVERS];
     bool calls_updated;           /* Some callback has that slot. */
+    bool is_swapping;             /* `update` swaps the weights with their average. */
     parameter_settings *settings; /* By parameter; NULL without --param-groups. Owned. */
     double momentum;              /* Of the step under way; NaN for the optimizer's own. */
 } optimizer_step;
@@ -39,6 +40,9 @@ levin_status optimizer_step_schedule(optimizer_step *self, const schedule *from,
                                      levin_error *error);
 /* Replaces the parameter groups' rates by `rate` times their factors. */
 void optimizer_step_set_rate(optimizer_step *self, double rate);
+
+/* Exchanges the weights and their average, if there is one. Every rank calls it, between steps. */
+levin_status optimizer_step_swap_average(optimizer_step *self, levin_error *error);
 
 levin_status optimizer_step_update(const levin_workload *workload, int32_t holding,
                                    const levin_slice *slices, uint32_t count, levin_error *error);

@@ -68,7 +68,29 @@ def test_a_callback_gets_each_batchs_own_predictions(levin, gpus):
 def test_an_evaluation_does_not_wait_for_each_batch(levin, standin):
     counts = []
     for samples in (24, 48):
-        levin.run("fit", *SMALL, *GPU, "--batch-size=4", "--max-steps=1", "--metrics=f1", f"--data.val-samples={samples}")
+        levin.run(
+            "fit", *SMALL, *GPU, "--batch-size=4", "--max-steps=1", "--metrics=f1", f"--data.val-samples={samples}"
+        )
         (gpu,) = standin.closed()
         counts.append((gpu["synchronisations"], gpu["pageable_copies"]))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("strategy", ["ddp_sharded", "ddp_fully_sharded"])
+def test_the_average_is_validated_and_leaves_no_trace_in_mixed_precision(levin, gpus, strategy):
+    options = ["fit", *SMALL, "--max-steps=3", "--precision=bf16-mixed", "--ema.decay=0.9", "--optimizer.lr=0.1"]
+    layout = [f"--gpus={min(gpus.count, 2)}", f"--strategy={strategy}", "--precision=bf16-mixed"]
+    often, once = (levin.json(*options, *layout, f"--val-check-interval={steps}") for steps in (1, 3))
+    tensors.assert_same(state(levin, often), state(levin, once))
+    saved = levin.json("validate", f"--ckpt-path={often['checkpoint']}", *layout)
+    assert often["metrics"]["val_loss"] == pytest.approx(saved["metrics"]["val_loss"], rel=1e-5)
+
+
+def test_swapping_the_average_in_neither_waits_nor_leaves_the_device(levin, standin):
+    counts = []
+    for average in ([], ["--ema.decay=0.9"]):
+        for steps in (1, 3):
+            levin.run("fit", *SMALL, *GPU, "--max-steps=3", f"--val-check-interval={steps}", *average)
+        often, once = standin.closed()
+        counts.append([often[name] - once[name] for name in ("synchronisations", "pageable_copies")])
     assert counts[0] == counts[1]

@@ -5,6 +5,8 @@ import signal
 import pytest
 from support import by_numpy, small, tensors
 from support.by_numpy import RATE, Problem
+from support.command import SOURCE
+from support.installed import build_plugin
 from support.runs import QUIET, SMALL, meddle, ranks, state
 
 EMA = "--ema.decay=0.7"
@@ -39,6 +41,23 @@ def test_evaluation_and_checkpoints_have_the_average_and_training_does_not(levin
     assert abs(loss(problem, average) - loss(problem, weights)) > 1e-3
     for metric in ("val_loss", "test_loss"):
         assert report["metrics"][metric] == pytest.approx(loss(problem, average), rel=1e-5)
+
+
+def test_a_strategy_that_cannot_revise_swaps_through_two_planned_buffers(levin):
+    source = levin.folder / "mine.c"
+    source.write_text((SOURCE / "sdk/templates/strategy.c").read_text().replace("@NAME@", "mine"))
+    build_plugin(source, levin.folder / "strategy_mine.so")
+    problem = Problem(levin.folder)
+    held_out = tensors.save(levin.folder / "val.safetensors", {"x": problem.x, "y": problem.y})
+    options = [*problem.options, f"--val-data={held_out}", "--val-check-interval=1", "--plugin-dir=."]
+    report = levin.json("fit", *options, EMA, "--strategy=mine")
+    assert report["metrics"]["val_loss"] == pytest.approx(loss(problem, train(problem)[1]), rel=1e-5)
+
+    def buffer_bytes(*more):
+        memory = levin.json("plan", *options, *more)["memory"]
+        return memory["total_bytes"] - memory["state_bytes"] - memory["activation_bytes"]
+
+    assert buffer_bytes(EMA, "--strategy=mine") == 2 * buffer_bytes("--strategy=mine") == 2 * buffer_bytes(EMA) > 0
 
 
 def test_later_commands_use_the_average_without_the_callback(levin):

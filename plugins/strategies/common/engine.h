@@ -46,6 +46,7 @@ levin_status engine_read(void *self, uint32_t unit, uint32_t plane, float *value
                          levin_error *error);
 levin_status engine_enter(void *self, levin_visit *visit, levin_error *error);
 levin_status engine_leave(void *self, const levin_visit *visit, levin_error *error);
+levin_status engine_revise(void *self, levin_error *error);
 levin_status engine_step(void *self, levin_error *error);
 uint16_t *engine_rounded_weights(void *self, const levin_slice *slice);
 
@@ -53,7 +54,7 @@ uint16_t *engine_rounded_weights(void *self, const levin_slice *slice);
 #define ENGINE_SLOTS                                                                               \
     .struct_size = sizeof(levin_strategy), .fidelity = LEVIN_STRATEGY_EXACT,                       \
     .memory = engine_memory, .setup = engine_setup, .write = engine_write, .read = engine_read,    \
-    .enter = engine_enter, .leave = engine_leave, .step = engine_step,                             \
+    .enter = engine_enter, .leave = engine_leave, .step = engine_step, .revise = engine_revise,    \
     .rounded_weights = engine_rounded_weights, .copies_frozen_bits = 1,                            \
     .flags = LEVIN_STRATEGY_DEFERS
 

@@ -139,15 +139,14 @@ uint16_t *engine_rounded_weights(void *opaque, const levin_slice *slice)
     return (uint16_t *)owner->visible + (slice->weights - owner->weights);
 }
 
-levin_status engine_step(void *opaque, levin_error *error)
+levin_status engine_revise(void *opaque, levin_error *error)
 {
     const engine *self = opaque;
     const bucket_layout *layout = &self->layout;
-    if (layout->updates_early)
-        return LEVIN_OK;
-    for (uint32_t index = layout->bucket_count; index-- > 0;)
+    /* Between steps, the last one's weights may still be on their way. */
+    for (uint32_t index = 0; index < layout->bucket_count; index++)
         if (layout->buckets[index].trains)
-            LEVIN_TRY(finish_reduction(self, layout->buckets[index].gradient_buffer, error));
+            LEVIN_TRY(comm_wait(self, layout->buckets[index].weight_buffer, error));
 
     const int32_t holding = layout->shard_count > 1 ? LEVIN_SLICES_SHARD : LEVIN_SLICES_WHOLE;
     LEVIN_TRY(
@@ -157,4 +156,16 @@ levin_status engine_step(void *opaque, levin_error *error)
         if (layout->buckets[index].trains)
             LEVIN_TRY(gather_updated_weights(self, &layout->buckets[index], error));
     return LEVIN_OK;
+}
+
+levin_status engine_step(void *opaque, levin_error *error)
+{
+    const engine *self = opaque;
+    const bucket_layout *layout = &self->layout;
+    if (layout->updates_early)
+        return LEVIN_OK;
+    for (uint32_t index = layout->bucket_count; index-- > 0;)
+        if (layout->buckets[index].trains)
+            LEVIN_TRY(finish_reduction(self, layout->buckets[index].gradient_buffer, error));
+    return engine_revise(opaque, error);
 }

@@ -158,10 +158,14 @@ typedef struct levin_strategy {
     /* Since 1.1. It only ever copies weights that the workload does not train, bit for bit, and
      * does no arithmetic on them. Levin may then pack two bf16 weights into each float. */
     int32_t copies_frozen_bits;
-    uint32_t flags; /* Since 1.1: LEVIN_STRATEGY_DEFERS and the like. */
+    uint32_t flags; /* Since 1.1: 0 or LEVIN_STRATEGY_DEFERS. */
     /* Since 1.1, and optional. Where it keeps the bf16 copy of a slice of a rounded unit. The
      * workload's `update` brings that up to date; the strategy does so for any other change. */
     uint16_t *(*rounded_weights)(void *self, const levin_slice *slice);
+    /* Since 1.1, and optional. Between steps, calls the workload's `update` as `step` does, for
+     * Levin to change the weights in place. The slices' gradients are scratch memory. Without it,
+     * such a change goes through `read` and `write`. */
+    levin_status (*revise)(void *self, levin_error *error);
 } levin_strategy;
 
 LEVIN_END_DECLS
