@@ -30,10 +30,57 @@ def test_a_frozen_bf16_weight_is_widened_and_nothing_is_rounded(sizes, flipped, 
     assert_near(gradient, (2 * (y - targets) @ weight.T * x).sum(0) / y.size)
 
 
-def test_leading_axes_that_do_not_merge_are_looped_over(cpu, gpu):
-    g = Graph(samples=2)
-    a = g.permute(g.source(3, 1, 4, 2, 5), 0, 3, 2, 1, 4, 5)
-    assert_agrees(g, g.matmul(a, g.parameter(2, 1, 5, 3)), cpu, gpu())
+def drawn_view(random, values, dtype, by_columns=False):
+    """The values in a view of a larger array, at any alignment. A bfloat16 is its bits."""
+    values = values.swapaxes(-1, -2) if by_columns else values
+    before, after = random.choice([0, 0, 1, 4]), random.choice([0, 3])
+    after += -(before + values.shape[-1] + after) % 8 * random.randint(2)
+    whole = np.pad(
+        bits_of(values) if dtype == "u2" else np.float32(values), [(0, 0)] * (values.ndim - 1) + [(before, after)]
+    )
+    view = whole[..., before : before + values.shape[-1]]
+    return view.swapaxes(-1, -2) if by_columns else view
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_matmul_takes_every_type_layout_and_addend(seed, gpu):
+    """Small integers make every sum exact, so the result is rounded at most once."""
+    random = np.random.RandomState(seed)
+    batch, (rows, depth, columns) = tuple(random.randint(1, 4, random.randint(4))), random.choice([1, 3, 8, 24], 3)
+    types, operands, values = random.choice(["f4", "u2"], 4), [], []
+    for dtype, shape in zip(types, [(rows, depth), (depth, columns)], strict=False):
+        distinct = random.randint(-9, 10, (*(random.choice([1, size]) for size in batch), *shape))
+        operands.append(np.broadcast_to(drawn_view(random, distinct, dtype, random.randint(2)), (*batch, *shape)))
+        values.append(np.broadcast_to(distinct, (*batch, *shape)))
+    y, expected = np.zeros((*batch, rows, columns), types[2]), values[0] @ values[1]
+    if seed % 3:
+        addend = random.randint(-9, 10, y.shape if seed % 3 == 1 else columns)
+        stored = bits_of(addend) if types[2] == "u2" and (seed % 3 == 1 or types[3] == "u2") else np.float32(addend)
+        operands.append(np.broadcast_to(stored, y.shape))
+        expected = expected + addend
+    (y,) = gpu("bf16-mixed" if seed % 4 else "32").execute("matmul", operands, [y])
+    np.testing.assert_array_equal(y, bits_of(rounded(expected)) if types[2] == "u2" else expected)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_matmul_also_sums_an_operand_over_the_depth(seed, gpu):
+    random = np.random.RandomState(seed)
+    a, b, c = (random.randint(-9, 10, shape) for shape in [(8, 11), (11, 16), (8, 16)])
+    dtype, by_columns, adds = random.choice(["f4", "u2"]), seed % 4 != 0, seed // 8
+    operands = [drawn_view(random, a, dtype, by_columns), drawn_view(random, b, dtype, not by_columns), np.float32(c)]
+    expected = a.sum(1, keepdims=True) if seed // 4 % 2 else b.sum(0, keepdims=True)
+    outputs = [np.zeros(c.shape, "f4"), np.zeros(expected.shape, "f4")]
+    y, sums = gpu("bf16-mixed").execute("matmul", operands[: 2 + adds], outputs)
+    np.testing.assert_array_equal(y, a @ b + adds * c)
+    np.testing.assert_array_equal(sums, expected)
+
+
+def test_a_products_bits_do_not_depend_on_where_its_operands_lie(gpu):
+    random = np.random.RandomState(0)
+    a, b = np.float32(random.randn(2, 16, 16))
+    moved = np.pad(a, [(0, 0), (1, 3)])[:, 1:17]
+    results = [gpu().execute("matmul", [left, b.copy()], [np.zeros_like(a)])[0] for left in (a.copy(), moved)]
+    np.testing.assert_array_equal(*results)
 
 
 def test_a_convolution_takes_misaligned_tensors(cpu, gpu):
@@ -153,6 +200,14 @@ def test_attention_follows_its_formula(name, precision, tolerance, gpu):
     assert row_errors(case.run(gpu(precision)), case.expected()).max() <= tolerance
 
 
+@on_the_standin
+def test_attention_goes_to_cudnn_only_if_it_has_a_deterministic_engine(gpu):
+    case = Attention(1, 1, 128, 128, 8)
+    theirs, ours = case.run(gpu("bf16-mixed")), case.run(gpu("bf16-mixed", "no_engine"))
+    assert row_errors(ours, case.expected()).max() <= case.TOLERANCE
+    assert (row_errors(ours, theirs)[:2] > 0).all()
+
+
 # A multiple of 128 tokens goes to cuDNN, and another length to Levin's kernels.
 @pytest.mark.parametrize(("tokens", "width"), [(1024, 64), (1000, 64), (500, 128)])
 @(lambda test: test if REAL_GPUS else pytest.mark.exhaustive(test))
@@ -160,5 +215,6 @@ def test_long_attention_stays_within_bf16s_rounding_and_a_fault_does_not(tokens,
     case = Attention(*((12, 4) if REAL_GPUS else (1, 1)), tokens, tokens, width)
     actual = case.run(gpu("bf16-mixed"))
     assert row_errors(actual, case.expected()).max() <= case.TOLERANCE
-    last_tile_sees_one_more = np.arange(tokens) >= tokens - 64
-    assert row_errors(actual, case.expected(ahead=last_tile_sees_one_more)).min() > case.TOLERANCE
+    # The planted fault: the last tile of queries is not masked against its own keys.
+    ahead = np.where(np.arange(tokens) >= (tokens - 1) // 64 * 64, 64, 0)
+    assert row_errors(actual, case.expected(ahead)).min() > case.TOLERANCE

@@ -87,6 +87,7 @@ plugins_accelerator_cuda_la_SOURCES = \
 	plugins/accelerators/cuda/softmax.c \
 	plugins/accelerators/cuda/pointwise.c \
 	plugins/accelerators/cuda/product_layers.c \
+	plugins/accelerators/cuda/staging.c \
 	plugins/accelerators/cuda/gemm.c \
 	plugins/accelerators/cuda/gemm.h \
 	plugins/accelerators/cuda/views.h \

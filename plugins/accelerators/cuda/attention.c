@@ -89,7 +89,7 @@ static head_tensor head_tensor_of(const levin_view *view)
                          .heads = (int32_t)view->shape[1],
                          .tokens = (int32_t)view->shape[2],
                          .width = (int32_t)view->shape[3],
-                         .aligned = has_aligned_rows(view)};
+                         .aligned = has_aligned_rows(view) && (uintptr_t)view->data % 16 == 0};
 }
 
 static int64_t flash_blocks(const levin_view *view)

@@ -13,18 +13,18 @@ typedef struct attention {
     float scale;
 } attention;
 
-/* Whether each row of a bf16 view starts and ends on a multiple of 16 bytes. */
+/* Whether each row of a bf16 view starts and ends a multiple of 16 bytes from the first. */
 static inline int has_aligned_rows(const levin_view *view)
 {
     int64_t elements = view->shape[3];
     for (int32_t axis = 0; axis < 3; axis++)
         elements |= view->shape[axis] > 1 ? view->strides[axis] : 0;
-    return elements % 8 == 0 && (uintptr_t)view->data % 16 == 0;
+    return elements % 8 == 0;
 }
 
 /* For real views. The backward pass needs neither y nor the logs, which may be absent forward. */
 void attend_by_products(gpu *self, const attention *given);
-/* For bf16 views. Returns 0, having queued nothing, unless cuDNN has a deterministic engine. */
+/* For bf16 views. Returns 0 unless cuDNN has a deterministic engine. */
 int attend_by_cudnn(gpu *self, const attention *given);
 
 #endif

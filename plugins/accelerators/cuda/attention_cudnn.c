@@ -217,8 +217,7 @@ static int suits(const gpu *self, const attention *given)
     const int64_t length = given->q.shape[2];
     return self->capability >= FIRST_CAPABILITY && !given->mask.type && given->scale > 0 &&
            given->k.shape[2] == length && length % LENGTH_UNIT == 0 &&
-           given->q.shape[3] == given->v.shape[3] &&
-           (uintptr_t)given->log_sums.data % CUDNN_ALIGNMENT == 0;
+           given->q.shape[3] == given->v.shape[3];
 }
 
 int attend_by_cudnn(gpu *self, const attention *given)
@@ -229,11 +228,13 @@ int attend_by_cudnn(gpu *self, const attention *given)
         return 0;
     const int backward = given->dy.type != 0;
     _Alignas(CUDNN_ALIGNMENT) float scale = given->scale, hidden = -INFINITY, one = 1;
-    cudnn_call call = {backward ? describe_backward : describe_forward,
-                       .causal = given->causal != 0, .most_workspace = MOST_WORKSPACE,
-                       .views = {[SCALE] = {&scale, LEVIN_F32},
-                                 [MINUS_INFINITY] = {&hidden, LEVIN_F32},
-                                 [ONE] = {&one, LEVIN_F32}}};
+    cudnn_call call = {
+        backward ? describe_backward : describe_forward, .causal = given->causal != 0,
+        .outputs = backward ? 1U << DQ | 1U << DK | 1U << DV : 1U << Y | 1U << LOG_SUMS,
+        .most_workspace = MOST_WORKSPACE,
+        .views = {[SCALE] = {&scale, LEVIN_F32},
+                  [MINUS_INFINITY] = {&hidden, LEVIN_F32},
+                  [ONE] = {&one, LEVIN_F32}}};
     const levin_view *views[] = {
         [Q] = &given->q,   [K] = &given->k,   [V] = &given->v,   [Y] = &given->y,
         [DY] = &given->dy, [DQ] = &given->dq, [DK] = &given->dk, [DV] = &given->dv};

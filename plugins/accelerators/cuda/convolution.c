@@ -7,7 +7,7 @@
 
 /* By their roles in the forward convolution. */
 enum { IMAGE, FILTER, RESULT, ROLES };
-enum { SMALL_BYTES = 16 << 20, MOST_WORKSPACE = 1 << 30 };
+enum { MOST_WORKSPACE = 1 << 30 };
 
 typedef struct direction {
     int inputs[2], output;
@@ -79,23 +79,6 @@ static levin_view channels_last(levin_view view)
     return view;
 }
 
-/* Gives a view as cuDNN takes it, and returns whether that is a copy in scratch memory.
- *
- * A dry run sees no addresses, so memory is also set aside for a view that may prove misaligned: a
- * slice of samples of an odd size, or anything small. */
-static int stage(gpu *self, const levin_view *view, levin_view *taken)
-{
-    *taken = channels_last(*view);
-    const int64_t sample_bytes = taken->strides[0] * levin_type_size(view->type);
-    const int64_t bytes = view->shape[0] * sample_bytes;
-    const int copied = !same_strides(view, taken) || (uintptr_t)view->data % CUDNN_ALIGNMENT;
-    if (copied || sample_bytes % CUDNN_ALIGNMENT || bytes <= SMALL_BYTES) {
-        void *memory = gpu_scratch(self, (uint64_t)bytes);
-        taken->data = copied ? memory : view->data;
-    }
-    return copied;
-}
-
 /* One spatial axis becomes the second of two. */
 static levin_window window_of(const levin_instruction *instruction)
 {
@@ -138,18 +121,22 @@ static void run(gpu *self, const levin_instruction *instruction)
     views[roles->output] = instruction->outputs[0];
     for (int i = 0; i < 2; i++)
         views[roles->inputs[i]] = instruction->inputs[i];
-    cudnn_call call = {describe, instruction->code, .window = window_of(instruction)};
-    int copied[ROLES];
+    cudnn_call call = {describe, (int16_t)instruction->code, .window = window_of(instruction)};
     for (int role = 0; role < ROLES; role++) {
-        if (views[role].rank == 3)
-            views[role] = unsqueezed(views[role], 2);
-        copied[role] = stage(self, &views[role], &call.views[role]);
-        if (copied[role] && role != roles->output)
-            gpu_copy_view(self, call.views[role], views[role], 0);
+        views[role] = views[role].rank == 3 ? unsqueezed(views[role], 2) : views[role];
+        call.views[role] = channels_last(views[role]);
     }
+    const levin_view *filter = &views[FILTER];
+    const int reorders = !same_strides(filter, &call.views[FILTER]);
+    if (reorders)
+        call.views[FILTER].data =
+            scratch_view(self, filter->type, filter->rank, filter->shape).data;
+    if (reorders && roles->output != FILTER)
+        gpu_copy_view(self, call.views[FILTER], *filter, 0);
+    call.outputs = 1U << roles->output;
     convolve(self, &call);
-    if (copied[roles->output])
-        gpu_copy_view(self, views[roles->output], call.views[roles->output], 0);
+    if (reorders && roles->output == FILTER)
+        gpu_copy_view(self, *filter, call.views[FILTER], 0);
     self->scratch_used = kept;
 }
 

@@ -259,7 +259,8 @@ static void plan_next_engine(const gpu *self, cudnn_graph *graph, int64_t most_w
 /* A call without its data, or anything beyond its views' ranks. It has no padding. */
 static cudnn_call key_of(const cudnn_call *call)
 {
-    cudnn_call key = {call->describe, call->code, call->causal, call->window, call->most_workspace};
+    cudnn_call key = {call->describe, call->code,   call->causal,
+                      call->outputs,  call->window, call->most_workspace};
     for (int i = 0; i < CUDNN_CALL_VIEWS; i++) {
         const levin_view *view = &call->views[i];
         key.views[i] = (levin_view){.type = view->type, .rank = view->rank};
@@ -327,8 +328,11 @@ const char *cudnn_run(gpu *self, const cudnn_call *call)
         return NULL;
     const int64_t reserved = graph->plan ? graph->workspace : 0;
     void *workspace = gpu_scratch(self, (uint64_t)reserved);
+    cudnn_call staged = *call;
+    for (int i = 0; i < STAGING_SLOTS && graph->plan; i++)
+        staged.views[i].data = gpu_stage(self, call->views[i], i, CUDNN_ALIGNMENT);
     while (graph->plan && !self->dry_run && self->status == LEVIN_OK) {
-        const cudnnStatus_t result = execute(library, graph, call, workspace);
+        const cudnnStatus_t result = execute(library, graph, &staged, workspace);
         /* An engine may still refuse when it is first run. */
         if (CUDNN_STATUS_CATEGORY(result) != CUDNN_STATUS_NOT_SUPPORTED) {
             self->status = check(library, result, self->error);
@@ -336,5 +340,10 @@ const char *cudnn_run(gpu *self, const cudnn_call *call)
         }
         plan_next_engine(self, graph, reserved);
     }
-    return graph->plan ? NULL : library->api.cudnnGetErrorString(graph->status);
+    if (!graph->plan)
+        return library->api.cudnnGetErrorString(graph->status);
+    for (int i = 0; i < STAGING_SLOTS; i++)
+        if (call->outputs >> i & 1)
+            gpu_unstage(self, call->views[i], staged.views[i].data);
+    return NULL;
 }

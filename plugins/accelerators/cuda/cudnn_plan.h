@@ -19,10 +19,12 @@ typedef struct cudnn_call cudnn_call;
 struct cudnn_call {
     /* Adds the operations. They may depend on the other members, but not on any data. */
     void (*describe)(cudnn_graph *graph, const cudnn_call *call);
-    int32_t code, causal;
+    int16_t code, causal;
+    uint32_t outputs; /* Bit i for view i. */
     levin_window window;
     int64_t most_workspace;
-    /* Aligned to CUDNN_ALIGNMENT, or absent. One of rank 0 is a float in the host's memory. */
+    /* Any may be absent. One of rank 0 is a float in the host's memory. Those after the first
+     * STAGING_SLOTS must be aligned to CUDNN_ALIGNMENT. */
     levin_view views[CUDNN_CALL_VIEWS];
 };
 
@@ -30,7 +32,8 @@ struct cudnn_call {
 levin_status cudnn_open(gpu *self, levin_error *error);
 /* Such as 91900 for 9.19.0. */
 size_t cudnn_version(const gpu *self);
-/* Returns NULL, or having queued nothing, the name of cuDNN's reason for refusing the call. */
+/* Returns NULL, or leaving the outputs as they were, the name of cuDNN's reason for refusing the
+ * call. */
 const char *cudnn_run(gpu *self, const cudnn_call *call);
 
 /* For `describe`. After a refusal these do nothing. */

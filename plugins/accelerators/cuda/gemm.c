@@ -15,6 +15,8 @@
 enum { WORKSPACE_BYTES = 32 << 20, CANDIDATES = 8 };
 /* In cuBLAS's order. */
 enum { RIGHT, LEFT, RESULT, OPERANDS };
+/* Further slots for staging. */
+enum { ADDEND = OPERANDS, SUMS };
 
 /* A column-major matrix as it lies in memory. */
 typedef struct layout {
@@ -24,7 +26,7 @@ typedef struct layout {
 /* The key of a plan. It has no padding. */
 typedef struct signature {
     layout operands[OPERANDS];
-    int64_t batches, alignment, has_bias;
+    int64_t batches, alignment, epilogue;
 } signature;
 
 typedef struct candidate {
@@ -119,18 +121,24 @@ static layout layout_of(const levin_view *view)
                     .transposed = transposed};
 }
 
-/* Alignment is capped at 16 bytes, so that the bits do not depend on where buffers lie. */
-static signature signature_of(const levin_view *const views[OPERANDS], const levin_view *addend)
+static cublasLtEpilogue_t epilogue_of(const product *given)
 {
-    signature key = {.batches = views[RESULT]->shape[0]};
-    uintptr_t addresses = 16 | (addend->type ? (uintptr_t)addend->data : 0);
+    if (given->sums.type)
+        return sums_rows(given) ? CUBLASLT_EPILOGUE_BGRADB : CUBLASLT_EPILOGUE_BGRADA;
+    return given->c.type && !same_strides(&given->c, &given->y) ? CUBLASLT_EPILOGUE_BIAS
+                                                                : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+/* The alignment is that of the strides, up to 16 bytes. Addresses are then brought to it. */
+static signature signature_of(const levin_view *const views[OPERANDS], cublasLtEpilogue_t epilogue)
+{
+    signature key = {.batches = views[RESULT]->shape[0], .epilogue = epilogue};
+    int64_t steps = 16;
     for (int i = 0; i < OPERANDS; i++) {
         const layout each = key.operands[i] = layout_of(views[i]);
-        addresses |= (uintptr_t)views[i]->data | (uintptr_t)(each.leading | each.batch_stride) *
-                                                     levin_type_size(views[i]->type);
+        steps |= (each.leading | each.batch_stride) * levin_type_size(views[i]->type);
     }
-    key.alignment = (int64_t)(addresses & -addresses);
-    key.has_bias = addend->type && !same_strides(addend, views[RESULT]);
+    key.alignment = steps & -steps;
     return key;
 }
 
@@ -146,12 +154,16 @@ static void set_bias(gpu *self, const plan *entry, const void *bias)
                      entry->description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias));
 }
 
+static cudaDataType type_of(const layout *shape)
+{
+    return shape->type == LEVIN_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
 static void describe_layout(gpu *self, const layout *shape, int32_t batches,
                             cublasLtMatrixLayout_t *described)
 {
-    CUBLAS(self, cublasLtMatrixLayoutCreate(described,
-                                            shape->type == LEVIN_BF16 ? CUDA_R_16BF : CUDA_R_32F,
-                                            shape->rows, shape->columns, shape->leading));
+    CUBLAS(self, cublasLtMatrixLayoutCreate(described, type_of(shape), shape->rows, shape->columns,
+                                            shape->leading));
     if (batches == 1)
         return;
     CUBLAS(self, cublasLtMatrixLayoutSetAttribute(*described, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
@@ -173,9 +185,11 @@ static void describe_product(gpu *self, const signature *key, plan *entry)
                   key->operands[LEFT].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     for (int i = 0; i < OPERANDS; i++)
         describe_layout(self, &key->operands[i], (int32_t)key->batches, &entry->layouts[i]);
-    if (!key->has_bias)
+    if (key->epilogue == CUBLASLT_EPILOGUE_DEFAULT)
         return;
-    set_attribute(self, entry, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set_attribute(self, entry, CUBLASLT_MATMUL_DESC_EPILOGUE, (int32_t)key->epilogue);
+    set_attribute(self, entry, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
+                  type_of(&key->operands[RESULT]));
     /* The heuristic takes the bias's alignment from its address. The plan will serve every bias of
      * this signature, so it is shown the least aligned of them. */
     set_bias(self, entry, (char *)self->cublas->workspace + key->alignment);
@@ -257,27 +271,20 @@ static plan *plan_for(gpu *self, const signature *key)
     return self->status == LEVIN_OK ? entry : NULL;
 }
 
-int gemm(gpu *self, const levin_view *y, const levin_view *a, const levin_view *b,
-         const levin_view *c)
+/* Returns 0 if no candidate takes the product. `addend` is NULL, or laid out like the result. */
+static int try_candidates(gpu *self, plan *entry, void *const data[OPERANDS], const void *addend)
 {
     const cublas *library = self->cublas;
-    const signature key = signature_of((const levin_view *[]){b, a, y}, c);
-    plan *entry = self->status == LEVIN_OK ? plan_for(self, &key) : NULL;
-    if (entry && key.has_bias)
-        set_bias(self, entry, c->data);
-    if (!entry || self->status != LEVIN_OK)
-        return 1;
-    const int adds = c->type && !key.has_bias;
-    const float one = 1, beta = adds ? 1.0F : 0.0F;
-    const void *addend = adds ? c->data : y->data;
+    const float one = 1, beta = addend ? 1.0F : 0.0F;
+    addend = addend ? addend : data[RESULT];
     for (candidate *each = entry->candidates; each < entry->candidates + entry->count; each++) {
-        if (each->refused || (addend != y->data && !each->out_of_place))
+        if (each->refused || (addend != data[RESULT] && !each->out_of_place))
             continue;
-        if (self->dry_run)
+        if (self->dry_run || self->status != LEVIN_OK)
             return 1;
         const cublasStatus_t result = library->api.cublasLtMatmul(
-            library->handle, entry->description, &one, b->data, entry->layouts[RIGHT], a->data,
-            entry->layouts[LEFT], &beta, addend, entry->layouts[RESULT], y->data,
+            library->handle, entry->description, &one, data[RIGHT], entry->layouts[RIGHT],
+            data[LEFT], entry->layouts[LEFT], &beta, addend, entry->layouts[RESULT], data[RESULT],
             entry->layouts[RESULT], &each->algorithm, library->workspace, WORKSPACE_BYTES,
             self->work.stream);
         each->refused = is_refusal(result);
@@ -287,4 +294,28 @@ int gemm(gpu *self, const levin_view *y, const levin_view *a, const levin_view *
         }
     }
     return 0;
+}
+
+int gemm(gpu *self, const product *given)
+{
+    const levin_view *const views[OPERANDS] = {&given->b, &given->a, &given->y};
+    const signature key = signature_of(views, epilogue_of(given));
+    plan *entry = self->status == LEVIN_OK ? plan_for(self, &key) : NULL;
+    if (!entry)
+        return 1;
+    void *data[OPERANDS], *addend = NULL;
+    for (int i = 0; i < OPERANDS; i++)
+        data[i] = gpu_stage(self, *views[i], i, key.alignment);
+    if (given->c.type)
+        addend = given->c.data == given->y.data ? data[RESULT]
+                                                : gpu_stage(self, given->c, ADDEND, key.alignment);
+    void *sums = gpu_stage(self, given->sums, SUMS, key.alignment);
+    const int has_bias = key.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    if (key.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
+        set_bias(self, entry, has_bias ? addend : sums);
+    if (!try_candidates(self, entry, data, has_bias ? NULL : addend))
+        return 0;
+    gpu_unstage(self, given->y, data[RESULT]);
+    gpu_unstage(self, given->sums, sums);
+    return 1;
 }

@@ -12,10 +12,21 @@ void gpu_matmul(gpu *self, levin_view y, levin_view a, levin_view b, levin_view 
 levin_status cublas_open(gpu *self, levin_error *error);
 void cublas_close(gpu *self);
 
-/* y = a b + c, for views of [matrices, rows, columns]. a and b have one type, which is y's unless y
- * is real. c has y's type, and is absent, laid out like y, or one dense row. Returns 0, having
- * queued nothing, if cuBLASLt has no algorithm. */
-int gemm(gpu *self, const levin_view *y, const levin_view *a, const levin_view *b,
-         const levin_view *c);
+/* y = a b + c, for views of [matrices, rows, columns]. */
+typedef struct product {
+    levin_view y, a, b; /* a and b have one type, which is y's unless y is real. */
+    levin_view c;       /* Absent; or of y's type, and laid out like y or one dense row. */
+    /* Absent; or, for one real y and no such row, [rows, 1] for the sums of a's rows or [1,
+     * columns] for those of b's columns. */
+    levin_view sums;
+} product;
+
+static inline int sums_rows(const product *given)
+{
+    return given->sums.shape[0] == given->y.shape[given->y.rank - 2] && given->sums.shape[1] == 1;
+}
+
+/* Returns 0, leaving y as it was, if cuBLASLt has no algorithm. */
+int gemm(gpu *self, const product *given);
 
 #endif

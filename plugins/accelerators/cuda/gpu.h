@@ -21,6 +21,13 @@ typedef enum kernel { KERNELS(KERNEL_NUMBER) KERNEL_COUNT } kernel;
 /* Bytes of scratch memory that are always there, for operations that are never prepared. */
 enum { MIN_SCRATCH = 16384 };
 
+enum { STAGING_SLOTS = 9 };
+
+typedef struct staging_buffer {
+    void *data;
+    uint64_t size;
+} staging_buffer;
+
 typedef struct gpu {
     const levin_host *host;
     driver cuda;
@@ -42,6 +49,7 @@ typedef struct gpu {
     struct cudnn *cudnn;
     struct graph_cache *graphs;
 
+    staging_buffer staging[STAGING_SLOTS];
     char *scratch;
     uint64_t scratch_size, scratch_used, scratch_wanted;
     int dry_run;
@@ -65,6 +73,14 @@ uint64_t gpu_capacity(void *self);
 levin_status gpu_reserve_scratch(gpu *self, uint64_t size, levin_error *error);
 /* Uninitialised device memory, valid until this operation ends. */
 void *gpu_scratch(gpu *self, uint64_t size);
+
+/* staging.c */
+
+/* The view's address if it has that alignment, and else that of a copy with the same strides. Views
+ * that are in use together need different slots. */
+void *gpu_stage(gpu *self, levin_view view, int slot, int64_t alignment);
+/* Brings what was written at that address back to the view. */
+void gpu_unstage(gpu *self, levin_view view, void *staged);
 
 /* operations.c */
 

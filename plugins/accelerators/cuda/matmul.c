@@ -46,11 +46,11 @@ static levin_view converted(gpu *self, levin_view from, int32_t type)
 static void multiply_batch(gpu *self, const levin_view views[VIEWS])
 {
     const levin_view *y = &views[Y], *a = &views[A], *b = &views[B], *c = &views[C];
-    if (gemm(self, y, a, b, c))
+    if (gemm(self, &(product){*y, *a, *b, *c}))
         return;
     if (c->type && !(c->data == y->data && is_matrix_addend(y, c))) {
         gpu_copy_view(self, *y, *c, 0);
-        if (gemm(self, y, a, b, y))
+        if (gemm(self, &(product){*y, *a, *b, *y}))
             return;
     }
     self->status = levin_fail(self->error, LEVIN_FAILED,
@@ -130,14 +130,18 @@ static void multiply_thin(gpu *self, const levin_view views[VIEWS])
            .c_strides = {c->strides[1], c->strides[2]}, .y_stride = y->strides[1]);
 }
 
+/* Whether cuBLASLt multiplies them as bf16. --precision=32 also runs on cards that cannot. */
+static int are_narrow(const gpu *self, const levin_view *a, const levin_view *b)
+{
+    return a->type == LEVIN_BF16 && b->type == LEVIN_BF16 && self->precision != PRECISION_FP32;
+}
+
 /* Brings the types to a mixture that cuBLASLt has. Widening bf16 is exact. Only the bias of a bf16
  * result is rounded, as under PyTorch's autocast. */
 static void multiply_converted(gpu *self, levin_view views[VIEWS])
 {
     const levin_view result = views[Y], *c = &views[C];
-    /* --precision=32 also runs on cards that cannot multiply bf16. */
-    const int narrow = views[A].type == LEVIN_BF16 && views[B].type == LEVIN_BF16 &&
-                       self->precision != PRECISION_FP32;
+    const int narrow = are_narrow(self, &views[A], &views[B]);
     for (int i = A; i <= B && !narrow; i++)
         if (views[i].type != LEVIN_F32)
             views[i] = converted(self, views[i], LEVIN_F32);
@@ -164,25 +168,49 @@ void gpu_matmul(gpu *self, levin_view y, levin_view a, levin_view b, levin_view 
     self->scratch_used = kept;
 }
 
-static levin_view addend_of(const levin_instruction *instruction)
+/* The sums are a bias's gradient, which cuBLASLt can take from the operand as it reads it. Returns
+ * 0, leaving y as it was, if it cannot. */
+static int multiply_and_sum(gpu *self, product given)
 {
-    return instruction->input_count > 2 ? instruction->inputs[2] : (levin_view){0};
+    const int native = are_narrow(self, &given.a, &given.b) ||
+                       (given.a.type == LEVIN_F32 && given.b.type == LEVIN_F32);
+    if (!native || given.y.type != LEVIN_F32 ||
+        (given.c.type && !is_matrix_addend(&given.y, &given.c)))
+        return 0;
+    return gemm(self, &(product){unsqueezed(given.y, 0), unsqueezed(given.a, 0),
+                                 unsqueezed(given.b, 0), unsqueezed(given.c, 0), given.sums});
+}
+
+static product product_of(const levin_instruction *instruction)
+{
+    const levin_view *in = instruction->inputs, *out = instruction->outputs, none = {0};
+    return (product){out[0], in[0], in[1],
+                     instruction->input_count > 2 && in[2].type ? in[2] : none,
+                     instruction->output_count > 1 && out[1].type ? out[1] : none};
 }
 
 static int accepts(const levin_instruction *instruction, precision arithmetic)
 {
     (void)arithmetic;
-    const levin_view *y = instruction->outputs, *a = instruction->inputs;
-    const levin_view c = addend_of(instruction);
-    const int64_t depth = a->shape[a->rank - 1];
+    const product given = product_of(instruction);
+    const levin_view *y = &given.y, *c = &given.c;
+    const int64_t depth = given.a.shape[y->rank - 1];
+    /* Of a single element, the shape does not tell which sums are meant. */
+    if (given.sums.type && (given.sums.type != LEVIN_F32 || y->rank != 2 || view_count(y) == 1))
+        return 0;
     return depth > 0 && depth <= INT32_MAX && y->shape[y->rank - 2] <= INT32_MAX &&
-           y->shape[y->rank - 1] <= INT32_MAX && (!c.type || is_matrix_addend(y, &c) || is_row(&c));
+           y->shape[y->rank - 1] <= INT32_MAX && (!c->type || is_matrix_addend(y, c) || is_row(c));
 }
 
 static void run(gpu *self, const levin_instruction *instruction)
 {
-    gpu_matmul(self, instruction->outputs[0], instruction->inputs[0], instruction->inputs[1],
-               addend_of(instruction));
+    const product given = product_of(instruction);
+    /* An algorithm may be refused only when it is run, so a dry run prepares the other way too. */
+    if (given.sums.type && multiply_and_sum(self, given) && !self->dry_run)
+        return;
+    gpu_matmul(self, given.y, given.a, given.b, given.c);
+    if (given.sums.type)
+        gpu_sum_view(self, given.sums, sums_rows(&given) ? given.a : given.b, 0);
 }
 
 const instruction_kind matmul_instruction = {accepts, run};

@@ -83,10 +83,10 @@ static levin_view weight_at(const levin_op *op, void *data)
 
 static void linear_forward(gpu *self, const levin_op *op)
 {
-    const levin_view product = rows_at(&op->output, before_activation(self, op));
-    gpu_matmul(self, product, rows_at(&op->inputs[INPUT], op->inputs[INPUT].data),
-               transposed(weight_at(op, op->inputs[WEIGHT].data)), bias_like(op, product, 1));
-    activate(self, op, product.data);
+    const levin_view result = rows_at(&op->output, before_activation(self, op));
+    gpu_matmul(self, result, rows_at(&op->inputs[INPUT], op->inputs[INPUT].data),
+               transposed(weight_at(op, op->inputs[WEIGHT].data)), bias_like(op, result, 1));
+    activate(self, op, result.data);
     if (op->inputs[RESIDUAL].type)
         gpu_copy_view(self, rows_at(&op->output, op->output.data),
                       rows_at(&op->output, op->inputs[RESIDUAL].data), 1);
@@ -138,12 +138,12 @@ static void convolve(gpu *self, const levin_op *op, int32_t code, levin_view fir
 
 static void convolution_forward(gpu *self, const levin_op *op)
 {
-    const levin_view product = view_at(&op->output, before_activation(self, op));
+    const levin_view result = view_at(&op->output, before_activation(self, op));
     convolve(self, op, LEVIN_INSTRUCTION_CONVOLUTION, view_of(&op->inputs[INPUT]),
-             view_of(&op->inputs[WEIGHT]), product);
+             view_of(&op->inputs[WEIGHT]), result);
     if (op->inputs[BIAS].type)
-        gpu_copy_view(self, product, bias_like(op, product, 1), 1);
-    activate(self, op, product.data);
+        gpu_copy_view(self, result, bias_like(op, result, 1), 1);
+    activate(self, op, result.data);
 }
 
 static void convolution_backward(gpu *self, const levin_op *op)

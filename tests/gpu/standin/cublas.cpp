@@ -20,7 +20,8 @@ struct description {
     cublasComputeType_t compute;
     int32_t transposed[2] = {};
     uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-    const void *bias = nullptr; /* Of the result's type. */
+    void *bias = nullptr; /* Or its gradient. */
+    int32_t bias_type = -1;
 };
 
 struct layout {
@@ -95,6 +96,7 @@ template <typename T> cublasStatus_t destroy(void *handle)
 struct gemm {
     description how;
     layout a, b, d;
+    bool backwards = false; /* Algorithms for other alignments sum in another order. */
 
     gemm(cublasLtMatmulDesc_t described, cublasLtMatrixLayout_t left, cublasLtMatrixLayout_t right,
          cublasLtMatrixLayout_t result)
@@ -108,6 +110,19 @@ struct gemm {
         return how.transposed[0] ? a.rows : a.columns;
     }
 
+    bool sums() const
+    {
+        return how.epilogue == CUBLASLT_EPILOGUE_BGRADA || how.epilogue == CUBLASLT_EPILOGUE_BGRADB;
+    }
+
+    /* The length of the bias, or of its gradient. */
+    int64_t bias_size() const
+    {
+        if (how.epilogue == CUBLASLT_EPILOGUE_DEFAULT)
+            return 0;
+        return how.epilogue == CUBLASLT_EPILOGUE_BGRADB ? d.columns : d.rows;
+    }
+
     void check() const
     {
         require(d.rows == (how.transposed[0] ? a.columns : a.rows) &&
@@ -119,30 +134,55 @@ struct gemm {
         require(a.type == b.type && (halves ? how.compute == CUBLAS_COMPUTE_32F : d.type == a.type),
                 "cuBLASLt has no product of these types");
         require(!halves || capability() >= 80, "this card cannot multiply bfloat16");
-        require(how.epilogue == CUBLASLT_EPILOGUE_DEFAULT || how.epilogue == CUBLASLT_EPILOGUE_BIAS,
+        require(how.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                    how.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                    (sums() && d.type == CUDA_R_32F && d.batches == 1),
                 "an unknown epilogue");
+        require(how.bias_type == -1 || how.bias_type == d.type,
+                "a bias must have the result's type");
         for (const layout &each : {a, b, d})
             require(each.leading >= each.rows && each.batches <= 65535,
                     "a leading dimension is too short, or a batch too long");
+    }
+
+    float left_at(const void *left, int64_t batch, int64_t i, int64_t k) const
+    {
+        return a.read(left, how.transposed[0] ? a.index(batch, k, i) : a.index(batch, i, k));
+    }
+
+    float right_at(const void *right, int64_t batch, int64_t k, int64_t j) const
+    {
+        return b.read(right, how.transposed[1] ? b.index(batch, j, k) : b.index(batch, k, j));
     }
 
     float dot(const void *left, const void *right, int64_t batch, int64_t i, int64_t j) const
     {
         const bool tf32 = how.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
         float sum = 0;
-        for (int64_t k = 0; k < depth(); k++) {
-            const float x =
-                a.read(left, how.transposed[0] ? a.index(batch, k, i) : a.index(batch, i, k));
-            const float y =
-                b.read(right, how.transposed[1] ? b.index(batch, j, k) : b.index(batch, k, j));
+        for (int64_t step = 0; step < depth(); step++) {
+            const int64_t k = backwards ? depth() - 1 - step : step;
+            const float x = left_at(left, batch, i, k), y = right_at(right, batch, k, j);
             sum += tf32 ? to_tf32(x) * to_tf32(y) : x * y;
         }
         return sum;
     }
 
+    void sum_operand(const void *left, const void *right) const
+    {
+        for (int64_t i = 0; i < bias_size(); i++) {
+            float sum = 0;
+            for (int64_t k = 0; k < depth(); k++)
+                sum += how.epilogue == CUBLASLT_EPILOGUE_BGRADA ? left_at(left, 0, i, k)
+                                                                : right_at(right, 0, k, i);
+            ((float *)how.bias)[i] = sum;
+        }
+    }
+
     void run(float alpha, const void *left, const void *right, float beta, const void *addend,
              void *result) const
     {
+        if (sums())
+            sum_operand(left, right);
         for (int64_t batch = 0; batch < d.batches; batch++)
             for (int64_t j = 0; j < d.columns; j++)
                 for (int64_t i = 0; i < d.rows; i++) {
@@ -204,6 +244,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t made,
     description &self = *(description *)made;
     if (name == CUBLASLT_MATMUL_DESC_EPILOGUE)
         return assign(self.epilogue, value, size);
+    if (name == CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE)
+        return assign(self.bias_type, value, size);
     if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
         return assign(self.bias, value, size);
     require(name == CUBLASLT_MATMUL_DESC_TRANSA || name == CUBLASLT_MATMUL_DESC_TRANSB,
@@ -273,6 +315,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
     promised.bias_alignment = bias & -bias;
     require(!(promised.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
             "partial sums could be rounded to the output's type");
+    /* Only an operand whose columns run along the depth is summed, as in a weight's gradient. */
+    if ((whole.how.epilogue == CUBLASLT_EPILOGUE_BGRADA && whole.how.transposed[0]) ||
+        (whole.how.epilogue == CUBLASLT_EPILOGUE_BGRADB && !whole.how.transposed[1]))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     if (quirk("no_epilogue") && whole.how.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     *found = std::min<int>(wanted, ALGORITHMS);
@@ -308,29 +354,31 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     const guard held(lock);
     require(handle->owner == &context(), "a cuBLAS handle of another device was used");
     require(c_layout == d_layout && algorithm && d != a && d != b, "an unknown kind of product");
-    const gemm whole(described, a_layout, b_layout, d_layout);
+    gemm whole(described, a_layout, b_layout, d_layout);
     whole.check();
     const preference &promised = *(const preference *)algorithm->data;
     require(promised.rank != INVALID && (c == d || works_out_of_place(promised)),
             "an algorithm was given a product that it cannot compute");
     if (quirk("late_refusal") && promised.rank != GENERAL)
         return CUBLAS_STATUS_NOT_SUPPORTED;
+    whole.backwards = promised.alignments[0] < 16;
     check_operand(whole.a, a, promised.alignments[0]);
     check_operand(whole.b, b, promised.alignments[1]);
     check_operand(whole.d, c, promised.alignments[2]);
     check_operand(whole.d, d, promised.alignments[3]);
-    if (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS)
-        check_operand({whole.d.type, whole.d.rows, 1}, whole.how.bias, promised.bias_alignment);
+    if (whole.bias_size())
+        check_operand({whole.d.type, whole.bias_size(), 1}, whole.how.bias,
+                      promised.bias_alignment);
     require(workspace_bytes >= promised.workspace && (uintptr_t)workspace % 256 == 0 &&
                 on_device(workspace, workspace_bytes),
             "a wrong workspace");
     context().launches++;
     context().overlapping += context().exchanging;
+    const int64_t bias = whole.bias_size() * whole.d.element();
     const int64_t addends =
-        (*(const float *)beta != 0 ? whole.d.bytes() : 0) +
-        (whole.how.epilogue == CUBLASLT_EPILOGUE_BIAS ? whole.d.rows * whole.d.element() : 0);
+        (*(const float *)beta != 0 ? whole.d.bytes() : 0) + (whole.sums() ? 0 : bias);
     const traffic moved = {"cublasLtMatmul", whole.a.bytes() + whole.b.bytes() + addends,
-                           whole.d.bytes()};
+                           whole.d.bytes() + (whole.sums() ? bias : 0)};
     enqueue(stream, moved, [=, scale = *(const float *)alpha, kept = *(const float *)beta] {
         if (!quirk("no_arithmetic"))
             whole.run(scale, a, b, kept, c, d);
