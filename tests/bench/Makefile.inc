@@ -2,9 +2,9 @@ EXTRA_PROGRAMS += tests/bench/core_latency tests/bench/kernels
 CLEANFILES += tests/bench/core_latency tests/bench/kernels
 tests_bench_core_latency_SOURCES = tests/bench/core_latency.c
 tests_bench_core_latency_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-tests_bench_kernels_SOURCES = tests/bench/kernels.c $(CPU_HARNESS)
+tests_bench_kernels_SOURCES = tests/bench/kernels.c plugins/accelerators/cpu/onednn.c $(CPU_HARNESS)
 tests_bench_kernels_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-tests_bench_kernels_LDADD = -ldnnl -ldl
+tests_bench_kernels_LDADD = $(SUPPORT_LIBS) -ldnnl -ldl
 
 EXTRA_PROGRAMS += tests/bench/rendezvous
 CLEANFILES += tests/bench/rendezvous

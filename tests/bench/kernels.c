@@ -1,6 +1,7 @@
 /* Times the processor's FMA peak and the cpu accelerator's kernels on one thread, beside what
  * oneDNN does with the same work. Prints a JSON object per line. With the argument "peak", only
  * that. */
+#include "plugins/accelerators/cpu/onednn.h"
 #include "tests/unit/cpu/harness.h"
 
 #include <dnnl.h>
@@ -93,6 +94,8 @@ static void allocate_tensors(levin_tensor *tensor, uint64_t seed)
 typedef struct subject {
     levin_op op;
     void *kernel;
+    const onednn_primitive *primitives[DIRECTIONS];
+    char *scratch; /* Theirs. */
 } subject;
 
 static subject subject_of(levin_op op)
@@ -138,6 +141,21 @@ static void run_sgemm(const subject *self)
         dnnl_sgemm('T', 'N', out, in, rows, 1, dy, out, x, in, 0, dw, stride);
 }
 
+static void run_primitives(const subject *self)
+{
+    const levin_op *op = &self->op;
+    onednn_outcome outcome = {LEVIN_OK, &cpu.error};
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        void *const data[PRIMITIVE_ARGS] = {
+            [SRC] = (direction == INPUT_GRADIENT ? op->input_gradients : op->inputs)[SRC].data,
+            [FILTERS] =
+                (direction == WEIGHT_GRADIENT ? op->input_gradients : op->inputs)[FILTERS].data,
+            [DST] = direction == FORWARD ? op->output.data : op->output_gradient.data};
+        onednn_run(self->primitives[direction], data, self->scratch, &outcome);
+    }
+    check(outcome.status);
+}
+
 static int ascending(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -175,17 +193,38 @@ static void compare_linear(const int64_t *s)
 /* oneDNN runs only the convolution, without ReLU or pool, which favours it. */
 static void compare_convolution(const int64_t *s)
 {
+    const int64_t samples = s[0], inputs = s[1], side = s[2], outputs = s[3], size = s[4];
     char name[80];
-    (void)snprintf(name, sizeof name, "convolution %ldx%ld, %ld images %ld wide, %ld to %ld",
-                   (long)s[4], (long)s[4], (long)s[0], (long)s[2], (long)s[1], (long)s[3]);
-    const levin_tensor image = image_of(s[0], s[1], s[2], s[2]);
-    const levin_tensor filters = FLOATS(s[3], s[1], s[4], s[4]);
-    levin_op fused = convolution_of(image, filters, 1, s[4] / 2, 2);
-    fused.activation = LEVIN_OP_RELU;
+    (void)snprintf(name, sizeof name, "convolution %ldx%ld%s, %ld images %ld wide, %ld to %ld",
+                   (long)size, (long)size, s[5] ? " with a pool" : "", (long)samples, (long)side,
+                   (long)inputs, (long)outputs);
+    const levin_tensor image = image_of(samples, inputs, side, side);
+    const levin_tensor filters = FLOATS(outputs, inputs, size, size);
+    levin_op fused = convolution_of(image, filters, 1, size / 2, s[5]);
+    fused.activation = s[5] ? LEVIN_OP_RELU : 0;
     const subject own = subject_of(fused);
-    const subject other = subject_of(convolution_of(image, filters, 1, s[4] / 2, 0));
-    const int64_t gemms = s[0] * s[2] * s[2] * levin_tensor_count(&filters);
-    compare(name, 6.0 * (double)gemms, &own, &other, run_plugin);
+    subject other = subject_of(convolution_of(image, filters, 1, size / 2, 0));
+    onednn *library = NULL;
+    int64_t scratch_bytes = 0;
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        const onednn_shape shape = {{direction,
+                                     0,
+                                     samples,
+                                     1,
+                                     inputs,
+                                     outputs,
+                                     2,
+                                     {side, side},
+                                     {size, size},
+                                     {side, side},
+                                     {{1, 1}, {size / 2, size / 2}, {1, 1}}}};
+        check(onednn_primitive_for(&library, &shape, &other.primitives[direction], &cpu.error));
+        scratch_bytes = max_i64(scratch_bytes, onednn_scratch_bytes(other.primitives[direction]));
+    }
+    other.scratch = memory_of((uint64_t)scratch_bytes);
+    const int64_t products = samples * side * side * levin_tensor_count(&filters);
+    compare(name, 6.0 * (double)products, &own, &other, run_primitives);
+    onednn_destroy(library);
 }
 
 int main(int count, char **words)
@@ -196,9 +235,11 @@ int main(int count, char **words)
         {1024, 256, 256, 1}, {1024, 256, 1024, 1}, {1024, 1024, 256, 1},
         {512, 768, 3072, 1}, {333, 1001, 555, 0},  {8, 2048, 2048, 0},
     };
-    /* Images, channels, side, filters, their side. */
-    static const int64_t convolutions[][5] = {
-        {64, 1, 28, 32, 3}, {64, 32, 14, 64, 3}, {16, 3, 64, 48, 5}, {8, 128, 16, 256, 3}};
+    /* Images, channels, side, filters, their side, the pool's. */
+    static const int64_t convolutions[][6] = {{64, 1, 28, 32, 3, 2}, {64, 32, 14, 64, 3, 2},
+                                              {16, 3, 64, 48, 5, 2}, {8, 128, 16, 256, 3, 2},
+                                              {16, 64, 32, 64, 3},   {16, 512, 4, 512, 3},
+                                              {8, 256, 7, 256, 3},   {8, 1024, 14, 256, 1}};
     report_peak();
     if (count > 1 && strcmp(words[1], "peak") == 0)
         return 0;

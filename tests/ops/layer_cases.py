@@ -179,6 +179,8 @@ CASES = {
     "convolution_strided": convolution(1, (4, 9, 8), 8, (3, 2), 2, 0, bias=False),
     "convolution_widely_padded": convolution(5, (3, 4, 5), 4, (5, 3), 3, 2),
     "convolution_pointwise": convolution(5, (3, 4, 5), 2, (1, 1), 1, 0, bias=False),
+    "convolution_pointwise_biased": convolution(3, (33, 3, 2), 35, (1, 1), 1, 0, activation="relu"),
+    "convolution_pointwise_threaded": convolution(5, (97, 5, 4), 99, (1, 1), 1, 0, bias=False),
     "convolution_5x5_relu": convolution(3, (1, 6, 6), 3, (5, 5), 1, 2, activation="relu"),
     "convolution_threaded": convolution(4, (2, 17, 19), 83, activation="relu"),
     "convolution_threaded_by_channels": convolution(1, (70, 5, 4), 100),

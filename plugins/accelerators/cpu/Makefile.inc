@@ -6,6 +6,7 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/convolution.c \
 	plugins/accelerators/cpu/kernels/convolution.h \
 	plugins/accelerators/cpu/kernels/convolution_backward.c \
+	plugins/accelerators/cpu/kernels/convolution_pointwise.c \
 	plugins/accelerators/cpu/kernels/depthwise.c \
 	plugins/accelerators/cpu/kernels/elementwise.c \
 	plugins/accelerators/cpu/kernels/functions.h \

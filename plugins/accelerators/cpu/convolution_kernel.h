@@ -22,6 +22,11 @@ typedef struct convolution_operands {
     uint32_t adds;               /* A bit for each result that accumulates. */
 } convolution_operands;
 
+static inline int is_added(const convolution_operands *operands, int arg)
+{
+    return (int)(operands->adds >> arg & 1);
+}
+
 /* Its results do not depend on the thread count. */
 typedef struct convolution_kernel {
     /* Returns 0 for a shape that is left to oneDNN. */

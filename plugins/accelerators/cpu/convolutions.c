@@ -143,11 +143,20 @@ static levin_status parts_create(const onednn_context *context, const convolutio
     return LEVIN_OK;
 }
 
+static const convolution_kernel *kernel_for(const kernel_set *kernels,
+                                            const convolution_shape *shape)
+{
+    const convolution_kernel *const *each = kernels->convolutions;
+    while (*each && !(*each)->accepts(shape))
+        each++;
+    return *each;
+}
+
 static levin_status plan_create(const onednn_context *context, const convolution_shape *shape,
                                 int may_add, void **created, levin_error *error)
 {
-    const convolution_kernel *kernel = context->kernels->convolution;
-    if (!kernel->accepts(shape))
+    const convolution_kernel *kernel = kernel_for(context->kernels, shape);
+    if (!kernel)
         return parts_create(context, shape, may_add, created, error);
     LEVIN_TRY(memory_allocate(context->memory, sizeof(convolution_plan), created, error));
     *(convolution_plan *)*created = (convolution_plan){.kernel = kernel, .shape = *shape};
@@ -195,7 +204,7 @@ static int uses_copy(const convolution_args *args, const part *self, int arg)
 {
     return self->blocks[arg].columns != self->blocks[arg].pitch ||
            (is_written(args->plan->direction, arg) &&
-            (is_summed(args->plan) || args->of.adds >> arg & 1 || !args->of.data[arg]));
+            (is_summed(args->plan) || is_added(&args->of, arg) || !args->of.data[arg]));
 }
 
 static void convolve_task(const void *context, cpu_task task)
@@ -218,7 +227,7 @@ static void convolve_task(const void *context, cpu_task task)
         if (args->of.data[arg] && is_written(args->plan->direction, arg) &&
             uses_copy(args, self, arg))
             rows_move(args->of.data[arg] + of->offset, of->pitch, data[arg], of->columns, of->rows,
-                      of->columns, (int)(args->of.adds >> arg & 1));
+                      of->columns, is_added(&args->of, arg));
     }
 }
 
@@ -236,7 +245,7 @@ static void sum_task(const void *context, cpu_task task)
              range.begin < range.end && other < task.count; other += plan->channel_parts)
             rows_move(args->of.data[arg] + of->offset + range.begin, 0,
                       copy_of(args, other, arg) + range.begin, 0, 1, range.end - range.begin,
-                      args->of.adds >> arg & 1 || other >= plan->channel_parts);
+                      is_added(&args->of, arg) || other >= plan->channel_parts);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Convolutions, by the kernels of lowering/ where those accept the shape, or else by oneDNN.
+/* Convolutions, by the first kernel of our own that accepts the shape, or else by oneDNN.
  *
  * oneDNN's threads spin while they wait for each other, which stalls them on a busy machine. So a
  * convolution is cut into a grid of smaller ones, by samples and by channels, and each task runs a

@@ -41,7 +41,7 @@ typedef struct instruction_kernel {
 typedef struct kernel_set {
     const cpu_kernel *(*operation)(int32_t code);
     const instruction_kernel *(*instruction)(int32_t code);
-    const struct convolution_kernel *convolution;
+    const struct convolution_kernel *const *convolutions; /* The best first, and NULL last. */
 } kernel_set;
 
 extern const kernel_set kernels_portable, kernels_avx2, kernels_avx512;

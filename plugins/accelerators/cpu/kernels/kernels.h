@@ -19,7 +19,7 @@ extern const cpu_kernel PER_ISA(linear), PER_ISA(pooled_convolution), PER_ISA(po
 extern const instruction_kernel PER_ISA(map), PER_ISA(reduce), PER_ISA(scan), PER_ISA(gather),
     PER_ISA(scatter_add), PER_ISA(matmul), PER_ISA(depthwise), PER_ISA(softmax),
     PER_ISA(batch_norm), PER_ISA(masked_attention), PER_ISA(classifier);
-extern const struct convolution_kernel PER_ISA(lowered_convolution);
+extern const struct convolution_kernel PER_ISA(pointwise_convolution), PER_ISA(lowered_convolution);
 
 /* The context of an instruction's tasks. */
 typedef struct instruction_args {

@@ -47,6 +47,9 @@ static const instruction_kernel *const instructions[] = {
     [LEVIN_INSTRUCTION_CLASSIFIER] = &PER_ISA(classifier),
 };
 
+static const struct convolution_kernel *const convolutions[] = {
+    &PER_ISA(pointwise_convolution), &PER_ISA(lowered_convolution), NULL};
+
 static const cpu_kernel *find_operation(int32_t code)
 {
     return code > 0 && code < (int32_t)LEVIN_COUNT(operations) ? operations[code] : NULL;
@@ -57,5 +60,4 @@ static const instruction_kernel *find_instruction(int32_t code)
     return code > 0 && code < (int32_t)LEVIN_COUNT(instructions) ? instructions[code] : NULL;
 }
 
-const kernel_set PER_ISA(kernels) = {find_operation, find_instruction,
-                                     &PER_ISA(lowered_convolution)};
+const kernel_set PER_ISA(kernels) = {find_operation, find_instruction, convolutions};

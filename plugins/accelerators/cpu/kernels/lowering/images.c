@@ -72,6 +72,6 @@ void lowered_image_task(const void *context, cpu_task task)
         image_tile tile = tile_at(plan, tiles.begin, outputs);
         for (int64_t i = 0; i < length_of(tiles); i++, tile_advance(plan, &tile))
             plan->how->result(&tile, (terms){in.m + i * plan->m_pitch, plan->m_step}, bias,
-                              data[written], (int)(args->operands->adds >> written & 1));
+                              data[written], is_added(args->operands, written));
     }
 }

@@ -84,10 +84,9 @@ static void weight_item(const lowered_plan *plan, const workspace *in, cpu_range
     }
     if (data[FILTERS])
         store_filter_gradients(plan, in, inputs, outputs, data[FILTERS],
-                               (int)(operands->adds >> FILTERS & 1));
+                               is_added(operands, FILTERS));
     if (dbias)
-        floats_store(dbias + outputs.begin, in->bias_sums, columns,
-                     (int)(operands->adds >> BIAS & 1));
+        floats_store(dbias + outputs.begin, in->bias_sums, columns, is_added(operands, BIAS));
 }
 
 /* The operands, with a chunk's partial sums in place of the gradients. */
@@ -129,7 +128,7 @@ static void sum_task(const void *context, cpu_task task)
         const cpu_range range = task_range(task, count, LINE_FLOATS);
         for (int64_t chunk = 0; total && chunk < args->plan.chunks; chunk++)
             floats_store(total + range.begin, chunk_operands(args, chunk).data[arg] + range.begin,
-                         length_of(range), chunk || args->operands->adds >> arg & 1);
+                         length_of(range), chunk || is_added(args->operands, arg));
     }
 }
 
