@@ -3,6 +3,12 @@
 
 /* The weight gradient is cut into chunks of at least CHUNK_TILES, until it has ENOUGH_ITEMS. */
 enum { CHUNK_TILES = 384, ENOUGH_ITEMS = 32 };
+/* The floats in a block of U, and in one of dU, which is written many times. */
+enum { U_FLOATS = 1 << 19, DU_FLOATS = 1 << 18 };
+/* The tiles in a block, which are the rows of a product, or for the weight gradient its depth. */
+enum { IMAGE_TILES = 72, WEIGHT_TILES = 96 };
+/* The fewest columns that pay for lowering the source, and those of a block of dU. */
+enum { MIN_COLUMNS = 64, DU_COLUMNS = 128 };
 
 static window_axis axis_of(const convolution_shape *shape, int64_t axis)
 {
@@ -47,7 +53,7 @@ static int suits_winograd(const correlation *of)
 static int suits_im2col(const correlation *of, int64_t direction)
 {
     const int64_t taps = of->rows.taps * of->columns.taps, depth = taps * of->inputs;
-    if (of->outputs < 64 || (LANES == 16 && of->inputs >= LANES))
+    if (of->outputs < MIN_COLUMNS || (LANES == 16 && of->inputs >= LANES))
         return 0;
     if (direction == WEIGHT_GRADIENT)
         return depth >= 128;
@@ -57,30 +63,31 @@ static int suits_im2col(const correlation *of, int64_t direction)
 
 static int accepts(const convolution_shape *shape)
 {
-    if (shape->groups > 1 || shape->spatial_axes > 2)
+    if (shape->samples == 0 || shape->groups > 1 || shape->spatial_axes > 2)
         return 0;
     const correlation of = correlation_of(shape);
     return suits_winograd(&of) || suits_im2col(&of, shape->direction);
 }
 
-/* A block of U takes up to 2 MiB, and one of dU, which is also written, 1 MiB. */
 static void choose_blocks(lowered_plan *plan)
 {
     const int64_t inputs = plan->of.inputs, outputs = plan->of.outputs;
     const int64_t term_count = plan->how->products * plan->channel_depth;
     plan->chunks = 1;
     if (plan->direction == WEIGHT_GRADIENT) {
-        plan->outputs = blocking_of(outputs, 128, PANEL);
-        plan->inputs = blocking_of(inputs, max_i64(1, min_i64(2048 / term_count, 256)), LANES);
-        plan->block_tiles = 96;
+        const int64_t fitting = DU_FLOATS / (term_count * DU_COLUMNS);
+        plan->outputs = blocking_of(outputs, DU_COLUMNS, PANEL);
+        plan->inputs = blocking_of(inputs, max_i64(1, min_i64(fitting, BLOCK_COLUMNS)), LANES);
+        plan->block_tiles = WEIGHT_TILES;
         plan->chunks = max_i64(1, min_i64(ENOUGH_ITEMS / (plan->inputs.count * plan->outputs.count),
                                           plan->tiles / CHUNK_TILES));
         return;
     }
-    const int64_t fitting = 512 * 1024 / (term_count * inputs);
+    const int64_t fitting = U_FLOATS / (term_count * inputs);
     plan->inputs = blocking_of(inputs, inputs, 1);
-    plan->outputs = blocking_of(outputs, max_i64(64, min_i64(fitting, BLOCK_COLUMNS)), PANEL);
-    plan->block_tiles = blocking_of(plan->tiles, 72, TILE_ROWS).step;
+    plan->outputs =
+        blocking_of(outputs, max_i64(MIN_COLUMNS, min_i64(fitting, BLOCK_COLUMNS)), PANEL);
+    plan->block_tiles = blocking_of(plan->tiles, IMAGE_TILES, TILE_ROWS).step;
 }
 
 static lowered_plan plan_of(const convolution_shape *shape)
