@@ -22,7 +22,8 @@ COMPILER_FILES = \
 	core/compiler/passes/fuse.c core/compiler/passes/legalise.c core/compiler/passes/lora.c \
 	core/compiler/passes/narrow.c core/compiler/passes/passes.h core/compiler/passes/patterns.c \
 	core/compiler/passes/pipeline.c core/compiler/passes/precision.c \
-	core/compiler/passes/print.c core/compiler/passes/rewrite.c core/compiler/passes/schedule.c \
+	core/compiler/passes/print.c core/compiler/passes/residuals.c \
+	core/compiler/passes/rewrite.c core/compiler/passes/schedule.c \
 	core/compiler/passes/share.c core/compiler/passes/specialise.c \
 	core/compiler/passes/totals.c core/compiler/passes/verify.c core/compiler/program.c \
 	core/compiler/program.h

@@ -55,7 +55,16 @@ levin_status run_instruction(const levin_device *device, const json_t *request, 
                                      json_array_size(program),
                                      .reduction = (int32_t)integer_at(request, "reduction"),
                                      .axes = (uint32_t)integer_at(request, "axes"),
-                                     .axis = (int32_t)integer_at(request, "axis")};
+                                     .axis = (int32_t)integer_at(request, "axis"),
+                                     .activation = (int32_t)integer_at(request, "activation"),
+                                     .epsilon =
+                                         json_real_value(json_object_get(request, "epsilon"))};
+    instruction.size = (int32_t)integer_at(request, "size");
+    for (int axis = 0; axis < 3; axis++) {
+        instruction.window.stride[axis] = integer_at(request, "stride");
+        instruction.window.padding[axis] = integer_at(request, "padding");
+        instruction.window.dilation[axis] = 1;
+    }
     void *kernel = NULL;
     LEVIN_TRY(device->accelerator->accepts(device->self, &instruction, error));
     LEVIN_TRY(device->accelerator->compile(device->self, &instruction, &kernel, error));

@@ -47,6 +47,8 @@ class Memory(bytearray):
 
     def add_view(self, view):
         """Adds all of the array that a view is of."""
+        if view is None:
+            return {}
         if isinstance(view, Positions):
             return view._asdict() | {"type": I64}
         whole = view if view.base is None else view.base
@@ -141,14 +143,16 @@ class Runner:
         return [place and read(after, place, array.dtype) for place, array in zip(places, arrays, strict=True)]
 
     def execute(self, name, inputs, outputs, steps=(), **attributes):
-        """Runs an instruction on NumPy's views, and returns its outputs. Nothing else may change. A step is a
-        function's name, a type, the arguments, and its integer or real."""
+        """Runs an instruction on NumPy's views, and returns the outputs that are not None. Nothing else may change. A step
+        is a function's name, a type, the arguments, and its integer or real."""
         memory = Memory()
         views = [memory.add_view(view) for view in (*inputs, *outputs)]
         attributes |= {"inputs": len(inputs), "steps": [(FUNCTIONS[function], *rest) for function, *rest in steps]}
         _, after = self.request(memory, instruction=INSTRUCTIONS[name], views=views, checks=1, **attributes)
         results = []
         for view, place in zip(outputs, views[len(inputs) :], strict=True):
+            if view is None:
+                continue
             old, new = (
                 np.ndarray(view.shape, view.dtype, each, place["offset"], view.strides) for each in (memory, after)
             )

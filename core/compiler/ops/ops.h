@@ -185,6 +185,8 @@ ir_value *ir_pool_composite(ir_graph *g, int32_t code, ir_value *x, const int64_
 
 extern const ir_op op_norm, op_batch_norm;
 
+/* A norm's optional input that is added to x, and its output for that sum. */
+enum { NORM_ADDEND = 3, NORM_SUM };
 /* A batch norm whose `function` is LEVIN_FN_RELU applies it, after adding this input if any. */
 enum { BATCH_NORM_ADDEND = 3 };
 

@@ -14,7 +14,7 @@ static const bf16_rule rules[] = {
     [LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT] = {IN(0) | IN(1) | OUT(0), 0, true},
     [LEVIN_INSTRUCTION_SOFTMAX] = {.each = IN(0) | OUT(0)},
     [LEVIN_INSTRUCTION_BATCH_NORM] = {IN(0) | IN(3) | OUT(0), .leader = 0},
-    [LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT] = {IN(0) | IN(1) | IN(6) | OUT(0) | OUT(3),
+    [LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT] = {IN(0) | IN(1) | IN(6) | IN(7) | OUT(0) | OUT(3),
                                                .leader = 1},
     [LEVIN_INSTRUCTION_ATTENTION] = {IN(0) | IN(1) | IN(2) | OUT(0), 0, true},
     [LEVIN_INSTRUCTION_ATTENTION_GRADIENT] = {IN(0) | IN(1) | IN(2) | IN(4) | IN(6) | OUT(0) |

@@ -30,6 +30,7 @@ void pass_differentiate(compilation *self);
 void pass_sink(compilation *self);
 void pass_precision(compilation *self);
 void pass_destinations(compilation *self);
+void pass_residuals(compilation *self);
 void pass_schedule(compilation *self);
 /* Instead of all that precede `pass_schedule`, for `compile_commit`. */
 void build_commit(compilation *self);

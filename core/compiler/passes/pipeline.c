@@ -21,6 +21,7 @@ static const struct pass {
     {"sink", pass_sink},                   /* Take a classifier's losses from its gradient. */
     {"precision", pass_precision},         /* Choose the tensors to store as bf16. */
     {"destinations", pass_destinations},   /* Write results where they are wanted. */
+    {"residuals", pass_residuals},         /* Add to a residual stream within its norm. */
     {"schedule", pass_schedule},           /* Fuse element-wise chains, and plan the memory. */
 };
 

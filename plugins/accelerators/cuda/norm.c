@@ -22,8 +22,8 @@ static int accepts_norm(const levin_instruction *instruction, precision arithmet
 {
     (void)arithmetic;
     return has_short_rows(instruction->inputs) &&
-           has_signature(instruction,
-                         instruction->code == LEVIN_INSTRUCTION_NORM ? "eff>effb" : "eefffe>effb");
+           has_signature(instruction, instruction->code == LEVIN_INSTRUCTION_NORM ? "effe>effbf"
+                                                                                  : "eefffe>effb");
 }
 
 static void run_norm(gpu *self, const levin_instruction *instruction)
@@ -32,6 +32,8 @@ static void run_norm(gpu *self, const levin_instruction *instruction)
     LAUNCH(self, norm_forward, team_blocks(shape), .shape = shape,
            .x = matrix_of(input_of(instruction, 0), shape.columns),
            .weight = data_of(input_of(instruction, 1)), .bias = data_of(input_of(instruction, 2)),
+           .addend = matrix_of(input_of(instruction, 3), shape.columns),
+           .sum = matrix_of(output_of(instruction, 4), shape.columns),
            .to = matrix_of(output_of(instruction, 0), shape.columns),
            .scales = data_of(output_of(instruction, 1)),
            .means = data_of(output_of(instruction, 2)),

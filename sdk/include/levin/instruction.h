@@ -170,7 +170,7 @@ enum {
     LEVIN_INSTRUCTION_BATCH_NORM,
     /* y's gradient (laid out like x), x, weight, mean, variance -> those of x, weight and bias.
      * With an `activation`, the bias is a sixth input. If there was an addend, y is a seventh, and
-     * the addend's gradient a fourth output. */
+     * the addend's gradient a fourth output; and an eighth input, if any, is added to the first. */
     LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT,
     /* q[N,H,T,D], k[N,G,S,D], v[N,G,S,E], mask[N,H,T,S] or none -> y[N,H,T,E], and the row-major
      * log of each softmax's denominator [N,H,T]: y = softmax(scale q k' + mask) v. Head h uses
@@ -184,7 +184,8 @@ enum {
     /* x[...,C], weight[C] or none, bias[C] or none -> y[...,C], 1 / deviation[...,1], mean[...,1]
      * or none, with `epsilon`: a layer norm, or without the mean an RMS norm. All are row-major,
      * and x and y are each real or bf16. A fourth output, here and in the next, is a bf16 copy of
-     * the first. */
+     * the first. A fourth input like x, real or bf16, is added to x, and that real sum is a fifth
+     * output. An accelerator may decline these. */
     LEVIN_INSTRUCTION_NORM,
     /* y's gradient, x, weight, 1 / deviation, mean, c like x or none -> x's gradient plus c, and
      * the gradients of weight and bias. Each output may be absent, and each view of x's shape is

@@ -46,9 +46,9 @@ void count(traffic &t, const norm_arguments &a, coordinates grid)
     const int64_t rows = a.shape.rows, columns = a.shape.columns, again = rows * unheld(a.shape);
     const int64_t statistics = total(rows, a.scales, a.means);
     t.read = total(rows * columns, a.x, a.gradient, a.addend) + total(columns, a.weight, a.bias);
-    t.written = total(rows * columns, a.to, a.copy);
+    t.written = total(rows * columns, a.to, a.copy, a.sum);
     if (t.name == "norm_forward") {
-        t.read += bytes(a.x, again * (a.centres ? 2 : 1));
+        t.read += total(again * (a.centres ? 2 : 1), a.x, a.addend);
         t.written += statistics;
         return;
     }

@@ -193,3 +193,24 @@ Test(rewrites, a_norms_gradient_adds_that_of_the_residual_stream)
     expect_count(pre_norm_block, "differentiate", "= norm_gradient", 1);
     expect_count(pre_norm_block, "differentiate", "= add", 1);
 }
+
+/* The first sum is read before its norm, and so must be made by then. */
+static void two_pre_norm_blocks(levin_graph *g)
+{
+    levin_node x = RESHAPE(hidden(g), B, T, 1, 1, 1, 1, 8), total = 0;
+    for (int i = 0; i < 2; i++) {
+        x = BINARY(ADD, OP(softmax, x, -1), x);
+        total = i == 0 ? MEAN(x) : total;
+        x = OP(layer_norm, x, 0, 0, 1e-5);
+    }
+    LOSS(BINARY(ADD, total, MEAN(x)));
+}
+
+Test(rewrites, a_norm_computes_the_sum_that_it_is_the_first_to_read)
+{
+    rig test = {
+        .describe_model = two_pre_norm_blocks, .has_instructions = true, .has_sequences = true};
+    const int before = occurrences(rig_dump(&test, "destinations"), "= add");
+    rig_free(&test);
+    expect_count(two_pre_norm_blocks, "residuals", "= add", before - 1);
+}

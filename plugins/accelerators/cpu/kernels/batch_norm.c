@@ -30,7 +30,7 @@ typedef struct norm_args {
     /* For each channel: result = (x - centre) slope + dy dy_slope + shift. */
     float *centre, *slope, *dy_slope, *shift;
     int has_relu;
-    const float *addend;
+    const float *addend; /* Of the result, or backward of dy. */
     /* Backward through the ReLU, there is either the result, and room for the addend's gradient,
      * or else the forward direction's slope and shift. */
     const float *y, *bias;
@@ -56,7 +56,9 @@ INLINE vec load_centred(const norm_args *args, lanes of)
 
 INLINE vec load_gradient(const norm_args *args, lanes of, vec centred)
 {
-    const vec dy = vec_load_n(args->dy + of.at, of.left);
+    vec dy = vec_load_n(args->dy + of.at, of.left);
+    if (args->addend)
+        dy += vec_load_n(args->addend + of.at, of.left);
     if (!args->has_relu)
         return dy;
     const vec y =
@@ -301,6 +303,7 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     if (gradient) {
         args.bias = optional_data(norm->inputs, norm->input_count, 5);
         args.y = optional_data(norm->inputs, norm->input_count, 6);
+        args.addend = optional_data(norm->inputs, norm->input_count, 7);
         args.masked_dy = optional_data(norm->outputs, norm->output_count, 3);
     } else {
         args.addend = optional_data(norm->inputs, norm->input_count, 3);
@@ -308,6 +311,7 @@ static levin_status execute(const thread_pool *threads, const levin_instruction 
     (gradient ? backward : forward)(threads, norm, &args);
     if (args.masked_dy) {
         args.dy = args.masked_dy;
+        args.addend = NULL;
         args.has_relu = 0;
     }
     parallel_run(threads, tasks_for(threads, plan), apply_task, &args);

@@ -80,7 +80,7 @@ typedef struct pool_arguments {
  */
 typedef struct norm_arguments {
     row_teams shape;
-    matrix x, gradient, addend, to, copy;
+    matrix x, gradient, addend, to, copy, sum;
     const float *weight, *bias;
     float *scales, *means; /* For each row. */
     void *partials;        /* The parameter sums of each block. */

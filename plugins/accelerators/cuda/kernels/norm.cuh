@@ -9,30 +9,34 @@ DEVICE pack weight_of(const norm_arguments &a, const pack_place &at)
 }
 
 /* y = xhat weight + bias, where xhat = (x - mean) scale and scale = 1 / sqrt(variance + epsilon).
- */
+ * An addend is added to x first. */
 KERNEL(norm_forward, norm)
 {
     const float columns = (float)a.shape.columns;
     for_each_team_row(a.shape, [&](const row_share &share) {
-        const held_row input = hold(a.x, share);
+        const held_row first = hold(a.x, share), second = hold(a.addend, share);
+        const auto input = [&](const pack_place &at) {
+            return pack_of(first, at) + pack_of(second, at);
+        };
         float mean = 0, squares = 0;
         if (a.centres) {
             sweep(share, [&](const pack_place &at) {
-                const pack x = pack_of(input, at);
+                const pack x = input(at);
                 EACH_OF_PACK(i)
                 mean += x.at[i];
             });
             mean = team_sum(a.shape.team, mean) / columns;
         }
         sweep(share, [&](const pack_place &at) {
-            const pack x = padded(pack_of(input, at), at.left, mean);
+            const pack x = padded(input(at), at.left, mean);
             EACH_OF_PACK(i)
             squares += (x.at[i] - mean) * (x.at[i] - mean);
         });
         const float scale = 1 / sqrtf(team_sum(a.shape.team, squares) / columns + a.epsilon);
         sweep(share, [&](const pack_place &at) {
             const pack weight = weight_of(a, at), bias = load_pack(a.bias, at.column, at.left);
-            pack x = pack_of(input, at);
+            pack x = input(at);
+            store_pack(a.sum, share.row, at.column, at.left, x);
             EACH_OF_PACK(i)
             x.at[i] = (x.at[i] - mean) * scale * weight.at[i] + bias.at[i];
             store_pack(a.to, share.row, at.column, at.left, x);
