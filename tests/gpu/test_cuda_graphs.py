@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from support import tensors
+from support import llamas, tensors
 from support.command import BUILD
+from support.field_models import save
 from support.parity import Case
 
 NATIVE = f"--plugin-dir={BUILD / 'tests/gpu/plugins/.libs'}"
@@ -45,6 +46,32 @@ def test_graphs_lie_between_the_collectives_which_still_overlap_them(levin, gpus
     layout = [f"--devices={min(gpus.count, 2)}", f"--strategy={strategy}", "--strategy.bucket-cap-mb=0"]
     for gpu in assert_replay_keeps_the_bits(levin, gpus, *options, *layout):
         assert gpu["overlapping_replays"] > 0
+
+
+def test_each_length_has_its_graph_and_none_outlives_the_scratch_memory_that_it_uses(levin, gpus):
+    """The long sample's attention needs more scratch memory, so the old is freed."""
+    random = np.random.default_rng(0)
+    ids = [random.integers(7, size=length) for length in (4, 3, 4, 100, 3, 4, 4)]
+    data = save(levin.folder / "data.npz", {"input_ids": ids, "labels": ids})
+    sizes = ["--model.layers=1", "--model.heads=1", "--model.width=4", "--model.vocab=7", "--model.context=100"]
+    options = ["--model=llama", *sizes, data, "--batch-size=1", "--shuffle=false", "--max-epochs=1", "--devices=1"]
+    for gpu in assert_replay_keeps_the_bits(levin, gpus, *options):
+        assert (gpu["graphs"], gpu["replays"]) == (2, 4)
+
+
+def test_generation_replays_one_graph_at_each_position(levin, gpus):
+    command = [
+        "predict",
+        llamas.letter_model(levin.folder, "llama3"),
+        "--prompt=fade",
+        "--max-new-tokens=9",
+        "--gpus=1",
+    ]
+    eager = levin.json(*command, "--accelerator.graphs=false")["text"]
+    gpus.closed()
+    assert levin.json(*command)["text"] == eager
+    for gpu in gpus.closed():
+        assert (gpu["graphs"], gpu["replays"]) == (1, 9 - 2)
 
 
 def test_a_custom_operation_may_keep_the_stream(levin, gpus):
