@@ -57,7 +57,10 @@ tests_gpu_plugins_strategy_native_la_CPPFLAGS = $(WITH_CUDA)
 tests_gpu_plugins_strategy_native_la_LDFLAGS = $(AS_PLUGIN) -rpath /nowhere
 tests_gpu_plugins_strategy_native_la_LIBADD = $(ENGINE_LIBS) $(NVIDIA_LIBS)
 
-gpu-tests: $(NATIVE_PLUGINS)
+gpu-tests: $(NATIVE_PLUGINS) tests/integration/models/model_contrastive.la \
+	tests/integration/models/model_normed.la tests/integration/models/model_tagger.la \
+	tests/integration/trainer/callback_meddler.la \
+	tests/integration/trainer/callback_prediction_reader.la
 gpu-tests: tests/gpu/standin.la tests/ops/runner tests/cluster/caller tests/ops/model_script.la
 endif
 

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,8 +117,9 @@ def test_each_rank_takes_its_own_gpu_and_frees_it(levin, two_gpus):
     process = levin.start("fit", *SMALL, "--gpus=2", "--strategy=ddp", "--fast-dev-run")
     levin.finish(process)
     if two_gpus.real:
-        query = ["nvidia-smi", "--query-compute-apps=process_name", "--format=csv,noheader"]
-        assert "levin" not in subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+        query = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
+        pids = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()
+        assert levin.folder.resolve() not in [Path(f"/proc/{pid}/cwd").resolve() for pid in pids]
         report = levin.json("fit", *SMALL, "--gpus=2", "--max-steps=1", "--callbacks=gpu_stats_monitor")
         assert len(monitored(levin.rows(report)[0])) == 2
         return

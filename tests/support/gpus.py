@@ -34,6 +34,8 @@ class Gpus:
         self.real = real
         self.count = real or int(levin.env.get("STANDIN_DEVICES", "2"))
         self.report = levin.folder / "standin.jsonl"
+        if shared := os.environ.get("LEVIN_GPU_CACHE"):  # So that tests/gpu/run compiles each kernel once.
+            levin.env["LEVIN_CACHE"] = shared
         if real:
             levin.env["LD_LIBRARY_PATH"] = library_path()
         else:
