@@ -122,12 +122,14 @@ static void weight_task(const void *context, cpu_task task)
 static void sum_task(const void *context, cpu_task task)
 {
     const lowered_args *args = context;
+    const lowered_plan *plan = &args->plan;
     for (int arg = FILTERS; arg <= BIAS; arg++) {
         float *total = args->operands->data[arg];
-        const int64_t count = arg == BIAS ? args->plan.of.outputs : weight_floats(&args->plan);
+        const int64_t count = arg == BIAS ? plan->of.outputs : weight_floats(plan);
+        const float *first = args->partials + (arg == BIAS ? weight_floats(plan) : 0);
         const cpu_range range = task_range(task, count, LINE_FLOATS);
-        for (int64_t chunk = 0; total && chunk < args->plan.chunks; chunk++)
-            floats_store(total + range.begin, chunk_operands(args, chunk).data[arg] + range.begin,
+        for (int64_t chunk = 0; total && chunk < plan->chunks; chunk++)
+            floats_store(total + range.begin, first + chunk * partial_floats(plan) + range.begin,
                          length_of(range), chunk || is_added(args->operands, arg));
     }
 }
