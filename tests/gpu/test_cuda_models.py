@@ -99,13 +99,16 @@ def test_a_weighted_and_smoothed_loss_and_its_metrics_are_those_of_the_cpu(levin
 
 # Those that also train on two GPUs: tied weights, an encoder and decoder, coupled samples, and buffers.
 SAMPLE = ["gpt2", "t5", "clip", "unet"]
+# Those that take the stand-in a minute or more.
+LARGE = ["resnet18", "timm_resnet18", "efficientnet_b0", "convnext_tiny"]
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.release] * (name in LARGE)) for name in ZOO])
 def test_a_model_of_the_zoo_trains_as_in_pytorch(levin, gpus, imports, torch, name):
     import recording
 
+    levin.timeout = 900
     zoo = pytest.importorskip("zoo")
     how = recording.SETTINGS.get(name, {}) | {"with_random": False}
     recorded = Recording(recording.record(levin.folder / "recording", *zoo.build(name, recording.SAMPLES), **how))
@@ -117,6 +120,7 @@ def test_a_model_of_the_zoo_trains_as_in_pytorch(levin, gpus, imports, torch, na
 
 
 @pytest.mark.peers
+@pytest.mark.release
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_operator_has_pytorchs_values_and_gradients(levin, gpus, imports, torch, family):
     import operator_cases

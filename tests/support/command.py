@@ -29,6 +29,7 @@ class Levin:
         self.env["XDG_DATA_HOME"] = str(self.folder / "xdg")
         self.env["LEVIN_CACHE"] = str(self.folder / ".cache")
         self.started = []
+        self.timeout = 120  # Seconds that a command may take.
 
     def start(self, *arguments, env=None, prefix=(), program=PROGRAM, **popen):
         """Starts the command in a process group of its own, behind the words of `prefix`."""
@@ -47,13 +48,13 @@ class Levin:
         self.started.append(process)
         return process
 
-    def finish(self, process, status=0, timeout=120):
+    def finish(self, process, status=0, timeout=None):
         """Waits for the end and checks the exit status, unless that is None."""
-        stdout, stderr = process.communicate(timeout=timeout)
+        stdout, stderr = process.communicate(timeout=timeout or self.timeout)
         assert status is None or process.returncode == status, f"exit status {process.returncode}:\n{stderr}"
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
-    def run(self, *arguments, status=0, timeout=120, **start):
+    def run(self, *arguments, status=0, timeout=None, **start):
         return self.finish(self.start(*arguments, **start), status, timeout)
 
     def json(self, *arguments, **run):
