@@ -4,7 +4,7 @@
 
 #define DEVICE static __device__ __forceinline__
 #ifdef __cplusplus
-#define KERNEL(name) extern "C" __global__ void __launch_bounds__(BLOCK) name(const arguments a)
+#define KERNEL(name) extern "C" __global__ void name(const arguments a)
 #else
 #define KERNEL(name) void name(const arguments a)
 #endif

@@ -92,30 +92,43 @@ DEVICE TYPE_1 finish(const partial *total)
 
 typedef VECTOR_OF(TYPE_0) vector;
 
-DEVICE void fold(const arguments *a, const TYPE_0 *x, counter first, counter step, int aligned,
-                 partial *results)
+enum { BATCH = 4 };
+
+/* Folds `count` vectors, at most BATCH. All are loaded first, so that their latencies overlap. */
+DEVICE void fold_batch(const arguments *a, const TYPE_0 *x, counter first, counter step, int count,
+                       int aligned, partial *results)
 {
-    const counter count = count_items(a, 0, REDUCED_AXES);
-    UNROLL_4
-    for (counter item = first; item < count; item += step) {
+    vector terms[BATCH];
+    EACH (n, count) {
         i64 offsets[VIEWS] = {0};
-        locate(a, 0, REDUCED_AXES, item, offsets);
-        vector terms;
+        locate(a, 0, REDUCED_AXES, first + n * step, offsets);
         if (aligned)
-            terms = AS(const vector, x + offsets[0]);
+            terms[n] = AS(const vector, x + offsets[0]);
         else
             EACH (i, WIDTH)
-                terms.at[i] = x[offsets[0] + i];
+                terms[n].at[i] = x[offsets[0] + i];
+    }
+    EACH (n, count)
         EACH (i, WIDTH) {
 #if FROM_PARTIALS
-            const partial term = terms.at[i];
+            const partial term = terms[n].at[i];
 #else
+            const counter item = first + n * step;
             const partial term =
-                of_term(WIDEN(TYPE_0, terms.at[i]), ALONG_ROWS ? item * WIDTH + i : item);
+                of_term(WIDEN(TYPE_0, terms[n].at[i]), ALONG_ROWS ? item * WIDTH + i : item);
 #endif
             combine(&results[i], &term);
         }
-    }
+}
+
+DEVICE void fold(const arguments *a, const TYPE_0 *x, counter item, counter step, partial *results)
+{
+    const counter count = count_items(a, 0, REDUCED_AXES);
+    const int aligned = WIDTH == 1 || IS_ALIGNED(x);
+    for (; aligned && item + (BATCH - 1) * step < count; item += BATCH * step)
+        fold_batch(a, x, item, step, BATCH, 1, results);
+    for (; item < count; item += step)
+        fold_batch(a, x, item, step, 1, aligned, results);
 }
 
 enum { OUTPUTS = ALONG_ROWS ? 1 : WIDTH };
@@ -136,10 +149,7 @@ KERNEL(reduce)
     if (present) {
         locate(&a, REDUCED_AXES, AXES, item, offsets);
         const TYPE_0 *x = (const TYPE_0 *)a.data[0] + offsets[0];
-        if (WIDTH == 1 || IS_ALIGNED(x))
-            fold(&a, x, blockIdx.y * lanes + lane, gridDim.y * lanes, 1, results);
-        else
-            fold(&a, x, blockIdx.y * lanes + lane, gridDim.y * lanes, 0, results);
+        fold(&a, x, blockIdx.y * lanes + lane, gridDim.y * lanes, results);
         EACH (i, WIDTH - OUTPUTS)
             combine(&results[0], &results[i + 1]);
     }
