@@ -1,8 +1,8 @@
-"""The table of cases in tests/ops, as far as the cuda accelerator accepts them: on the stand-in under
-`make check`, and on a real GPU under tests/gpu/run."""
+"""The table of cases in tests/ops on the cuda accelerator: on the stand-in, or on a real GPU under tests/gpu/run."""
 
 import os
 import re
+import zlib
 
 import numpy as np
 import pytest
@@ -13,28 +13,47 @@ from support import graphs
 REAL_GPUS = int(os.environ.get("LEVIN_REAL_GPUS", "0"))
 # Sixteen times the rounding of one factor, which is 2^-11 in TF32 and 2^-8 in bfloat16.
 TOLERANCES = {"32": None, "tf32": 2**-7, "bf16-mixed": 2**-4}
-LAYERS = [name for name in RECORDED if name.startswith(("layers.", "random_layers.")) and "custom" not in name]
-# The stand-in emulates each of a GPU's threads, so `make check` leaves the larger cases to `make check-live`.
-LARGER = re.compile(r"threaded|drawn|random_layers\.(?![0-3]$)")
-ALL_LAYERS = [pytest.param(name, marks=[pytest.mark.exhaustive] if LARGER.search(name) else []) for name in LAYERS]
 PRODUCTS = [
     "linear_of_one", "linear_over_rows", "linear_odd", "linear_odd_outputs_alone", "linear_transposed_residual",
     "linear_transposed_gelu", "linear_relu_bias_residual", "linear_tanh", "convolution", "convolution_strided",
     "convolution_5x5_relu", *(name for name in layer_cases.CASES if name.startswith("attention")),
 ]  # fmt: skip
+# Rounding a product changes which element of a window is the largest, and so where a gradient goes.
+GRADIENT_JUMPS = {"layers.convolution_gelu_pool"}
+
+
+def marks_of(name, precision):
+    """The stand-in emulates each of a GPU's threads, so `make check` takes the layers and a sample of the rest in
+    fp32. CI adds the others, and products in bf16."""
+    if re.search(r"threaded|drawn|winograd|random_\w+\.(?![0-3]$)", name):
+        return [pytest.mark.exhaustive]
+    if precision == "32":
+        return [] if name.startswith("layers.") or zlib.crc32(name.encode()) % 10 == 0 else [pytest.mark.peers]
+    rounds = precision == "bf16-mixed" and re.search("matmul|linear|convolution|attention|classifier", name)
+    return [pytest.mark.peers if rounds else pytest.mark.exhaustive]
+
+
+CASES = [
+    pytest.param(name, precision, marks=marks_of(name, precision))
+    for precision in TOLERANCES
+    for name in RECORDED
+    if "custom" not in name  # Its kernels are the host's.
+]
 
 
 def assert_agrees(name, cpu, gpu, precision="32"):
     """Returns the worst error."""
     case = make_case(name)
     expected = comparing.results_of(cpu, case)
+    if precision != "32" and name in GRADIENT_JUMPS:
+        expected = {key: expected[key] for key in ("y", "loss")}
     actual = comparing.assert_runner_agrees(case, gpu(precision), expected, TOLERANCES[precision])
     return max(error for error, _ in comparing.errors(case, actual, expected).values())
 
 
-@pytest.mark.parametrize("name", ALL_LAYERS)
-def test_layers_match_the_cpus(name, cpu, gpu):
-    assert_agrees(name, cpu, gpu)
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_results_match_the_cpus(name, precision, cpu, gpu):
+    assert_agrees(name, cpu, gpu, precision)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16-mixed"])

@@ -157,6 +157,12 @@ std::function<void()> generated_kernel::bind(const void *arguments)
 
 using namespace standin;
 
+/* The real NVRTC looks for the driver's cache here, and crashes if the function is missing. */
+CUresult cuGetExportTable(const void ** /*table*/, const CUuuid * /*name*/)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 constexpr int ARCHITECTURES[] = {75, 80, 86, 89, 90, 100, 120};
 
 /* No real version, so that no real run takes these images from the cache. */

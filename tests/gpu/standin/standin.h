@@ -14,6 +14,7 @@
  *   STANDIN_QUIRKS       any of these:
  *     no_driver, old_driver, no_nvml, old_nvml, nvml_cannot_count, nvrtc_error
  *     fastest_first      CUDA's order is the reverse of NVML's
+ *     wide_counters      generated kernels count in 64 bits, as they do for huge tensors
  *     mig                a process sees one instance
  *     device_cgroup      NVML opens only the first visible card
  *     no_epilogue        cuBLASLt adds only in place
