@@ -80,20 +80,22 @@ def test_a_timing_is_rehearsed_with_every_engine_and_a_profile(levin, packed, pa
     report = run(levin, packed, "--standin", part).stdout
     table = report.split(f"{part}, at a batch of")[1]
     assert re.findall(r"(\S.*?) +[\d.]+ ms a step", table) == benchmark.ENGINES
-    assert re.search(r"[\d.]+ ms +\d+ calls  matmul", report)
+    assert re.search(r"[\d.]+ ms +\d+ calls  classifier", report)
     assert "warning" not in report
 
 
 @pytest.mark.parametrize(
     ("part", "parameters"), [("gpt2", 124_439_808), ("smollm2", 134_515_008), ("resnet50", 25_557_032)]
 )
-def test_both_sides_of_a_timing_have_the_published_models_size(levin, packed, torch, part, parameters):
+def test_both_sides_of_a_timing_have_the_published_models_size(levin, torch, part, parameters):
     import peers
 
     work = dataclasses.replace(benchmark.WORKLOADS[part], batch=1, steps=0)
     with torch.device("meta"):
         assert sum(each.numel() for each in peers.build(work, padded=False).parameters()) == parameters
-    assert levin.json("plan", *work.model_options(), *work.write_data(levin.folder))["parameters"] == parameters
+    plan = levin.json("plan", *work.model_options(), *work.write_data(levin.folder), "--gpus=1", "--optimizer=adamw")
+    # A weight, its gradient and two moments, and a little padding.
+    assert 0 <= plan["memory"]["state_bytes"] / 16 - parameters < 500
 
 
 @pytest.mark.parametrize("part", benchmark.WORKLOADS)
