@@ -90,7 +90,7 @@ CUfunction generated_function(gpu *self, const kernel_variant *variant);
 
 typedef struct kernel_compiler kernel_compiler;
 
-/* `capability` is ten times the card's major version, plus the minor. The result is freed. */
+/* `capability` is ten times the card's major version, plus the minor. Close it with free. */
 levin_status compiler_open(kernel_compiler **opened, int capability, levin_error *error);
 /* Gives what cuModuleLoadData takes, from the cache on disk if it is there. Any thread. */
 levin_status compiler_run(const kernel_compiler *self, const char *source, buffer *image,
