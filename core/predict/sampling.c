@@ -15,17 +15,23 @@ static uint32_t order_of(float value)
 }
 
 /* Keeps the fewest highest values, with their ties, whose number or sum reaches `wanted`, and
- * replaces the others. It finds the lowest one kept a bit at a time, which needs no sorting. */
+ * replaces the others. It finds the lowest one kept a byte at a time, which needs no sorting. */
 static void keep_highest(float *values, int64_t count, double wanted, bool by_sum,
                          float replacement)
 {
     uint32_t lowest = 0;
-    for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
-        double total = 0;
-        for (int64_t i = 0; i < count; i++)
-            if (order_of(values[i]) >= (lowest | bit))
-                total += by_sum ? values[i] : 1;
-        lowest |= total >= wanted ? bit : 0;
+    double above = 0;
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        double totals[256] = {0};
+        for (int64_t i = 0; i < count; i++) {
+            const uint32_t byte = (order_of(values[i]) ^ lowest) >> shift;
+            if (byte < 256) /* Its higher bytes are those found so far. */
+                totals[byte] += by_sum ? values[i] : 1;
+        }
+        uint32_t byte = 255;
+        for (; byte > 0 && above + totals[byte] < wanted; byte--)
+            above += totals[byte];
+        lowest |= byte << shift;
     }
     for (int64_t i = 0; i < count; i++)
         values[i] = order_of(values[i]) >= lowest ? values[i] : replacement;
