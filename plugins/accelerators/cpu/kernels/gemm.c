@@ -140,13 +140,15 @@ __attribute__((noinline)) static void partial_tile(const matrix *a, const float 
                                                    int64_t rows, int64_t columns, int add)
 {
     for (matrix rest = *a; rows > 0;) {
-        const int64_t taken = rows >= TILE_ROWS ? TILE_ROWS : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
+        const int64_t taken = rows >= TILE_ROWS ? TILE_ROWS : min_i64(rows, 4);
         if (taken == TILE_ROWS && columns <= LANES)
             microkernel(TILE_ROWS, 1, &rest, panel, depth, c, c_stride, columns, add);
         else if (taken == TILE_ROWS)
             microkernel(TILE_ROWS, 2, &rest, panel, depth, c, c_stride, columns, add);
         else if (taken == 4)
             microkernel(4, 2, &rest, panel, depth, c, c_stride, columns, add);
+        else if (taken == 3)
+            microkernel(3, 2, &rest, panel, depth, c, c_stride, columns, add);
         else if (taken == 2)
             microkernel(2, 2, &rest, panel, depth, c, c_stride, columns, add);
         else
@@ -192,11 +194,12 @@ typedef struct block {
     const float *panels;
 } block;
 
-static void multiply_strip(const block *self, matrix a, int64_t top, prefetch_queue next)
+static void multiply_strip(const block *self, matrix a, int64_t top, int64_t height,
+                           prefetch_queue next)
 {
     const gemm_args *gemm = self->gemm;
     const int64_t stride = gemm->columns, columns = self->columns.end - self->columns.begin;
-    const int64_t rows = min_i64(TILE_ROWS, self->rows.end - top);
+    const int64_t rows = min_i64(height, self->rows.end - top);
     const int64_t lines =
         divide_up(next.runs * divide_up(next.length, LINE_FLOATS), divide_up(columns, PANEL));
     float *c = gemm->c + top * stride + self->columns.begin;
@@ -217,12 +220,14 @@ static void multiply_strip(const block *self, matrix a, int64_t top, prefetch_qu
 
 static void multiply_rows(const block *self)
 {
-    for (int64_t top = self->rows.begin; top < self->rows.end; top += TILE_ROWS) {
+    for (int64_t top = self->rows.begin, height; top < self->rows.end; top += height) {
         const matrix a = submatrix(self->gemm->a, top, self->first);
         const int64_t left = self->rows.end - top;
-        const prefetch_queue next = {a.data + TILE_ROWS * a.row_step,
-                                     min_i64(TILE_ROWS, left - TILE_ROWS), self->depth, a.row_step};
-        multiply_strip(self, a, top, next);
+        /* A tile of fewer than 4 rows takes as long as one of 4, so 8 rows are not cut as 6 + 2. */
+        height = left > TILE_ROWS && left <= 8 ? 4 : TILE_ROWS;
+        const prefetch_queue next = {a.data + height * a.row_step,
+                                     min_i64(TILE_ROWS, left - height), self->depth, a.row_step};
+        multiply_strip(self, a, top, height, next);
     }
 }
 
@@ -255,10 +260,11 @@ static void multiply_transposed_rows(const block *self, float *strips)
         const matrix source = submatrix(a, later ? top + BLOCK_ROWS : top, 0);
         for (int i = 0; i < STRIPS && top + i * TILE_ROWS < end; i++) {
             const cpu_range piece = task_range((cpu_task){i, STRIPS}, later ? self->depth : 0, 1);
-            multiply_strip(
-                self, (matrix){strips + i * STRIP_FLOATS, 1, TILE_ROWS}, top + i * TILE_ROWS,
-                (prefetch_queue){source.data + piece.begin * a.col_step, piece.end - piece.begin,
-                                 later + LINE_FLOATS - 1, a.col_step});
+            multiply_strip(self, (matrix){strips + i * STRIP_FLOATS, 1, TILE_ROWS},
+                           top + i * TILE_ROWS, TILE_ROWS,
+                           (prefetch_queue){source.data + piece.begin * a.col_step,
+                                            piece.end - piece.begin, later + LINE_FLOATS - 1,
+                                            a.col_step});
             pack_strips(back, source, later, piece);
         }
         float *front = strips;
@@ -274,7 +280,7 @@ static void multiply_bf16_rows(const block *self, float *room)
         const cpu_range rows = {top, min_i64(top + BLOCK_ROWS, self->rows.end)};
         const matrix a = widen(room, self->gemm->a_bf16, self->gemm->a, rows, depth);
         for (int64_t i = top; i < rows.end; i += TILE_ROWS)
-            multiply_strip(self, submatrix(a, i - top, 0), i, (prefetch_queue){0});
+            multiply_strip(self, submatrix(a, i - top, 0), i, TILE_ROWS, (prefetch_queue){0});
     }
 }
 

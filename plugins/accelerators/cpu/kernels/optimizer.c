@@ -47,11 +47,22 @@ typedef struct sum_squares_args {
     double *sums; /* One for each task. */
 } sum_squares_args;
 
+typedef double doubles __attribute__((vector_size(LANES * 4)));
+
+/* Half a vector of floats. GCC would convert them 128 bits at a time. */
+INLINE doubles load_as_doubles(const float *from)
+{
+    typedef float narrow __attribute__((vector_size(LANES * 2), aligned(4), may_alias));
+#if LANES >= 8
+    return X86(cvtps_pd)(*(const narrow *)from);
+#else
+    return __builtin_convertvector(*(const narrow *)from, doubles);
+#endif
+}
+
 /* In double precision throughout: the square of a large but finite gradient overflows a float. */
 static void sum_squares_task(const void *context, cpu_task task)
 {
-    typedef double doubles __attribute__((vector_size(LANES * 4)));
-    typedef float narrow __attribute__((vector_size(LANES * 2), aligned(4), may_alias));
     enum { HALF = LANES / 2, WAYS = 4 };
     const sum_squares_args *args = context;
     const float *x = args->vector->data;
@@ -61,8 +72,7 @@ static void sum_squares_task(const void *context, cpu_task task)
     for (; i + WAYS * HALF <= range.end; i += WAYS * HALF) {
         UNROLL
         for (int way = 0; way < WAYS; way++) {
-            const doubles wide =
-                __builtin_convertvector(*(const narrow *)(x + i + way * HALF), doubles);
+            const doubles wide = load_as_doubles(x + i + way * HALF);
             sums[way] += wide * wide;
         }
     }
