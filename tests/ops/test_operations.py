@@ -63,6 +63,17 @@ def test_primitives_give_the_same_bits_on_any_number_of_threads(name, runners):
         np.testing.assert_array_equal(three[key], values, err_msg=key)
 
 
+@pytest.mark.parametrize("rows", [5, 29, 64])
+def test_a_linear_layer_gives_a_row_the_same_bits_among_few_rows_as_among_many(rows, runners):
+    def outputs(runner, count):
+        g = Graph(samples=count)
+        weight, bias, x = g.parameter(803, 275), g.parameter(803), g.field(g.draw((70, 275))[:count])
+        return runner.run(g.predicting(g.layer.relu(g.layer.linear(x, weight, bias))), PREDICT, checks=False)["y"]
+
+    for way in itertools.product(SETS, (1, 3), ["all"]):
+        np.testing.assert_array_equal(outputs(runners[way], rows), outputs(runners[way], 70)[:rows])
+
+
 @pytest.mark.parametrize("name", vector_checks.CHECKS)
 def test_vector_operations_follow_their_formulas(name, runners):
     for way in itertools.product(SETS, (1, 3), ["all"]):

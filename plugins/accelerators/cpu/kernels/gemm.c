@@ -291,6 +291,81 @@ static int64_t even_step(int64_t count, int64_t most, int64_t unit)
     return round_up(divide_up(count, divide_up(count, most)), unit);
 }
 
+static void multiply_blocks(const gemm_args *gemm, cpu_range rows, cpu_range columns,
+                            float *scratch)
+{
+    float *panels = scratch, *strips = panels + BLOCK_DEPTH * BLOCK_COLUMNS;
+    const int64_t deep = even_step(gemm->depth, BLOCK_DEPTH, LINE_FLOATS);
+    /* A shallow block can be wider, which writes C in longer runs. */
+    const int64_t wide =
+        even_step(columns.end - columns.begin, BLOCK_DEPTH / deep * BLOCK_COLUMNS, PANEL);
+    for (int64_t j = columns.begin; j < columns.end; j += wide) {
+        for (int64_t k = 0; k < gemm->depth; k += deep) {
+            const block each = {
+                gemm,  rows, {j, min_i64(j + wide, columns.end)}, k, min_i64(deep, gemm->depth - k),
+                panels};
+            if (gemm->b_bf16)
+                pack_bf16(panels, gemm->b_bf16 + k * gemm->b.row_step + j * gemm->b.col_step,
+                          gemm->b, each.depth, each.columns.end - j);
+            else
+                gemm_pack(panels, submatrix(gemm->b, k, j), each.depth, each.columns.end - j);
+            if (gemm->a_bf16)
+                multiply_bf16_rows(&each, strips);
+            else if (gemm->a.col_step == 1)
+                multiply_rows(&each);
+            else
+                multiply_transposed_rows(&each, strips);
+        }
+    }
+}
+
+/* C' has room for this many rows, in the scratch memory that a block of FEW_ROWS leaves free. */
+enum { FEW_ROWS = 64, TRANSPOSED_ROWS = (BLOCK_COLUMNS - FEW_ROWS) * BLOCK_DEPTH / FEW_ROWS };
+
+/* Few rows do not pay for packing a weight. If its columns are contiguous, it can instead be read
+ * in place, as the first factor of C' = B' A'. The sums and their order are the same. */
+static int is_better_transposed(const gemm_args *gemm)
+{
+    enum { MOST_PADDING = 12 }; /* Packing costs about as much as so many more rows. */
+    return gemm->rows <= FEW_ROWS && round_up(gemm->rows, PANEL) - gemm->rows <= MOST_PADDING &&
+           min_i64(gemm->columns, gemm->depth) >= 2 * FEW_ROWS && gemm->b.col_step != 1 &&
+           !gemm->add && !gemm->a_bf16 && !gemm->b_bf16;
+}
+
+/* to[i][j] = from[j][i], where `from` is dense. */
+static void transpose(float *to, int64_t stride, const float *from, int64_t rows, int64_t columns)
+{
+    for (int64_t i = 0; i < rows; i += 8) {
+        int64_t j = 0;
+        for (; i + 8 <= rows && j + 8 <= columns; j += 8)
+            transpose_block(to + i * stride + j, stride, from + j * rows + i, rows);
+        for (; j < columns; j++)
+            for (int64_t row = i; row < min_i64(i + 8, rows); row++)
+                to[row * stride + j] = from[j * rows + row];
+    }
+}
+
+static void multiply_transposed(const gemm_args *gemm, cpu_range rows, cpu_range columns,
+                                float *scratch)
+{
+    const int64_t height = rows.end - rows.begin;
+    const int64_t step = even_step(columns.end - columns.begin, TRANSPOSED_ROWS, BLOCK_ROWS);
+    for (int64_t j = columns.begin; j < columns.end; j += step) {
+        const int64_t width = min_i64(step, columns.end - j);
+        const gemm_args swapped = {width,
+                                   height,
+                                   gemm->depth,
+                                   matrix_transposed(submatrix(gemm->b, 0, j)),
+                                   matrix_transposed(submatrix(gemm->a, rows.begin, 0)),
+                                   scratch + FEW_ROWS * BLOCK_DEPTH};
+        multiply_blocks(&swapped, (cpu_range){0, width}, (cpu_range){0, height}, scratch);
+        transpose(gemm->c + rows.begin * gemm->columns + j, gemm->columns, swapped.c, height,
+                  width);
+        if (gemm->epilogue)
+            gemm->epilogue(gemm->context, rows, (cpu_range){j, j + width});
+    }
+}
+
 /* Tasks form a grid over C. Returns the height that minimises packing and reading. */
 static int grid_height(const gemm_args *gemm, int tasks)
 {
@@ -325,29 +400,10 @@ void gemm_task(const void *context, cpu_task task)
         task_range((cpu_task){task.index % width, width}, gemm->columns, PANEL);
     if (rows.begin == rows.end || columns.begin == columns.end)
         return;
-    float *panels = task.scratch, *strips = panels + BLOCK_DEPTH * BLOCK_COLUMNS;
-    const int64_t deep = even_step(gemm->depth, BLOCK_DEPTH, LINE_FLOATS);
-    /* A shallow block can be wider, which writes C in longer runs. */
-    const int64_t wide =
-        even_step(columns.end - columns.begin, BLOCK_DEPTH / deep * BLOCK_COLUMNS, PANEL);
-    for (int64_t j = columns.begin; j < columns.end; j += wide) {
-        for (int64_t k = 0; k < gemm->depth; k += deep) {
-            const block each = {
-                gemm,  rows, {j, min_i64(j + wide, columns.end)}, k, min_i64(deep, gemm->depth - k),
-                panels};
-            if (gemm->b_bf16)
-                pack_bf16(panels, gemm->b_bf16 + k * gemm->b.row_step + j * gemm->b.col_step,
-                          gemm->b, each.depth, each.columns.end - j);
-            else
-                gemm_pack(panels, submatrix(gemm->b, k, j), each.depth, each.columns.end - j);
-            if (gemm->a_bf16)
-                multiply_bf16_rows(&each, strips);
-            else if (gemm->a.col_step == 1)
-                multiply_rows(&each);
-            else
-                multiply_transposed_rows(&each, strips);
-        }
-    }
+    if (is_better_transposed(gemm))
+        multiply_transposed(gemm, rows, columns, task.scratch);
+    else
+        multiply_blocks(gemm, rows, columns, task.scratch);
 }
 
 void gemm_run(const thread_pool *threads, const gemm_args *gemm)
