@@ -12,6 +12,7 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/functions.h \
 	plugins/accelerators/cpu/kernels/gemm.c \
 	plugins/accelerators/cpu/kernels/gemm.h \
+	plugins/accelerators/cpu/kernels/gemm_pack.c \
 	plugins/accelerators/cpu/kernels/gemm_thin.c \
 	plugins/accelerators/cpu/kernels/indexing.c \
 	plugins/accelerators/cpu/kernels/kernels.h \

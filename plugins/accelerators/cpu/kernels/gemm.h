@@ -10,6 +10,7 @@
 #include "plugins/accelerators/cpu/kernels/kernels.h"
 
 #define gemm_pack PER_ISA(gemm_pack)
+#define gemm_pack_bf16 PER_ISA(gemm_pack_bf16)
 #define gemm_tile PER_ISA(gemm_tile)
 #define gemm_task PER_ISA(gemm_task)
 #define gemm_thin_task PER_ISA(gemm_thin_task)
@@ -55,6 +56,8 @@ INLINE vec elements_load(const int narrow, const void *data, int64_t at, int64_t
 
 /* Lays `b` out as panels of `depth` rows and PANEL columns, the last one padded with zeros. */
 void gemm_pack(float *panels, matrix b, int64_t depth, int64_t columns);
+/* The same for bfloat16s that have the steps of `b`. */
+void gemm_pack_bf16(float *panels, const uint16_t *data, matrix b, int64_t depth, int64_t columns);
 
 /* c = a panel, or c += a panel, for at most TILE_ROWS rows and PANEL columns. */
 void gemm_tile(const matrix *a, const float *panel, int64_t depth, float *c, int64_t c_stride,
