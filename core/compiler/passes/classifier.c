@@ -45,9 +45,8 @@ static ir_value *rearranged_input(ir_graph *g, const ir_value *logits, int32_t a
 /* Whether a weight or a bias is the same for all samples, and can still be read at that stage. */
 static bool is_usable(const ir_graph *g, const ir_value *x, uint32_t stage)
 {
-    return !x ||
-           (x->batching.kind == BATCH_INVARIANT &&
-            (!ir_is_parameter(x) || stage <= g->model->units[x->root->node->stage].last_user));
+    return x->batching.kind == BATCH_INVARIANT &&
+           (!ir_is_parameter(x) || stage <= g->model->units[x->root->node->stage].last_user);
 }
 
 /* Offers the instruction with the gradients and the types that later passes will give it. */
@@ -59,14 +58,15 @@ static bool is_accepted(const compilation *self, ir_graph *g, const ir_node *nod
     levin_view views[LEVIN_MAX_VIEWS];
     levin_instruction described;
     instruction_describe(g, &offered, options->largest, views, &described);
+    const ir_value *weight = node->inputs[WEIGHT];
+    const bool is_bf16 = ir_is_parameter(weight) &&
+                         g->model->parameters[weight->root->storage.index].type == LEVIN_BF16;
     for (int i = X; i <= BIAS && g->mode == LEVIN_PASS_TRAIN; i++)
         if (node->inputs[i] && node->inputs[i]->trains) {
             views[FACTORS] = views[LOSSES];
             views[GRADIENTS + i] = views[i];
         }
-    const ir_value *weight = node->inputs[WEIGHT];
-    if (ir_is_parameter(weight) &&
-        g->model->parameters[weight->root->storage.index].type == LEVIN_BF16)
+    if (is_bf16)
         views[WEIGHT].type = LEVIN_BF16;
     if (options->autocast)
         views[X].type = views[WEIGHT].type = LEVIN_BF16;
@@ -91,8 +91,8 @@ static bool fuse(compilation *self, ir_graph *g, const ir_node *node, ir_value *
     if (!linear)
         return false;
     const ir_value *weight = linear->inputs[1], *bias = linear->inputs[2];
-    if (!is_usable(g, weight, node->stage) || !is_usable(g, bias, node->stage) ||
-        (bias && bias->root == weight->root))
+    if (!is_usable(g, weight, node->stage) ||
+        (bias && (!is_usable(g, bias, node->stage) || bias->root == weight->root)))
         return false;
 
     const ir_classifier classifier = {rearranged_input(g, logits, last),

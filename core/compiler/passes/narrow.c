@@ -58,6 +58,27 @@ static void add_demand(demand *sum, int32_t axis, levin_dim index)
     *sum = (demand){axis != WHOLE && agrees ? ONE_INDEX : EVERYTHING, axis, index};
 }
 
+/* Adds what a node wants of its inputs to their nodes' demands. */
+static void propagate_demand(ir_graph *g, const ir_node *node, demand *demands)
+{
+    demand wanted = demands[node->number];
+    const bool is_narrow = wanted.extent == ONE_INDEX;
+    if (!is_narrow)
+        wanted = selects(g, node)
+                     ? (demand){ONE_INDEX, node->attributes.axis, node->attributes.slice.start}
+                     : (demand){EVERYTHING, WHOLE};
+    for (int input = 0; input < IR_INPUTS; input++) {
+        const ir_value *x = node->inputs[input];
+        if (!x)
+            continue;
+        const int32_t axis = is_narrow ? input_axis(g, node, input, wanted.axis) : wanted.axis;
+        add_demand(&demands[x->node->number], x == x->node->outputs[0] ? axis : WHOLE,
+                   wanted.index);
+        if (x == node->tied[0]) /* The result is all of its root. */
+            add_demand(&demands[x->root->node->number], WHOLE, 0);
+    }
+}
+
 /* Returns the demand on each node, by its `number`, or NULL if none is narrow. */
 static demand *find_demands(ir_graph *g)
 {
@@ -74,22 +95,7 @@ static demand *find_demands(ir_graph *g)
             (selects(g, node) || input_axis(g, node, 0, own->axis) == WHOLE))
             own->extent = EVERYTHING;
         any |= own->extent == ONE_INDEX;
-        for (int input = 0; input < IR_INPUTS; input++) {
-            const ir_value *x = node->inputs[input];
-            if (!x)
-                continue;
-            demand *sum = &demands[x->node->number];
-            if (x == node->tied[0]) /* The result is all of its root. */
-                add_demand(&demands[x->root->node->number], WHOLE, 0);
-            if (x != x->node->outputs[0])
-                add_demand(sum, WHOLE, 0);
-            else if (own->extent == ONE_INDEX)
-                add_demand(sum, input_axis(g, node, input, own->axis), own->index);
-            else if (selects(g, node))
-                add_demand(sum, node->attributes.axis, node->attributes.slice.start);
-            else
-                add_demand(sum, WHOLE, 0);
-        }
+        propagate_demand(g, node, demands);
     }
     return any ? demands : NULL;
 }
