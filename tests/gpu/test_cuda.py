@@ -150,7 +150,7 @@ def test_the_monitor_refuses_no_logger_before_no_gpu(levin, gpus):
 
 def test_running_out_of_memory_says_how_much_and_what_to_change(levin, gpus):
     (levin.folder / "text.txt").write_bytes(b"a" * 2**23)
-    wide = ["--model=gpt", "--model.layers=1", "--model.width=4", "--model.heads=1", "--model.vocab=60000"]
+    wide = ["--model=gpt", "--model.layers=1", "--model.width=1024", "--model.heads=1"]
     result = levin.run("fit", *wide, "--data=text.txt", "--batch-size=60000", "--gpus=1", status=None)
     assert result.returncode in (1, 2)
     assert re.search(r"\d [MGT]iB", result.stderr), result.stderr
