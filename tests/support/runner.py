@@ -143,8 +143,8 @@ class Runner:
         return [place and read(after, place, array.dtype) for place, array in zip(places, arrays, strict=True)]
 
     def execute(self, name, inputs, outputs, steps=(), **attributes):
-        """Runs an instruction on NumPy's views, and returns the outputs that are not None. Nothing else may change. A step
-        is a function's name, a type, the arguments, and its integer or real."""
+        """Runs an instruction on NumPy's views, and returns the outputs that are not None. Nothing else may change.
+        A step is a function's name, a type, the arguments, and its integer or real."""
         memory = Memory()
         views = [memory.add_view(view) for view in (*inputs, *outputs)]
         attributes |= {"inputs": len(inputs), "steps": [(FUNCTIONS[function], *rest) for function, *rest in steps]}

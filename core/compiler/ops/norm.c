@@ -157,7 +157,7 @@ static void infer_batch_norm(ir_graph *g, ir_node *node)
     add_results(g, node, node->inputs[NORM_X]);
 }
 
-enum { GRADIENT_BIAS = 5, GRADIENT_RESULT };
+enum { GRADIENT_BIAS = 5, GRADIENT_RESULT, GRADIENT_SECOND_TERM };
 
 static void infer_batch_norm_gradient(ir_graph *g, ir_node *node)
 {
@@ -171,6 +171,18 @@ static void infer_batch_norm_gradient(ir_graph *g, ir_node *node)
 static const ir_op op_batch_norm_gradient = {
     "batch_norm_gradient", 0, LEVIN_INSTRUCTION_BATCH_NORM_GRADIENT, infer_batch_norm_gradient};
 
+/* Whether `x` is the sum of two tensors that are laid out as `like`. */
+static bool is_sum_like(const ir_value *x, const ir_value *like)
+{
+    const ir_node *node = x->node;
+    bool is_sum = node->op == &op_map && node->attributes.function == LEVIN_FN_ADD;
+    for (int i = 0; i < 2 && is_sum; i++)
+        is_sum = !ir_is_virtual(node->inputs[i]) &&
+                 ir_same_strides(&node->inputs[i]->layout, &like->layout);
+    return is_sum;
+}
+
+/* A residual block's result feeds both branches of the next, whose gradients the kernel adds. */
 static void differentiate_batch_norm(ir_graph *g, const ir_node *node, ir_value *dy)
 {
     ir_value *const *in = node->inputs, *const *out = node->outputs;
@@ -179,6 +191,10 @@ static void differentiate_batch_norm(ir_graph *g, const ir_node *node, ir_value 
                         .attributes = node->attributes};
     backward.inputs[GRADIENT_BIAS] = node->attributes.function ? in[NORM_BIAS] : NULL;
     backward.inputs[GRADIENT_RESULT] = in[BATCH_NORM_ADDEND] ? out[0] : NULL;
+    if (in[BATCH_NORM_ADDEND] && is_sum_like(dy, out[0])) {
+        backward.inputs[0] = dy->node->inputs[0];
+        backward.inputs[GRADIENT_SECOND_TERM] = dy->node->inputs[1];
+    }
     const ir_node *terms = ir_append(g, &backward);
     for (int i = NORM_X; i <= BATCH_NORM_ADDEND; i++)
         gradient_add(g, in[i], terms->outputs[i]);
