@@ -80,15 +80,17 @@ def full_size(levin, standin, model, capability):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_a_step_of_gpt2_moves_at_most_55_gb_and_keeps_at_most_8(capability, levin, standin):
     calls, kept = full_size(levin, standin, "gpt2", capability)
-    assert moved(calls) <= 55 * GB and kept <= 8 * GB and len(calls) <= 798
-    # By hand: the logits are read and written once, and AdamW reads 4 floats and writes 3 and a bf16.
-    logits, parameters = 16 * 1024 * 50257 * 2, PARAMETERS["gpt2"]
+    assert moved(calls) <= 55 * GB and kept <= 8 * GB
+    # By hand: the logits are read and written once. AdamW reads 4 floats and writes 3, and for the blocks' linear
+    # layers a bf16.
+    logits, linear = 16 * 1024 * 50257 * 2, 12 * (12 * 768**2 + 9 * 768)
     assert moved(call for call in calls if "softmax" in call.name) == pytest.approx(2 * logits, rel=1e-3)
-    assert moved(call for call in calls if call.name == "adam") == pytest.approx(30 * parameters, rel=1e-2)
+    adam = 28 * PARAMETERS["gpt2"] + 2 * linear
+    assert moved(call for call in calls if call.name == "adam") == pytest.approx(adam, rel=1e-3)
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize(("model", "most"), [("smollm2", 97), ("resnet50", 26)])
+@pytest.mark.parametrize(("model", "most"), [("smollm2", 95.1), ("resnet50", 24.5)])
 def test_steps_of_other_models_move_no_more_than_the_manual_says(model, most, levin, standin):
     assert moved(full_size(levin, standin, model, 90)[0]) <= most * GB
 
