@@ -3,19 +3,14 @@ operations cannot choose a view's type, or which views are absent; here each is 
 
 import numpy as np
 import pytest
-from ops.test_bfloat16 import bits_of, rounded
+from gpu.generated_cases import BF16, stored
 from support.graphs import FUNCTIONS, REDUCTIONS
 from support.runner import Refusal, Runner
 
-F32, BF16 = np.dtype("f4"), np.dtype("u2")
+F32 = np.dtype("f4")
 EPSILON = 1e-3
 # Within one pack, ragged, of a team within a warp and of several warps, and longer than a block holds.
 WIDTHS = [1, 7, 8, 50, 768, 1027, 4200]
-
-
-def stored(values, dtype):
-    values = np.float32(values)
-    return bits_of(np.float32(rounded(values))) if dtype == BF16 else values
 
 
 def widened(x):
