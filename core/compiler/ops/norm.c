@@ -23,7 +23,8 @@ enum { NORM_CENTRES = 1 };
 /* flags, and the epsilon as `real`. */
 static void infer_norm(ir_graph *g, ir_node *node)
 {
-    for (int i = NORM_X; i <= NORM_BIAS; i++)
+    node->inputs[NORM_X] = ir_conform(g, node->inputs[NORM_X], ROW_MAJOR);
+    for (int i = NORM_WEIGHT; i <= NORM_BIAS; i++)
         if (node->inputs[i])
             node->inputs[i] = ir_conform(g, node->inputs[i], ROW_MAJOR);
     ir_layout layout = node->inputs[NORM_X]->layout;

@@ -235,7 +235,8 @@ traffic generated_kernel::count(const void *arguments, coordinates grid) const
         t.read = size(1) + t.written;
     } else if (t.name == "scatter") { /* Each value is read by only one of its two launches. */
         const bool chunks = macro("SUMS_CHUNKS");
-        const int64_t values = size(0, true), sums = macro("SORTED") ? values / macro("CHUNK") : 0;
+        const int64_t values = size(0, true),
+                      sums = macro("SORTED") ? values / (int64_t)macro("CHUNK") : 0;
         t.written = chunks ? sums : values;
         t.read = size(1) + (chunks ? 0 : size(0) + values + sums);
     } else {
