@@ -239,7 +239,8 @@ levin_status executor_run_stage(executor *self, uint32_t stage, levin_error *err
         if (next->stage != stage)
             break;
         if (next->code && next->overwrites &&
-            !accumulates(self->network, next->outputs[next->output_count - 1]->root->storage.index))
+            !accumulates(self->network,
+                         next->outputs[__builtin_ctz(next->overwrites)]->root->storage.index))
             next = next->store;
         if (!next)
             continue;

@@ -35,7 +35,7 @@ def block_of(levin, unit, *model):
 def test_a_block_casts_and_copies_nothing(levin, model, unit, passes):
     lines = block_of(levin, unit, *model)
     assert not [line for line in lines if MOVES.match(line) or re.search(r"weight f32\[\d+,", line)]
-    kernels = r"  (matmul|convolution|attention|norm|batch_norm|reduce)\w*:"
+    kernels = r"  (matmul|convolution|attention|norm|batch_norm)\w*:"
     assert len([line for line in lines if "[B," in line and not re.match(kernels, line)]) <= passes
 
 

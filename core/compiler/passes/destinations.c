@@ -1,10 +1,15 @@
 /* Has instructions write their results where they are wanted, which saves a pass over memory each:
- * a product takes over the sum that follows it, and the parts of a concatenation are computed in
- * their places.
+ * a product takes over the sum that follows it and the sums of an operand, which are a bias's
+ * gradient; and the parts of a concatenation are computed in their places.
  *
  * So from here on an output may be a view, and several nodes may write parts of one root. Its
  * `node` is the last of them. */
 #include "core/compiler/passes/passes.h"
+
+#include <string.h>
+
+/* A weight's gradient comes within so many nodes of its bias's. */
+enum { LOOK_AHEAD = 32 };
 
 /* A view for `node` to write, which needs no node of its own. */
 static ir_value *view_for(ir_graph *g, ir_node *node, ir_value *root, const ir_layout *layout)
@@ -77,6 +82,76 @@ static void fold_sums(const compilation *self, ir_graph *g)
         else if (node->op == &op_map && node->attributes.function == LEVIN_FN_ADD)
             (void)(fold_sum(self, g, node, 1) || fold_sum(self, g, node, 0));
     }
+}
+
+/* Gives a product the result of `reduce` as a second output, if that sums one of its operands along
+ * the axis that the product runs over. */
+static bool take_sums(const compilation *self, ir_graph *g, ir_node *product, const ir_node *reduce)
+{
+    const ir_value *x = reduce->inputs[0];
+    ir_value *sums = reduce->outputs[0];
+    if (product->op->instruction != LEVIN_INSTRUCTION_MATMUL || product->outputs[1])
+        return false;
+    for (int i = 0; i < 2; i++) {
+        const ir_value *operand = product->inputs[i];
+        levin_dim shape[] = {1, 1};
+        shape[i] = ir_size(x, -1);
+        if (operand->root != x->root || operand->layout.rank != 2 || !ir_covers_root(g, operand) ||
+            ir_size(operand, i) != shape[i] || operand->layout.strides[i] != 1)
+            continue;
+        const ir_layout layout = ir_dense(g, 2, shape, ROW_MAJOR);
+        ir_node offered = *product;
+        offered.outputs[0] = product->tied[0] ? product->tied[0] : product->outputs[0];
+        offered.outputs[1] = view_for(g, product, sums, &layout);
+        if (!offer_node(self, &offered))
+            return false;
+        product->outputs[1] = offered.outputs[1];
+        sums->node = product;
+        return true;
+    }
+    return false;
+}
+
+static bool sums_columns(ir_graph *g, const ir_node *node)
+{
+    const ir_value *x = node->inputs[0];
+    return node->op == &op_reduce && node->attributes.function == LEVIN_REDUCE_SUM &&
+           node->outputs[0]->readers == 1 &&
+           ir_count(g, &node->outputs[0]->layout) == ir_size(x, -1) &&
+           ir_size(node->outputs[0], -1) != 1 && x->layout.strides[x->layout.rank - 1] == 1 &&
+           ir_covers_root(g, x);
+}
+
+/* Looks for such a product shortly after node `at` and the update that adds its sums to a gradient,
+ * and moves that update behind it. What must move is marked by `number`, which is otherwise 0. */
+static void fold_column_sums(const compilation *self, ir_graph *g, uint32_t at)
+{
+    ir_node *reduce = g->nodes[at], *readers[LOOK_AHEAD];
+    uint32_t count = 0, end = at + 1;
+    bool updated = false, taken = false;
+    reduce->number = true;
+    for (; !taken && end < g->node_count && end <= at + LOOK_AHEAD &&
+           g->nodes[end]->stage == reduce->stage;
+         end++) {
+        ir_node *node = g->nodes[end];
+        for (int i = 0; i < IR_INPUTS; i++)
+            node->number |= node->inputs[i] && node->inputs[i]->node->number;
+        updated |= node->op == &op_update && node->inputs[1]->root == reduce->outputs[0];
+        if (node->number)
+            readers[count++] = node;
+        else if (updated)
+            taken = take_sums(self, g, node, reduce);
+    }
+    if (taken) {
+        uint32_t kept = at + 1;
+        for (uint32_t i = kept; i < end; i++)
+            if (!g->nodes[i]->number)
+                g->nodes[kept++] = g->nodes[i];
+        memcpy(g->nodes + kept, readers, count * sizeof(ir_node *));
+        reduce->outputs[0] = NULL;
+    }
+    for (uint32_t i = at; i < end; i++)
+        g->nodes[i]->number = false;
 }
 
 /* Sets the `replacement` of each update that fills a part of fresh memory to the last such update's
@@ -160,5 +235,11 @@ void pass_destinations(compilation *self)
     count_readers(g);
     place_parts(g);
     fold_sums(self, g);
+    ir_prune(g);
+    for (uint32_t i = 0; i < g->node_count; i++)
+        g->nodes[i]->number = false;
+    for (uint32_t i = 0; i < g->node_count; i++)
+        if (sums_columns(g, g->nodes[i]))
+            fold_column_sums(self, g, i);
     ir_prune(g);
 }

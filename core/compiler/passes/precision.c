@@ -225,7 +225,7 @@ static void note_gradients(const ir_graph *g, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++) {
         const ir_value *x = g->nodes[i]->outputs[0];
-        if (is_real(x) && x->gradient && (is_low(x) || !is_only_rounded(x)))
+        if (is_real(x) && x->gradient && (is_low(x) || *facts_of(x) & READ_AS_IS))
             *facts_of(x->gradient) |= is_low(x) ? LOW_GRADIENT : HIGH_GRADIENT;
     }
 }

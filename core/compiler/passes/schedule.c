@@ -158,7 +158,7 @@ static void find_store(scheduler *self, instruction *next, ir_node **members, ui
     ir_node *last = members[count - 1], plain = *last;
     const ir_value *window = last->tied[0];
     if ((!next->steps && next->code != LEVIN_INSTRUCTION_MATMUL) ||
-        !claim_gradient(self, next, next->output_count - 1, window))
+        !claim_gradient(self, next, next->steps ? next->output_count - 1 : 0, window))
         return;
     if (next->steps && count == 1 && can_redirect(self, last->inputs[1], window, last->stage)) {
         last->inputs[1]->root->storage.term_of = (uint32_t)window->root->storage.index + 1;

@@ -147,7 +147,9 @@ enum {
      * In a and b, one of the last two strides is 1 and the other is at least the size of the axis
      * that has it. Either may be LEVIN_BF16. The output is real or bf16. c is a row with strides of
      * 0 on its other axes, real or of the output's type; or it is laid out like the output, and may
-     * be the very same view. An accelerator may decline c. */
+     * be the very same view. A product of two axes may have a second, dense output: [M,1] for the
+     * sums of a's rows, or [1,N] for those of b's columns. An accelerator may decline c, and that.
+     */
     LEVIN_INSTRUCTION_MATMUL,
     /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. Here and in
      * the next two, all views are real, or all bf16. */

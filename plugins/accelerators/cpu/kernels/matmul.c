@@ -51,7 +51,8 @@ static void batch_task(const void *context, cpu_task task)
 static int accepts(const levin_instruction *matmul)
 {
     const levin_view *in = matmul->inputs, *c = matmul->outputs;
-    int fits = is_float(&in[0]) && is_float(&in[1]) && c->type == LEVIN_F32;
+    int fits =
+        matmul->output_count == 1 && is_float(&in[0]) && is_float(&in[1]) && c->type == LEVIN_F32;
     for (int axis = 0; has_addend(matmul) && axis < c->rank; axis++)
         fits &= in[2].type == LEVIN_F32 &&
                 (c->shape[axis] == 1 || in[2].strides[axis] == c->strides[axis]);
