@@ -51,7 +51,7 @@ AC_DEFUN([_LEVIN_CUDA_TOOLKIT], [
   CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
   AC_CHECK_HEADER([nccl.h], [], [levin_cuda_lack="install NCCL"], [ ])
   AC_CHECK_HEADER([nvrtc.h], [], [levin_cuda_lack="install NVRTC"], [ ])
-  AC_CHECK_HEADER([cudnn.h], [], [levin_cuda_lack="install cuDNN"], [ ])
+  AC_CHECK_HEADER([cudnn_graph.h], [], [levin_cuda_lack="install cuDNN 9"], [ ])
   AC_CHECK_HEADER([cublasLt.h], [], [levin_cuda_lack="install cuBLAS"], [ ])
   CPPFLAGS=$levin_saved_cppflags
 

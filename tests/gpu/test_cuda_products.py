@@ -111,11 +111,12 @@ def test_a_convolution_without_a_deterministic_engine_is_refused(gpu):
         comparing.results_of(gpu("32", "no_engine"), make_case("layers.convolution"))
 
 
+# In TF32 and bfloat16, eight times the rounding of one number; each result passes through three or so.
+TOLERANCES = {"32": 1e-5, "tf32": 2**-8, "bf16-mixed": 2**-5}
+
+
 class Attention:
     """One sample, whose queries, keys and values are parameters with bfloat16's digits. `skew` misaligns them."""
-
-    # Eight times the rounding of bfloat16, against which each result passes through three or so.
-    TOLERANCE = 2**-5
 
     def __init__(self, heads, groups, queries, keys, width, value_width=None, causal=True, mask=None, skew=0):
         g = self.graph = Graph(samples=1)
@@ -193,28 +194,29 @@ ATTENTION = {
 }
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("32", 1e-5), ("bf16-mixed", Attention.TOLERANCE)])
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed"])
 @pytest.mark.parametrize("name", ATTENTION)
-def test_attention_follows_its_formula(name, precision, tolerance, gpu):
+def test_attention_follows_its_formula(name, precision, gpu):
     case = Attention(**ATTENTION[name])
-    assert row_errors(case.run(gpu(precision)), case.expected()).max() <= tolerance
+    assert row_errors(case.run(gpu(precision)), case.expected()).max() <= TOLERANCES[precision]
 
 
 @on_the_standin
 def test_attention_goes_to_cudnn_only_if_it_has_a_deterministic_engine(gpu):
     case = Attention(1, 1, 128, 128, 8)
     theirs, ours = case.run(gpu("bf16-mixed")), case.run(gpu("bf16-mixed", "no_engine"))
-    assert row_errors(ours, case.expected()).max() <= case.TOLERANCE
+    assert row_errors(ours, case.expected()).max() <= TOLERANCES["bf16-mixed"]
     assert (row_errors(ours, theirs)[:2] > 0).all()
 
 
-# A multiple of 128 tokens goes to cuDNN, and another length to Levin's kernels.
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize(("tokens", "width"), [(1024, 64), (1000, 64), (500, 128)])
-@(lambda test: test if REAL_GPUS else pytest.mark.exhaustive(test))
-def test_long_attention_stays_within_bf16s_rounding_and_a_fault_does_not(tokens, width, gpu):
+def test_long_attention_stays_within_its_rounding_and_a_fault_does_not(tokens, width, precision, gpu):
+    """In bfloat16, a multiple of 128 tokens goes to cuDNN, and another length to Levin's kernels."""
     case = Attention(*((12, 4) if REAL_GPUS else (1, 1)), tokens, tokens, width)
-    actual = case.run(gpu("bf16-mixed"))
-    assert row_errors(actual, case.expected()).max() <= case.TOLERANCE
+    actual = case.run(gpu(precision))
+    assert row_errors(actual, case.expected()).max() <= TOLERANCES[precision]
     # The planted fault: the last tile of queries is not masked against its own keys.
     ahead = np.where(np.arange(tokens) >= (tokens - 1) // 64 * 64, 64, 0)
-    assert row_errors(actual, case.expected(ahead)).min() > case.TOLERANCE
+    assert row_errors(actual, case.expected(ahead)).min() > TOLERANCES[precision]

@@ -288,8 +288,6 @@ LARGE = {
     "linear_gelu": dense(2048, 768, 3072, transposed=1, activation="gelu", coarse=True),
     "vocabulary": dense(256, 768, 50257, bias=False),
     "convolution": convolution(64, (32, 14, 14), 64),
-    "attention": attention(2, 1024, 12, 64),
-    "attention_wide": attention(2, 500, 2, 128),
     "embedding": embedding(16, (1024,), 50257, 768),
     "layer_norm": norm("layer_norm", 16384, (768,), bias=True),
     "cross_entropy": cross_entropy(256, 50257),

@@ -10,8 +10,7 @@ enum {
     WARP = 32,
     BLOCK = 256,
     BLOCK_WARPS = BLOCK / WARP,
-    QUAD = 4,             /* Floats that a thread moves at once. */
-    STRIPE = WARP * QUAD, /* Columns that a warp moves at once. */
+    QUAD = 4, /* Floats that a thread moves at once. */
     THIN_ROWS = 8,
     PACK = 8,       /* Elements that a thread of packs.cuh moves at once. */
     HELD = 2,       /* Packs of a row that it keeps in registers. */

@@ -81,12 +81,6 @@ DEVICE packed_quad pack_quad(quad values)
     return {pack_bf16x2(values.at[0], values.at[1]), pack_bf16x2(values.at[2], values.at[3])};
 }
 
-DEVICE quad unpack_quad(packed_quad bits)
-{
-    return {{__uint_as_float(bits.low << 16), __uint_as_float(bits.low & 0xffff0000u),
-             __uint_as_float(bits.high << 16), __uint_as_float(bits.high & 0xffff0000u)}};
-}
-
 /* Grid-stride loops. */
 
 template <typename Body> DEVICE void for_each_index(int64_t count, Body body)
@@ -102,13 +96,6 @@ template <typename Body> DEVICE void for_each_row(int64_t rows, Body body)
     for (int64_t row = (int64_t)blockIdx.x * BLOCK_WARPS + warp(); row < rows;
          row += (int64_t)gridDim.x * BLOCK_WARPS)
         body(row);
-}
-
-/* This lane's quads of its warp's row. */
-template <typename Body> DEVICE void for_each_column(int64_t columns, Body body)
-{
-    for (int64_t column = lane() * QUAD; column < columns; column += STRIPE)
-        body(column, columns - column);
 }
 
 /* An all-reduce over each aligned group of `lanes` lanes. */

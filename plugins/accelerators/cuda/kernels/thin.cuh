@@ -2,30 +2,22 @@
  * takes each column, so the weights are read once. */
 #pragma once
 
-#include "common.cuh"
-
-DEVICE quad load_bf16(const uint16_t *from, int64_t left)
-{
-    if (left >= QUAD && (uintptr_t)from % sizeof(packed_quad) == 0)
-        return unpack_quad(*(const packed_quad *)from);
-    quad values;
-    EACH_OF_QUAD (i)
-        values.at[i] = i < left ? __uint_as_float((uint32_t)from[i] << 16) : 0;
-    return values;
-}
+#include "packs.cuh"
 
 KERNEL(thin_product, thin_product)
 {
     for_each_row(a.columns, [&](int64_t column) {
         float sums[THIN_ROWS] = {};
-        for_each_column(a.depth, [&](int64_t k, int64_t left) {
-            const quad weights = load_bf16(a.b + column * a.b_stride + k, left);
+        for (int64_t k = lane() * PACK; k < a.depth; k += WARP * PACK) {
+            const int left = (int)(a.depth - k);
+            const pack weights = load_pack({(void *)a.b, a.b_stride, true}, column, (int)k, left);
             EACH (row, THIN_ROWS) {
-                const quad values = row < a.rows ? load(a.a + row * a.a_stride + k, left) : quad{};
-                EACH_OF_QUAD (i)
+                const pack values = load_pack({(void *)a.a, a.a_stride, false}, row, (int)k,
+                                              row < a.rows ? left : 0);
+                EACH (i, PACK)
                     sums[row] += values.at[i] * weights.at[i];
             }
-        });
+        }
         EACH (row, THIN_ROWS) {
             if (row >= a.rows)
                 continue;
