@@ -94,3 +94,16 @@ def test_swapping_the_average_in_neither_waits_nor_leaves_the_device(levin, stan
         often, once = standin.closed()
         counts.append([often[name] - once[name] for name in ("synchronisations", "pageable_copies")])
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("field", ["input_ids", "labels"])
+def test_bad_data_on_the_second_gpu_is_named_and_its_step_neither_logged_nor_saved(levin, two_gpus, field):
+    fields = {name: np.ones((4, 3), np.int64) for name in ("input_ids", "labels")}
+    fields[field][-1, 1] = 7
+    model = ["--model=llama", "--model.layers=1", "--model.heads=1", "--model.width=4", "--model.vocab=7"]
+    data = [save(levin.folder / "data.npz", fields), "--batch-size=1", "--shuffle=false", "--max-epochs=1"]
+    message = levin.refusal("fit", *model, *data, "--gpus=2", "--strategy=dp", "--log-every-n-steps=1")
+    assert "rank 1: the model met the index, label or token 7 where it takes 0 to 6" in message
+    (log,) = levin.folder.rglob("metrics.csv")
+    assert len(levin.losses({"run_dir": log.parent})) == 1
+    assert not list(levin.folder.rglob("*.safetensors"))

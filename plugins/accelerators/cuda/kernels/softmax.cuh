@@ -70,7 +70,8 @@ DEVICE softmax_scale scale_of(const softmax_arguments &a, const row_share &share
 }
 
 /* to = factor (softmax(x + bias) - onehot(label)); loss = logsumexp(x + bias) - (x + bias)[label].
- * A label that is no class is reported, and makes both NaN. */
+ * A label that is no class is reported, and its row skipped: other ranks would take a NaN for
+ * divergence. */
 template <typename Row>
 DEVICE void softmax_of_row(const softmax_arguments &a, const row_share &share, const Row &row)
 {
@@ -78,9 +79,9 @@ DEVICE void softmax_of_row(const softmax_arguments &a, const row_share &share, c
     const int64_t label = !is_labelled ? -1
                           : a.labels   ? a.labels[share.row]
                                        : a.layer_labels[share.row];
-    const bool skipped = a.labels && label < 0;
-    const bool invalid = is_labelled && !skipped && !check_index(a.fault, label, a.shape.columns);
-    const float factor = invalid ? NAN : a.factors && share.columns ? a.factors[share.row] : 1;
+    const bool skipped =
+        (a.labels && label < 0) || (is_labelled && !check_index(a.fault, label, a.shape.columns));
+    const float factor = a.factors && share.columns ? a.factors[share.row] : 1;
     const softmax_scale scale = scale_of(a, share, row);
     const float multiplier = factor / scale.sum;
     int position = a.shape.columns - 1;
@@ -94,7 +95,7 @@ DEVICE void softmax_of_row(const softmax_arguments &a, const row_share &share, c
             EACH_OF_PACK(i)
         if (x.at[i] == scale.maximum)
             position = minimum(position, at.column + i);
-        if (label >= at.column && label < at.column + PACK && !invalid) {
+        if (label >= at.column && label < at.column + PACK && !skipped) {
             float chosen = 0;
             EACH_OF_PACK(i)
             {
@@ -112,8 +113,8 @@ DEVICE void softmax_of_row(const softmax_arguments &a, const row_share &share, c
         return;
     if (a.positions)
         a.positions[share.row] = skipped ? -1 : position;
-    if (a.losses && (skipped || invalid))
-        a.losses[share.row] = skipped ? 0 : NAN;
+    if (a.losses && skipped)
+        a.losses[share.row] = 0;
 }
 
 KERNEL(softmax, softmax)
