@@ -49,6 +49,12 @@ def test_without_a_driver_auto_takes_the_cpu_and_loads_no_library_of_nvidias(lev
     assert not any(name in loaded for name in ("libcublas", "libcudnn", "libnccl", "libcudart"))
 
 
+def test_all_of_nvrtc_is_loaded_before_cudnn_can_need_it(levin, standin):
+    options = ["--model=cnn", "--data.shape=1,4,4", "--batch-size=1", "--gpus=1", "--fast-dev-run"]
+    loaded = levin.run("fit", *options, env={"LD_DEBUG": "files"}).stderr
+    assert loaded.index("file=libnvrtc-builtins") < loaded.index("file=libcudnn")
+
+
 def test_without_a_driver_gpus_are_refused_but_can_be_planned(levin, no_driver):
     assert "NVIDIA driver is not installed" in levin.refusal("fit", "--gpus=1")
     plan = levin.json("plan", "--gpus=2", "--model=gpt", "--precision=bf16-mixed")

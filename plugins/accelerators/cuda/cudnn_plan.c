@@ -58,6 +58,9 @@ levin_status cudnn_open(gpu *self, levin_error *error)
         self->cudnn = calloc(1, sizeof *self->cudnn);
         if (!self->cudnn)
             return out_of_memory(error);
+        /* Some engines compile their kernels, and would not find all of NVRTC by themselves. */
+        levin_error ignored;
+        (void)gpu_open_compiler(self, &ignored);
         self->cudnn->opened = load(self->cudnn, self->work.stream, &self->cudnn->why_not);
     }
     if (self->cudnn->opened != LEVIN_OK)

@@ -116,6 +116,8 @@ void gpu_run(gpu *self, const levin_instruction *instruction);
 extern const instruction_kind map_instruction, reduce_instruction, cumsum_instruction,
     argsort_instruction, gather_instruction, scatter_add_instruction;
 
+/* Loads NVRTC, unless that has been done. */
+levin_status gpu_open_compiler(gpu *self, levin_error *error);
 /* Compiles and loads the kernels that dry runs have asked for. A real launch does so if need be. */
 void gpu_load_generated(gpu *self);
 void gpu_unload_generated(gpu *self);

@@ -29,11 +29,27 @@ typedef struct generated_kernels {
     _Atomic(generated_kernel *) unclaimed; /* The pending ones that no thread has taken yet. */
 } generated_kernels;
 
+/* NULL without memory. */
+static generated_kernels *kernels_of(gpu *self)
+{
+    if (!self->generated)
+        self->generated = calloc(1, sizeof *self->generated);
+    return self->generated;
+}
+
+levin_status gpu_open_compiler(gpu *self, levin_error *error)
+{
+    generated_kernels *all = kernels_of(self);
+    if (!all)
+        return out_of_memory(error);
+    return all->compiler ? LEVIN_OK : compiler_open(&all->compiler, self->capability, error);
+}
+
 static levin_status find_or_add(gpu *self, const kernel_variant *variant, generated_kernel **found)
 {
-    if (!self->generated && !(self->generated = calloc(1, sizeof *self->generated)))
+    generated_kernels *all = kernels_of(self);
+    if (!all)
         return out_of_memory(self->error);
-    generated_kernels *all = self->generated;
     const levin_bytes key = {variant, (size_t)((const char *)&variant->steps[variant->step_count] -
                                                (const char *)variant)};
     const levin_bytes *known = table_get(&all->by_variant, key);
@@ -104,8 +120,7 @@ static levin_status load(const driver *cuda, generated_kernel *compiled, levin_e
 
 static levin_status load_pending(gpu *self, generated_kernels *all)
 {
-    if (!all->compiler)
-        LEVIN_TRY(compiler_open(&all->compiler, self->capability, self->error));
+    LEVIN_TRY(gpu_open_compiler(self, self->error));
     compile_in_parallel(all, self->host->run->threads);
     while (all->pending) {
         generated_kernel *next = all->pending;
