@@ -78,6 +78,8 @@ static cudnnStatus_t set_device(cudnnBackendDescriptor_t target, cudnnBackendAtt
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     const char *properties = getenv("REAL_DEVICE");
+    if (!properties)
+        abort();
     cudnnStatus_t status =
         CUDNN(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &device);
     if (!status)

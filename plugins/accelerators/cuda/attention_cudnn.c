@@ -229,7 +229,7 @@ int attend_by_cudnn(gpu *self, const attention *given)
     const int backward = given->dy.type != 0;
     _Alignas(CUDNN_ALIGNMENT) float scale = given->scale, hidden = -INFINITY, one = 1;
     cudnn_call call = {
-        backward ? describe_backward : describe_forward, .causal = given->causal != 0,
+        backward ? describe_backward : describe_forward, .causal = (int16_t)(given->causal != 0),
         .outputs = backward ? 1U << DQ | 1U << DK | 1U << DV : 1U << Y | 1U << LOG_SUMS,
         .most_workspace = MOST_WORKSPACE,
         .views = {[SCALE] = {&scale, LEVIN_F32},

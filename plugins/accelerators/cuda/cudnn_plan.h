@@ -45,6 +45,7 @@ typedef struct cudnn_attribute {
     const void *values;
 } cudnn_attribute;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `c_type` is a type.
 #define ATTRIBUTE(name, type, c_type, value)                                                       \
     {                                                                                              \
         CUDNN_ATTR_##name, CUDNN_TYPE_##type, 1, (c_type[])                                        \
@@ -52,6 +53,7 @@ typedef struct cudnn_attribute {
             value                                                                                  \
         }                                                                                          \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 #define LINK(name, value) ATTRIBUTE(name, BACKEND_DESCRIPTOR, descriptor, value)
 #define INTEGERS(name, count, values)                                                              \
     {                                                                                              \

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 namespace standin::cudnn
@@ -59,9 +60,9 @@ sizes dense_strides(const sizes &shape)
 }
 
 /* The offset under `strides` of the element that is number `index` in row-major order. */
-int64_t offset_of(int64_t index, const sizes &shape, const sizes &strides)
+int64_t offset_of(size_t number, const sizes &shape, const sizes &strides)
 {
-    int64_t offset = 0;
+    int64_t offset = 0, index = (int64_t)number;
     for (size_t axis = shape.size(); axis--; index /= shape[axis])
         offset += index % shape[axis] * strides[axis];
     return offset;
@@ -225,7 +226,8 @@ void reduce(const operation &self, const elements &input, elements &results)
             .integer(CUDNN_ATTR_REDUCTION_OPERATOR);
     const bool sums = reduction == CUDNN_REDUCE_TENSOR_ADD;
     require(sums || reduction == CUDNN_REDUCE_TENSOR_MAX, "an unknown reduction");
-    std::fill(results.begin(), results.end(), sums ? 0 : -INFINITY);
+    std::fill(results.begin(), results.end(),
+              sums ? 0.0F : -std::numeric_limits<float>::infinity());
     const sizes &from = self.inputs[0].shape, &to = self.output[0].shape,
                 strides = dense_strides(to);
     for (size_t i = 0; i < input.size(); i++) {
