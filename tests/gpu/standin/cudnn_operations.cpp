@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 
 namespace standin::cudnn
@@ -226,8 +225,8 @@ void reduce(const operation &self, const elements &input, elements &results)
             .integer(CUDNN_ATTR_REDUCTION_OPERATOR);
     const bool sums = reduction == CUDNN_REDUCE_TENSOR_ADD;
     require(sums || reduction == CUDNN_REDUCE_TENSOR_MAX, "an unknown reduction");
-    std::fill(results.begin(), results.end(),
-              sums ? 0.0F : -std::numeric_limits<float>::infinity());
+    if (!sums)
+        std::fill(results.begin(), results.end(), -INFINITY);
     const sizes &from = self.inputs[0].shape, &to = self.output[0].shape,
                 strides = dense_strides(to);
     for (size_t i = 0; i < input.size(); i++) {
