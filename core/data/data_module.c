@@ -163,7 +163,7 @@ model_data data_module_describe(const data_module *self, const instance *model)
     return (model_data){.schema = set->schema,
                         .fields = named ? set->fields : NULL,
                         .field_count = named ? set->field_count : 0,
-                        .ignores_labels = set->ignores_labels != 0};
+                        .ignores_labels = set->flags & LEVIN_DATASET_IGNORES_LABELS};
 }
 
 /* Whether the command runs the model on a part. Some open the training part only for its shapes. */

@@ -106,7 +106,7 @@ levin_status fields_check_schema(const levin_dataset *set, const model_data *mod
                           "the %s %s in %s differ in type, shape or range from those that the "
                           "model was built for.",
                           part, fault, name);
-    if (with_target && set->ignores_labels && !model->ignores_labels)
+    if (with_target && set->flags & LEVIN_DATASET_IGNORES_LABELS && !model->ignores_labels)
         return levin_fail(error, LEVIN_INVALID,
                           "the %s targets in %s include -100, but the model was built for data in "
                           "which no label is ignored. Leave those samples out.",

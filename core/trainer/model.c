@@ -102,7 +102,8 @@ static levin_status add_adapters(network *net, const struct lora_config *config,
 static void allow_bf16(rank_model *self, const plugin_set *plugins)
 {
     const model_spec *spec = network_spec(self->network);
-    if (!((const levin_strategy *)plugins->strategy->table)->copies_frozen_bits ||
+    if (!(((const levin_strategy *)plugins->strategy->table)->flags &
+          LEVIN_STRATEGY_COPIES_FROZEN_BITS) ||
         !((const levin_accelerator *)plugins->accelerator->table)->accepts ||
         ((const levin_model *)plugins->model->table)->forward)
         return;

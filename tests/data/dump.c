@@ -96,12 +96,13 @@ static levin_status print_set(const data_harness *harness, const levin_dataset *
                               levin_error *error)
 {
     const levin_schema *schema = &dataset->schema;
-    json_t *set = json_pack(
-        "{s:I,s:o,s:o,s:I,s:I,s:b,s:o,s:o,s:[],s:[],s:[],s:{}}", "count", dataset->count, "shape",
-        list_shape(&schema->input), "target_shape", list_shape(&schema->target), "vocabulary",
-        schema->vocabulary, "classes", schema->classes, "ignores_labels", dataset->ignores_labels,
-        "fingerprint", json_sprintf("%" PRIx64, dataset->fingerprint), "checksum",
-        json_sprintf("%" PRIx64, dataset->checksum), "names", "x", "y", "fields");
+    json_t *set =
+        json_pack("{s:I,s:o,s:o,s:I,s:I,s:b,s:o,s:o,s:[],s:[],s:[],s:{}}", "count", dataset->count,
+                  "shape", list_shape(&schema->input), "target_shape", list_shape(&schema->target),
+                  "vocabulary", schema->vocabulary, "classes", schema->classes, "ignores_labels",
+                  (dataset->flags & LEVIN_DATASET_IGNORES_LABELS) != 0, "fingerprint",
+                  json_sprintf("%" PRIx64, dataset->fingerprint), "checksum",
+                  json_sprintf("%" PRIx64, dataset->checksum), "names", "x", "y", "fields");
     for (int64_t i = 0; harness->data->class_name && i < schema->classes; i++)
         json_array_append_new(json_object_get(set, "names"),
                               json_string(harness->data->class_name(harness->self, i)));

@@ -47,7 +47,8 @@ static void check_sample(const data_harness *harness, const levin_dataset *datas
         return;
     REQUIRE(harness_sample(harness, dataset, index, &input, &target, &error) == LEVIN_OK);
     check_values(&dataset->schema.input, input, dataset->schema.vocabulary, 0);
-    check_values(&dataset->schema.target, target, dataset->schema.classes, dataset->ignores_labels);
+    check_values(&dataset->schema.target, target, dataset->schema.classes,
+                 (dataset->flags & LEVIN_DATASET_IGNORES_LABELS) != 0);
     free(input);
     free(target);
 }

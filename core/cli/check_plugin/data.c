@@ -69,7 +69,7 @@ static levin_status check_values(const source *from, const check_samples *sample
                                  int64_t limit, levin_error *error)
 {
     const char *name = slot == SLOT_INPUT ? "input" : "target";
-    const bool may_ignore = slot == SLOT_TARGET && from->set.ignores_labels;
+    const bool may_ignore = slot == SLOT_TARGET && from->set.flags & LEVIN_DATASET_IGNORES_LABELS;
     const uint64_t width = samples->sizes[slot] / 4;
     const float *reals = (const float *)samples->tensors[slot];
     const int32_t *integers = (const int32_t *)samples->tensors[slot];

@@ -66,7 +66,7 @@ static levin_status read_samples(check_env *plugin, const instance *model, fixtu
                               takes_fields, &data, &self->set, error));
     EXPECT(set->count > 0, "--data has no training samples.");
     *described = (model_data){set->schema, set->fields, takes_fields ? set->field_count : 0,
-                              set->ignores_labels != 0};
+                              set->flags & LEVIN_DATASET_IGNORES_LABELS};
     const int64_t indices[SAMPLES] = {0, 1 % set->count, 2 % set->count};
     self->samples = SAMPLES;
     check_samples_allocate(&self->data, data, set, SAMPLES, 0);

@@ -177,10 +177,10 @@ levin_status tensor_dataset_open(data_source *source, const levin_data_request *
         dataset_hash(dataset, targets->data, targets->size, whole);
     }
     dataset_note_sampling(source->host, request, dataset, inputs->path);
-    dataset->ignores_labels = set->ignores_labels;
     dataset->count = inputs->shape[0];
     dataset->schema = set->schema;
-    dataset->flags = LEVIN_DATASET_OPTIONAL_INPUTS;
+    dataset->flags =
+        LEVIN_DATASET_OPTIONAL_INPUTS | (set->ignores_labels ? LEVIN_DATASET_IGNORES_LABELS : 0);
     dataset->handle = set;
     return LEVIN_OK;
 }

@@ -55,8 +55,8 @@ uint16_t *engine_rounded_weights(void *self, const levin_slice *slice);
     .struct_size = sizeof(levin_strategy), .fidelity = LEVIN_STRATEGY_EXACT,                       \
     .memory = engine_memory, .setup = engine_setup, .write = engine_write, .read = engine_read,    \
     .enter = engine_enter, .leave = engine_leave, .step = engine_step, .revise = engine_revise,    \
-    .rounded_weights = engine_rounded_weights, .copies_frozen_bits = 1,                            \
-    .flags = LEVIN_STRATEGY_DEFERS
+    .rounded_weights = engine_rounded_weights,                                                     \
+    .flags = LEVIN_STRATEGY_DEFERS | LEVIN_STRATEGY_COPIES_FROZEN_BITS
 
 #define ENGINE_BUCKET_OPTION                                                                       \
     {                                                                                              \

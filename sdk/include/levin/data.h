@@ -54,7 +54,9 @@ enum {
     LEVIN_DATASET_SLOW_FILL = 2,       /* As with decoding: loader threads then run by default. */
     /* The plugin batches for each rank itself, as PyTorch's DistributedSampler does, so ranks get
      * equal parts of a step even if the model couples its samples. */
-    LEVIN_DATASET_EQUAL_SHARES = 4
+    LEVIN_DATASET_EQUAL_SHARES = 4,
+    LEVIN_DATASET_IGNORES_LABELS =
+        8 /* Some of the schema's targets are -100, which a loss skips. */
 };
 
 /* Arrives zeroed but for its size. */
@@ -65,18 +67,18 @@ typedef struct levin_dataset {
     uint64_t fingerprint; /* Tells apart sets of one size, without reading all of a large one. */
     void *handle;         /* The plugin's own, freed by `destroy`. */
 
-    /* Since 1.1. All that a sample has, by name; the list lives as long as the plugin. With it, the
-     * schema may be empty, or show two of the fields to the models that take no others. */
+    /* Since 1.1. The lists live as long as the plugin. */
+
+    uint32_t flags; /* LEVIN_DATASET_*. */
+    uint32_t reserved;
+    uint64_t checksum; /* A hash of all the content, or 0 where that is too much to read. */
+    /* All that a sample has, by name. With them, the schema may be empty, or show two of the fields
+     * to the models that take no others. */
     const levin_field *fields;
-    uint32_t field_count;
-    int32_t ignores_labels; /* Some of the schema's targets are -100, which a loss passes over. */
-    /* Since 1.1. A hash of all the content, or 0 where that is too much to read. */
-    uint64_t checksum;
-    /* Since 1.1. The names of the texts that identify a sample, such as its path, for `cell`. A
-     * .csv file of predictions starts with them. The list lives as long as the plugin. */
+    /* The names of the texts that identify a sample, such as its path, for `cell`. A .csv file of
+     * predictions starts with them. */
     const char *const *columns;
-    uint32_t column_count;
-    uint32_t flags; /* Since 1.1. LEVIN_DATASET_*. */
+    uint32_t field_count, column_count;
 } levin_dataset;
 
 typedef struct levin_batch {

@@ -3,7 +3,10 @@
  *
  * An instruction reads and writes strided, typed views, and has the arithmetic of its namesake in
  * PyTorch. Levin derives gradients as further instructions, so none has a backward pass of its own.
- * No input overlaps an output, except where noted, and an output has at least one element. */
+ * No input overlaps an output, except where noted, and an output has at least one element.
+ *
+ * Later releases add codes, functions and element types, so decline any that you do not know. They
+ * never give an old code a new attribute or view. */
 #ifndef LEVIN_INSTRUCTION_H
 #define LEVIN_INSTRUCTION_H
 

@@ -117,10 +117,14 @@ typedef struct levin_visit {
     int32_t reserved;
 } levin_visit;
 
+/* Since 1.1. What a strategy promises, so that Levin can save time or memory. */
 enum {
     /* `enter` and `leave` use the device only to queue operations, copies and exchanges, never
      * through `native_stream`. The accelerator's `defer` then spans units. */
-    LEVIN_STRATEGY_DEFERS = 1
+    LEVIN_STRATEGY_DEFERS = 1,
+    /* It only ever copies weights that the workload does not train, bit for bit, and does no
+     * arithmetic on them. Levin may then pack two bf16 weights into each float. */
+    LEVIN_STRATEGY_COPIES_FROZEN_BITS = 2
 };
 
 typedef struct levin_strategy {
@@ -155,10 +159,8 @@ typedef struct levin_strategy {
     /* Ends a step: completes the gradients and calls the workload's `update`. */
     levin_status (*step)(void *self, levin_error *error);
 
-    /* Since 1.1. It only ever copies weights that the workload does not train, bit for bit, and
-     * does no arithmetic on them. Levin may then pack two bf16 weights into each float. */
-    int32_t copies_frozen_bits;
-    uint32_t flags; /* Since 1.1: 0 or LEVIN_STRATEGY_DEFERS. */
+    uint32_t flags; /* Since 1.1. */
+    uint32_t reserved;
     /* Since 1.1, and optional. Where it keeps the bf16 copy of a slice of a rounded unit. The
      * workload's `update` brings that up to date; the strategy does so for any other change. */
     uint16_t *(*rounded_weights)(void *self, const levin_slice *slice);

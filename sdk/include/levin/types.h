@@ -6,7 +6,8 @@
  * `struct_size` covers it. Every other struct is fixed for good. A `reserved` field is zero.
  *
  * A constant keeps its value. A plugin is never given an element type or a code that is newer than
- * its headers, except where it can decline or ignore one: operations, events and commands. */
+ * its headers, except where it can decline or ignore one: operations, instructions, events and
+ * commands. */
 #ifndef LEVIN_TYPES_H
 #define LEVIN_TYPES_H
 

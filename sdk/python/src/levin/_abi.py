@@ -103,8 +103,8 @@ class DataRequest(Structure):
 class Dataset(Structure):
     _fields_ = [
         ("struct_size", u32), ("count", i64), ("schema", Schema), ("fingerprint", u64), ("handle", c_void_p),
-        ("fields", POINTER(Field)), ("field_count", u32), ("ignores_labels", i32), ("checksum", u64),
-        ("columns", c_void_p), ("column_count", u32), ("flags", u32),
+        ("flags", u32), ("reserved", u32), ("checksum", u64), ("fields", POINTER(Field)), ("columns", c_void_p),
+        ("field_count", u32), ("column_count", u32),
     ]  # fmt: skip
 
 
