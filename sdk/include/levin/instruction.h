@@ -144,7 +144,8 @@ enum {
      * index has y's shape, and so has x but along that axis. An index out of range is an error. */
     LEVIN_INSTRUCTION_GATHER,
     /* x, real or integer, LEVIN_I64 index of its shape -> y[..,index[..,i,..],..] += x[..,i,..], in
-     * rising order of i. The output holds values to add to. An index out of range is an error. */
+     * an order that the index decides. The output holds values to add to. An index out of range is
+     * an error. */
     LEVIN_INSTRUCTION_SCATTER_ADD,
     /* a[...,M,K], b[...,K,N], c[...,M,N] or none -> a b + c, row-major. The leading axes are alike.
      * In a and b, one of the last two strides is 1 and the other is at least the size of the axis
