@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Levin], [1.0.0], [], [levin])
+AC_INIT([Levin], [1.1.0], [], [levin])
 AC_CONFIG_SRCDIR([sdk/include/levin/plugin.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux/m4])

@@ -9,7 +9,7 @@ core_libcore_la_LIBADD = $(SAFETENSORS_LIBS) $(SUPPORT_LIBS) $(CORE_NEEDS)
 lib_LTLIBRARIES += lib/liblevin.la
 lib_liblevin_la_SOURCES =
 lib_liblevin_la_LIBADD = core/libcore.la
-lib_liblevin_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/sdk/levin.map
+lib_liblevin_la_LDFLAGS = -version-info 2:0:1 -Wl,--version-script=$(srcdir)/sdk/levin.map
 EXTRA_lib_liblevin_la_DEPENDENCIES = sdk/levin.map
 
 # The static library is the same objects joined into one, in which only the public symbols stay

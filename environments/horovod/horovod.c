@@ -1,6 +1,8 @@
 /* horovodrun in its Gloo mode. In its MPI mode it becomes mpirun, and that is the environment. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
+
 static int32_t detect(void *self)
 {
     (void)self;
@@ -46,4 +48,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "horovod", "", "1.0.0", 60, "Tasks of horovodrun");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "horovod", "", PACKAGE_VERSION, 60,
+             "Tasks of horovodrun");

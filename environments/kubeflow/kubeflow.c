@@ -1,6 +1,7 @@
 /* Kubeflow's PyTorchJob and TrainJob. Each pod is one task, which starts its own ranks. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
 #include <string.h>
 
 static int is_pytorch_job(void)
@@ -94,5 +95,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "kubeflow", "", "1.0.0", 20,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "kubeflow", "", PACKAGE_VERSION, 20,
              "Kubeflow's PyTorchJob and TrainJob");

@@ -1,6 +1,8 @@
 /* No launcher: one machine, or tasks that the user starts by hand. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
+
 static int32_t detect(void *self)
 {
     (void)self;
@@ -49,5 +51,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "local", "", "1.0.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "local", "", PACKAGE_VERSION, 0,
              "One machine, or tasks started by hand");

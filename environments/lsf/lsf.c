@@ -2,6 +2,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,4 +104,4 @@ static void destroy(void *opaque)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 DEFINE_PLUGIN(environment, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", "1.0.0", 55, "IBM LSF with jsrun");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "lsf", "", PACKAGE_VERSION, 55, "IBM LSF with jsrun");

@@ -2,6 +2,7 @@
  * needs no MPI itself. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -24,7 +25,7 @@ static const variable_names pals = {"PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKI
  * versions 1 to 5 have it at the same place. Returns 0 if there is no such file. */
 static int32_t read_pals_size(void)
 {
-    enum { VERSION = 0, TASKS = 20, NEWEST_VERSION = 5 };
+    enum { FORMAT = 0, TASKS = 20, NEWEST_FORMAT = 5 };
     int32_t header[TASKS + 1] = {0};
     const char *path = variable_text("PALS_APINFO");
     const int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
@@ -32,8 +33,7 @@ static int32_t read_pals_size(void)
         return 0;
     const int is_whole = read(file, header, sizeof header) == sizeof header;
     close(file);
-    return is_whole && header[VERSION] >= 1 && header[VERSION] <= NEWEST_VERSION ? header[TASKS]
-                                                                                 : 0;
+    return is_whole && header[FORMAT] >= 1 && header[FORMAT] <= NEWEST_FORMAT ? header[TASKS] : 0;
 }
 
 /* Returns NULL if none of the launchers started this task. */
@@ -97,5 +97,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "mpi", "", "1.0.0", 50,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "mpi", "", PACKAGE_VERSION, 50,
              "The mpirun and mpiexec of Open MPI, MPICH, MVAPICH and PALS");

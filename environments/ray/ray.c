@@ -2,6 +2,8 @@
  * since a node may also have the variables of whichever launcher started Ray. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
+
 static int32_t detect(void *self)
 {
     (void)self;
@@ -25,5 +27,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "ray", "", "1.0.0", 80,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "ray", "", PACKAGE_VERSION, 80,
              "Workers that --strategy=ddp_ray has placed");

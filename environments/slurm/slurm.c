@@ -9,6 +9,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/common/variables.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -279,5 +280,5 @@ static const levin_option options[] = {
 static const levin_environment environment = {sizeof environment, detect, describe, stopped};
 DEFINE_PLUGIN(environment, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "slurm", "", "1.0.0", 40,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "slurm", "", PACKAGE_VERSION, 40,
              "Slurm's srun, sbatch and salloc, with automatic requeue");

@@ -1,6 +1,7 @@
 /* PyTorch's torchrun, whose agents start one worker per rank. */
 #include "plugins/common/variables.h"
 
+#include <config.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,5 +65,5 @@ static levin_status describe(void *self, levin_task *task, levin_error *error)
 static const levin_environment environment = {sizeof environment, detect, describe, NULL};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &environment};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "torchelastic", "torchrun", "1.0.0", 70,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ENVIRONMENT, "torchelastic", "torchrun", PACKAGE_VERSION, 70,
              "PyTorch's torchrun");

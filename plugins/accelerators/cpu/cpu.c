@@ -3,6 +3,7 @@
 #include "plugins/accelerators/cpu/products.h"
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/accelerator.h>
 #include <stdlib.h>
@@ -351,5 +352,5 @@ static const levin_option options[] = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = cpu_create, .destroy = cpu_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cpu", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_ACCELERATOR, "cpu", "", PACKAGE_VERSION, 0,
              "The processor: vectorised, threaded kernels, and oneDNN");

@@ -3,6 +3,7 @@
 #include "plugins/common/plugin.h"
 #include "sdk/support/plural.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -94,5 +95,5 @@ static const levin_callback table = {.struct_size = sizeof table, .event = on_ev
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free,
               .save_state = save_state, .load_state = load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "early_stopping", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "early_stopping", "", PACKAGE_VERSION, 0,
              "Stops when a metric no longer improves");

@@ -6,6 +6,7 @@
  * Each rank averages the weights that it updates, so the average is sharded as the optimizer is. */
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <levin/callback.h>
 
 typedef struct ema {
@@ -48,5 +49,5 @@ static const levin_callback table = {.struct_size = sizeof table,
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "ema", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "ema", "", PACKAGE_VERSION, 0,
              "Evaluates and saves a moving average of the weights");

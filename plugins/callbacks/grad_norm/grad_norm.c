@@ -1,6 +1,7 @@
 /* Logs, as "grad_norm", the 2-norm of each logged step's gradient before it was clipped. */
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <levin/callback.h>
 #include <math.h>
 
@@ -17,4 +18,5 @@ static const levin_callback table = {
 
 DEFINE_PLUGIN(table);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "grad_norm", "", "1.0", 0, "Logs the gradient's norm");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "grad_norm", "", PACKAGE_VERSION, 0,
+             "Logs the gradient's norm");

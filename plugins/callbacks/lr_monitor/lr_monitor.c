@@ -1,4 +1,5 @@
 /* Logs, as "lr", the learning rate that each logged step used. */
+#include <config.h>
 #include <levin/callback.h>
 
 static levin_status check(void *self, levin_error *error)
@@ -23,5 +24,5 @@ static const levin_callback table = {
     .struct_size = sizeof table, .check = check, .event = on_event};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "lr_monitor", "learning_rate_monitor", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "lr_monitor", "learning_rate_monitor", PACKAGE_VERSION, 0,
              "Logs the learning rate");

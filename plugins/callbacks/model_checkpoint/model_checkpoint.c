@@ -9,6 +9,7 @@
 #include "plugins/common/plugin.h"
 #include "sdk/support/integers.h"
 
+#include <config.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -200,5 +201,5 @@ static const levin_callback table = {
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = destroy,
               .save_state = save_state, .load_state = load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "model_checkpoint", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "model_checkpoint", "", PACKAGE_VERSION, 0,
              "Saves every N steps, and keeps the best checkpoints by a metric");

@@ -1,4 +1,5 @@
 /* Prints the model's parameters on rank 0's standard error when the run starts. */
+#include <config.h>
 #include <inttypes.h>
 #include <levin/callback.h>
 #include <string.h>
@@ -65,5 +66,5 @@ static levin_status on_event(void *self, const levin_event *event, levin_error *
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "model_summary", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "model_summary", "", PACKAGE_VERSION, 0,
              "Prints the model's parameters and their sizes");

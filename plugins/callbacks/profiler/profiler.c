@@ -4,6 +4,7 @@
 #include "sdk/support/clock.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <levin/callback.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -131,5 +132,5 @@ static const levin_callback table = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "profiler", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "profiler", "", PACKAGE_VERSION, 0,
              "Time by phase, operation and exchange, and a Chrome trace");

@@ -3,6 +3,7 @@
 #include "plugins/common/plugin.h"
 #include "sdk/support/clock.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/callback.h>
 #include <math.h>
@@ -239,5 +240,5 @@ static const levin_callback table = {.struct_size = sizeof table, .event = on_ev
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "progress_bar", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "progress_bar", "", PACKAGE_VERSION, 0,
              "Progress, rate, loss and time left, on standard error");

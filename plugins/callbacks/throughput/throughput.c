@@ -3,6 +3,7 @@
 #include "plugins/common/plugin.h"
 #include "sdk/support/clock.h"
 
+#include <config.h>
 #include <levin/callback.h>
 #include <stdlib.h>
 
@@ -44,5 +45,5 @@ DEFINE_CREATE(meter, .host = host)
 static const levin_callback table = {.struct_size = sizeof table, .event = on_event};
 DEFINE_PLUGIN(table, .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "throughput", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_CALLBACK, "throughput", "", PACKAGE_VERSION, 0,
              "Logs samples per second and the time of a step");

@@ -2,6 +2,7 @@
 #include "plugins/collectives/common/receive_buffer.h"
 #include "sdk/support/clock.h"
 
+#include <config.h>
 #include <levin/collective.h>
 
 #include <gloo/allgather.h>
@@ -355,5 +356,5 @@ const levin_plugin plugin = {
 
 } // namespace
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "gloo", "", "1.0", 10,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "gloo", "", PACKAGE_VERSION, 10,
              "Through Gloo over TCP, under any launcher");

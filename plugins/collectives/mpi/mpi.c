@@ -4,6 +4,7 @@
 #include "plugins/common/mpi_runtime.h"
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/collective.h>
 #include <limits.h>
@@ -133,5 +134,5 @@ static const levin_collective collective = {
 
 DEFINE_PLUGIN(collective, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "mpi", "", "1.0", 50,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "mpi", "", PACKAGE_VERSION, 50,
              "Through MPI, for ranks that its launcher started");

@@ -2,6 +2,7 @@
 #include "plugins/collectives/shm/communicator.h"
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <stdlib.h>
 
 DEFINE_CREATE(communicator, .host = host)
@@ -40,5 +41,5 @@ static const levin_collective collective = {
 
 DEFINE_PLUGIN(collective, .create = create, .destroy = comm_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "shm", "", "1.0", 100,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_COLLECTIVE, "shm", "", PACKAGE_VERSION, 100,
              "Ranks on one machine sum in each other's memory");

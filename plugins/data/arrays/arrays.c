@@ -6,6 +6,8 @@
 #include "plugins/data/common/field_dataset.h"
 #include "plugins/data/common/tensor_dataset.h"
 
+#include <config.h>
+
 /* A data set's handle. */
 typedef struct opened_set {
     int has_fields;
@@ -132,5 +134,5 @@ static const levin_data table = {sizeof table, arrays_recognise, arrays_open, ar
                                  .length = arrays_length};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "arrays", "", "1.0", 10,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "arrays", "", PACKAGE_VERSION, 10,
              "Named arrays in a .safetensors or .npz file");

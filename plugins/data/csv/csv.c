@@ -4,6 +4,8 @@
 #include "plugins/common/plugin.h"
 #include "plugins/data/csv/texts.h"
 
+#include <config.h>
+
 /* A data set's handle. */
 typedef struct encoded_table {
     const float *values; /* From `table_transform`; NULL for texts without labels. */
@@ -313,4 +315,5 @@ static const levin_data data_table = {sizeof data_table, csv_recognise,       cs
 DEFINE_PLUGIN(data_table, WITH_OPTIONS(options), .create = create, .destroy = csv_destroy,
               .save_state = csv_save_state, .load_state = csv_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "csv", "tsv", "1.0", 40, "A table with a row per sample");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "csv", "tsv", PACKAGE_VERSION, 40,
+             "A table with a row per sample");

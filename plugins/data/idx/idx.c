@@ -4,6 +4,7 @@
 #include "plugins/data/idx/format.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <dirent.h>
 #include <string.h>
 #include <strings.h>
@@ -175,5 +176,5 @@ static const levin_option options[] = {SOURCE_PATH_OPTION, CLASSES_OPTION};
 static const levin_data table = {sizeof table, idx_recognise, idx_open, tensor_dataset_fill};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "idx", "mnist", "1.0", 50,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "idx", "mnist", PACKAGE_VERSION, 50,
              "A folder of MNIST-style files, plain or gzipped");

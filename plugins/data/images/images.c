@@ -15,6 +15,7 @@
 #include "plugins/data/images/settings.h"
 #include "sdk/support/plural.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <levin/random.h>
@@ -282,5 +283,5 @@ static const levin_data table = {sizeof table, images_recognise,  images_open,
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = images_destroy,
               .save_state = images_save_state, .load_state = images_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "images", "", "1.0", 5,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "images", "", PACKAGE_VERSION, 5,
              "Folders of JPEG, PNG and WebP images, one for each class");

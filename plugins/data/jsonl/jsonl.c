@@ -5,6 +5,7 @@
 #include "plugins/data/jsonl/classes.h"
 #include "sdk/support/plural.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -171,5 +172,5 @@ static const levin_data table = {sizeof table, jsonl_recognise,  jsonl_open,
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = jsonl_create, .destroy = source_destroy,
               .save_state = jsonl_save, .load_state = jsonl_load);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "jsonl", "", "1.0", 25,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "jsonl", "", PACKAGE_VERSION, 25,
              "JSON Lines of texts, prompts and completions, chats, or labelled texts");

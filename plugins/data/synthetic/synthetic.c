@@ -7,6 +7,7 @@
 #include "plugins/data/common/array.h"
 #include "sdk/support/buffer.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/random.h>
 #include <math.h>
@@ -184,5 +185,5 @@ static const levin_option options[] = {
 static const levin_data table = {sizeof table, .open = synthetic_open, .fill = synthetic_fill};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "synthetic", "", "1.0", -1,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "synthetic", "", PACKAGE_VERSION, -1,
              "Learnable samples made from the seed; needs no files");

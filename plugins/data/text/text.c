@@ -3,6 +3,7 @@
 #include "plugins/data/text/encode.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -80,5 +81,5 @@ static const levin_option options[] = {SOURCE_PATH_OPTION};
 static const levin_data table = {sizeof table, text_recognise, text_open, token_stream_fill};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "text", "", "1.0", 20,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "text", "", PACKAGE_VERSION, 20,
              "A text file as a stream of tokens or bytes");

@@ -9,6 +9,7 @@
 #include "sdk/support/integers.h"
 #include "sdk/support/plural.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -190,5 +191,5 @@ static const levin_option options[] = {
 static const levin_data table = {sizeof table, tokens_recognise, tokens_open, token_stream_fill};
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = source_create, .destroy = source_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "tokens", "", "1.0", 30,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_DATA, "tokens", "", PACKAGE_VERSION, 30,
              "Token ids in a .bin or .npy file, or in a folder of those");

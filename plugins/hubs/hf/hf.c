@@ -7,6 +7,7 @@
 #include "sdk/support/files.h"
 #include "sdk/support/model_folder.h"
 
+#include <config.h>
 #include <levin/hub.h>
 #include <string.h>
 #include <strings.h>
@@ -198,5 +199,5 @@ static levin_status fetch_model(void *self, levin_fetch *fetch, levin_error *err
 static const levin_hub hub = {sizeof hub, fetch_model};
 DEFINE_PLUGIN(hub, WITH_OPTIONS(options));
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_HUB, "hf", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_HUB, "hf", "", PACKAGE_VERSION, 0,
              "The Hugging Face hub, for --model=hf:ORG/NAME[@REVISION]");

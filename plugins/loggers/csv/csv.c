@@ -6,6 +6,7 @@
 #include "sdk/support/cells.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -278,4 +279,5 @@ static const levin_logger table = {
 DEFINE_PLUGIN(table, .create = create, .destroy = destroy, .save_state = save_state,
               .load_state = load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "csv", "", "1.0", 0, "A table of metrics, in metrics.csv");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "csv", "", PACKAGE_VERSION, 0,
+             "A table of metrics, in metrics.csv");

@@ -3,6 +3,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/loggers/mlflow/sender.h"
 
+#include <config.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <levin/logger.h>
@@ -158,5 +159,5 @@ static const levin_logger table = {.struct_size = sizeof table,
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = destroy,
               .save_state = save_state, .load_state = load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "mlflow", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "mlflow", "", PACKAGE_VERSION, 0,
              "Parameters and metrics on an MLflow tracking server");

@@ -6,6 +6,7 @@
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <endian.h>
 #include <fcntl.h>
 #include <levin/logger.h>
@@ -244,5 +245,5 @@ static const levin_logger table = {.struct_size = sizeof table,
 
 DEFINE_PLUGIN(table, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "tensorboard", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_LOGGER, "tensorboard", "", PACKAGE_VERSION, 0,
              "Scalars and hyperparameters in TensorBoard's event files");

@@ -6,6 +6,7 @@
 #include "plugins/models/bert/config.h"
 #include "plugins/models/common/language.h"
 
+#include <config.h>
 #include <inttypes.h>
 
 enum { DEFAULT_BATCH = 16 };
@@ -213,5 +214,5 @@ DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = bert_create, .destroy = cl
               .save_state = pretrained_save_state, .load_state = pretrained_load_state);
 
 LEVIN_PLUGIN(
-    plugin, LEVIN_KIND_MODEL, "bert", "", "1.0", 0,
+    plugin, LEVIN_KIND_MODEL, "bert", "", PACKAGE_VERSION, 0,
     "A BERT that classifies texts, from scratch; or a BERT or DistilBERT as --model=FOLDER");

@@ -2,6 +2,7 @@
 #include "plugins/common/plugin.h"
 #include "sdk/support/plural.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/graph.h>
 #include <math.h>
@@ -89,4 +90,5 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
 static const levin_model model = {.struct_size = sizeof model, .build = build};
 DEFINE_PLUGIN(model, WITH_OPTIONS(options));
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "cnn", "", "1.0", 0, "A convolutional network for images");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "cnn", "", PACKAGE_VERSION, 0,
+             "A convolutional network for images");

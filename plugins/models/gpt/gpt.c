@@ -4,6 +4,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/models/gpt/config.h"
 
+#include <config.h>
 #include <inttypes.h>
 
 static const levin_option options[] = {
@@ -122,5 +123,5 @@ static const levin_model model = {.struct_size = sizeof model,
 DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = gpt_create, .destroy = pretrained_destroy,
               .save_state = pretrained_save_state, .load_state = pretrained_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "gpt", "gpt2", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "gpt", "gpt2", PACKAGE_VERSION, 0,
              "GPT-2 from scratch, or given as --model=FOLDER");

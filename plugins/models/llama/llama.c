@@ -4,6 +4,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/models/llama/config.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -209,5 +210,5 @@ static const levin_model model = {.struct_size = sizeof model,
 DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = llama_create, .destroy = pretrained_destroy,
               .save_state = pretrained_save_state, .load_state = pretrained_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "llama", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "llama", "", PACKAGE_VERSION, 0,
              "Llama from scratch; or a Llama, Mistral, Qwen2 or Qwen3 given as --model=FOLDER");

@@ -1,6 +1,7 @@
 /* Linear layers with ReLU between them. The data decides the inputs, the outputs and the loss. */
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <levin/graph.h>
 
 static const levin_option options[] = {
@@ -32,4 +33,4 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
 static const levin_model model = {.struct_size = sizeof model, .build = build};
 DEFINE_PLUGIN(model, WITH_OPTIONS(options));
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "mlp", "", "1.0", 0, "A multilayer perceptron");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "mlp", "", PACKAGE_VERSION, 0, "A multilayer perceptron");

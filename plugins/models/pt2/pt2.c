@@ -4,6 +4,7 @@
 #include "plugins/models/pt2/lowering/lowering.h"
 #include "sdk/support/buffer.h"
 
+#include <config.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -109,5 +110,5 @@ static const levin_plugin plugin = {.struct_size = sizeof plugin,
                                     .create = create,
                                     .destroy = destroy};
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "pt2", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "pt2", "", PACKAGE_VERSION, 0,
              "A PyTorch model from torch.export.save, given as --model=FILE.pt2");

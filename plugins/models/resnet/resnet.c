@@ -5,6 +5,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/models/resnet/config.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -137,5 +138,5 @@ static const levin_model model = {.struct_size = sizeof model,
 DEFINE_PLUGIN(model, WITH_OPTIONS(options), .create = resnet_create, .destroy = classifier_destroy,
               .save_state = pretrained_save_state, .load_state = pretrained_load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "resnet", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_MODEL, "resnet", "", PACKAGE_VERSION, 0,
              "ResNet-18 to 152 from scratch; or one of timm's, given as --model=FOLDER");

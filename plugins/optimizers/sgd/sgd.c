@@ -1,6 +1,8 @@
 #include "plugins/common/plugin.h"
 #include "plugins/optimizers/common/optimizer.h"
 
+#include <config.h>
+
 static const levin_option options[] = {
     LR_OPTION,
     {"weight-decay", LEVIN_OPTION_REAL, "0", "This times each weight is added to its gradient",
@@ -23,5 +25,5 @@ static levin_status create(const levin_host *host, void **self, levin_error *err
 
 DEFINE_PLUGIN(optimizer_table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "sgd", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_OPTIMIZER, "sgd", "", PACKAGE_VERSION, 0,
              "Stochastic gradient descent, with optional momentum");

@@ -2,6 +2,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/schedules/common/decay.h"
 
+#include <config.h>
 #include <math.h>
 #include <string.h>
 
@@ -35,5 +36,5 @@ static const levin_schedule table = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "cosine", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "cosine", "", PACKAGE_VERSION, 0,
              "Lowers the learning rate along half a cosine");

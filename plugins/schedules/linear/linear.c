@@ -2,6 +2,8 @@
 #include "plugins/common/plugin.h"
 #include "plugins/schedules/common/decay.h"
 
+#include <config.h>
+
 typedef struct linear {
     double min_lr, start, end;
 } linear;
@@ -35,5 +37,5 @@ static const levin_schedule table = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "linear", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "linear", "", PACKAGE_VERSION, 0,
              "Changes the learning rate along a line");

@@ -2,6 +2,7 @@
  * rate and falls far below where it began, while the momentum falls and rises. */
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <levin/schedule.h>
 #include <math.h>
 #include <string.h>
@@ -94,5 +95,5 @@ static const levin_schedule table = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "one_cycle", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "one_cycle", "", PACKAGE_VERSION, 0,
              "Raises and lowers the learning rate once, against the momentum");

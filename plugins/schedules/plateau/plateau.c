@@ -3,6 +3,7 @@
 #include "plugins/common/monitor.h"
 #include "plugins/common/plugin.h"
 
+#include <config.h>
 #include <inttypes.h>
 #include <levin/schedule.h>
 #include <math.h>
@@ -139,5 +140,5 @@ static const levin_schedule table = {
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free,
               .save_state = save_state, .load_state = load_state);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "plateau", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "plateau", "", PACKAGE_VERSION, 0,
              "Lowers the learning rate when a metric no longer improves");

@@ -2,6 +2,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/schedules/common/decay.h"
 
+#include <config.h>
 #include <math.h>
 
 typedef struct step_decay {
@@ -61,5 +62,5 @@ static const levin_schedule table = {
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = free);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "step", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_SCHEDULE, "step", "", PACKAGE_VERSION, 0,
              "Multiplies the learning rate by gamma at intervals");

@@ -6,6 +6,7 @@
 #include "sdk/support/clock.h"
 #include "sdk/support/sockets.h"
 
+#include <config.h>
 #include <levin/store.h>
 #include <stdlib.h>
 #include <string.h>
@@ -160,5 +161,5 @@ static const levin_store store = {sizeof store, open_store, set, get, local_addr
 
 DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "horovod", "", "1.0.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "horovod", "", PACKAGE_VERSION, 0,
              "The HTTP store that horovodrun serves");

@@ -6,6 +6,7 @@
 #include "sdk/support/clock.h"
 #include "sdk/support/table.h"
 
+#include <config.h>
 #include <levin/store.h>
 #include <stdlib.h>
 
@@ -140,4 +141,5 @@ static void destroy(void *opaque)
 static const levin_store store = {sizeof store, open_store, set, get, NULL};
 DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "mpi", "", "1.0.0", 0, "Tasks meet through MPI itself");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "mpi", "", PACKAGE_VERSION, 0,
+             "Tasks meet through MPI itself");

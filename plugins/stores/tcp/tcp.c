@@ -6,6 +6,7 @@
 #include "sdk/support/clock.h"
 #include "sdk/support/sockets.h"
 
+#include <config.h>
 #include <levin/store.h>
 #include <stdlib.h>
 #include <string.h>
@@ -201,5 +202,5 @@ static void destroy(void *opaque)
 static const levin_store store = {sizeof store, open_store, set, get, local_address};
 DEFINE_PLUGIN(store, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "tcp", "", "1.0.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STORE, "tcp", "", PACKAGE_VERSION, 0,
              "Client and server of PyTorch's TCPStore protocol");

@@ -1,4 +1,5 @@
 /* Chooses another strategy, by the launcher, the accelerator and the number of ranks. */
+#include <config.h>
 #include <levin/strategy.h>
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
@@ -21,5 +22,5 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
 static const levin_strategy table = {
     .struct_size = sizeof table, .fidelity = LEVIN_STRATEGY_STUB, .resolve = resolve};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "auto", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "auto", "", PACKAGE_VERSION, 0,
              "Chooses by the launcher, the accelerator and the number of ranks");

@@ -1,4 +1,5 @@
 /* Lightning removed this strategy. The name stays, to tell old scripts what to use. */
+#include <config.h>
 #include <levin/strategy.h>
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
@@ -12,4 +13,5 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
 static const levin_strategy table = {
     .struct_size = sizeof table, .fidelity = LEVIN_STRATEGY_STUB, .resolve = resolve};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp2", "", "1.0", -1, "No longer supported: use ddp");
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp2", "", PACKAGE_VERSION, -1,
+             "No longer supported: use ddp");

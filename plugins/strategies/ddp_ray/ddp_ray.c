@@ -5,6 +5,7 @@
 #include "sdk/support/buffer.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -184,5 +185,5 @@ static const levin_strategy table = {ENGINE_SLOTS, .resolve = resolve, .launch =
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = engine_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_ray", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_ray", "", PACKAGE_VERSION, 0,
              "A replica per process, placed on a Ray cluster");

@@ -1,6 +1,8 @@
 /* ddp in forked children, so that a calling program is not run again. */
 #include "plugins/strategies/common/engine.h"
 
+#include <config.h>
+
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
                             levin_error *error)
 {
@@ -10,5 +12,5 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
 }
 
 ENGINE_PLUGIN(SHARD_NOTHING, resolve);
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_spawn", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "ddp_spawn", "", PACKAGE_VERSION, 0,
              "A replica per process, in children that the call forks");

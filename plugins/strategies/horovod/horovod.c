@@ -2,6 +2,7 @@
 #include "plugins/common/plugin.h"
 #include "plugins/strategies/common/engine.h"
 
+#include <config.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -50,5 +51,5 @@ static const levin_strategy table = {ENGINE_SLOTS, .resolve = engine_resolve_exe
 
 DEFINE_PLUGIN(table, WITH_OPTIONS(options), .create = create, .destroy = engine_destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "horovod", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "horovod", "", PACKAGE_VERSION, 0,
              "A replica per process, with Horovod's conventions");

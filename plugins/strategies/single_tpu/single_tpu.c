@@ -1,4 +1,5 @@
 /* A stub: it can be planned, but Levin has no TPU back end. */
+#include <config.h>
 #include <levin/strategy.h>
 
 static levin_status resolve(void *self, const levin_situation *situation, levin_choice *choice,
@@ -13,5 +14,5 @@ static levin_status resolve(void *self, const levin_situation *situation, levin_
 static const levin_strategy table = {
     .struct_size = sizeof table, .fidelity = LEVIN_STRATEGY_STUB, .resolve = resolve};
 static const levin_plugin plugin = {.struct_size = sizeof plugin, .table = &table};
-LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "single_tpu", "", "1.0", -1,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_STRATEGY, "single_tpu", "", PACKAGE_VERSION, -1,
              "Stub: one TPU core. Levin has no TPU back end");

@@ -7,6 +7,7 @@
 #include "plugins/tokenizers/huggingface/settings.h"
 #include "sdk/support/files.h"
 
+#include <config.h>
 #include <levin/tokenizer.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -222,5 +223,5 @@ static const levin_tokenizer table = {.struct_size = sizeof table,
                                       .export_folder = export_folder};
 DEFINE_PLUGIN(table, .create = create, .destroy = destroy);
 
-LEVIN_PLUGIN(plugin, LEVIN_KIND_TOKENIZER, "huggingface", "", "1.0", 0,
+LEVIN_PLUGIN(plugin, LEVIN_KIND_TOKENIZER, "huggingface", "", PACKAGE_VERSION, 0,
              "tokenizer.json: byte-level BPE, BPE with byte fallback, and WordPiece");
