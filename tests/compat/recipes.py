@@ -1,12 +1,11 @@
 """The runs and the interface that are recorded of a release, shared by record.py and the tests."""
 
 import re
+import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
+from support.abi import RELEASES
 from support.installed import build_plugin
-
-RELEASE = Path(__file__).with_name("1.0")
 
 # The portable kernels on one thread give the same bits on every x86-64 processor.
 PORTABLE = ["--accelerator=cpu", "--accelerator.instructions=portable", "--threads=1"]
@@ -19,7 +18,9 @@ class Recipe:
     repeated: str  # The options that a resume must give again.
     stop: int  # The step of the first checkpoint.
     end: int
-    exact: bool = True  # False if it calls oneDNN, whose kernels depend on the processor.
+    exact: bool = True  # False if it calls oneDNN, whose kernels depend on the processor, or uses instructions.
+    release: str = "1.0"
+    needs: str = ""  # A plugin that a build may lack.
 
     def resuming(self, steps=None):
         return [*self.repeated.split(), "--log-every-n-steps=1", f"--max-steps={steps or self.end}"]
@@ -62,17 +63,66 @@ RECIPES = {
         end=9,
         exact=False,
     ),
+    # Adapters alone, which pin their bf16 base and its tokenizer; samples of several lengths with masked labels.
+    "lora": Recipe(
+        "--lora.rank=2 --lora.dropout=0.1 --val-split=0.25 --batch-size=4 --seed=7 --optimizer=sgd --optimizer.lr=0.1 "
+        "--lr-scheduler=one_cycle --lr-scheduler.total-steps=8",
+        "--model=./llama --data=chats.jsonl",
+        stop=4,
+        end=8,
+        exact=False,
+        release="1.1",
+        needs="tokenizer_huggingface",
+    ),
+    # Named fields, coupled samples and parameter groups.
+    "imported": Recipe(
+        "--batch-size=4 --seed=8 --optimizer=sgd --optimizer.lr=0.02 --optimizer.momentum=0.9 "
+        "--param-groups.lr-factor=*.bias=0.5 --lr-scheduler.total-steps=7",
+        "--model=two_tower.pt2 --data=pairs.npz",
+        stop=4,
+        end=7,
+        exact=False,
+        release="1.1",
+        needs="model_pt2",
+    ),
+    # Buffers, class names, augmentation, the loss's options and averaged weights.
+    "images": Recipe(
+        "--model=resnet --model.channels=3,4,4,5 --model.blocks=1,1,1,1 --data.size=48 --data.augment=crop,flip "
+        "--val-split=0.25 --batch-size=6 --seed=9 --label-smoothing=0.1 --class-weights=balanced --optimizer=sgd "
+        "--optimizer.lr=0.001 --lr-scheduler.total-steps=5",
+        "--data=photos --callbacks=ema --ema.decay=0.5 --metrics=f1",
+        stop=3,
+        end=5,
+        exact=False,
+        release="1.1",
+        needs="data_images",
+    ),
+    # A tokenizer of the user's, dropout over padded texts, and a schedule with a state.
+    "texts": Recipe(
+        "--model=bert --model.layers=1 --model.heads=2 --model.width=8 --model.context=12 --model.dropout=0.2 "
+        "--val-split=0.25 --batch-size=5 --seed=10 --optimizer.lr=0.01 --optimizer.eps=1e-3 --lr-scheduler=plateau "
+        "--lr-scheduler.patience=1 --lr-scheduler.threshold=0.5 --lr-scheduler.total-steps=12",
+        "--data=texts.jsonl --tokenizer=tokenizer.json",
+        stop=7,
+        end=12,
+        exact=False,
+        release="1.1",
+        needs="tokenizer_huggingface",
+    ),
 }
 
 
 def provide_inputs(name, folder):
     """Puts the files that a recipe needs into the folder where it runs."""
+    release = RELEASES[RECIPES[name].release]
+    if (release / "inputs").exists():
+        shutil.copytree(release / "inputs", folder, dirs_exist_ok=True)
     if name == "table":
-        (folder / "table.csv").write_bytes((RELEASE / "table.csv").read_bytes())
+        shutil.copy(release / "table.csv", folder)
     if name == "every_layer":
         # Its dropout is keyed by the order in which the compiler evaluates arguments, and GCC's was recorded.
-        source, plugin = RELEASE / "every_layer.c", folder / "every_layer.so"
-        build_plugin(source, plugin, "-lm", include=RELEASE / "include", compiler=["gcc"])
+        source, plugin = release / "every_layer.c", folder / "every_layer.so"
+        build_plugin(source, plugin, "-lm", include=release / "include", compiler=["gcc"])
 
 
 def key_paths(value, path=""):
@@ -93,6 +143,10 @@ def json_keys(levin):
     reports["test"] = levin.json("test", stored)
     reports["predict"] = levin.json("predict", stored, "--output=predictions.csv")
     reports["export"] = levin.json("export", stored, "--output=weights.safetensors")
+    reports["runs"] = levin.json("runs")
+    (levin.folder / "a.txt").write_text("a b")
+    tokenizer = f"--tokenizer={RELEASES['1.1'] / 'inputs' / 'tokenizer.json'}"
+    reports["tokenize"] = levin.json("tokenize", tokenizer, "--data=a.txt", "--output=a.npy")
     reports["plugins"] = levin.json("plugins")
     [sgd] = [entry["path"] for entry in reports["plugins"] if entry["name"] == "sgd"]
     reports["check-plugin"] = levin.json("check-plugin", sgd)

@@ -1,4 +1,4 @@
-"""Records what tests/compat holds of a release, from an installation of that release:
+"""Freezes the newest of the releases in tests/compat, from its source tree and an installation of it:
 
 PYTHONPATH=tests python3 tests/compat/record.py PREFIX/bin/levin
 """
@@ -10,10 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from recipes import PORTABLE, RECIPES, RELEASE, json_keys, option_names, plugin_names, provide_inputs
-from support.command import Levin
+from recipes import PORTABLE, RECIPES, json_keys, option_names, plugin_names, provide_inputs
+from support.abi import RELEASES
+from support.command import SOURCE, Levin
 
-COMMANDS = ["fit", "validate", "test", "predict", "export", "plan", "plugins", "new-plugin", "check-plugin"]
+VERSION, RELEASE = [*RELEASES.items()][-1]
+COMMANDS = "fit validate test predict export plan runs tokenize plugins new-plugin check-plugin".split()  # noqa: SIM905
 
 
 def record_run(levin, name):
@@ -35,7 +37,10 @@ def record_interface(levin):
 
 
 def main():
-    for record in [record_interface, *(functools.partial(record_run, name=name) for name in RECIPES)]:
+    for part in ("include", "templates", "examples"):
+        shutil.copytree(SOURCE / "sdk" / part, RELEASE / part)
+    names = [name for name, recipe in RECIPES.items() if recipe.release == VERSION]
+    for record in [record_interface, *(functools.partial(record_run, name=name) for name in names)]:
         with tempfile.TemporaryDirectory(prefix="levin-") as folder:
             levin = Levin(folder)
             levin.start = functools.partial(levin.start, program=Path(sys.argv[1]).absolute())

@@ -1,46 +1,49 @@
-"""The plugin templates and the library example of release 1.0 still build and train.
+"""The plugin templates and the library example of each release still build and train.
 
-The other examples of that release are built against its headers in tests/integration/sdk/test_examples.py.
+The other examples of a release are built against its headers in tests/integration/sdk/test_examples.py.
 """
 
 import functools
 import re
 
 import pytest
-from recipes import RELEASE
 from support import by_numpy, tensors
+from support.abi import RELEASES
 from support.by_numpy import Problem
 from support.command import SOURCE
 from support.installed import CC, CFLAGS, build_plugin, call
 from support.runs import SMALL, state
 from support.templates import USES
 
-# The first stands for a binary of 1.0. The second is its source rebuilt, which claims today's minor version.
-HEADERS = {"old headers": RELEASE / "include", "new headers": SOURCE / "sdk" / "include"}
+# A release's own headers stand for its binaries, and today's for its sources rebuilt.
+HEADERS = ["old headers", "new headers"]
+TEMPLATES = [(version, path.stem) for version in RELEASES for path in sorted(RELEASES[version].glob("templates/*.c"))]
 
 
-def install_template(include, levin, kind, name="mine", edit=("", "")):
-    text = (RELEASE / "templates" / f"{kind}.c").read_text()
+def include_folder(version, headers):
+    return (RELEASES[version] if headers == "old headers" else SOURCE / "sdk") / "include"
+
+
+def install_template(version, headers, levin, kind, name="mine", edit=("", "")):
+    text = (RELEASES[version] / "templates" / f"{kind}.c").read_text()
     source = levin.folder / f"{name}.c"
     source.write_text(text.replace("@NAME@", name).replace("@UPPER@", name.upper().replace("-", "_")).replace(*edit))
-    build_plugin(source, source.with_suffix(".so"), "-lm", include=include)
+    build_plugin(source, source.with_suffix(".so"), "-lm", include=include_folder(version, headers))
     levin.env["LEVIN_PLUGIN_PATH"] = str(levin.folder)
 
 
-@pytest.fixture(params=HEADERS)
-def install(request):
-    return functools.partial(install_template, HEADERS[request.param])
-
-
-@pytest.mark.parametrize("kind", sorted(path.stem for path in (RELEASE / "templates").glob("*.c")))
-def test_a_template_of_each_kind_trains(levin, install, kind):
+@pytest.mark.parametrize("headers", HEADERS)
+@pytest.mark.parametrize(("version", "kind"), TEMPLATES)
+def test_a_template_of_each_kind_trains(levin, version, headers, kind):
+    install = functools.partial(install_template, version, headers)
     install(levin, kind)
     USES[kind](levin, Problem(levin.folder), install)
 
 
-def test_an_old_accelerator_is_given_only_what_it_understands(levin, install):
+@pytest.mark.parametrize("headers", HEADERS)
+def test_an_old_accelerator_is_given_only_what_it_understands(levin, headers):
     """The template claims every operation from 100 up, and casts every tensor to floats."""
-    install(levin, "accelerator")
+    install_template("1.0", headers, levin, "accelerator")
     options = [option for option in SMALL if "dropout" not in option]
     options += ["--gradient-clip-val=0.1", "--accumulate-grad-batches=2", "--freeze=layers.1", "--threads=1"]
     options += ["--strategy=ddp_fully_sharded", "--devices=2", "--activation-checkpointing"]
@@ -52,10 +55,11 @@ def test_an_old_accelerator_is_given_only_what_it_understands(levin, install):
 
 
 @pytest.mark.parametrize("headers", HEADERS)
-def test_the_library_example_trains_on_two_ranks(levin, prefix, headers):
-    program = levin.folder / "train"
+@pytest.mark.parametrize("version", RELEASES)
+def test_the_library_example_trains_on_two_ranks(levin, prefix, version, headers):
+    program, source = levin.folder / "train", RELEASES[version] / "examples" / "train.c"
     libraries = prefix.flags("--libs", "levin")
-    call(*CC, *CFLAGS, f"-I{HEADERS[headers]}", RELEASE / "examples" / "train.c", "-o", program, *libraries)
+    call(*CC, *CFLAGS, f"-I{include_folder(version, headers)}", source, "-o", program, *libraries)
     problem = Problem(levin.folder)
     run = levin.run(*problem.options, "--strategy=ddp", "--accelerator=cpu", program=program)
     weights = problem.train()[0]

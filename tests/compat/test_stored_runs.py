@@ -1,4 +1,4 @@
-"""What release 1.0 stored opens whole, and its runs end as they did."""
+"""What each release stored opens whole, and its runs end as they did."""
 
 import csv
 import json
@@ -6,20 +6,24 @@ import platform
 import shutil
 
 import pytest
-from recipes import PORTABLE, RECIPES, RELEASE, provide_inputs
+from recipes import PORTABLE, RECIPES, provide_inputs
 from support import tensors
+from support.abi import RELEASES
+from support.ranks import has_plugin
 
 LAST = "checkpoints/last.safetensors"
 
 
 @pytest.fixture(params=RECIPES)
-def name(request, levin):
+def name(request, levin, require):
+    needs = RECIPES[request.param].needs
+    require(not needs or has_plugin(needs), f"Levin was built without {needs}")
     provide_inputs(request.param, levin.folder)
     return request.param
 
 
 def recorded(name, path):
-    return RELEASE / "runs" / name / path
+    return RELEASES[RECIPES[name].release] / "runs" / name / path
 
 
 def assert_ends_as_recorded(levin, name, report, exact=True):

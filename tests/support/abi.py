@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from support.command import SOURCE
 from support.installed import CC, call
 
-FROZEN = SOURCE / "tests" / "compat" / "1.0" / "include"
+# What each release offered and stored, oldest first.
+RELEASES = {version: SOURCE / "tests" / "compat" / version for version in ("1.0", "1.1")}
 
 # Macros that are not numbers, or not constant from one release to the next.
 NOT_CONSTANTS = {"LEVIN_ABI_MINOR"}

@@ -112,7 +112,8 @@ def use_hub(levin, problem, _):
     report = levin.json("fit", *problem.options, "--init-weights=mine:small")
     problem.check(report)
     assert "mine:small@v2" in (levin.folder / report["run_dir"] / "hparams.yaml").read_text()
-    assert ", 0 skipped, 0 failed" in levin.run("check-plugin", "mine/mine.so", "--model=mine:small").stdout
+    [path] = [entry["path"] for entry in levin.json("plugins") if entry["name"] == "mine"]
+    assert ", 0 skipped, 0 failed" in levin.run("check-plugin", path, "--model=mine:small").stdout
 
 
 USES = {

@@ -4,7 +4,7 @@ import re
 import struct
 
 import pytest
-from support.abi import FROZEN, Abi
+from support.abi import RELEASES, Abi
 from support.command import SOURCE
 from support.installed import CC, CXX, SANITIZERS, build_plugin, call
 from support.small import RUN
@@ -18,8 +18,13 @@ def today(prefix, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def frozen(tmp_path_factory):
-    return Abi(FROZEN, tmp_path_factory.mktemp("abi"))
+def released(tmp_path_factory):
+    return {version: Abi(folder / "include", tmp_path_factory.mktemp("abi")) for version, folder in RELEASES.items()}
+
+
+@pytest.fixture(params=RELEASES)
+def frozen(request, released):
+    return released[request.param]
 
 
 @pytest.mark.parametrize("compiler", [[*CC, "-xc", "-std=c11"], [*CXX, "-xc++", "-std=c++17"]], ids=["C11", "C++17"])
@@ -70,11 +75,13 @@ def symbols(path, *options):
     return {name for name in names if not (SANITIZERS and "asan" in name)}
 
 
-def test_the_libraries_export_what_the_headers_declare_under_the_maps_versions(prefix, today, frozen):
+def test_the_libraries_export_what_the_headers_declare_under_the_maps_versions(prefix, today, released):
     nodes = re.findall(r"(LEVIN_[\d.]+) {\s*global:(.*?)(?:local:|})", (SOURCE / "sdk" / "levin.map").read_text(), re.S)
     versions = {name: version for version, body in nodes for name in re.findall(r"\w+", body)}
     assert versions.keys() == today.functions.keys() - {"levin_plugin_entry_v1"}
-    assert {name for name in versions if versions[name] == "LEVIN_1.0"} == versions.keys() & frozen.functions.keys()
+    for version, frozen in released.items():
+        so_far = {name for name in versions if versions[name] <= f"LEVIN_{version}"}
+        assert so_far == versions.keys() & frozen.functions.keys()
     exported = {name for name in symbols(prefix.lib / "liblevin.so", "--dynamic") if not name.startswith("LEVIN_")}
     assert exported == {f"{name}@@{version}" for name, version in versions.items()}
     assert symbols(prefix.lib / "liblevin.a") == versions.keys()

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from support import by_numpy, tensors
-from support.abi import FROZEN
+from support.abi import RELEASES
 from support.by_numpy import RATE, Problem
 from support.installed import CFLAGS, call
 from support.ranks import free_port
@@ -28,15 +28,18 @@ def today(prefix, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def frozen(prefix, tmp_path_factory):
-    headers = [f"PLUGIN_CFLAGS=-I{FROZEN}", f"LEVIN_CFLAGS=-I{FROZEN}"]
-    return build(prefix, FROZEN.with_name("examples"), tmp_path_factory.mktemp("examples"), *headers)
+def released(prefix, tmp_path_factory):
+    def built(folder):
+        headers = [f"{flags}=-I{folder / 'include'}" for flags in ("PLUGIN_CFLAGS", "LEVIN_CFLAGS")]
+        return build(prefix, folder / "examples", tmp_path_factory.mktemp("examples"), *headers)
+
+    return {version: built(folder) for version, folder in RELEASES.items()}
 
 
-@pytest.fixture(params=["today", "frozen"])
-def examples(request, levin):
-    """Their folder, on the search path: today's examples, and those of 1.0 built with its headers."""
-    folder = request.getfixturevalue(request.param)
+@pytest.fixture(params=["today", *RELEASES])
+def examples(request, levin, today, released):
+    """Their folder, on the search path: today's examples, and each release's built with its headers."""
+    folder = released.get(request.param, today)
     levin.env["LEVIN_PLUGIN_PATH"] = str(folder)
     return folder
 
