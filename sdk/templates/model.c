@@ -2,10 +2,9 @@
  *
  *     levin fit --model=@NAME@ --model.width=64
  *
- * <levin/graph.h> lists the layers, and <levin/tensor.h> the operations for anything else. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
-#include <levin/tensor.h>
+ * <levin/graph.h> lists the layers, which every accelerator has. For any other operation, named
+ * fields, buffers, metrics or a loss of your own, use `graph->ops` from <levin/tensor.h>. */
+#include <levin/graph.h>
 
 static const levin_option options[] = {
     {"width", LEVIN_OPTION_INTEGER, "128", "Units in the hidden layer", "[1,1000000]"},
@@ -22,11 +21,6 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     levin_graph_unit(graph, "hidden");
     levin_node x = levin_flatten(graph, graph->input);
     x = levin_relu(graph, levin_linear_layer(graph, "", x, host->option(host, "width")->integer));
-
-    /* A metric, logged as train_active and val_active: the share of hidden units that fire. */
-    const levin_tensor_ops *ops = graph->ops;
-    const levin_node fires = ops->unary(graph, LEVIN_FN_SIGN, x);
-    ops->output(graph, LEVIN_OUTPUT_METRIC, "active", ops->mean(graph, fires, LEVIN_ALL_AXES));
 
     levin_graph_unit(graph, "head");
     levin_loss(graph, levin_linear_layer(graph, "", x, levin_graph_outputs(graph)));
