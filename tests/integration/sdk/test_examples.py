@@ -95,8 +95,8 @@ CHANGES_OF_WEIGHTS = {
 
 
 @pytest.mark.parametrize("change", CHANGES_OF_WEIGHTS)
-def test_bf16_copies_of_weights_are_what_a_strategy_without_them_rounds_at_each_use(levin, frozen, change):
-    levin.env["LEVIN_PLUGIN_PATH"] = str(frozen)
+def test_bf16_copies_of_weights_are_what_a_strategy_without_them_rounds_at_each_use(levin, released, change):
+    levin.env["LEVIN_PLUGIN_PATH"] = str(released["1.0"])
     options = ["fit", *SMALL, "--max-epochs=2", "--precision=bf16-mixed", *CHANGES_OF_WEIGHTS[change]]
     expected = levin.json(*options, "--strategy=local_sgd", "--devices=1")
     for strategy in ("single_device", "ddp_fully_sharded"):
