@@ -12,8 +12,9 @@ include tests/bench/Makefile.inc
 # Python files need no listing in their folder's Makefile.inc.
 EXTRA_DIST += $(shell find $(srcdir)/tests -name '*.py') tests/pytest.ini tests/reference/fixtures
 
+# Up to GCC 13, LeakSanitizer may misjudge where a loaded library's thread-local storage is, and crash.
 PYTEST = LEVIN_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 CC='$(CC)' CXX='$(CXX)' \
-	LEVIN_SANITIZERS='$(SANITIZERS)' \
+	LEVIN_SANITIZERS='$(SANITIZERS)' LSAN_OPTIONS=intercept_tls_get_addr=0 \
 	$(PYTHON) -m pytest -q $(srcdir)/tests
 # Two processes where pytest-xdist is installed. PYTEST_FLAGS=-n0 gives one.
 PYTEST_PARALLEL = $(PYTEST) \
