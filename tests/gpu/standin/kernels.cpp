@@ -43,7 +43,7 @@ struct member_checker {
                         (std::is_same_v<T, volatile fault *> && is_pinned(pointer, sizeof(fault))),
                     "a kernel was given the host's memory");
         }
-        *offset += sizeof(T);
+        *offset += sizeof(T); /* NOLINT(bugprone-sizeof-expression): a field may be a pointer. */
         return T{};
     }
 };
