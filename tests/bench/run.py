@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import real_models
 from runners import PEER, TIMEOUT, Bench, Unavailable, medians_of, ratio, require, table
-from support.command import BUILD, PLUGINS
+from support.command import BUILD, PLUGINS, PROGRAM
 from support.ranks import two_hosts
 from support.recordings import read_archive
 from workloads import MAIN, WORKLOADS
@@ -80,6 +80,22 @@ def steps(bench):
         rows.append([f"`{cell[0]}`", *cell[1:], *(found.get((engine, *cell)) for engine in engines), *ratios])
     times = ["Levin, ms", "Lightning, ms", "Eager, ms", "Compiled, ms"]
     table(["Model", "Ranks", "Threads", *times, "Over Lightning", "Over best PyTorch"], rows)
+
+
+def baseline(bench):
+    """Step time, over that of another build"""
+    require(bench.options.baseline, "--baseline names no other build")
+
+    def step_ms(name, ranks, threads, program):
+        words = bench.arguments(name, ranks, threads)
+        return bench.command.json(*words, program=program, timeout=TIMEOUT)["step_ms"]
+
+    rows = []
+    for name, *layout in CELLS:
+        keys = [(name, *layout, program) for program in (PROGRAM, bench.options.baseline)]
+        own, other = bench.samples(step_ms, keys, 3 * bench.rounds).values()
+        rows.append([f"`{name}`", *layout, np.median(own), np.median(other), ratio(own, other)])
+    table(["Model", "Ranks", "Threads", "This build, ms", "The other, ms", "Over the other"], rows)
 
 
 def scaling(bench):
@@ -309,6 +325,7 @@ def main():
     usual = [
         *real_models.SECTIONS,
         steps,
+        baseline,
         scaling,
         distance,
         peak,
@@ -326,6 +343,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)} (default: all but warm)")
     parser.add_argument("--rounds", type=int, default=5, help="runs behind a median; some sections take more or fewer")
+    parser.add_argument("--baseline", type=os.path.abspath, metavar="LEVIN", help="another build's command")
     real_models.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
