@@ -205,12 +205,12 @@ static levin_node add_operation(levin_graph *g, const entry *e)
     CALL(average_pool, in[0], e->shape, &window);
     CALL(layer_norm, in[0], in[1], in[2], reals[0]);
     CALL(rms_norm, in[0], in[1], reals[0]);
-    CALL(batch_norm, &(levin_batch_norm){in[0], in[1], in[2], in[3], in[4], (int32_t)ints[0],
-                                         reals[0], reals[1]});
-    CALL(attention,
-         &(levin_attention){in[0], in[1], in[2], in[3], (int32_t)ints[0], 0, reals[0], reals[1]});
-    CALL(cross_entropy,
-         &(levin_classification){in[0], in[1], in[2], (int32_t)ints[0], ints[1], reals[0]});
+    CALL(batch_norm, &(levin_batch_norm){sizeof(levin_batch_norm), in[0], in[1], in[2], in[3],
+                                         in[4], (int32_t)ints[0], 0, reals[0], reals[1]});
+    CALL(attention, &(levin_attention){sizeof(levin_attention), in[0], in[1], in[2], in[3],
+                                       (int32_t)ints[0], reals[0], reals[1]});
+    CALL(cross_entropy, &(levin_classification){sizeof(levin_classification), in[0], in[1], in[2],
+                                                (int32_t)ints[0], 0, &ints[1], reals[0]});
 #undef CALL
     (void)fprintf(stderr, "the script has the unknown kind '%s'\n", e->kind);
     abort();

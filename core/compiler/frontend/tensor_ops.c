@@ -239,6 +239,22 @@ SLOT(on_scatter_add,
 #define CONVOLUTION                                                                                \
     (&(ir_convolution){OPERAND(x), OPERAND(weight), OPTIONAL(bias), *window, groups})
 
+/* Copies a layer's struct, which a model of another release fills in another size. A field that
+ * this one lacks would change the result, so it must be 0. */
+static void read_layer(builder *self, void *copy, size_t size, const void *given, const char *type)
+{
+    uint32_t theirs;
+    memcpy(&theirs, given, sizeof theirs);
+    if (theirs == 0 || theirs % sizeof(void *) != 0)
+        ir_refuse(self->graph, "a %s has a struct_size of %u. Set that to sizeof(%s).", type,
+                  theirs, type);
+    for (size_t i = size; i < theirs; i++)
+        if (((const char *)given)[i])
+            ir_refuse(self->graph, "a %s has an unknown field. The model needs a newer Levin.",
+                      type);
+    builder_copy_sized(copy, size, given);
+}
+
 static void move_toward(builder *self, levin_node buffer, ir_value *target, double momentum)
 {
     ir_graph *g = self->graph;
@@ -247,21 +263,33 @@ static void move_toward(builder *self, levin_node buffer, ir_value *target, doub
     *builder_update_of(self, buffer) = ir_expand_as(g, ir_cast(g, moved, old->type), old);
 }
 
-static ir_value *batch_norm(builder *self, const levin_batch_norm *norm)
+static ir_value *batch_norm(builder *self, const levin_batch_norm *given)
 {
     ir_graph *g = self->graph;
-    ir_value *x = OPERAND(norm->x), *weight = OPTIONAL(norm->weight), *bias = OPTIONAL(norm->bias);
+    levin_batch_norm norm = {0};
+    read_layer(self, &norm, sizeof norm, given, "levin_batch_norm");
+    ir_value *x = OPERAND(norm.x), *weight = OPTIONAL(norm.weight), *bias = OPTIONAL(norm.bias);
     ir_statistics own;
-    if (!norm->running_mean && !norm->running_variance && !norm->frozen)
-        return ir_batch_norm(g, x, weight, bias, norm->epsilon, &own);
-    const ir_statistics running = {OPERAND(norm->running_mean), OPERAND(norm->running_variance)};
-    ir_value *evaluated = ir_normalise_by(g, x, running, weight, bias, norm->epsilon);
-    if (norm->frozen)
+    if (!norm.running_mean && !norm.running_variance && !norm.frozen)
+        return ir_batch_norm(g, x, weight, bias, norm.epsilon, &own);
+    const ir_statistics running = {OPERAND(norm.running_mean), OPERAND(norm.running_variance)};
+    ir_value *evaluated = ir_normalise_by(g, x, running, weight, bias, norm.epsilon);
+    if (norm.frozen)
         return evaluated;
-    ir_value *trained = ir_batch_norm(g, x, weight, bias, norm->epsilon, &own);
-    move_toward(self, norm->running_mean, own.mean, norm->momentum);
-    move_toward(self, norm->running_variance, own.variance, norm->momentum);
+    ir_value *trained = ir_batch_norm(g, x, weight, bias, norm.epsilon, &own);
+    move_toward(self, norm.running_mean, own.mean, norm.momentum);
+    move_toward(self, norm.running_variance, own.variance, norm.momentum);
     return ir_by_mode(g, trained, evaluated);
+}
+
+static ir_value *attention(builder *self, const levin_attention *given)
+{
+    levin_attention layer = {0};
+    read_layer(self, &layer, sizeof layer, given, "levin_attention");
+    return ir_attend(self->graph,
+                     (ir_attention){OPERAND(layer.queries), OPERAND(layer.keys),
+                                    OPERAND(layer.values), OPTIONAL(layer.mask), layer.causal != 0,
+                                    layer.scale, layer.dropout, next_stream(self)});
 }
 
 SLOT(on_matmul, ir_matmul(g, OPERAND(a), OPERAND(b)), levin_node a, levin_node b)
@@ -283,21 +311,20 @@ SLOT(on_layer_norm,
      levin_node x, levin_node weight, levin_node bias, double epsilon)
 SLOT(on_rms_norm, ir_norm(g, LEVIN_OP_RMS_NORM, OPERAND(x), OPTIONAL(weight), NULL, epsilon),
      levin_node x, levin_node weight, double epsilon)
-SLOT(on_batch_norm, batch_norm(self, norm), const levin_batch_norm *norm)
-SLOT(on_attention,
-     ir_attend(g, (ir_attention){OPERAND(given->queries), OPERAND(given->keys),
-                                 OPERAND(given->values), OPTIONAL(given->mask), given->causal != 0,
-                                 given->scale, given->dropout, next_stream(self)}),
-     const levin_attention *given)
+SLOT(on_batch_norm, batch_norm(self, given), const levin_batch_norm *given)
+SLOT(on_attention, attention(self, given), const levin_attention *given)
 
 /* Losses. */
 
 static ir_value *cross_entropy(builder *self, const levin_classification *given)
 {
-    return losses_cross_entropy(
-        self, (ir_classification){OPERAND(given->logits), OPERAND(given->labels),
-                                  OPTIONAL(given->class_weights), given->reduction,
-                                  given->ignored_label, given->smoothing});
+    levin_classification loss = {0};
+    read_layer(self, &loss, sizeof loss, given, "levin_classification");
+    const int64_t ignored = loss.ignored_label ? *loss.ignored_label : IGNORED_LABEL;
+    return losses_cross_entropy(self,
+                                (ir_classification){OPERAND(loss.logits), OPERAND(loss.labels),
+                                                    OPTIONAL(loss.class_weights), loss.reduction,
+                                                    ignored, loss.smoothing});
 }
 
 SLOT(on_cross_entropy, cross_entropy(self, given), const levin_classification *given)

@@ -1,7 +1,5 @@
 /* BERT (Devlin et al., 2019) and DistilBERT for sequence classification, with the names and layouts
  * of `transformers`. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/models/bert/config.h"
 #include "plugins/models/common/language.h"
@@ -150,7 +148,8 @@ static levin_node block(bert *self, levin_graph *graph, levin_node x, const text
     const levin_tensor_ops *ops = graph->ops;
     const struct block_names *name = &names[self->distilled];
     const int64_t width = self->width;
-    levin_attention attention = {.mask = batch->mask, .dropout = self->attention_dropout};
+    levin_attention attention = {
+        .struct_size = sizeof attention, .mask = batch->mask, .dropout = self->attention_dropout};
     attention.queries = project(self, graph, name->query, x, batch->length);
     attention.keys = project(self, graph, name->key, x, batch->length);
     attention.values = project(self, graph, name->value, x, batch->length);

@@ -141,7 +141,7 @@ void language_end(levin_graph *graph, const language_batch *batch, levin_node lo
 {
     const levin_tensor_ops *ops = graph->ops;
     ops->output(graph, LEVIN_OUTPUT_PREDICTION, "logits", logits);
-    const levin_classification next = {logits, batch->next, .ignored_label = IGNORED_LABEL};
+    const levin_classification next = {sizeof next, logits, batch->next};
     if (batch->next)
         ops->output(graph, LEVIN_OUTPUT_LOSS, "loss", ops->cross_entropy(graph, &next));
 }

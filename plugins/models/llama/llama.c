@@ -1,6 +1,4 @@
 /* Llama, and with it Mistral, Qwen2 and Qwen3, with the names and layouts of `transformers`. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/models/llama/config.h"
 
@@ -124,7 +122,8 @@ static levin_node self_attention(llama *self, levin_graph *graph, levin_node x, 
         q = norm(self, graph, "self_attn.q_norm", q);
         k = norm(self, graph, "self_attn.k_norm", k);
     }
-    levin_attention attention = {.mask = at->mask, .causal = 1, .dropout = self->dropout};
+    levin_attention attention = {
+        .struct_size = sizeof attention, .mask = at->mask, .causal = 1, .dropout = self->dropout};
     attention.queries = ops->permute(graph, rotate(graph, q, at), swap);
     attention.keys = ops->permute(graph, rotate(graph, k, at), swap);
     attention.values = ops->permute(graph, v, swap);

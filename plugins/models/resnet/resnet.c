@@ -1,7 +1,5 @@
 /* ResNet (He et al., 2016), with the names and layouts that `timm` and torchvision share, and
  * torchvision's initial values. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/models/resnet/config.h"
 
@@ -39,7 +37,7 @@ static levin_node convolve(pretrained *files, levin_graph *graph, levin_node x, 
                                     .shape = {channels, levin_size(graph, x, 0), size, size},
                                     .init_scale = sqrt(2 / (double)(channels * size * size))};
     const levin_window window = {{given.stride, given.stride}, {size / 2, size / 2}, {1, 1}};
-    levin_batch_norm norm = {.momentum = 0.1, .epsilon = 1e-5};
+    levin_batch_norm norm = {.struct_size = sizeof norm, .momentum = 0.1, .epsilon = 1e-5};
     norm.x = graph->ops->convolution(
         graph, x, pretrained_declare(files, graph, given.convolution, kernel), 0, &window, 1);
     norm.weight = pretrained_parameter(files, graph, given.norm, "weight", channels, 0,

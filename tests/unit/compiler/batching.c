@@ -4,7 +4,7 @@
 
 static levin_node classify(levin_graph *g, levin_node logits, levin_node labels)
 {
-    return OP(cross_entropy, &(levin_classification){logits, labels, .ignored_label = -100});
+    return OP(cross_entropy, &(levin_classification){sizeof(levin_classification), logits, labels});
 }
 
 static void flattened_tokens(levin_graph *g)
@@ -64,10 +64,11 @@ static void batch_norm(levin_graph *g)
 {
     const levin_shape channels = {LEVIN_F32, 1, {8}};
     OP(locate, "model.py:12");
-    LOSS(MEAN(OP(batch_norm,
-                 &(levin_batch_norm){
-                     PERMUTE(hidden(g), 0, 2, 1), .running_mean = OP(buffer, "m", &channels, 0, 0),
-                     .running_variance = OP(buffer, "v", &channels, 1, 0), .epsilon = 1e-5})));
+    LOSS(MEAN(
+        OP(batch_norm, &(levin_batch_norm){sizeof(levin_batch_norm), PERMUTE(hidden(g), 0, 2, 1),
+                                           .running_mean = OP(buffer, "m", &channels, 0, 0),
+                                           .running_variance = OP(buffer, "v", &channels, 1, 0),
+                                           .epsilon = 1e-5})));
 }
 
 static void similarities(levin_graph *g)

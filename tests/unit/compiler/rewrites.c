@@ -82,7 +82,7 @@ static void attend(levin_graph *g, int32_t comparison, bool pads)
     levin_node mask = OP(binary, comparison, places, RESHAPE(places, T, 1));
     if (pads)
         mask = BINARY(AND, mask, OP(cast, RESHAPE(OP(field, RIG_LABELS), B, 1, 1, T), LEVIN_BOOL));
-    const levin_attention attention = {queries, keys, keys, mask};
+    const levin_attention attention = {sizeof attention, queries, keys, keys, mask};
     LOSS(MEAN(BINARY(ADD, OP(attention, &attention), OP(attention, &attention))));
 }
 
@@ -163,7 +163,7 @@ Test(rewrites, only_the_position_that_is_read_is_computed)
 
 static levin_node normalised(levin_graph *g, levin_node x)
 {
-    return OP(batch_norm, &(levin_batch_norm){x, .epsilon = 1e-5});
+    return OP(batch_norm, &(levin_batch_norm){sizeof(levin_batch_norm), x, .epsilon = 1e-5});
 }
 
 /* Two batch norms take their ReLU, one of them with a residual. The last is also read elsewhere. */

@@ -64,6 +64,45 @@ static void buffer_named_as_a_weight(levin_graph *g)
     LOSS(MEAN(hidden(g)));
 }
 
+static void norm_without_a_size(levin_graph *g)
+{
+    OP(batch_norm, &(levin_batch_norm){.x = hidden(g), .epsilon = 1e-5});
+}
+
+static void loss_without_a_size(levin_graph *g)
+{
+    OP(cross_entropy,
+       &(levin_classification){.logits = hidden(g), .labels = OP(field, RIG_LABELS)});
+}
+
+/* As a model that was built with later headers fills it. */
+static void attend_within(levin_graph *g, int64_t window)
+{
+    const levin_node x = RESHAPE(hidden(g), B, 1, T, 8);
+    const struct {
+        levin_attention known;
+        int64_t window;
+    } later = {{sizeof later, x, x, x}, window};
+    LOSS(MEAN(OP(attention, &later.known)));
+}
+
+static void later_field_set(levin_graph *g)
+{
+    attend_within(g, 2);
+}
+
+static void later_field_unset(levin_graph *g)
+{
+    attend_within(g, 0);
+}
+
+Test(tensor_calls, a_later_field_that_is_zero_is_no_mistake)
+{
+    rig test = {.describe_model = later_field_unset, .has_sequences = true};
+    cr_expect_eq(rig_build(&test), LEVIN_OK, "%s", test.error.message);
+    rig_free(&test);
+}
+
 Test(tensor_calls, the_first_mistake_is_reported_with_its_place_and_shapes)
 {
     static const struct {
@@ -83,6 +122,9 @@ Test(tensor_calls, the_first_mistake_is_reported_with_its_place_and_shapes)
         {update_of_no_buffer, "is not a buffer"},
         {half_a_node, "can only be a metric"},
         {buffer_named_as_a_weight, "declares hidden.bias twice"},
+        {norm_without_a_size, "struct_size of 0. Set that to sizeof(levin_batch_norm)."},
+        {loss_without_a_size, "struct_size of 0. Set that to sizeof(levin_classification)."},
+        {later_field_set, "a levin_attention has an unknown field"},
     };
     for (size_t i = 0; i < LEVIN_COUNT(cases); i++) {
         rig test = {.describe_model = cases[i].model, .has_sequences = true};

@@ -45,13 +45,13 @@ static levin_node lower_cross_entropy(lowering *self)
     const term ignored = term_argument(self, "ignore_index");
     if (ignored.kind == TERM_NODE || is_symbolic(ignored))
         refuse(self, "needs an `ignore_index` that is the same for every batch.");
-    levin_classification classification = {.labels = labels};
+    levin_classification classification = {.struct_size = sizeof classification, .labels = labels};
     classification.logits = emit_move(self, logits, class_axis(self, logits), -1);
     classification.class_weights = optional_tensor(self, "weight");
     classification.reduction = reduction == MEAN  ? LEVIN_LOSS_MEAN
                                : reduction == SUM ? LEVIN_LOSS_SUM
                                                   : LEVIN_LOSS_EACH;
-    classification.ignored_label = ignored.kind ? ignored.integer : -100;
+    classification.ignored_label = ignored.kind ? &ignored.integer : NULL;
     classification.smoothing = real_argument(self, "label_smoothing", 0);
     return EMIT(self, cross_entropy, &classification);
 }

@@ -102,7 +102,7 @@ static binding *running_buffer(lowering *self, const char *name)
 
 static levin_node lower_batch_norm(lowering *self)
 {
-    levin_batch_norm norm = {0};
+    levin_batch_norm norm = {.struct_size = sizeof norm};
     norm.x = input_argument(self);
     norm.weight = optional_tensor(self, "weight");
     norm.bias = optional_tensor(self, "bias");

@@ -106,7 +106,7 @@ static levin_node lower_attention(lowering *self)
 {
     const levin_shape result = result_shape(self, 0);
     checked_axis(self, -2, result.rank);
-    levin_attention attention = {0};
+    levin_attention attention = {.struct_size = sizeof attention};
     attention.queries = with_heads(self, tensor_argument(self, "query"), &result, 0);
     attention.keys = with_heads(self, tensor_argument(self, "key"), &result, 0);
     attention.values = with_heads(self, tensor_argument(self, "value"), &result, 0);

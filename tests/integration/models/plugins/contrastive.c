@@ -32,8 +32,8 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
         ops->matmul(graph, left, ops->permute(graph, right, (const int32_t[]){1, 0}));
     const levin_node scale = levin_weights(graph, "scale", 0, NULL, LEVIN_INIT_CONSTANT, 2);
     const levin_classification partners = {
-        ops->binary(graph, LEVIN_FN_MULTIPLY, similarities, scale),
-        ops->arange(graph, LEVIN_DIM_BATCH), .ignored_label = -100};
+        sizeof partners, ops->binary(graph, LEVIN_FN_MULTIPLY, similarities, scale),
+        ops->arange(graph, LEVIN_DIM_BATCH)};
     ops->output(graph, LEVIN_OUTPUT_LOSS, "loss", ops->cross_entropy(graph, &partners));
     ops->output(graph, LEVIN_OUTPUT_METRIC, "similarity",
                 ops->mean(graph, similarities, LEVIN_ALL_AXES));

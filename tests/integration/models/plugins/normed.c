@@ -10,7 +10,7 @@ static levin_node batch_norm(levin_graph *graph, levin_node x)
 {
     const levin_tensor_ops *ops = graph->ops;
     const levin_shape channels = {LEVIN_F32, 1, {WIDTH}};
-    levin_batch_norm norm = {x, .momentum = 0.1, .epsilon = 1e-5};
+    levin_batch_norm norm = {sizeof norm, x, .momentum = 0.1, .epsilon = 1e-5};
     norm.weight = levin_vector(graph, "weight", WIDTH, LEVIN_INIT_CONSTANT, 1);
     norm.bias = levin_vector(graph, "bias", WIDTH, LEVIN_INIT_CONSTANT, 0);
     norm.running_mean = ops->buffer(graph, "norm.running_mean", &channels, 0, 0);

@@ -55,7 +55,7 @@ static levin_status build(void *self, levin_graph *graph, levin_error *error)
     levin_graph_unit(graph, "head");
     const levin_node logits = score(graph, x, table);
     ops->output(graph, LEVIN_OUTPUT_PREDICTION, "logits", logits);
-    const levin_classification tags = {logits, labels, .ignored_label = -100};
+    const levin_classification tags = {sizeof tags, logits, labels};
     ops->output(graph, LEVIN_OUTPUT_LOSS, "loss", ops->cross_entropy(graph, &tags));
 
     /* The length that the samples were padded to, counted in each of them. */
