@@ -190,5 +190,9 @@ levin_status tables_copy(plugin_tables *copy, int32_t kind, const levin_plugin *
                           kinds[kind].name, slot);
     if (kind == LEVIN_KIND_STRATEGY && !copy->kind.strategy.setup)
         copy->kind.strategy.setup = refuse_setup;
+    /* Everything reads the host's memory without waiting, so work on it cannot be held back. */
+    if (kind == LEVIN_KIND_ACCELERATOR &&
+        !(copy->kind.accelerator.flags & LEVIN_ACCELERATOR_DEVICE))
+        copy->kind.accelerator.defer = NULL;
     return check_schema(&copy->plugin, error);
 }

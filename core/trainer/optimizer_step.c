@@ -4,9 +4,10 @@
 #include "sdk/support/integers.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { STATE_CHECK_INTERVAL = 32, BATCH_OPS = 60 };
+enum { STATE_CHECK_INTERVAL = 32 };
 static const double HUGE_LOSS = 1e12;
 
 static levin_status add_state(model_state *state, const instance *callback, const char *name,
@@ -58,6 +59,17 @@ static levin_status add_callback(const instance *callback, bool is_remote, model
     return LEVIN_OK;
 }
 
+/* With room for an operation on each state of each parameter, a pass is usually one batch. */
+static levin_status allocate_batch(optimizer_step *self, levin_error *error)
+{
+    op_batch *batch = &self->empty_batch;
+    batch->capacity = (uint32_t)max_i64(1, network_spec(self->state->network)->parameter_count *
+                                               max_i64(1, self->optimizer_states.count));
+    batch->ops = malloc(batch->capacity * sizeof *batch->ops);
+    batch->pointers = malloc(batch->capacity * sizeof(const levin_op *));
+    return batch->ops && batch->pointers ? LEVIN_OK : out_of_memory(error);
+}
+
 levin_status optimizer_step_prepare(optimizer_step *self, model_state *state, levin_error *error)
 {
     const plugin_set *plugins = self->plugins;
@@ -69,8 +81,16 @@ levin_status optimizer_step_prepare(optimizer_step *self, model_state *state, le
         self->calls_updated |=
             ((const levin_callback *)plugins->observers[i]->table)->updated != NULL;
     }
+    LEVIN_TRY(allocate_batch(self, error));
     return param_groups_resolve(&self->config->param_groups, network_spec(state->network),
                                 &self->settings, error);
+}
+
+void optimizer_step_free(optimizer_step *self)
+{
+    free(self->settings);
+    free(self->empty_batch.ops);
+    free(self->empty_batch.pointers);
 }
 
 static uint32_t settings_count(const optimizer_step *self)
@@ -109,28 +129,26 @@ typedef struct slice_list {
     int32_t holding;
 } slice_list;
 
-/* Operations of one code, which wait to be given to the accelerator together. */
-typedef struct op_batch {
-    device *device;
-    uint32_t count;
-    levin_op ops[BATCH_OPS];
-} op_batch;
-
-static levin_status batch_submit(op_batch *batch, levin_error *error)
+static levin_status batch_submit(const optimizer_step *self, op_batch *batch, levin_error *error)
 {
-    const levin_device *table = &batch->device->table;
+    const levin_device *table = self->workload.device;
     const uint32_t count = batch->count;
     batch->count = 0;
-    return count ? table->accelerator->forward_many(table->self, batch->ops, count, error)
+    return count ? table->accelerator->forward_many(table->self, batch->pointers, count, error)
                  : LEVIN_OK;
 }
 
-static levin_status batch_add(op_batch *batch, const levin_op *op, levin_error *error)
+static levin_status batch_add(const optimizer_step *self, op_batch *batch, const levin_op *op,
+                              levin_error *error)
 {
-    if (!batch->device->table.accelerator->forward_many)
-        return device_apply(batch->device, op, error);
-    batch->ops[batch->count++] = *op;
-    return batch->count == BATCH_OPS ? batch_submit(batch, error) : LEVIN_OK;
+    if (!self->workload.device->accelerator->forward_many)
+        return device_apply(self->stats->device, op, error);
+    if (batch->count == batch->capacity || (batch->count > 0 && batch->ops[0].code != op->code))
+        LEVIN_TRY(batch_submit(self, batch, error));
+    levin_op *added = &batch->ops[batch->count];
+    *added = *op;
+    batch->pointers[batch->count++] = added;
+    return LEVIN_OK;
 }
 
 /* The part of a slice that lies in one trainable parameter. */
@@ -149,9 +167,7 @@ static levin_status each_segment(const optimizer_step *self, const slice_list *l
                                  segment_action action, levin_error *error)
 {
     const model_spec *spec = network_spec(self->state->network);
-    op_batch batch;
-    batch.device = self->stats->device;
-    batch.count = 0;
+    op_batch batch = self->empty_batch;
     for (const levin_slice *slice = list->slices; slice < list->slices + list->count; slice++) {
         for (uint32_t i = spec->first_members[slice->unit];
              i < spec->first_members[slice->unit + 1]; i++) {
@@ -169,7 +185,7 @@ static levin_status each_segment(const optimizer_step *self, const slice_list *l
                 LEVIN_TRY(action(self, &segment, error));
         }
     }
-    return batch_submit(&batch, error);
+    return batch_submit(self, &batch, error);
 }
 
 /* `values` are the whole slice's. */
@@ -183,7 +199,7 @@ static levin_status add_squares(const optimizer_step *self, const weight_segment
         .inputs = {levin_device_vector(table, values + segment->skip, LEVIN_F32, segment->count)},
         .output = levin_device_vector(table, sum, LEVIN_F64, 1),
     };
-    return batch_add(segment->batch, &op, error);
+    return batch_add(self, segment->batch, &op, error);
 }
 
 static levin_status add_gradient_squares(const optimizer_step *self, const weight_segment *segment,
@@ -271,7 +287,7 @@ static levin_status round_segment(const optimizer_step *self, const weight_segme
         .output = levin_device_vector(self->workload.device, weights, LEVIN_F32, segment->count),
         .saved = rounded_weights(self, segment),
     };
-    return op.saved ? batch_add(segment->batch, &op, error) : LEVIN_OK;
+    return op.saved ? batch_add(self, segment->batch, &op, error) : LEVIN_OK;
 }
 
 static levin_status update_segment(const optimizer_step *self, const weight_segment *segment,
@@ -286,7 +302,7 @@ static levin_status update_segment(const optimizer_step *self, const weight_segm
     levin_op op = {.struct_size = sizeof op};
     optimizer->describe(plugins->optimizer->self, &update, &op);
     op.saved = self->calls_updated ? NULL : rounded_weights(self, segment);
-    return batch_add(segment->batch, &op, error);
+    return batch_add(self, segment->batch, &op, error);
 }
 
 static levin_status notify_callbacks(const optimizer_step *self, const weight_segment *segment,

@@ -19,6 +19,13 @@ typedef struct state_range {
     uint32_t first, count;
 } state_range;
 
+/* Operations of one code, which wait to be given to the accelerator together. */
+typedef struct op_batch {
+    levin_op *ops;
+    const levin_op **pointers; /* To each of `ops`. */
+    uint32_t count, capacity;
+} op_batch;
+
 typedef struct optimizer_step {
     levin_workload workload; /* First, so that the strategy's pointer leads back here. */
     const run_config *config;
@@ -31,10 +38,12 @@ typedef struct optimizer_step {
     bool is_swapping;             /* `update` swaps the weights with their average. */
     parameter_settings *settings; /* By parameter; NULL without --param-groups. Owned. */
     double momentum;              /* Of the step under way; NaN for the optimizer's own. */
+    op_batch empty_batch;         /* Owns the room that every batch uses. */
 } optimizer_step;
 
 /* Resolves --param-groups, and adds the callbacks' states to the optimizer's in `state`. */
 levin_status optimizer_step_prepare(optimizer_step *self, model_state *state, levin_error *error);
+void optimizer_step_free(optimizer_step *self);
 /* Takes the next step's rates and momentum from the schedule. `*rate` is for a factor of 1. */
 levin_status optimizer_step_schedule(optimizer_step *self, const schedule *from, double *rate,
                                      levin_error *error);

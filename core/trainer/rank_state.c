@@ -203,7 +203,7 @@ void rank_state_release(rank_state *self, bool failed)
 void rank_state_destroy(rank_state *self)
 {
     rank_state_release(self, true);
-    free(self->update.settings);
+    optimizer_step_free(&self->update);
     rank_model_free(&self->model);
     safetensors_close(&self->reopened);
     metrics_free(&self->log.pending);

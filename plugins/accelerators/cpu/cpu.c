@@ -229,11 +229,11 @@ static levin_status cpu_forward(void *self, void *prepared, const levin_op *op, 
     return run(self, prepared, op, 0, error);
 }
 
-static levin_status cpu_forward_many(void *self, const levin_op *ops, uint32_t count,
+static levin_status cpu_forward_many(void *self, const levin_op *const *ops, uint32_t count,
                                      levin_error *error)
 {
     for (uint32_t i = 0; i < count; i++)
-        LEVIN_TRY(run(self, NULL, &ops[i], 0, error));
+        LEVIN_TRY(run(self, NULL, ops[i], 0, error));
     return LEVIN_OK;
 }
 

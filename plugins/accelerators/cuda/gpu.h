@@ -93,7 +93,8 @@ levin_status gpu_backward(void *self, void *prepared, const levin_op *op, levin_
 
 /* vectors.c */
 
-levin_status gpu_forward_many(void *self, const levin_op *ops, uint32_t count, levin_error *error);
+levin_status gpu_forward_many(void *self, const levin_op *const *ops, uint32_t count,
+                              levin_error *error);
 
 /* instructions.c */
 

@@ -70,14 +70,14 @@ static void launch(gpu *self, const levin_op *op, vectors_arguments *table)
     LAUNCH(self, total, 1, .sums = table->sums, .to = op->output.data, .count = blocks);
 }
 
-static void run_many(gpu *self, const levin_op *ops, uint32_t count)
+static void run_many(gpu *self, const levin_op *const *ops, uint32_t count)
 {
-    for (const levin_op *end = ops + count; ops < end;) {
-        const levin_op *first = ops;
+    for (uint32_t i = 0; i < count;) {
+        const levin_op *first = ops[i];
         vectors_arguments table = {.settings = settings_of(first)};
-        for (; ops < end && table.count < MOST_VECTORS && are_alike(ops, first); ops++) {
+        for (; i < count && table.count < MOST_VECTORS && are_alike(ops[i], first); i++) {
             vector_operands *added = &table.vectors[table.count++];
-            *added = operands_of(ops);
+            *added = operands_of(ops[i]);
             added->first_chunk = table.chunks;
             table.chunks += (int32_t)divide_up(added->count, VECTOR_CHUNK);
         }
@@ -85,15 +85,17 @@ static void run_many(gpu *self, const levin_op *ops, uint32_t count)
     }
 }
 
-levin_status gpu_forward_many(void *opaque, const levin_op *ops, uint32_t count, levin_error *error)
+levin_status gpu_forward_many(void *opaque, const levin_op *const *ops, uint32_t count,
+                              levin_error *error)
 {
     gpu *self = opaque;
     self->status = LEVIN_OK;
     self->error = error;
-    if (count > 0 && ops->code != LEVIN_OP_SCALE_ADD && ops->code != LEVIN_OP_SUM_SQUARES &&
-        ops->code != LEVIN_OP_ADAM && ops->code != LEVIN_OP_SGD) {
+    const int32_t code = count > 0 ? ops[0]->code : 0;
+    if (code != LEVIN_OP_SCALE_ADD && code != LEVIN_OP_SUM_SQUARES && code != LEVIN_OP_ADAM &&
+        code != LEVIN_OP_SGD) {
         for (uint32_t i = 0; i < count; i++)
-            LEVIN_TRY(gpu_forward(self, NULL, &ops[i], error));
+            LEVIN_TRY(gpu_forward(self, NULL, ops[i], error));
         return LEVIN_OK;
     }
     run_many(self, ops, count);
@@ -102,7 +104,7 @@ levin_status gpu_forward_many(void *opaque, const levin_op *ops, uint32_t count,
 
 static void run_one(gpu *self, const levin_op *op)
 {
-    run_many(self, op, 1);
+    run_many(self, &op, 1);
 }
 
 static void gradient_scale(gpu *self, const levin_op *op)

@@ -1,5 +1,7 @@
 #include "plugins/optimizers/common/optimizer.h"
 
+#include <string.h>
+
 typedef struct optimizer {
     levin_op update_op;
     const char *const *names;
@@ -12,7 +14,6 @@ levin_status optimizer_create(const levin_host *host, levin_op update_op, const 
     optimizer *created = malloc(sizeof *created);
     if (!created)
         return levin_fail(error, LEVIN_NO_MEMORY, "out of memory for the optimizer");
-    update_op.struct_size = sizeof update_op;
     update_op.reals[1] = host->option(host, "weight-decay")->real;
     *created =
         (optimizer){update_op, names, update_op.code != LEVIN_OP_SGD || update_op.reals[2] != 0};
@@ -53,31 +54,33 @@ static uint32_t accept_overrides(void *self, uint32_t needed)
     return LEVIN_OVERRIDE_WEIGHT_DECAY | LEVIN_OVERRIDE_MOMENTUM;
 }
 
-static void describe_update(void *self, const levin_update *update, levin_op *described)
+static void describe_update(void *self, const levin_update *update, levin_op *op)
 {
     const optimizer *settings = self;
     const levin_device *device = update->device;
-    levin_op op = settings->update_op;
-    op.reals[0] = update->learning_rate;
+    op->code = settings->update_op.code;
+    memcpy(op->ints, settings->update_op.ints, sizeof op->ints);
+    memcpy(op->reals, settings->update_op.reals, sizeof op->reals);
+    op->reals[0] = update->learning_rate;
     if (update->weight_decay)
-        op.reals[1] = *update->weight_decay;
+        op->reals[1] = *update->weight_decay;
     if (update->momentum)
-        op.reals[2] = *update->momentum;
+        op->reals[2] = *update->momentum;
     if (!update->decays)
-        op.reals[1] = 0;
-    if (op.code == LEVIN_OP_ADAM)
-        op.ints[0] = update->step;
-    op.inputs[0] = levin_device_vector(device, update->gradients, LEVIN_F32, update->count);
-    op.inputs[1] = levin_device_vector(device, update->gradient_scale, LEVIN_F32, 1);
+        op->reals[1] = 0;
+    if (op->code == LEVIN_OP_ADAM)
+        op->ints[0] = update->step;
+    op->inputs[0] = levin_device_vector(device, update->gradients, LEVIN_F32, update->count);
+    op->inputs[1] = levin_device_vector(device, update->gradient_scale, LEVIN_F32, 1);
     for (int i = 0; settings->keeps_states && settings->names[i]; i++)
-        op.inputs[2 + i] = levin_device_vector(device, update->states[i], LEVIN_F32, update->count);
-    op.output = levin_device_vector(device, update->weights, LEVIN_F32, update->count);
-    *described = op;
+        op->inputs[2 + i] =
+            levin_device_vector(device, update->states[i], LEVIN_F32, update->count);
+    op->output = levin_device_vector(device, update->weights, LEVIN_F32, update->count);
 }
 
 static levin_status update_weights(void *self, const levin_update *update, levin_error *error)
 {
-    levin_op op;
+    levin_op op = {.struct_size = sizeof op};
     describe_update(self, update, &op);
     return update->device->accelerator->forward(update->device->self, NULL, &op, error);
 }
