@@ -42,6 +42,11 @@ static void begin(void *argument)
     const model_data *data = &spec->data;
     if (!self->model->forward != !self->model->backward)
         ir_refuse(g, "model %s needs both `forward` and `backward`, or neither.", spec->name);
+    if (self->model->forward && data->ignores_labels)
+        ir_refuse(g,
+                  "model %s has its own `forward`, which cannot skip the data's labels of -100. "
+                  "Leave those samples out.",
+                  spec->name);
     dim_table_create(g->context);
     BUILDER_APPEND(g, spec->units, spec->unit_count)->name = "";
     builder_add(self, NULL);

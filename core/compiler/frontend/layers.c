@@ -91,12 +91,16 @@ static levin_node join_images(builder *self, ir_layer layer, ir_value **inputs)
 /* Checks. */
 
 /* Kernels trust their indices, so the data's range must fit whatever it indexes. */
-static void check_range(builder *self, const ir_value *indices, int64_t size, const char *name)
+static void check_range(builder *self, const ir_value *indices, int64_t size,
+                        const layer_call *call)
 {
     if (!indices || indices->type != LEVIN_I32)
         return;
     const levin_schema *schema = &self->spec->data.schema;
     const bool tokens = indices->root->storage.index == SLOT_INPUT;
+    if (!tokens && call->operation.code == LEVIN_OP_CUSTOM && self->spec->data.ignores_labels)
+        ir_refuse(self->graph, "%s cannot skip the data's labels of -100. Leave those samples out.",
+                  call->name);
     const int64_t range = tokens ? schema->vocabulary : schema->classes;
     int64_t *most = tokens ? &self->most_tokens : &self->most_classes;
     size = size ? size : range;
@@ -104,7 +108,7 @@ static void check_range(builder *self, const ir_value *indices, int64_t size, co
         ir_refuse(self->graph,
                   "%s has room for %" PRId64 " %s, but the data has %" PRId64
                   ". Enlarge the model, or check the data.",
-                  name, size, tokens ? "tokens" : "classes", range);
+                  call->name, size, tokens ? "tokens" : "classes", range);
     *most = *most && *most < size ? *most : size;
 }
 
@@ -115,7 +119,7 @@ static void check_ranges(builder *self, const layer_call *call, ir_value *const 
                          : code == LEVIN_OP_CROSS_ENTROPY ? ir_size(inputs[0], -1)
                                                           : 0;
     for (int i = 0; i < LEVIN_OP_INPUTS && code != LEVIN_OP_RESHAPE; i++)
-        check_range(self, inputs[i], size, call->name);
+        check_range(self, inputs[i], size, call);
 }
 
 /* Whether the operations of operation.h can take a tensor. */

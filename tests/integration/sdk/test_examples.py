@@ -62,6 +62,11 @@ def test_a_model_with_its_own_backward_pass_trains_on_three_ranks(levin, example
     problem.check(levin.json("fit", *problem.options, "--model=by_hand", *layout))
 
 
+def test_a_model_with_its_own_code_is_never_given_an_ignored_label(levin, examples):
+    np.savez(levin.folder / "data.npz", x=np.ones((4, 3), "f4"), y=np.array([0, 1, -100, 1]))
+    assert "cannot skip the data's labels of -100" in levin.refusal("fit", "--model=by_hand", "--data=data.npz")
+
+
 def test_lion_follows_its_formula_when_sharded(levin, examples, problem):
     def lion(weight, gradient, momentum):
         step = np.sign(0.9 * momentum + 0.1 * gradient) + 0.2 * weight

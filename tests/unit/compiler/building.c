@@ -196,3 +196,28 @@ Test(building, initial_weights_follow_their_distributions_independently)
     free(normal);
     rig_free(&test);
 }
+
+static levin_status add_nothing(void *context, const levin_op *op, const levin_device *device,
+                                levin_error *error)
+{
+    (void)context, (void)op, (void)device, (void)error;
+    return LEVIN_OK;
+}
+
+static void custom_loss(levin_graph *g)
+{
+    const levin_custom_op loss = {sizeof loss, LEVIN_CUSTOM_LOSS, "hinge", NULL, add_nothing};
+    levin_custom(g, &loss, levin_linear_layer(g, "head", g->input, 4), g->target);
+}
+
+Test(building, a_custom_operation_is_never_given_an_ignored_label)
+{
+    rig plain = {.describe_model = custom_loss};
+    rig ignoring = {.describe_model = custom_loss, .ignores_labels = true};
+    cr_expect_eq(rig_build(&plain), LEVIN_OK, "%s", plain.error.message);
+    cr_expect_eq(rig_build(&ignoring), LEVIN_INVALID);
+    cr_expect(strstr(ignoring.error.message, "hinge cannot skip the data's labels of -100"), "%s",
+              ignoring.error.message);
+    rig_free(&plain);
+    rig_free(&ignoring);
+}

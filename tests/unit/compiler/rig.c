@@ -130,9 +130,9 @@ levin_status rig_build(rig *self)
     static const levin_field fields[RIG_FIELDS] = {{"x", LEVIN_F32, 2, {RIG_LENGTH, 8}, 1},
                                                    {"labels", LEVIN_I64, 1, {RIG_LENGTH}, 1},
                                                    {"y", LEVIN_F32, 1, {1}}};
-    const model_data data = self->has_sequences
-                                ? (model_data){.fields = fields, .field_count = RIG_FIELDS}
-                                : (model_data){self->schema};
+    const model_data data =
+        self->has_sequences ? (model_data){.fields = fields, .field_count = RIG_FIELDS}
+                            : (model_data){self->schema, .ignores_labels = self->ignores_labels};
     return network_build(&self->model, &data, &self->network, &self->error);
 }
 

@@ -20,7 +20,7 @@ typedef struct rig {
     void (*describe_model)(levin_graph *graph);
     levin_model model_table;
     levin_schema schema; /* By default, 8 real inputs and 4 classes. */
-    bool fuses, is_device;
+    bool fuses, is_device, ignores_labels;
     bool has_instructions; /* It accepts them all, and can be planned for but not run. */
     bool has_sequences;    /* The data is the fields of RIG_FIELDS, in place of the schema. */
 
