@@ -1,7 +1,9 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
 AUTOMAKE_OPTIONS = nostdinc
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/sdk/include -I$(srcdir) -Ibuild-aux
+# A built-in plugin uses whatever its release has, so an older Levin must refuse it.
+AM_CPPFLAGS = -D_GNU_SOURCE -DLEVIN_TARGET_ABI_MINOR=LEVIN_ABI_MINOR \
+	-I$(srcdir)/sdk/include -I$(srcdir) -Ibuild-aux
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
 AM_CXXFLAGS = -std=gnu++17 -pthread -fvisibility=hidden $(WARNINGS)
 

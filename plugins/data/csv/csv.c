@@ -1,6 +1,4 @@
 /* The `csv` plugin: a table with a row per sample. table.h describes the reader. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/data/csv/texts.h"
 

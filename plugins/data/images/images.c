@@ -6,8 +6,6 @@
  *
  * The first folder with classes numbers them. Checkpoints keep their names, by which the folders of
  * any later data are matched. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/data/common/unicode.h"
 #include "plugins/data/images/directory.h"

@@ -1,6 +1,4 @@
 /* JSON Lines of texts, prompts with completions, chats or labelled texts, through the tokenizer. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/data/jsonl/classes.h"
 #include "sdk/support/plural.h"

@@ -1,7 +1,5 @@
 /* The Hugging Face hub: which files a model needs, and the environment variables of
  * `huggingface_hub`, whose cache this shares. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/hubs/hf/repository.h"
 #include "sdk/support/files.h"

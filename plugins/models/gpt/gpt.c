@@ -1,6 +1,4 @@
 /* GPT-2, with the names and layouts of its published weights. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/models/gpt/config.h"
 

@@ -1,6 +1,4 @@
 /* The model that a file from torch.export.save describes. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/models/pt2/lowering/lowering.h"
 #include "sdk/support/buffer.h"
 

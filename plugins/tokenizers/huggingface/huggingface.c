@@ -1,6 +1,4 @@
 /* The tokenizer of a Hugging Face model: tokenizer.json, and the settings beside it. */
-#define LEVIN_TARGET_ABI_MINOR 1
-
 #include "plugins/common/plugin.h"
 #include "plugins/tokenizers/huggingface/jinja/jinja.h"
 #include "plugins/tokenizers/huggingface/pipeline.h"

@@ -88,6 +88,14 @@ def test_the_libraries_export_what_the_headers_declare_under_the_maps_versions(p
     assert "[liblevin.so.1]" in call("readelf", "--dynamic", prefix.lib / "liblevin.so")
 
 
+def test_a_built_in_plugin_asks_for_its_own_releases_abi(prefix):
+    """It reads the newest fields without a test, so an older Levin must not load it."""
+    note = re.compile(rb"\x01\0\0\0Levin\0\0\0(....)", re.S)
+    asked = {struct.unpack("HH", note.search(path.read_bytes())[1]) for path in prefix.plugins.glob("*.so")}
+    header = (prefix.include / "levin" / "types.h").read_text()
+    assert asked == {tuple(map(int, re.findall(r"#define LEVIN_ABI_M\w+ (\d+)", header)))}
+
+
 def test_a_built_in_plugin_exports_its_entry_alone_and_needs_nothing_of_the_core(prefix):
     plugins = sorted(prefix.plugins.glob("*.so"))
     entries = []

@@ -27,7 +27,7 @@ levin_status on_event(void *opaque, const levin_event *event, levin_error *error
     return LEVIN_OK;
 }
 
-constexpr levin_callback table = {sizeof table, nullptr, on_event, nullptr, 0, nullptr, nullptr};
+constexpr levin_callback table = {sizeof table, nullptr, on_event, nullptr, 0, 0, nullptr, nullptr};
 
 const levin_plugin plugin = [] {
     levin_plugin made{};
