@@ -38,10 +38,11 @@ typedef levin_status (*check_body)(check_env *self, levin_error *error);
 typedef struct check {
     const char *title; /* NULL ends a list. */
     check_body body;
-    const char *options; /* Of the check's runs of `levin fit`, with spaces between. */
-    const char *layout;  /* Further options, which a reference run does not get. */
-    check_body prepare;  /* Optional. It runs first, and may skip the check. */
-    int32_t ranks;       /* Above 0, `body` runs as that many ranks. */
+    const char *options;   /* Of the check's runs of `levin fit`, with spaces between. */
+    const char *layout;    /* Further options, which a reference run does not get. */
+    check_body prepare;    /* Optional. It runs first, and may skip the check. */
+    int32_t ranks;         /* Above 0, `body` runs as that many ranks. */
+    const char *reference; /* The reference run's layout, if that is not one process. */
 } check;
 
 extern const check common_checks[], environment_checks[], strategy_checks[], store_checks[],
@@ -53,6 +54,13 @@ extern const check common_checks[], environment_checks[], strategy_checks[], sto
     do {                                                                                           \
         if (!(condition))                                                                          \
             return levin_fail(error, LEVIN_FAILED, __VA_ARGS__);                                   \
+    } while (0)
+
+/* Skips the check unless the table has that optional slot. */
+#define NEED_SLOT(table, slot)                                                                     \
+    do {                                                                                           \
+        if (!(table)->slot)                                                                        \
+            return levin_fail(error, CHECK_SKIPPED, "it has no `" #slot "`, which is optional.");  \
     } while (0)
 
 /* process.c: child processes. */
@@ -109,7 +117,8 @@ levin_status check_samples_fill(check_samples *self, const int64_t *indices, int
 #define SMALL_GPT "--model=gpt --model.layers=2 --model.heads=2 --model.width=16 --model.context=8"
 #define PLAIN_SGD "--optimizer=sgd --optimizer.lr=0.02 --optimizer.momentum=0.9"
 
-/* Training with the plugin must give the weights of one process without it. */
+/* Training with the plugin must give the weights of the reference run without it, and a strategy
+ * its test loss too. */
 levin_status check_same_weights(check_env *self, levin_error *error);
 /* A stopped and resumed run must end with the bits of an unbroken one. */
 levin_status check_resumes(check_env *self, levin_error *error);

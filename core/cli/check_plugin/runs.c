@@ -184,11 +184,27 @@ static levin_status compare_runs(json_t *const *reports, double tolerance, const
     return LEVIN_OK;
 }
 
+static const json_t *test_loss(const json_t *report)
+{
+    return json_object_get(json_object_get(report, "metrics"), "test_loss");
+}
+
+/* Weights that only evaluation uses, such as an average, show in nothing else. */
+static levin_status compare_test_losses(json_t *const *reports, const char *other,
+                                        levin_error *error)
+{
+    const double actual = json_number_value(test_loss(reports[0]));
+    const double expected = json_number_value(test_loss(reports[1]));
+    EXPECT(fabs(actual - expected) <= 10 * ROUNDING * fmax(1, fabs(expected)),
+           "the test loss is %.9g, but %.9g in %s.", actual, expected, other);
+    return LEVIN_OK;
+}
+
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 levin_status check_same_weights(check_env *self, levin_error *error)
 {
-    const char *model = self->check->options;
+    const char *model = self->check->options, *layout = self->check->reference;
     json_t *reports[2];
     /* The reference of a model or a callback is the same plugin in one process. */
     const int32_t kind = self->identity.kind;
@@ -196,8 +212,11 @@ levin_status check_same_weights(check_env *self, levin_error *error)
     LEVIN_TRY(train(self, WITH_PLUGIN, "with", WORDS(self->check->layout, model, PLAIN_SGD),
                     &reports[0], error));
     LEVIN_TRY(train(self, both ? WITH_PLUGIN : WITHOUT_PLUGIN, "without",
-                    WORDS("--strategy=single_device", model, PLAIN_SGD), &reports[1], error));
-    return compare_runs(reports, ROUNDING, "one process on the CPU", error);
+                    WORDS(layout ? layout : "--strategy=single_device", model, PLAIN_SGD),
+                    &reports[1], error));
+    const char *other = layout ? layout : "one process on the CPU";
+    LEVIN_TRY(compare_runs(reports, ROUNDING, other, error));
+    return kind == LEVIN_KIND_STRATEGY ? compare_test_losses(reports, other, error) : LEVIN_OK;
 }
 
 levin_status check_resumes(check_env *self, levin_error *error)
@@ -222,7 +241,7 @@ levin_status check_learns(check_env *self, levin_error *error)
         json_t *report = NULL;
         LEVIN_TRY(train(self, WITH_PLUGIN, "learns", WORDS(self->check->options, lengths[i]),
                         &report, error));
-        const json_t *loss = json_object_get(json_object_get(report, "metrics"), "test_loss");
+        const json_t *loss = test_loss(report);
         EXPECT(json_is_number(loss), "the run ends without a finite test loss.");
         losses[i] = json_number_value(loss);
     }

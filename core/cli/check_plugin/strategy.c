@@ -48,12 +48,14 @@ static levin_status resolves(check_env *self, levin_error *error)
 }
 
 /* Skips the check unless the strategy trains here, and claims to do so at least that faithfully. */
-static levin_status require(check_env *self, int32_t fidelity, levin_error *error)
+static levin_status require(check_env *self, int32_t fidelity, const levin_strategy **table,
+                            levin_error *error)
 {
     instance *strategy = NULL;
     levin_choice choice;
     LEVIN_TRY(check_create(self, &strategy, error));
-    const int32_t claimed = ((const levin_strategy *)strategy->table)->fidelity;
+    *table = strategy->table;
+    const int32_t claimed = (*table)->fidelity;
     if (claimed > fidelity)
         return levin_fail(error, CHECK_SKIPPED, "it declares itself %s.",
                           claimed == LEVIN_STRATEGY_STUB ? "a stub, which only resolves"
@@ -67,24 +69,50 @@ static levin_status require(check_env *self, int32_t fidelity, levin_error *erro
 
 static levin_status if_it_trains(check_env *self, levin_error *error)
 {
-    return require(self, LEVIN_STRATEGY_APPROXIMATE, error);
+    const levin_strategy *table = NULL;
+    return require(self, LEVIN_STRATEGY_APPROXIMATE, &table, error);
 }
 
 static levin_status if_exact(check_env *self, levin_error *error)
 {
-    return require(self, LEVIN_STRATEGY_EXACT, error);
+    const levin_strategy *table = NULL;
+    return require(self, LEVIN_STRATEGY_EXACT, &table, error);
+}
+
+static levin_status if_it_rounds(check_env *self, levin_error *error)
+{
+    const levin_strategy *table = NULL;
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, &table, error));
+    NEED_SLOT(table, rounded_weights);
+    return LEVIN_OK;
+}
+
+static levin_status if_it_revises(check_env *self, levin_error *error)
+{
+    const levin_strategy *table = NULL;
+    LEVIN_TRY(require(self, LEVIN_STRATEGY_EXACT, &table, error));
+    NEED_SLOT(table, revise);
+    return LEVIN_OK;
 }
 
 const check strategy_checks[] = {
     {"accepts, hands over or refuses, always alike", resolves},
     {"lowers the loss on two ranks", check_learns, "--devices=2 " SMALL_MLP,
      .prepare = if_it_trains},
-    {"gives one process's weights on one rank", check_same_weights, SMALL_MLP, "--devices=1",
-     if_exact},
+    {"gives one process's weights on one rank, where it may update early", check_same_weights,
+     SMALL_MLP, "--devices=1", if_exact},
+    {"gives them on one with clipping, where it may not", check_same_weights,
+     SMALL_MLP " --gradient-clip-val=0.5", "--devices=1", if_exact},
     {"gives them on three, with accumulation, clipping and idle ranks", check_same_weights,
      SMALL_MLP " --gradient-clip-val=0.5", "--devices=3 --accumulate-grad-batches=2", if_exact},
     {"gives them on two, with tied and frozen weights", check_same_weights,
      SMALL_GPT " --freeze=h.0.*", "--devices=2", if_exact},
+    /* bf16 magnifies any difference in rounding, but a sum over two ranks has no order. */
+    {"gives ddp's weights through its bf16 copies", check_same_weights,
+     SMALL_GPT " --freeze=h.0.* --precision=bf16-mixed", "--devices=2", if_it_rounds,
+     .reference = "--strategy=ddp --devices=2"},
+    {"swaps in the average of the weights through `revise`", check_same_weights,
+     SMALL_MLP " --ema.decay=0.9 --val-check-interval=2", "--devices=2", if_it_revises},
     {"resumes bit for bit", check_resumes, "--devices=2 " SMALL_MLP, .prepare = if_exact},
     {0},
 };

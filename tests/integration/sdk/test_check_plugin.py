@@ -1,6 +1,7 @@
 """`levin check-plugin` passes the built-in plugins, and says what is wrong with broken ones."""
 
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from support.command import PLUGINS, SOURCE, wait_until
 from support.installed import SANITIZERS, build_plugin
 from support.ranks import await_end
 from support.recordings import FIXTURES
+from support.runs import state
 
 # The mlflow logger needs a server, so its own tests check it.
 BUILT_IN = sorted(path.stem for path in PLUGINS.glob("*.so") if path.stem != "logger_mlflow")
@@ -64,14 +66,24 @@ def test_a_built_in_plugin_passes(levin, prefix, plugin):
         options += ["--model.channels=3,3,3,3", "--model.blocks=1,1,1,1", "--data.shape=1,40,40"]
     options += SMALL.get(plugin, [])
     run = levin.run("check-plugin", prefix.plugins / f"{plugin}.so", *options, "--json", status=None, timeout=600)
-    statuses = {result["status"] for result in json.loads(run.stdout)}
+    statuses = {result["status"] for result in json.loads(run.stdout) if "no `defer`" not in str(result["reason"])}
     assert statuses <= ({"ok"} if reads_files or plugin in NOTHING_SKIPPED else {"ok", "skipped"}), run.stdout
     assert run.returncode == 0
 
 
+def text_of(source):
+    """A template or an example; or, as slots/KIND, that template with the slots that only save time."""
+    folder, kind = source.split("/")
+    if folder != "slots":
+        return (SOURCE / "sdk" / f"{source}.c").read_text().replace("@NAME@", "mine").replace("@UPPER@", "MINE")
+    slots = (Path(__file__).parent / "programs" / f"{kind}_slots.inc").read_text()
+    table = re.compile(r"(static const levin_\w+ table = {.*?),?\s*};", re.S)
+    return table.sub(lambda found: f"{slots}{found[1]}, SLOTS}};", text_of(f"templates/{kind}"))
+
+
 def broken(levin, source, old, new):
-    """A template or an example, with one mistake put in."""
-    text = (SOURCE / "sdk" / f"{source}.c").read_text().replace("@NAME@", "mine").replace("@UPPER@", "MINE")
+    """Such a source, with one mistake put in."""
+    text = text_of(source)
     assert old in text
     (levin.folder / "broken.c").write_text("#include <signal.h>\n#include <unistd.h>\n" + text.replace(old, new))
     return build_plugin(levin.folder / "broken.c", levin.folder / "broken.so", "-w", "-lm")
@@ -106,15 +118,52 @@ MISTAKES = {
     "greedy": ("templates/environment", "return getenv(", "return 1 || getenv(", "no launcher", "take over"),
     "past the end": ("templates/schedule", "point->position < point->length ?", "1 ?", "usable rate", "may be 0"),
     "prints": ("templates/callback", "event->kind == LEVIN_EVENT_LOG", 'puts("hi") < 0', "two ranks", "`say`"),
+    "only 60": ("slots/accelerator", "i < count; i++", "i < count && i < 60; i++", "at once", "operation 61 of"),
+    "truncates": ("slots/accelerator", " + 0x7FFF + (bits[at] >> 16 & 1)", "", "at once", "the nearest bf16"),
+    "holds on": ("slots/accelerator", "submit(error); /* Before", "LEVIN_OK; /*", "defers", "before a `mark`"),
+    "other rate": ("slots/optimizer", "reals[0] = update", "reals[0] = 2 * update", "describes", "what `update` does"),
+    "no decay": ("slots/optimizer", "reals[1] = weight_decay(self, update)", "reals[1] = 0", "describes", "overrides"),
+    "no output": ("slots/optimizer", "op->output =", "", "describes", "weights as its output"),
+    "twice": ("slots/strategy", "workload->updates_early ? LEVIN_OK :", "", "may update early", "in one process"),
+    "too early": ("slots/strategy", "workload->updates_early", "(workload->world_size == 1)", "may not", "ends as"),
+    "cut copy": ("slots/strategy", " + 0x7FFF + (bits[i] >> 16 & 1)", "", "bf16 copies", "in --strategy=ddp"),
+    "half revised": ("slots/strategy", "self->units, count,", "self->units, 1,", "`revise`", "the test loss is"),
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.peers
+@pytest.mark.parametrize("kind", ["accelerator", "optimizer", "strategy"])
+def test_sound_slots_that_save_time_pass(levin, kind):
+    results = levin.json("check-plugin", broken(levin, f"slots/{kind}", "", ""))
+    assert not [result for result in results if "is optional" in str(result["reason"])]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [pytest.param(name, marks=pytest.mark.peers) if "slots/" in each[0] else name for name, each in MISTAKES.items()],
+)
 def test_a_mistake_fails_its_check_with_the_reason(levin, mistake):
     *edit, check, reason = MISTAKES[mistake]
     results = levin.json("check-plugin", broken(levin, *edit), status=1)
     first = next(result for result in results if result["status"] == "failed")
     assert check in first["check"] and reason in first["reason"], first
+
+
+@pytest.mark.peers
+def test_an_accelerator_in_the_hosts_memory_is_never_asked_to_defer(levin):
+    results = levin.json("check-plugin", broken(levin, "slots/accelerator", "LEVIN_ACCELERATOR_DEVICE", "0"))
+    assert [result["status"] for result in results if "defers" in result["check"]] == ["skipped"]
+
+
+@pytest.mark.peers
+def test_an_optimizer_may_describe_operations_of_several_codes(levin):
+    """Every other parameter is halved by a scale-add."""
+    halves = "if (update->parameter % 2) op->code = LEVIN_OP_SCALE_ADD, op->reals[0] = 0, op->reals[1] = 0.5;"
+    broken(levin, "slots/optimizer", "op->output =", f"{halves} op->output =").rename(levin.folder / "optimizer.so")
+    broken(levin, "slots/accelerator", "", "")
+    fit = ["fit", "--plugin-dir=.", "--optimizer=mine", "--model.hidden=5", "--data.samples=8", "--max-steps=2"]
+    mine, cpu = (state(levin, levin.json(*fit, f"--accelerator={name}")) for name in ("mine", "cpu"))
+    tensors.assert_same(mine, cpu, 1e-6)
 
 
 def test_a_hang_fails_at_the_time_limit_and_leaves_nothing(levin):

@@ -13,8 +13,9 @@ def install(levin, kind, name="mine", edit=("", "")):
     levin.run("-C", name, "install", program="make")
 
 
-# The template has the operations of an MLP alone, makes its samples without a file, and is given no model.
-SKIPS = {"accelerator": 5, "data": 1, "hub": 1}
+# The template has the operations of an MLP alone, makes its samples without a file, is given no model,
+# or leaves out the slots that only save time.
+SKIPS = {"accelerator": 7, "data": 1, "hub": 1, "optimizer": 1, "strategy": 2}
 
 
 @pytest.mark.parametrize("kind", USES)
