@@ -23,6 +23,17 @@ static int names_a_file(const char *path)
     return extension && strcasecmp(extension, ".safetensors") == 0;
 }
 
+/* Whether the path ends as a file of weights in a format that Levin does not write. */
+static bool names_another_format(const char *path)
+{
+    static const char *const others[] = {".pt", ".pth", ".pt2", ".ckpt", ".bin", ".onnx", ".gguf"};
+    const char *extension = strrchr(path, '.');
+    for (size_t i = 0; extension && i < LEVIN_COUNT(others); i++)
+        if (strcasecmp(extension, others[i]) == 0)
+            return true;
+    return false;
+}
+
 static levin_status make_parent(const char *path, levin_error *error)
 {
     const char *slash = strrchr(path, '/');
@@ -233,5 +244,9 @@ levin_status weights_export(const export_request *request, levin_error *error)
     LEVIN_TRY(status);
     levin_say(&plugin->host, LEVIN_NOTE, replaces ? "replaced the %s in %s" : "wrote the %s to %s",
               request->adapter ? "adapters" : "weights", output);
+    if (names_another_format(output))
+        levin_say(&plugin->host, LEVIN_WARNING,
+                  "%s is a folder, despite its name. Levin writes weights only as safetensors.",
+                  output);
     return LEVIN_OK;
 }

@@ -70,7 +70,7 @@ levin_status path_expand(const char *option, const char *text, char path[PATH_MA
 {
     if (text[0] == '~')
         return expand_home(option, text, path, error);
-    if (strncmp(text, "hf://", strlen("hf://")) == 0)
+    if (strncmp(text, "hf://", strlen("hf://")) == 0 || strstr(text, "://huggingface.co/"))
         return levin_fail(error, LEVIN_INVALID,
                           "--%s=%.200s is a URL. A model on the hub is written hf:ORG/NAME; "
                           "download anything else, and give its path.",

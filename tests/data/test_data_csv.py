@@ -322,6 +322,11 @@ def test_a_doubtful_column_brings_a_warning_with_its_remedy(table, doubt, cells)
     assert found.shape == [1 if re.fullmatch(r"[\d ]+|(\d\.5 ?)+", cells) else found.count]
 
 
+def test_a_column_of_sentences_is_shown_the_option_for_texts(table):
+    rows = (f"I liked day {i},{'ab'[i % 2]}\n" for i in range(8))
+    assert "give --data.text" in table.train(table.save("review,y\n" + "".join(rows))).notes
+
+
 def test_many_columns_with_one_fault_bring_one_warning(table):
     empty = 5000
     found = table.train(table.save("".join(f"c{i}," for i in range(empty)) + "x,y\n" + "," * empty + "0.5,a\n"))

@@ -88,7 +88,7 @@ def test_truncated_and_empty_texts_are_counted(levin):
         ("review,stars\na,1\nb,2\nc,five\n", [], "line 4: 'five' is not a number"),
         ("review,stars\na,1\nb, c,2\nd,1\n", [], "line 3: the table has 2 columns"),
         ('review,stars\na,1\n"b,2\nd,1\n', [], "line 3: a quote opens here"),
-        ("review,stars\na,1\n", ["--model=mlp"], "which this model does not take"),
+        ("review,stars\na,1\n", ["--model=mlp"], "or a BERT for texts with labels"),
     ],
 )
 def test_a_fault_is_named(levin, text, options, message):

@@ -13,7 +13,7 @@ levin_status token_samples_check_request(const levin_data_request *request, cons
     if (!request->takes_fields)
         return levin_fail(error, LEVIN_INVALID,
                           "%s gives input_ids and labels, which this model does not take. Give a "
-                          "language model as --model.",
+                          "language model as --model, or a BERT for texts with labels.",
                           path);
     if (!request->tokenizer)
         return levin_fail(error, LEVIN_INVALID,

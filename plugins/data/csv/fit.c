@@ -21,7 +21,8 @@ static const char *const doubts[DOUBTS][2] = {
     {"IDs or consecutive numbers",
      "The model would learn from them. Unless that is meant, leave them out with --data.ignore."},
     {"a different value in most rows",
-     "If they are names or IDs, leave them out with --data.ignore."},
+     "If they are names or IDs, leave them out with --data.ignore. For texts to classify, give "
+     "--data.text."},
 };
 
 /* A class, and its most common spelling, found by Boyer-Moore majority vote. */

@@ -90,8 +90,8 @@ static levin_status find_batch(const pretrained *model, levin_graph *graph, lang
     const levin_tensor *input = &graph->schema->input;
     if (tokens ? !is_sequence(tokens->type, tokens->rank) : !is_sequence(input->type, input->rank))
         return levin_fail(error, LEVIN_INVALID,
-                          "model %s needs sequences of tokens. Give it --data=FILE.txt or "
-                          "--data=FILE.bin, or use --model=mlp.",
+                          "model %s needs sequences of tokens. Give it a .txt, .jsonl or .bin "
+                          "file as --data, or use --model=mlp.",
                           model->format->names[0]);
     if (!tokens) {
         *batch =

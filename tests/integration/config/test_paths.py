@@ -42,6 +42,10 @@ def test_a_path_that_is_not_what_it_seems_is_refused(levin, option):
     assert not list(levin.folder.iterdir())
 
 
+def test_the_address_of_a_models_page_is_shown_the_hubs_spelling(levin):
+    assert "hf:ORG/NAME" in levin.refusal("fit", "--model=https://huggingface.co/a/b", env={"HF_HUB_OFFLINE": 1})
+
+
 def test_a_file_may_have_such_a_name(levin):
     for name in ("~table.csv", "$table.csv", "a$b.csv"):
         (levin.folder / name).write_text(TABLE)

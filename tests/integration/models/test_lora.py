@@ -156,7 +156,8 @@ def test_an_export_says_what_it_replaces_and_keeps_adapters_apart_from_whole_wei
     levin.run("fit", "--model=llama", *sizes, "--lora.rank=2", "--max-steps=1")
     whole, adapter = ["export", "--ckpt-path=last"], ["export", "--ckpt-path=last", "--adapter"]
     assert "wrote the weights to merged" in levin.run(*whole, "--output=merged").stderr
-    assert "replaced the weights in merged" in levin.run(*whole, "--output=merged").stderr
+    assert levin.run(*whole, "--output=merged").stderr == "levin: replaced the weights in merged\n"
+    assert "warning: model.pt is a folder" in levin.run(*whole, "--output=model.pt").stderr
     levin.run(*adapter, "--output=peft")
     before = contents(levin.folder)
     assert "merged holds model.safetensors" in levin.refusal(*adapter, "--output=merged")
