@@ -7,13 +7,13 @@ CPU_KERNELS = \
 	plugins/accelerators/cpu/kernels/convolution.h \
 	plugins/accelerators/cpu/kernels/convolution_backward.c \
 	plugins/accelerators/cpu/kernels/convolution_pointwise.c \
-	plugins/accelerators/cpu/kernels/depthwise.c \
 	plugins/accelerators/cpu/kernels/elementwise.c \
 	plugins/accelerators/cpu/kernels/functions.h \
 	plugins/accelerators/cpu/kernels/gemm.c \
 	plugins/accelerators/cpu/kernels/gemm.h \
 	plugins/accelerators/cpu/kernels/gemm_pack.c \
 	plugins/accelerators/cpu/kernels/gemm_thin.c \
+	plugins/accelerators/cpu/kernels/grouped.c \
 	plugins/accelerators/cpu/kernels/indexing.c \
 	plugins/accelerators/cpu/kernels/kernels.h \
 	plugins/accelerators/cpu/kernels/layout.c \

@@ -17,7 +17,7 @@ extern const cpu_kernel PER_ISA(linear), PER_ISA(pooled_convolution), PER_ISA(po
     PER_ISA(arithmetic), PER_ISA(copy), PER_ISA(cross_entropy), PER_ISA(squared_error),
     PER_ISA(scale_add), PER_ISA(sum_squares), PER_ISA(gradient_scale), PER_ISA(adam), PER_ISA(sgd);
 extern const instruction_kernel PER_ISA(map), PER_ISA(reduce), PER_ISA(scan), PER_ISA(gather),
-    PER_ISA(scatter_add), PER_ISA(matmul), PER_ISA(depthwise), PER_ISA(softmax),
+    PER_ISA(scatter_add), PER_ISA(matmul), PER_ISA(grouped_convolution), PER_ISA(softmax),
     PER_ISA(batch_norm), PER_ISA(masked_attention), PER_ISA(classifier);
 extern const struct convolution_kernel PER_ISA(pointwise_convolution), PER_ISA(lowered_convolution);
 
