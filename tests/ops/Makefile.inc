@@ -11,3 +11,5 @@ check_PROGRAMS += tests/ops/runner
 tests_ops_runner_SOURCES = tests/ops/checked.c tests/ops/checked.h tests/ops/instruction.c \
 	tests/ops/instruction.h tests/ops/runner.c $(OPS_SCRIPT) $(CPU_HARNESS)
 tests_ops_runner_LDADD = core/libcore.la -ldl -lm
+
+EXTRA_DIST += tests/ops/avx512.h
