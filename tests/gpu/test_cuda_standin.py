@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from support import tensors
-from support.command import BUILD, wait_until
+from support.command import BUILD, PLUGINS, wait_until
 from support.gpus import has_driver, monitored
 from support.parity import Case, assert_parity
 from support.ranks import Host
@@ -266,3 +266,10 @@ def test_the_monitor_names_the_physical_card(levin, standin, env):
     row = levin.rows(levin.json("fit", *SMALL, *MONITOR, "--gpus=1", env=env))[0]
     assert monitored(row) == [standin.closed()[0]["card"]] == [1]
     assert float(row["gpu_id: 1/memory.used (MB)"]) == 1100
+
+
+@pytest.mark.peers
+def test_the_plugin_passes_every_check_of_an_accelerator(levin, standin):
+    results = levin.json("check-plugin", PLUGINS / "accelerator_cuda.so")
+    assert {result["status"] for result in results} == {"ok"}, results
+    standin.closed()  # A check frees nothing.
