@@ -41,6 +41,7 @@ typedef struct program {
     bool *overwritten;
     /* By parameter, under autocast: WEIGHTS_*. */
     uint8_t *weight_reads;
+    bool counts_accuracy; /* It adds to the totals' `correct` and `judged`. */
     ir_layout prediction; /* Its shape, with the batch axis first. */
     int64_t cache_floats; /* Of its key and value cache, or 0 if it has none. */
 } program;

@@ -261,6 +261,11 @@ bool network_reads(const network *self, int32_t mode, uint32_t slot)
     return false;
 }
 
+bool network_counts_accuracy(const network *self, int32_t mode)
+{
+    return network_has_own_code(self) || self->executables[mode].program.counts_accuracy;
+}
+
 bool network_has_cache(const network *self)
 {
     return self->executables[LEVIN_PASS_PREDICT].program.cache_floats > 0;

@@ -76,6 +76,8 @@ levin_status network_plan(network *self, const instance *accelerator, const netw
                           uint64_t *activation_bytes, levin_error *error);
 /* Whether the plan for a mode reads that tensor of a batch, a SLOT_*. */
 bool network_reads(const network *self, int32_t mode, uint32_t slot);
+/* Whether the plan for a mode may count right answers in the totals. */
+bool network_counts_accuracy(const network *self, int32_t mode);
 /* Whether the plan keeps keys and values. If not, each run needs the whole text. */
 bool network_has_cache(const network *self);
 /* What a plan for predicting writes for each sample, as floats. Sizes may depend on the length. */

@@ -44,12 +44,14 @@ static bool may_be_logged(const rank_state *self, const char *name)
 /* The metrics that are fresh at a validation or an epoch's end, with commas between them. */
 static levin_status list_metrics(const rank_state *self, buffer *names, levin_error *error)
 {
-    const model_spec *spec = network_spec(self->model.network);
-    const bool has_accuracy =
-        self->data.parts[LEVIN_PART_TRAIN].set.schema.target.type != LEVIN_F32 ||
-        strcmp(self->config.loss, "bce") == 0;
-    LEVIN_TRY(buffer_printf(names, error, "train_loss,train_loss_epoch,val_loss%s",
-                            has_accuracy ? ",val_acc,train_acc,train_acc_epoch" : ""));
+    const network *net = self->model.network;
+    const model_spec *spec = network_spec(net);
+    /* The accuracy of a single logit is counted from its scores, which only evaluation writes. */
+    const bool is_binary = spec->scores.kind == SCORES_OF_LABELS && spec->scores.width == 1;
+    LEVIN_TRY(buffer_printf(
+        names, error, "train_loss,train_loss_epoch,val_loss%s%s",
+        is_binary || network_counts_accuracy(net, LEVIN_PASS_EVALUATE) ? ",val_acc" : "",
+        network_counts_accuracy(net, LEVIN_PASS_TRAIN) ? ",train_acc,train_acc_epoch" : ""));
     for (uint32_t i = 0; i < self->config.metrics.count; i++)
         LEVIN_TRY(buffer_printf(names, error, ",val_%s", self->config.metrics.items[i].text));
     for (uint32_t i = 0; i < spec->metric_count; i++)

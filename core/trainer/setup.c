@@ -205,8 +205,6 @@ static levin_status set_up(rank_state *self, levin_error *error)
     LEVIN_TRY(loss_options_complete(network_spec(self->model.network), &self->model.classes,
                                     &self->data, error));
     LEVIN_TRY(scoring_check(self, error));
-    if (config->trains)
-        LEVIN_TRY(rank_check_monitors(self, error));
     self->run.global_batch = self->data.global_batch;
     LEVIN_TRY(restore_progress(self, error));
     if (config->trains)
@@ -223,6 +221,8 @@ static levin_status set_up(rank_state *self, levin_error *error)
     LEVIN_TRY(rank_prepare_update(self, error));
     LEVIN_TRY(
         rank_model_plan(&self->model, &self->plugins, &self->data, &self->update.workload, error));
+    if (config->trains)
+        LEVIN_TRY(rank_check_monitors(self, error));
     return data_module_bind(&self->data, self->model.network, error);
 }
 

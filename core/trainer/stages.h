@@ -19,7 +19,7 @@ levin_status rank_set_up(rank_state *self, levin_error *error);
 /* Takes the weights and the position from whatever file now has the checkpoint's path. */
 levin_status rank_reopen_checkpoint(rank_state *self, levin_error *error);
 
-/* monitors.c: refuses a fit whose callback monitors a metric that it will never have. */
+/* monitors.c: refuses a planned fit whose callback monitors a metric that it will never have. */
 levin_status rank_check_monitors(const rank_state *self, levin_error *error);
 
 /* warnings.c: describes the run before it begins. */

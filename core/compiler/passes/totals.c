@@ -61,20 +61,21 @@ static ir_value *add_weighted(ir_graph *g, int kind, int64_t index, ir_value *x)
     return factor;
 }
 
-static void add_accuracy(ir_graph *g)
+/* Returns whether the loss has an accuracy in this mode. */
+static bool add_accuracy(ir_graph *g)
 {
     const ir_node *only = NULL;
     for (uint32_t i = 0; i < g->node_count; i++) {
         if (g->nodes[i]->op == &op_classified && only)
-            return;
+            return false;
         only = g->nodes[i]->op == &op_classified ? g->nodes[i] : only;
     }
     if (!only)
-        return;
+        return false;
     ir_value *answers = only->inputs[1], *labels = only->inputs[2];
     const bool has_logits = answers && answers->type != LEVIN_I64;
     if (has_logits ? !ir_reports_accuracy(g, labels) : !answers)
-        return;
+        return false;
     g->stage = only->stage;
     const uint32_t last = 1U << (answers->layout.rank - 1);
     if (has_logits)
@@ -85,17 +86,21 @@ static void add_accuracy(ir_graph *g)
         ir_binary(g, LEVIN_FN_AND, judged, ir_binary(g, LEVIN_FN_EQUAL, answers, labels));
     add_to(g, STORAGE_TOTALS, offsetof(levin_totals, correct) / sizeof(double), ir_total(g, right));
     add_to(g, STORAGE_TOTALS, offsetof(levin_totals, judged) / sizeof(double), ir_total(g, judged));
+    return true;
 }
 
-static void add_loss(ir_graph *g, ir_value *loss)
+static void add_loss(program *compiled, ir_value *loss)
 {
+    ir_graph *g = &compiled->graph;
     const bool training = g->mode == LEVIN_PASS_TRAIN;
     if (loss->type == LEVIN_F64) { /* A layer's kernel adds to the totals itself. */
         ir_add_output(g, OUTPUT_WRITE, 0, loss);
+        compiled->counts_accuracy =
+            loss->node->attributes.layer.code != LEVIN_OP_MEAN_SQUARED_ERROR;
     } else {
         ir_value *factor = add_weighted(g, STORAGE_TOTALS, 0, loss);
         loss = ir_multiply(g, loss, factor);
-        add_accuracy(g);
+        compiled->counts_accuracy = add_accuracy(g);
     }
     if (training)
         ir_add_output(g, OUTPUT_LOSS, 0, loss);
@@ -209,7 +214,7 @@ void pass_totals(compilation *self)
     for (const ir_output *output = outputs; output < outputs + count; output++) {
         g->stage = output->value->node->stage;
         if (output->role == OUTPUT_LOSS)
-            add_loss(g, output->value);
+            add_loss(self->program, output->value);
         else if (output->role == OUTPUT_METRIC)
             add_weighted(g, STORAGE_SUMS, 2 * (int64_t)output->index, output->value);
         else if (output->role == OUTPUT_UPDATE)

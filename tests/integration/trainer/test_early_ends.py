@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import pytest
 from support import small
 from support.command import SOURCE, wait_until
@@ -33,6 +34,29 @@ def test_a_regression_has_no_accuracy_to_monitor(levin):
     assert "no such metric" in levin.refusal(
         "fit", "--data=table.csv", "--val-split=5", "--early-stopping.monitor=val_acc"
     )
+
+
+GPT = ["--model=gpt", "--model.layers=1", "--model.heads=1", "--model.width=4", "--model.context=3"]
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "y", "logged"),
+    [
+        ([], np.ones((8, 3), np.float32), np.arange(8) % 3, {"train_acc", "val_acc"}),
+        (["--label-smoothing=0.1"], np.ones((8, 3), np.float32), np.arange(8) % 3, {"train_acc", "val_acc"}),
+        (["--loss=bce"], np.ones((8, 3), np.float32), np.arange(8.0) % 2, {"val_acc"}),
+        (["--loss=bce"], np.ones((8, 3), np.float32), np.ones((8, 2)), set()),
+        ([*GPT, "--label-smoothing=0.1"], np.ones((8, 3), int), np.ones((8, 3), int), {"val_acc"}),
+    ],
+    ids=["classes", "smoothed", "one logit", "several labels", "smoothed tokens"],
+)
+def test_an_accuracy_can_be_monitored_exactly_where_it_is_logged(levin, options, x, y, logged):
+    np.savez(levin.folder / "data.npz", x=x, y=y)
+    fit = ["fit", "--data=data.npz", "--val-split=2", "--max-epochs=1", "--threads=1", *options]
+    metrics = levin.json(*fit)["metrics"]
+    assert {name for name in ("train_acc", "val_acc") if metrics.get(name) is not None} == logged
+    offered = levin.refusal(*fit, "--early-stopping.monitor=none").split("It has ")[1].strip(".\n").split(",")
+    assert {"train_acc", "val_acc"} & set(offered) == logged
 
 
 def test_a_metric_that_a_plugin_might_have_logged_fails_only_after_saving(levin):
