@@ -1,6 +1,8 @@
 /* One pass over the validation or test data, in which each sample counts once. */
 #include "core/trainer/stages.h"
 
+#include <inttypes.h>
+
 typedef struct evaluation {
     int32_t part;
     double loss, weight, samples;
@@ -70,6 +72,10 @@ levin_status rank_evaluate(rank_state *self, int32_t part, levin_error *error)
     loader *from = NULL;
     evaluation sum = {part};
     LEVIN_TRY(rank_emit(rank_host(self), event, error));
+    /* After the event, at which an unfinished epoch gets its last line of progress. */
+    if (is_test && config->trains)
+        levin_say(rank_host(self), LEVIN_NOTE, "testing the %sweights of the last step, %" PRId64,
+                  self->model.state.averaged_plane ? "averaged " : "", self->run.step);
     const int64_t end = min_i64(samples, event.batches * self->data.global_batch);
     LEVIN_TRY(data_module_start_loader(&self->data, part, 0, end, &self->device, &from, error));
     levin_status status = scoring_open(&sum.scores, self, part, error);

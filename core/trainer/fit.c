@@ -254,10 +254,6 @@ static levin_status finish_run(rank_state *rank, levin_error *error)
                   rank->run.step);
     /* A best checkpoint may come of that validation. */
     LEVIN_TRY(rank_save(rank, false, error));
-    if (rank->data.parts[LEVIN_PART_TEST].count > 0 && !rank->stats.signal &&
-        config_portion(&rank->config.limit_test_batches, 1) > 0)
-        levin_say(rank_host(rank), LEVIN_NOTE, "testing the %sweights of the last step, %" PRId64,
-                  rank->model.state.averaged_plane ? "averaged " : "", rank->run.step);
     return evaluate(rank, LEVIN_PART_TEST, error);
 }
 

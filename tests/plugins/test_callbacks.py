@@ -223,6 +223,13 @@ def test_progress_is_plain_lines_from_one_rank_off_a_terminal(levin):
     assert "samples/s" not in levin.run("fit", *small.RUN, "--enable-progress-bar=false").stderr
 
 
+def test_progress_gives_each_position_once_and_in_order(levin):
+    shown = levin.run("fit", *small.RUN, "--max-steps=6", "--progress-bar.interval=0").stderr
+    assert re.findall(r"Epoch \d \d|Test \d|testing", shown) == [
+        "Epoch 0 1", "Epoch 0 2", "Epoch 0 3", "Epoch 0 4", "Epoch 1 1", "Epoch 1 2", "testing", "Test 1"
+    ]  # fmt: skip
+
+
 def test_progress_is_a_bar_on_a_terminal(levin):
     ours, theirs = pty.openpty()
     command = [PROGRAM, "fit", *small.RUN, "--progress-bar.interval=0"]

@@ -102,8 +102,11 @@ static int terminal_width(void)
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-static void show(progress *self, const phase *shown)
+/* Only while the phase has batches to come, since it ends with a line of its own. */
+static void show_if_due(progress *self, const phase *shown)
 {
+    if (clock_seconds() - self->shown_at < self->interval)
+        return;
     const int width = self->terminal ? terminal_width() : 0;
     line text = describe(self, shown, width >= 80);
     add_time_left(&text, self, shown);
@@ -135,8 +138,6 @@ static void record_batch(progress *self, phase *shown, const levin_event *event)
         shown->loss_sum += event->loss * (double)event->samples;
         shown->loss_weight += (double)event->samples;
     }
-    if (now - self->shown_at >= self->interval)
-        show(self, shown);
 }
 
 static void begin_epoch(progress *self)
@@ -204,7 +205,9 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
         break;
     }
     case LEVIN_EVENT_STEP_BEGIN:
-        if (!self->training.active)
+        if (self->training.active)
+            show_if_due(self, &self->training);
+        else
             begin_epoch(self);
         break;
     case LEVIN_EVENT_STEP_END:
@@ -215,6 +218,8 @@ static levin_status on_event(void *opaque, const levin_event *event, levin_error
         break;
     case LEVIN_EVENT_PASS_BATCH:
         record_batch(self, &self->evaluation, event);
+        if (event->batch != event->batches)
+            show_if_due(self, &self->evaluation);
         break;
     case LEVIN_EVENT_PASS_END:
         end_evaluation(self);
