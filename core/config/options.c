@@ -408,12 +408,31 @@ static const char *guess_option(const options *self, const char *name)
     return usual ? usual : name_guess_is_close(&guess) ? guess.nearest : NULL;
 }
 
+/* For a name such as optimizer.amsgrad, a sentence on the options that do have its prefix. */
+static void describe_prefix(const options *self, const char *name, char *hint, size_t size)
+{
+    const char *dot = strchr(name, '.');
+    if (!dot)
+        return;
+    const int length = (int)(dot + 1 - name);
+    char known[400] = "";
+    size_t used = 0;
+    for (const option *entry = self->first; entry && used < sizeof known; entry = entry->next)
+        if (entry->declared && strncmp(entry->name, name, (size_t)length) == 0)
+            used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
+                                     entry->name + length);
+    if (used > 0)
+        (void)snprintf(hint, size, " In this run, --%.*s* takes %s.", length, name, known);
+    else
+        (void)snprintf(hint, size, " A plugin's options exist only in a run that uses it.");
+}
+
 static levin_status refuse_unknown(const options *self, const char *name, levin_error *error)
 {
     const option *config = find(self, NULL, "config");
     const char *where = config && config->given ? ", on the command line or in --config" : "";
-    const char *hint =
-        strchr(name, '.') ? " A plugin's options exist only in a run that uses it." : "";
+    char hint[600] = "";
+    describe_prefix(self, name, hint, sizeof hint);
     const char *meant = guess_option(self, name);
     if (meant)
         return levin_fail(error, LEVIN_INVALID, "unknown option --%s%s. Did you mean --%s?%s", name,

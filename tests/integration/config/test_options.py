@@ -181,7 +181,14 @@ def test_a_wrong_value_is_named_with_its_rule(levin, option, rule):
 
 
 def test_another_plugins_option_is_refused(levin):
-    assert "only in a run that uses it" in levin.refusal("fit", "--optimizer=adamw", "--optimizer.nesterov=true")
+    assert "only in a run that uses it" in levin.refusal("fit", "--unused-plugin.size=3")
+
+
+@pytest.mark.parametrize("option", ["--optimizer.nesterov=true", "--optimizer.amsgrad"])
+def test_an_option_that_the_chosen_plugin_lacks_is_answered_with_those_it_has(levin, option):
+    message = levin.refusal("fit", "--optimizer=adamw", option)
+    offered = message.split("--optimizer.* takes ")[1].split(".")[0].split(", ")
+    assert sorted(offered) == ["betas", "eps", "lr", "weight-decay"]
 
 
 def awkward_text(draw):
