@@ -72,9 +72,11 @@ static json_t *describe_run(const rank_state *self, const levin_bytes *peaks)
                         count_or_null(samples[LEVIN_PART_VALIDATION]), "test",
                         count_or_null(samples[LEVIN_PART_TEST]), "step_ms", json_measure(step_ms),
                         "peak_rss_mib", memory, "signal", count_or_null(self->stats.signal)));
-    if (self->classes[LEVIN_PART_TEST])
-        json_object_set(json, "classes", self->classes[LEVIN_PART_TEST]);
     const int32_t command = self->run.command;
+    json_t *classes =
+        self->classes[command == LEVIN_COMMAND_VALIDATE ? LEVIN_PART_VALIDATION : LEVIN_PART_TEST];
+    if (classes)
+        json_object_set(json, "classes", classes);
     if (command == LEVIN_COMMAND_PREDICT || command == LEVIN_COMMAND_EXPORT)
         json_object_set_new(json, "output",
                             json_path(self->stats.signal ? NULL : self->config.output));

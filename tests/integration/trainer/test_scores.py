@@ -56,6 +56,7 @@ def test_the_metrics_of_a_small_table_are_as_counted_on_paper(levin):
         "recall": 0.75,
         "f1": 0.75,
     }
+    assert levin.json("validate", *identity(levin, 2))["classes"] == report["classes"]
 
 
 @pytest.mark.parametrize("seed", range(3))
