@@ -266,3 +266,16 @@ def test_the_pretrained_recipe_is_the_default_and_stays_with_the_checkpoint(levi
     np.testing.assert_allclose(np.array(rows)[:, 2:].astype(float), scores / scores.sum(1, keepdims=True), atol=1e-5)
     (tmp_path / "=1+1.jpg").write_bytes(JPEG)
     assert [row[:2] for row in predict("=1+1.jpg")[1:]] == [["'=1+1.jpg", rows[0][1]]]
+
+
+def test_weights_without_a_recipe_bring_one_warning_unless_the_size_is_given(levin, tmp_path):
+    photos(tmp_path / "a")
+    fit = ["fit", "--data=a", "--max-steps=1", "--val-split=1", "--model.hidden=1", "--threads=1"]
+    checkpoint = levin.json(*fit)["checkpoint"]
+    levin.run("export", "--ckpt-path=last", "--output=bare.safetensors")
+    for command, warnings in [
+        ([*fit, "--init-weights=bare.safetensors"], 1),
+        ([*fit, "--init-weights=bare.safetensors", "--data.size=224"], 0),
+        (["test", "--data=a", f"--init-weights={checkpoint}"], 0),
+    ]:
+        assert levin.run(*command).stderr.count("supplies no image size") == warnings

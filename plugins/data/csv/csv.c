@@ -80,6 +80,11 @@ static levin_status fit_or_check_encoding(csv *self, const levin_data_request *r
                   "%s is encoded by its own means and categories. For those of the training table, "
                   "give --ckpt-path.",
                   path);
+    else if (!rows->text && host->run_option(host, "init-weights")->text)
+        levin_say(host, LEVIN_WARNING,
+                  "%s is encoded afresh. The weights of --init-weights suit it only if they were "
+                  "trained on the same columns, in the same order and with the same categories.",
+                  path);
     return table_fit(rows, &self->encoder, error);
 }
 

@@ -86,6 +86,12 @@ static levin_status set_defaults(const levin_host *host, const json_t *config, l
     const json_t *recipe = nested ? nested : config;
     LEVIN_TRY(refuse_unsupported(host, recipe, error));
     const json_t *shape = json_object_get(recipe, "input_size");
+    const char *weights = host->run_option(host, "init-weights")->text;
+    if (weights && !shape && !host->option(host, "size")->text)
+        levin_say(host, LEVIN_WARNING,
+                  "%.400s supplies no image size or normalisation, so the defaults apply. Give the "
+                  "--data.size that it was trained with, and any other --data.mean and --data.std.",
+                  weights);
     LEVIN_TRY(set_default(host, "data.channels", json_array_get(shape, 0), "3", error));
     LEVIN_TRY(set_default(host, "data.size", json_array_get(shape, 1), "224", error));
     for (size_t i = 0; i < LEVIN_COUNT(rows); i++)

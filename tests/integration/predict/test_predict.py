@@ -133,6 +133,8 @@ def test_a_table_is_never_standardised_in_silence_for_a_model_trained_on_arrays(
     bare = ("--init-weights=bare.safetensors", "--model.hidden=9", "--data=a.csv")
     assert "need the encoding of the training table" in levin.refusal("predict", *bare, "--output=out.csv")
     assert "encoded by its own means" in levin.run("test", *bare).stderr
+    assert "in the same order" in levin.run("fit", *bare, "--max-steps=1").stderr
+    assert "in the same order" not in levin.run("fit", *bare, "--max-steps=2", "--ckpt-path=last").stderr
 
 
 def test_a_wrong_request_is_refused_and_loses_nothing(levin, tmp_path, classifier):
