@@ -78,6 +78,33 @@ def test_a_model_of_the_zoo_gives_one_result_and_resumes_to_its_bits(levin, torc
 
 
 @pytest.mark.peers
+@pytest.mark.parametrize("kind", ["mean", "masked mean", "lengths", "by position"])
+def test_padding_that_nothing_masks_brings_a_warning(levin, torch, kind):
+    class Pooled(torch.nn.Embedding):
+        def forward(self, x, x_lengths=None):
+            each = super().forward(x)
+            if kind == "masked mean":
+                return (each * (x != 0)[..., None]).sum(1) / (x != 0).sum(1, keepdim=True)
+            if kind == "lengths":
+                return each.sum(1) / x_lengths[:, None]
+            return each.mean(1) if kind == "mean" else each
+
+    x, lengths, dynamic = torch.arange(1, 11).reshape(2, 5), torch.tensor([5, 3]), torch.export.Dim.DYNAMIC
+    count = 2 if kind == "lengths" else 1
+    shapes = ({0: dynamic, 1: dynamic}, {0: dynamic})[:count]
+    program = torch.export.export(Pooled(11, 3, padding_idx=0), (x, lengths)[:count], dynamic_shapes=shapes)
+    torch.export.save(program, levin.folder / "model.pt2")
+    labels = {"y": x % 3, "y_lengths": lengths} if kind == "by position" else {"y": torch.arange(2)}
+    np.savez(levin.folder / "ragged.npz", x=x, x_lengths=lengths, **labels)
+    np.savez(levin.folder / "even.npz", x=x, y=torch.arange(2))
+    for command in (["fit", "--max-steps=1"], ["predict", "--output=out.npy"]):
+        said = levin.run(*command, "--model=model.pt2", "--data=ragged.npz").stderr
+        assert said.count("has no mask") == (kind == "mean")
+    if kind == "mean":
+        assert "has no mask" not in levin.run("fit", "--max-steps=1", "--model=model.pt2", "--data=even.npz").stderr
+
+
+@pytest.mark.peers
 def test_full_sharding_shards_an_imported_model(levin, torch):
     """AdamW takes 16 bytes a weight. Sharded, the ranks hold them once, and each has two blocks at work."""
     import zoo

@@ -88,6 +88,8 @@ static void lower_all(lowering *self, const program *training, const program *ev
         state_warn_of_unreached(self);
         warn_of_modes(self, evaluation != NULL);
     }
+    if (command != LEVIN_COMMAND_EXPORT)
+        warn_of_padding(self);
     if (evaluation) {
         self->is_evaluation = 1;
         self->unit = 0;

@@ -3,6 +3,7 @@
 #include "plugins/models/pt2/lowering/ports.h"
 
 #include <math.h>
+#include <string.h>
 
 /* PyTorch assumes at least this of a dynamic size, but its graph also holds for 1. */
 enum { ASSUMED_MINIMUM = 2 };
@@ -226,4 +227,53 @@ void bind_input(lowering *self, const program_port *input)
     const levin_node converted = convert(self, input, field, x);
     self->bindings[value->index] =
         binding_new(self, node_term(emit_reshape(self, converted, &shape)));
+}
+
+static int is_field_variable(const levin_field *field)
+{
+    return field && field->variable_axes;
+}
+
+/* Whether the program may tell padding from data: by an input's name, or by computing booleans. */
+static int may_mask(const program *source)
+{
+    for (int32_t i = 0; i < source->input_count; i++)
+        if (strstr(source->inputs[i].name, "mask") || strstr(source->inputs[i].name, "len") ||
+            source->inputs[i].value->type.kind == ELEMENT_BOOLEAN)
+            return 1;
+    for (const program_node *node = source->nodes; node; node = node->next)
+        for (uint32_t i = 0; i < node->result_count; i++)
+            if (node->results[i] && !node->results[i]->is_number &&
+                node->results[i]->type.kind == ELEMENT_BOOLEAN)
+                return 1;
+    return 0;
+}
+
+/* Whether each position has a result of its own, of which the padding's are not used. Then a causal
+ * model needs no mask. */
+static int answers_by_position(const lowering *self)
+{
+    const levin_field *targets = field_in_role(self->graph, 1);
+    if (self->host->run->command != LEVIN_COMMAND_PREDICT)
+        return is_field_variable(targets) && targets->type != LEVIN_F32;
+    for (int32_t i = 0; i < self->program->output_count; i++) {
+        const program_value *output = self->program->outputs[i].value;
+        if (output->rank > 1 && output->sizes[1].expression)
+            return 1;
+    }
+    return 0;
+}
+
+void warn_of_padding(const lowering *self)
+{
+    const program *source = self->program;
+    const program_port *input = source->inputs, *end = input + source->input_count;
+    while (input < end && !is_field_variable(find_field(self, input)))
+        input++;
+    if (input < end && !may_mask(source) && !answers_by_position(self))
+        levin_say(self->host, LEVIN_WARNING,
+                  "the input `%.64s` varies in length, but the program has no mask. Batches are "
+                  "padded further than by pad_sequence, so x.mean(1) or x[:, -1] would differ from "
+                  "PyTorch's. Mask the padding.",
+                  input->name);
 }

@@ -14,6 +14,8 @@ void bind_input(lowering *self, const program_port *input);
 levin_node find_targets(lowering *self);
 /* The input that takes those targets, or NULL. */
 const program_port *targets_port(const lowering *self);
+/* Warns if samples differ in length, and the program cannot tell them from their padding. */
+void warn_of_padding(const lowering *self);
 
 /* unlabelled.c */
 
