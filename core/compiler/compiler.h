@@ -29,6 +29,9 @@ typedef struct compile_options {
 /* `compiled` starts zeroed, and needs `program_free` even on failure. */
 levin_status compile_model(source_model *source, const compile_options *options, program *compiled,
                            levin_error *error);
+/* Compiles only as far as `weight_reads`. The result cannot be run. */
+levin_status compile_weight_reads(source_model *source, const compile_options *options,
+                                  program *compiled, levin_error *error);
 /* The program that ends a training step, by setting the buffers from the step's sums. */
 levin_status compile_commit(source_model *source, const compile_options *options, program *compiled,
                             levin_error *error);

@@ -143,32 +143,30 @@ levin_status network_adapt(network *self, model_lora lora, lora_filter chosen, v
     return network_form_groups(self, error);
 }
 
-static levin_status compile_program(network *self, const instance *accelerator, int32_t index,
-                                    buffer *dump, levin_error *error)
+static compile_options options_for(const network_use *use, const instance *accelerator,
+                                   int32_t mode)
 {
-    const network_use *use = &self->use;
-    const compile_options wanted = {.mode = index,
-                                    .recompute = use->recompute,
-                                    .prediction = use->prediction,
-                                    .largest = {use->samples, use->length},
-                                    .cache_length = use->cache_length,
-                                    .autocast = use->autocast,
-                                    .accelerator = accelerator->table,
-                                    .accelerator_self = accelerator->self,
-                                    .accelerator_name = accelerator->identity->name,
-                                    .dump = dump,
-                                    .dump_after = use->dump_after};
-    return (index == PROGRAM_COMMIT ? compile_commit : compile_model)(
-        &self->source, &wanted, &self->executables[index].program, error);
+    return (compile_options){.mode = mode,
+                             .recompute = use->recompute,
+                             .prediction = use->prediction,
+                             .largest = {use->samples, use->length},
+                             .cache_length = use->cache_length,
+                             .autocast = use->autocast,
+                             .accelerator = accelerator->table,
+                             .accelerator_self = accelerator->self,
+                             .accelerator_name = accelerator->identity->name};
 }
 
 static levin_status plan_program(network *self, const instance *accelerator, int32_t index,
                                  levin_error *error)
 {
     const network_use *use = &self->use;
-    const program *planned = &self->executables[index].program;
-    LEVIN_TRY(
-        compile_program(self, accelerator, index, index == use->mode ? use->dump : NULL, error));
+    program *planned = &self->executables[index].program;
+    compile_options wanted = options_for(use, accelerator, index);
+    wanted.dump = index == use->mode ? use->dump : NULL;
+    wanted.dump_after = use->dump_after;
+    LEVIN_TRY((index == PROGRAM_COMMIT ? compile_commit : compile_model)(&self->source, &wanted,
+                                                                         planned, error));
     self->bytes = planned->bytes > self->bytes ? planned->bytes : self->bytes;
     const levin_status status = executor_check(planned, accelerator, error);
     if (status != LEVIN_INVALID || !use->is_estimate)
@@ -186,9 +184,11 @@ static levin_status find_rounded_parameters(network *self, const instance *accel
     model_spec *spec = &self->source.spec;
     const int32_t first = self->use.mode;
     const int32_t last = first == LEVIN_PASS_TRAIN ? LEVIN_PASS_EVALUATE : first;
-    LEVIN_TRY(compile_program(self, accelerator, first, NULL, error));
-    if (last != first)
-        LEVIN_TRY(compile_program(self, accelerator, last, NULL, error));
+    for (int32_t mode = first; mode <= last; mode++) {
+        const compile_options wanted = options_for(&self->use, accelerator, mode);
+        LEVIN_TRY(
+            compile_weight_reads(&self->source, &wanted, &self->executables[mode].program, error));
+    }
     for (uint32_t i = 0; i < spec->parameter_count; i++)
         spec->parameters[i].is_rounded =
             (self->executables[first].program.weight_reads[i] |

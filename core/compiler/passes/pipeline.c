@@ -40,9 +40,8 @@ static const struct pass *pass_to_dump(const compilation *self)
     ir_refuse(g, "there is no pass named '%s'. The passes are%s.", wanted, names + 1);
 }
 
-static void run_passes(void *argument)
+static void run_passes_to(compilation *self, void (*last)(compilation *self))
 {
-    compilation *self = argument;
     program *compiled = self->program;
     const struct pass *dumped = pass_to_dump(self);
     for (const struct pass *pass = passes; pass < passes + LEVIN_COUNT(passes); pass++) {
@@ -53,7 +52,14 @@ static void run_passes(void *argument)
             print_program(compiled, self->options->dump);
         else if (pass == dumped)
             print_graph(&compiled->graph, self->options->dump);
+        if (pass->run == last)
+            break;
     }
+}
+
+static void run_passes(void *self)
+{
+    run_passes_to(self, pass_schedule);
 }
 
 static levin_status compile(source_model *source, const compile_options *options, program *compiled,
@@ -71,6 +77,17 @@ levin_status compile_model(source_model *source, const compile_options *options,
                            levin_error *error)
 {
     return compile(source, options, compiled, run_passes, error);
+}
+
+static void run_precision(void *self)
+{
+    run_passes_to(self, pass_precision);
+}
+
+levin_status compile_weight_reads(source_model *source, const compile_options *options,
+                                  program *compiled, levin_error *error)
+{
+    return compile(source, options, compiled, run_precision, error);
 }
 
 static void run_commit(void *self)
