@@ -248,14 +248,7 @@ static int has_known_types(const levin_instruction *instruction)
 {
     const int only_floats = instruction->code > LEVIN_INSTRUCTION_MATMUL &&
                             instruction->code != LEVIN_INSTRUCTION_CLASSIFIER;
-    const uint32_t inputs = instruction->input_count;
-    for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
-        const int32_t type =
-            (i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs]).type;
-        if (type < 0 || type > (only_floats ? LEVIN_F32 : LEVIN_BF16))
-            return 0;
-    }
-    return 1;
+    return has_types_up_to(instruction, only_floats ? LEVIN_F32 : LEVIN_BF16);
 }
 
 static int uses_onednn_product(const cpu_device *cpu, const levin_instruction *instruction)

@@ -39,12 +39,4 @@ static inline void run_next(const loop_nest *nest, nest_run *run)
         min_i64(min_i64(run->most, run->end - run->position), nest->shape[0] - run->index[0]);
 }
 
-static inline int64_t view_count(const levin_view *view)
-{
-    int64_t count = 1;
-    for (int32_t axis = 0; axis < view->rank; axis++)
-        count *= view->shape[axis];
-    return count;
-}
-
 #endif

@@ -50,18 +50,18 @@ static bool draws(const levin_instruction *instruction)
 levin_status calls_add_instruction(call_list *self, void *compiled,
                                    const levin_instruction *instruction, levin_error *error)
 {
-    const uint32_t inputs = instruction->input_count, count = inputs + instruction->output_count;
+    const uint32_t count = instruction->input_count + instruction->output_count;
     const size_t steps = instruction->step_count * sizeof *instruction->steps;
     levin_view views[LEVIN_MAX_VIEWS];
     uint64_t variables[1 + LEVIN_MAX_VIEWS] = {draws(instruction) ? instruction->random_key : 0};
     for (uint32_t i = 0; i < count; i++) {
-        views[i] = i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs];
+        views[i] = instruction_view(instruction, i);
         variables[1 + i] = views[i].start;
         views[i].start = 0;
     }
-    instruction_call added = {
-        {CALL_INSTRUCTION, 1 + inputs, sizeof added + count * sizeof *views + steps, compiled},
-        *instruction};
+    instruction_call added = {{CALL_INSTRUCTION, 1 + instruction->input_count,
+                               sizeof added + count * sizeof *views + steps, compiled},
+                              *instruction};
     added.instruction.inputs = added.instruction.outputs = NULL;
     added.instruction.steps = NULL;
     added.instruction.random_key = 0;

@@ -29,21 +29,12 @@ static const instruction_kind *const kinds[LEVIN_INSTRUCTION_CLASSIFIER + 1] = {
     [LEVIN_INSTRUCTION_CLASSIFIER] = &classifier_instruction,
 };
 
-static int has_known_types(const levin_view *views, uint32_t count)
-{
-    for (uint32_t i = 0; i < count; i++)
-        if (views[i].type < 0 || views[i].type > LEVIN_BF16)
-            return 0;
-    return 1;
-}
-
 levin_status gpu_accepts(void *opaque, const levin_instruction *instruction, levin_error *error)
 {
     const gpu *self = opaque;
     const instruction_kind *kind =
         (uint32_t)instruction->code < LEVIN_COUNT(kinds) ? kinds[instruction->code] : NULL;
-    if (!kind || !has_known_types(instruction->inputs, instruction->input_count) ||
-        !has_known_types(instruction->outputs, instruction->output_count) ||
+    if (!kind || !has_types_up_to(instruction, LEVIN_BF16) ||
         (kind->accepts && !kind->accepts(instruction, gpu_precision(self->host))))
         return levin_fail(error, LEVIN_UNSUPPORTED,
                           "the cuda accelerator lacks instruction %d for these types and sizes.",
@@ -79,7 +70,7 @@ levin_status gpu_compile(void *opaque, const levin_instruction *instruction, voi
     levin_view views[LEVIN_MAX_VIEWS];
     const uint32_t inputs = instruction->input_count;
     for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
-        views[i] = i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs];
+        views[i] = instruction_view(instruction, i);
         views[i].data = views[i].type ? self->scratch : NULL;
     }
     levin_instruction trial = *instruction;

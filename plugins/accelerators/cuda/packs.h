@@ -47,16 +47,6 @@ static inline matrix matrix_of(levin_view view, int64_t stride)
     return (matrix){data_of(view), stride, view.type == LEVIN_BF16};
 }
 
-static inline levin_view input_of(const levin_instruction *instruction, uint32_t index)
-{
-    return index < instruction->input_count ? instruction->inputs[index] : (levin_view){0};
-}
-
-static inline levin_view output_of(const levin_instruction *instruction, uint32_t index)
-{
-    return index < instruction->output_count ? instruction->outputs[index] : (levin_view){0};
-}
-
 /* Checks an instruction's types against a signature such as "xf>xf", which has a letter for each
  * input and output: f for real, b for bf16, l for LEVIN_I64, e for either real or bf16, and x for
  * either but the same as the first input's. Any view may be absent. */
@@ -67,8 +57,7 @@ static inline int has_signature(const levin_instruction *instruction, const char
     if (signature + inputs >= outputs || instruction->output_count > strlen(outputs))
         return 0;
     for (uint32_t i = 0; i < inputs + instruction->output_count; i++) {
-        const int32_t type =
-            (i < inputs ? instruction->inputs[i] : instruction->outputs[i - inputs]).type;
+        const int32_t type = instruction_view(instruction, i).type;
         const char letter = *(i < inputs ? signature + i : outputs + (i - inputs));
         const char *letters = type == LEVIN_F32    ? "fex"
                               : type == LEVIN_BF16 ? "bex"

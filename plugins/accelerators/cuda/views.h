@@ -20,14 +20,6 @@ static inline levin_view view_of(const levin_tensor *tensor)
     return view_at(tensor, tensor->data);
 }
 
-static inline int64_t view_count(const levin_view *view)
-{
-    int64_t count = 1;
-    for (int32_t axis = 0; axis < view->rank; axis++)
-        count *= view->shape[axis];
-    return count;
-}
-
 /* Of two views with one shape. */
 static inline int same_strides(const levin_view *a, const levin_view *b)
 {
