@@ -3,6 +3,7 @@
 #include "core/config/declared.h"
 #include "core/config/names.h"
 #include "sdk/support/buffer.h"
+#include "sdk/support/name_list.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -416,12 +417,10 @@ static void describe_prefix(const options *self, const char *name, char *hint, s
         return;
     const int length = (int)(dot + 1 - name);
     char known[400] = "";
-    size_t used = 0;
-    for (const option *entry = self->first; entry && used < sizeof known; entry = entry->next)
+    for (const option *entry = self->first; entry; entry = entry->next)
         if (entry->declared && strncmp(entry->name, name, (size_t)length) == 0)
-            used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
-                                     entry->name + length);
-    if (used > 0)
+            name_list_add(known, sizeof known, entry->name + length);
+    if (known[0])
         (void)snprintf(hint, size, " In this run, --%.*s* takes %s.", length, name, known);
     else
         (void)snprintf(hint, size, " A plugin's options exist only in a run that uses it.");

@@ -1,6 +1,7 @@
 #include "core/data/fields.h"
 #include "core/config/json.h"
 #include "sdk/support/integers.h"
+#include "sdk/support/name_list.h"
 #include "sdk/support/shape.h"
 
 #include <stdlib.h>
@@ -184,9 +185,8 @@ static levin_status refuse_missing(const levin_dataset *set, const char *name, c
                                    levin_error *error)
 {
     char names[400] = "";
-    for (size_t i = 0, used = 0; i < set->field_count && used < sizeof names; i++)
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
-                                 set->fields[i].name);
+    for (uint32_t i = 0; i < set->field_count; i++)
+        name_list_add(names, sizeof names, set->fields[i].name);
     return levin_fail(error, LEVIN_INVALID,
                       "%s has no field named %s, which the model reads. It has %s.", name, field,
                       names[0] ? names : "no named fields");

@@ -46,9 +46,4 @@ int batch_sampler_next(batch_sampler *self, micro_batch *next);
  * keep the prepared kernels few, and past the first these pad a sample by less than half. */
 int64_t sampler_bucket(int64_t length);
 
-static inline int64_t divide_up(int64_t count, int64_t size)
-{
-    return (count + size - 1) / size;
-}
-
 #endif

@@ -7,6 +7,7 @@
 #include "core/registry/note.h"
 #include "core/registry/search.h"
 #include "sdk/support/buffer.h"
+#include "sdk/support/name_list.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -199,9 +200,7 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
         if (!is_unshadowed(self, each, kind))
             continue;
         name_guess_offer(&guess, each->identity.name);
-        const size_t used = strlen(all);
-        (void)snprintf(all + used, sizeof all - used, "%s%s", used ? ", " : "",
-                       each->identity.name);
+        name_list_add(all, sizeof all, each->identity.name);
     }
     const left_out_plugin *absent = registry_left_out(kind, name);
     if (absent)

@@ -4,6 +4,7 @@
 #include "core/predict/prompt.h"
 #include "core/trainer/loss_options.h"
 #include "core/trainer/metrics.h"
+#include "sdk/support/name_list.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -242,18 +243,15 @@ static levin_status find_prediction(const model_spec *spec, const char *name, ui
                                     levin_error *error)
 {
     char names[600] = "";
-    size_t used = 0;
     for (*index = 0; *index < spec->prediction_count; ++*index) {
         const char *each = spec->predictions[*index];
         if (strcmp(each, name) == 0)
             return LEVIN_OK;
-        if (used < sizeof names)
-            used +=
-                (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", each);
+        name_list_add(names, sizeof names, each);
     }
     return levin_fail(error, LEVIN_INVALID,
                       "--prediction=%s, but the model has no such output. It has %s.", name,
-                      used ? names : "none by name");
+                      names[0] ? names : "none by name");
 }
 
 /* Whether weights may be updated within the backward pass. That takes the loss's weight from the

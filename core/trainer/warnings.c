@@ -1,5 +1,6 @@
 /* What a run says of itself before it begins: its layout, and whatever may surprise its user. */
 #include "core/trainer/stages.h"
+#include "sdk/support/name_list.h"
 #include "sdk/support/plural.h"
 
 #include <inttypes.h>
@@ -63,13 +64,11 @@ static void print_unread_fields(const rank_state *self)
     const network *net = self->model.network;
     const model_data *data = &network_spec(net)->data;
     char names[600] = "";
-    size_t used = 0;
-    for (uint32_t i = 0; i < data->field_count && used < sizeof names; i++)
+    for (uint32_t i = 0; i < data->field_count; i++)
         if (!network_reads(net, LEVIN_PASS_TRAIN, SLOT_FIELDS + i) &&
             !network_reads(net, LEVIN_PASS_EVALUATE, SLOT_FIELDS + i))
-            used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
-                                     data->fields[i].name);
-    if (used > 0)
+            name_list_add(names, sizeof names, data->fields[i].name);
+    if (names[0])
         levin_say(rank_host(self), LEVIN_NOTE, "training does not read the data's %s", names);
 }
 

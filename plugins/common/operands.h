@@ -7,16 +7,6 @@
 #include <levin/instruction.h>
 #include <levin/operation.h>
 
-static inline int64_t divide_up(int64_t count, int64_t unit)
-{
-    return (count + unit - 1) / unit;
-}
-
-static inline int64_t round_up(int64_t count, int64_t unit)
-{
-    return divide_up(count, unit) * unit;
-}
-
 /* A tensor's memory, or NULL if the tensor is absent. */
 static inline float *floats(const levin_tensor *tensor)
 {

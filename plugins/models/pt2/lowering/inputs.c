@@ -1,6 +1,7 @@
 #include "plugins/models/pt2/lowering/bindings.h"
 #include "plugins/models/pt2/lowering/emit.h"
 #include "plugins/models/pt2/lowering/ports.h"
+#include "sdk/support/name_list.h"
 
 #include <math.h>
 #include <string.h>
@@ -35,10 +36,8 @@ typedef struct field_list {
 static field_list list_fields(const levin_graph *graph)
 {
     field_list list = {""};
-    size_t length = 0;
-    for (uint32_t i = 0; i < graph->field_count && length < sizeof list.text; i++)
-        length += (size_t)snprintf(list.text + length, sizeof list.text - length, "%s%s",
-                                   i ? ", " : "", graph->fields[i].name);
+    for (uint32_t i = 0; i < graph->field_count; i++)
+        name_list_add(list.text, sizeof list.text, graph->fields[i].name);
     return list;
 }
 
