@@ -13,7 +13,7 @@ EXTRA_DIST += $(FUZZ_TARGETS:%=tests/fuzz/%.c) tests/fuzz/fuzz.c tests/fuzz/fuzz
 fuzz_objects = $(patsubst %.c,$(FUZZ_OUT)/%.o,$(filter %.c,$(1)))
 FUZZ_READER = $(plugins_data_libdata_la_SOURCES) sdk/support/elements.c sdk/support/formats.c \
 	core/config/json.c core/config/names.c core/config/options.c core/config/paths.c \
-	core/config/values.c tests/fuzz/reader.c tests/data/harness.c
+	core/config/unknown.c core/config/values.c tests/fuzz/reader.c tests/data/harness.c
 FUZZ_ARRAYS = $(FUZZ_READER) $(plugins_data_arrays_la_SOURCES) sdk/support/safetensors.c
 
 $(FUZZ_OUT)/fuzz_safetensors $(FUZZ_OUT)/fuzz_npz: $(call fuzz_objects,$(FUZZ_ARRAYS))
