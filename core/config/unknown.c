@@ -1,7 +1,7 @@
 /* Refuses options that nothing has declared, and says what was probably meant. */
 #include "core/config/names.h"
 #include "core/config/option_store.h"
-#include "sdk/support/name_list.h"
+#include "sdk/support/comma_list.h"
 
 #include <string.h>
 
@@ -40,7 +40,7 @@ static void describe_prefix(const options *self, const char *name, char *hint, s
     char known[400] = "";
     for (const option *entry = self->first; entry; entry = entry->next)
         if (entry->declared && strncmp(entry->name, name, (size_t)length) == 0)
-            name_list_add(known, sizeof known, entry->name + length);
+            comma_list_add(known, sizeof known, entry->name + length);
     if (known[0])
         (void)snprintf(hint, size, " In this run, --%.*s* takes %s.", length, name, known);
     else

@@ -1,7 +1,7 @@
 #include "core/data/fields.h"
 #include "core/config/json.h"
+#include "sdk/support/comma_list.h"
 #include "sdk/support/integers.h"
-#include "sdk/support/name_list.h"
 #include "sdk/support/shape.h"
 
 #include <stdlib.h>
@@ -186,7 +186,7 @@ static levin_status refuse_missing(const levin_dataset *set, const char *name, c
 {
     char names[400] = "";
     for (uint32_t i = 0; i < set->field_count; i++)
-        name_list_add(names, sizeof names, set->fields[i].name);
+        comma_list_add(names, sizeof names, set->fields[i].name);
     return levin_fail(error, LEVIN_INVALID,
                       "%s has no field named %s, which the model reads. It has %s.", name, field,
                       names[0] ? names : "no named fields");

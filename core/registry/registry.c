@@ -7,7 +7,7 @@
 #include "core/registry/note.h"
 #include "core/registry/search.h"
 #include "sdk/support/buffer.h"
-#include "sdk/support/name_list.h"
+#include "sdk/support/comma_list.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -200,7 +200,7 @@ levin_status registry_find(registry *self, int32_t kind, const char *name, plugi
         if (!is_unshadowed(self, each, kind))
             continue;
         name_guess_offer(&guess, each->identity.name);
-        name_list_add(all, sizeof all, each->identity.name);
+        comma_list_add(all, sizeof all, each->identity.name);
     }
     const left_out_plugin *absent = registry_left_out(kind, name);
     if (absent)

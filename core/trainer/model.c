@@ -4,7 +4,7 @@
 #include "core/predict/prompt.h"
 #include "core/trainer/loss_options.h"
 #include "core/trainer/metrics.h"
-#include "sdk/support/name_list.h"
+#include "sdk/support/comma_list.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -247,7 +247,7 @@ static levin_status find_prediction(const model_spec *spec, const char *name, ui
         const char *each = spec->predictions[*index];
         if (strcmp(each, name) == 0)
             return LEVIN_OK;
-        name_list_add(names, sizeof names, each);
+        comma_list_add(names, sizeof names, each);
     }
     return levin_fail(error, LEVIN_INVALID,
                       "--prediction=%s, but the model has no such output. It has %s.", name,

@@ -1,6 +1,6 @@
 /* What a run says of itself before it begins: its layout, and whatever may surprise its user. */
 #include "core/trainer/stages.h"
-#include "sdk/support/name_list.h"
+#include "sdk/support/comma_list.h"
 #include "sdk/support/plural.h"
 
 #include <inttypes.h>
@@ -67,7 +67,7 @@ static void print_unread_fields(const rank_state *self)
     for (uint32_t i = 0; i < data->field_count; i++)
         if (!network_reads(net, LEVIN_PASS_TRAIN, SLOT_FIELDS + i) &&
             !network_reads(net, LEVIN_PASS_EVALUATE, SLOT_FIELDS + i))
-            name_list_add(names, sizeof names, data->fields[i].name);
+            comma_list_add(names, sizeof names, data->fields[i].name);
     if (names[0])
         levin_say(rank_host(self), LEVIN_NOTE, "training does not read the data's %s", names);
 }

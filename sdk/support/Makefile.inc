@@ -5,7 +5,7 @@ sdk_support_libsupport_la_SOURCES = \
 	sdk/support/cgroup.c sdk/support/cgroup.h \
 	sdk/support/clock.h \
 	sdk/support/formats.c sdk/support/formats.h \
-	sdk/support/name_list.h sdk/support/plural.h \
+	sdk/support/comma_list.h sdk/support/plural.h \
 	sdk/support/integers.h sdk/support/shape.h \
 	sdk/support/sockets.c sdk/support/sockets.h \
 	sdk/support/stream.c sdk/support/stream.h \

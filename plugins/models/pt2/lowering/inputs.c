@@ -1,7 +1,7 @@
 #include "plugins/models/pt2/lowering/bindings.h"
 #include "plugins/models/pt2/lowering/emit.h"
 #include "plugins/models/pt2/lowering/ports.h"
-#include "sdk/support/name_list.h"
+#include "sdk/support/comma_list.h"
 
 #include <math.h>
 #include <string.h>
@@ -37,7 +37,7 @@ static field_list list_fields(const levin_graph *graph)
 {
     field_list list = {""};
     for (uint32_t i = 0; i < graph->field_count; i++)
-        name_list_add(list.text, sizeof list.text, graph->fields[i].name);
+        comma_list_add(list.text, sizeof list.text, graph->fields[i].name);
     return list;
 }
 
