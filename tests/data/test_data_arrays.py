@@ -350,3 +350,15 @@ def test_damaged_files_are_named(arrays, tmp_path, message):
     refusal = arrays.refusal("train", name)
     assert message in refusal
     assert name in refusal
+
+
+@pytest.mark.parametrize("model", ["gpt", "llama"])
+def test_a_language_model_trains_on_x_and_y_as_on_the_same_stream_of_tokens(levin, model):
+    stream = np.random.default_rng(0).integers(0, 9, 8 * 3 + 1).astype(np.uint16)
+    stream.tofile(levin.folder / "tokens.bin")
+    np.savez(levin.folder / "pair.npz", x=stream[:-1].reshape(8, 3), y=stream[1:].reshape(8, 3))
+    fit = ["fit", f"--model={model}", "--model.layers=1", "--model.heads=1", "--model.width=4", "--model.context=3"]
+    fit += ["--batch-size=4", "--max-epochs=1", "--log-every-n-steps=1", "--threads=1"]
+    streamed, paired = (levin.losses(levin.json(*fit, f"--data={data}")) for data in ("tokens.bin", "pair.npz"))
+    assert len(paired) == 2 and paired == pytest.approx(streamed)
+    assert levin.json("test", "--ckpt-path=last")["samples"]["test"] == 8

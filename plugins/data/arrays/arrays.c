@@ -7,6 +7,7 @@
 #include "plugins/data/common/tensor_dataset.h"
 
 #include <config.h>
+#include <string.h>
 
 /* A data set's handle. */
 typedef struct opened_set {
@@ -90,6 +91,19 @@ static levin_status open_pair(data_source *self, const archive *file,
                                has_targets ? &values[TARGETS] : NULL, dataset, error);
 }
 
+/* A language model takes either the field input_ids, or an input and a target of tokens. */
+static int is_token_pair(const levin_host *host, const archive *file)
+{
+    int has_inputs = 0;
+    for (size_t i = 0; i < file->count; i++) {
+        const parsed_name parsed = name_parse(archive_name_at(file, i).text);
+        if (strcmp(parsed.stem.text, "input_ids") == 0)
+            return 0;
+        has_inputs |= parsed.role == INPUTS;
+    }
+    return has_inputs && host->run_option(host, "model.context")->integer > 0;
+}
+
 static levin_status arrays_open(void *self, const levin_data_request *request,
                                 levin_dataset *dataset, levin_error *error)
 {
@@ -100,11 +114,13 @@ static levin_status arrays_open(void *self, const levin_data_request *request,
     if (!set)
         return out_of_memory(error);
     levin_status status = archive_open(&file, path, error);
-    if (status == LEVIN_OK)
-        status =
-            (request->takes_fields ? fields_open : open_pair)(self, &file, request, dataset, error);
+    if (status == LEVIN_OK) {
+        set->has_fields =
+            request->takes_fields && !is_token_pair(((data_source *)self)->host, &file);
+        status = (set->has_fields ? fields_open : open_pair)(self, &file, request, dataset, error);
+    }
     archive_close(&file);
-    *set = (opened_set){request->takes_fields, dataset->handle};
+    set->handle = dataset->handle;
     dataset->handle = set;
     return status;
 }
