@@ -38,6 +38,8 @@
         {"data", "dataset|data-dir|data-path|train-data|train-file"},                              \
         {"default-root-dir", "output-dir|out-dir|save-dir|log-dir|logdir"},                        \
         {"devices", "nproc-per-node|num-processes|num-gpus|world-size"}, {"num-nodes", "nnodes"},  \
+        {"accelerator", "device"}, {"lora.rank", "lora.r|lora-r"},                                 \
+        {"lora.targets", "lora.target-modules|target-modules"},                                    \
         {"seed", "random-seed|seed-everything"},                                                   \
         {"log-every-n-steps", "logging-steps|log-interval"},                                       \
         {"val-check-interval", "eval-steps|eval-interval"},                                        \

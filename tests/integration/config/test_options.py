@@ -100,6 +100,8 @@ def test_a_faulty_file_is_explained(levin, text, words):
         ("fit --learning-rate=0.1", "--optimizer.lr?"),
         ("fit --gradient_accumulation_steps=2", "--accumulate-grad-batches?"),
         ("fit --resume", "--ckpt-path?"),
+        ("fit --device=cuda", "--accelerator?"),
+        ("fit --lora.r=8", "--lora.rank?"),
         ("fit --weight-decay=0", "--optimizer.weight-decay?"),
         ("fit --warmup-steps=2", "--lr-scheduler.warmup-steps?"),
     ],
