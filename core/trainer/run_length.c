@@ -19,12 +19,18 @@ static int64_t step_after_epochs(const levin_run *run, int64_t left, int64_t epo
     return run->step + divide_up(left, run->global_batch) + later;
 }
 
+bool run_length_is_given(const run_config *config)
+{
+    return config->dev_batches || config->max_epochs.text || config->max_steps.text ||
+           config->max_time.text;
+}
+
 static int64_t last_step(const run_config *config, const levin_run *run, int64_t left)
 {
     const levin_value *epochs = &config->max_epochs, *steps = &config->max_steps;
     if (config->dev_batches)
         return step_after_epochs(run, left, run->epoch + 1);
-    if (!epochs->text && !steps->text && !config->max_time.text)
+    if (!run_length_is_given(config))
         return step_after_epochs(run, left, 1);
     return min_i64(steps->text && steps->integer >= 0 ? steps->integer : INT64_MAX,
                    step_after_epochs(run, left, epochs->text ? epochs->integer : -1));

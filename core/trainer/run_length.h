@@ -15,4 +15,7 @@ typedef struct run_length {
 levin_status run_length_measure(run_length *self, const run_config *config, int64_t samples,
                                 int64_t cursor, levin_run *run, levin_error *error);
 
+/* Whether any option limits the run. Without one, it ends with its first epoch. */
+bool run_length_is_given(const run_config *config);
+
 #endif

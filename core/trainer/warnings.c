@@ -97,6 +97,11 @@ static void print_length(const rank_state *self)
                   spent);
     if (self->shared->source.is_finished)
         levin_say(host, LEVIN_NOTE, "this fit finished before the job was restarted");
+    else if (self->shared->source.resumes && !run_length_is_given(&self->config))
+        levin_say(
+            host, LEVIN_NOTE,
+            "a checkpoint holds no limit, so this run ends with its first epoch. To train on, give "
+            "--max-epochs or --max-steps.");
     else if (self->shared->source.resumes && self->run.step >= self->length.last_step &&
              !self->progress.unfinished)
         levin_say(host, LEVIN_NOTE,

@@ -32,3 +32,11 @@ def test_a_plan_warns_when_this_machine_lacks_the_memory(levin):
     huge = levin.run("plan", "--accelerator=cpu", "--model.hidden=1000000,1000000")
     assert "warning: on this machine, the model is too large for memory" in huge.stderr
     assert "warning" not in levin.run("plan", "--accelerator=cpu").stderr
+
+
+def test_a_resume_without_a_limit_says_that_the_checkpoint_has_none(levin):
+    levin.run("fit", *small.RUN, "--max-steps=2")
+    assert "reached its limit" in levin.run("fit", "--ckpt-path=last", "--max-steps=2").stderr
+    for _ in ("within the first epoch", "after it"):
+        said = levin.run("fit", "--ckpt-path=last").stderr
+        assert "a checkpoint holds no limit" in said and "reached its limit" not in said
