@@ -59,10 +59,26 @@ static json_t *head_layers(const model_spec *spec)
     return layers;
 }
 
+/* Names the base model: by its name and commit on PEFT's own hub, which hold on any machine, or
+ * else by its path. */
+static void put_base_model(json_t **config, const export_request *request)
+{
+    static const char hub[] = "hf:";
+    const levin_host *host = &request->model->host;
+    const char *name = request->model_name, *commit = strrchr(name, '@');
+    if (commit && strncmp(name, hub, strlen(hub)) == 0) {
+        name += strlen(hub);
+        json_put(config, "base_model_name_or_path", json_stringn(name, (size_t)(commit - name)));
+        json_put(config, "revision", json_text(commit + 1));
+    } else {
+        json_put(config, "base_model_name_or_path",
+                 json_text(host->run_option(host, "model")->text));
+    }
+}
+
 static json_t *peft_config(const export_request *request)
 {
     const model_spec *spec = network_spec(request->network);
-    const levin_host *host = &request->model->host;
     json_t *targets = json_array();
     bool transposed = false, complete = targets;
     for (const model_parameter *each = spec->parameters; each < spec->parameters + spec->lora.first;
@@ -74,15 +90,14 @@ static json_t *peft_config(const export_request *request)
                         targets, json_stringn(name, strlen(name) - strlen(".lora_A.weight"))) == 0;
         transposed |= each->transposed;
     }
-    const char *base = host->run_option(host, "model")->text;
-    json_t *config = complete
-                         ? json_pack("{s:s, s:o, s:I, s:f, s:f, s:O, s:b, s:s}", "peft_type",
-                                     "LORA", "base_model_name_or_path", json_text(base), "r",
-                                     (json_int_t)spec->lora.rank, "lora_alpha", spec->lora.alpha,
-                                     "lora_dropout", spec->lora.dropout, "target_modules", targets,
-                                     "fan_in_fan_out", transposed, "bias", "none")
-                         : NULL;
+    json_t *config =
+        complete ? json_pack("{s:s, s:I, s:f, s:f, s:O, s:b, s:s}", "peft_type", "LORA", "r",
+                             (json_int_t)spec->lora.rank, "lora_alpha", spec->lora.alpha,
+                             "lora_dropout", spec->lora.dropout, "target_modules", targets,
+                             "fan_in_fan_out", transposed, "bias", "none")
+                 : NULL;
     json_decref(targets);
+    put_base_model(&config, request);
     json_put(&config, "modules_to_save", head_layers(spec));
     return config;
 }

@@ -98,6 +98,7 @@ typedef struct export_request {
     const char *output;
     bool adapter;              /* --adapter. */
     const instance *tokenizer; /* Or NULL. A folder gets its files. */
+    const char *model_name;    /* --model as a checkpoint stores it, such as hf:ORG/NAME@COMMIT. */
 } export_request;
 
 /* `levin export`: copies the weights and exported buffers, under all their names, to a file or the

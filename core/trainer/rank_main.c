@@ -88,7 +88,8 @@ static levin_status dispatch(rank_state *self, levin_error *error)
         return weights_export(&(export_request){&self->model.weights, self->model.network,
                                                 self->plugins.model, (uint64_t)self->config.seed,
                                                 self->config.output, self->config.adapter,
-                                                self->data.tokenizer.plugin},
+                                                self->data.tokenizer.plugin,
+                                                options_portable(self->config.options, "model")},
                               error);
     default:
         return levin_fail(error, LEVIN_UNSUPPORTED, "there is no such command.");

@@ -69,6 +69,17 @@ def test_initial_weights_come_in_shards_from_a_named_revision(levin, hub):
     assert (hub.cache / "refs" / "refs" / "pr" / "1").is_file()
 
 
+def test_an_adapter_names_its_base_model_as_peft_does(levin, hub):
+    def base_of(model):
+        levin.run("fit", model, hub.case.data, "--lora.rank=2", "--max-steps=1")
+        levin.run("export", "--ckpt-path=last", "--adapter", "--output=peft")
+        config = json.loads((levin.folder / "peft" / "adapter_config.json").read_text())
+        return config["base_model_name_or_path"], config.get("revision")
+
+    assert base_of(MODEL) == (NAME, hub.commit)
+    assert base_of("--model=base") == (str(levin.folder / "base"), None)
+
+
 def test_a_tokenizer_comes_without_the_weights(levin, hub):
     vocabulary = {"[UNK]": 0, "a": 1, "##b": 2}
     model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##", "vocab": vocabulary}
