@@ -4,7 +4,8 @@
  *
  * <levin/callback.h> lists the events, and the flags and slots with which a callback gets the
  * gradient's norm, the predictions, or each update of the weights. <levin/host.h> has what it can
- * ask for, such as a tensor or another learning rate. */
+ * ask for, such as a tensor or another learning rate. Before you use what is marked "Since 1.1",
+ * define LEVIN_TARGET_ABI_MINOR as 1 above the includes. */
 #include <levin/callback.h>
 #include <math.h>
 

@@ -3,7 +3,8 @@
  *     levin fit --data=@NAME@ --data.samples=8192
  *
  * To read files, use `request->path` and add `recognise`. For samples with more than an input and
- * a target, or of varying length, give `dataset->fields`. See <levin/data.h>. */
+ * a target, or of varying length, give `dataset->fields`, and define LEVIN_TARGET_ABI_MINOR as 1
+ * before the includes. See <levin/data.h>. */
 #include <levin/data.h>
 #include <levin/random.h>
 #include <stdlib.h>

@@ -3,7 +3,8 @@
  *     levin fit --model=@NAME@ --model.width=64
  *
  * <levin/graph.h> lists the layers, which every accelerator has. For any other operation, named
- * fields, buffers, metrics or a loss of your own, use `graph->ops` from <levin/tensor.h>. */
+ * fields, buffers, metrics or a loss of your own, use `graph->ops` from <levin/tensor.h>, and
+ * define LEVIN_TARGET_ABI_MINOR as 1 before the includes. */
 #include <levin/graph.h>
 
 static const levin_option options[] = {

@@ -66,7 +66,8 @@ typedef struct levin_accelerator {
     void *(*native_stream)(void *self);
 
     /* Since 1.1, and optional as a group: the same three stages for an instruction. Without them,
-     * the accelerator runs only graphs that the operations above can express. */
+     * the accelerator runs only graphs that the operations above can express. Like an operation, an
+     * instruction is borrowed for the call, with its views and steps. */
 
     /* Answers LEVIN_UNSUPPORTED for an instruction that it lacks. Works before `open`. The views
      * have the largest batch's sizes and no data, and the answer holds for smaller batches too. */
@@ -78,16 +79,18 @@ typedef struct levin_accelerator {
     levin_status (*execute)(void *self, void *kernel, const levin_instruction *instruction,
                             levin_error *error);
 
-    /* Since 1.1, and optional. Queues operations on vectors, all of one code, as `forward` would,
-     * but in few launches. They are independent, except that sums of squares have one output. A
-     * scale-add or an optimizer whose `saved` is not NULL also rounds its output to there, as
-     * LEVIN_BF16. */
-    levin_status (*forward_many)(void *self, const levin_op *ops, uint32_t count,
+    /* Since 1.1, and optional. Queues any number of operations on vectors, all of one code, as
+     * `forward` would, but in few launches. Their lengths and attributes may differ. They are
+     * independent, except that sums of squares have one output. A scale-add or an optimizer whose
+     * `saved` is not NULL also writes its output there as LEVIN_BF16, rounded to nearest even. */
+    levin_status (*forward_many)(void *self, const levin_op *const *ops, uint32_t count,
                                  levin_error *error);
-    /* Since 1.1, and optional. While `defers` is set, the stream gets work only from `forward`,
-     * `backward`, `execute` and `copy`, and nothing is allocated, released or prepared. So the
-     * accelerator may hold calls back, and submit them together, as with a CUDA graph. It submits
-     * them when `defers` is cleared and before a `mark`, and reports their failure then. */
+    /* Since 1.1, optional, and used only with LEVIN_ACCELERATOR_DEVICE. While `defers` is set, the
+     * stream gets work only from `forward`, `backward`, `execute` and `copy`, and nothing is
+     * allocated, released, prepared or compiled. So the accelerator may hold copies of those calls
+     * back, and submit them together, as with a CUDA graph. It submits them, in order, when
+     * `defers` is cleared and before a `mark`, and reports their failure then. Calls do not nest:
+     * the latest counts, and it may repeat the one before. */
     levin_status (*defer)(void *self, int32_t defers, levin_error *error);
 } levin_accelerator;
 

@@ -68,14 +68,15 @@ typedef struct levin_callback {
     void (*span)(void *self, const levin_span *span);
 
     /* Since 1.1, and optional. */
-    uint32_t flags;
+    uint32_t flags; /* LEVIN_CALLBACK_*. */
+    uint32_t reserved;
     /* As an optimizer's: floats to keep for each trainable weight, which the strategy shards and
      * checkpoints hold. LEVIN_MAX_STATES bounds the optimizer's, all callbacks' and the average
      * together. */
     uint32_t (*states)(void *self, const char *names[LEVIN_MAX_STATES]);
     /* Follows the optimizer's update of each run of weights that this rank owns, with the
      * callback's own `states`. What it writes to the weights reaches all ranks, and it must treat a
-     * weight the same on any rank. */
+     * weight the same on any rank. It may be called within the backward pass. */
     levin_status (*updated)(void *self, const levin_update *update, levin_error *error);
 } levin_callback;
 

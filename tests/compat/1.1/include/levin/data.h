@@ -55,8 +55,9 @@ enum {
     /* The plugin batches for each rank itself, as PyTorch's DistributedSampler does, so ranks get
      * equal parts of a step even if the model couples its samples. */
     LEVIN_DATASET_EQUAL_SHARES = 4,
-    LEVIN_DATASET_IGNORES_LABELS =
-        8 /* Some of the schema's targets are -100, which a loss skips. */
+    /* Some of the schema's targets are -100, which Levin's losses skip. Such a set is refused for a
+     * model whose own `forward` or custom operation would be given them. */
+    LEVIN_DATASET_IGNORES_LABELS = 8
 };
 
 /* Arrives zeroed but for its size. */
@@ -94,7 +95,7 @@ typedef struct levin_batch {
 
     /* Since 1.1, for a set with fields. There `inputs` too is NULL if it is not wanted. */
     void *const *fields; /* Room for each field's samples, or NULL for one that is not wanted. */
-    int64_t length;      /* What `fill` pads the variable axes to. */
+    int64_t length;      /* The size of every variable axis there. `fill` writes the padding. */
     /* Since 1.1. What the batch is for. With --val-split a training set also gives batches for
      * LEVIN_PART_VALIDATION, which should not be augmented. */
     int32_t part;
@@ -115,10 +116,12 @@ typedef struct levin_data {
     const char *(*class_name)(void *self, int64_t index);
     /* Optional. Turns predicted values back into the file's units, if `fill` rescaled them. */
     void (*restore_targets)(void *self, float *values, int64_t count);
-    /* Since 1.1, and required with variable axes. A sample's longest such axis. Quick; any thread.
-     */
+
+    /* Since 1.1. */
+
+    /* Required with variable axes. A sample's longest such axis. Quick; any thread. */
     int64_t (*length)(void *self, void *handle, int64_t index);
-    /* Since 1.1, and required with columns. A sample's text in one, valid until the next call. */
+    /* Required with columns. A sample's text in one, valid until the next call. */
     const char *(*cell)(void *self, void *handle, int64_t index, uint32_t column);
 } levin_data;
 

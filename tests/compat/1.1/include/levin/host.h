@@ -72,8 +72,8 @@ typedef levin_status (*levin_fill)(void *context, void *memory, uint64_t size, l
 typedef struct levin_host levin_host;
 struct levin_host {
     uint32_t struct_size;
-    uint32_t abi_minor;
-    void *user; /* What a program gave to levin_trainer_register. */
+    uint32_t abi_minor; /* That of the Levin which is running. */
+    void *user;         /* What a program gave to levin_trainer_register. */
     const levin_run *run;
 
     /* One of this plugin's own options, by its name in the schema. Never NULL. */

@@ -16,6 +16,7 @@ typedef struct levin_fetch {
     const char *name;
     const char *revision; /* NULL for the latest. */
 
+    /* The results, both required. */
     char folder[4096];
     /* A revision that will always mean these files. Checkpoints store it, and a resumed run asks
      * for it. */

@@ -5,8 +5,9 @@
  * PyTorch. Levin derives gradients as further instructions, so none has a backward pass of its own.
  * No input overlaps an output, except where noted, and an output has at least one element.
  *
- * Later releases add codes, functions and element types, so decline any that you do not know. They
- * never give an old code a new attribute or view. */
+ * Later releases add codes, functions, reductions and element types, so decline any that you do not
+ * know, wherever it occurs. They never give an old code a new attribute or view: a new form gets a
+ * new code. */
 #ifndef LEVIN_INSTRUCTION_H
 #define LEVIN_INSTRUCTION_H
 
@@ -86,8 +87,8 @@ enum {
     LEVIN_FN_LOAD,
     /* Input number `integer` has no data: the result is `start` plus the element's offset. */
     LEVIN_FN_POSITION,
-    /* Writes its argument to output number `integer`, narrowing it as a load widens. A real rounds
-       to the nearest LEVIN_BF16, and a half to the even one. */
+    /* Writes its argument to output number `integer`, narrowing it as a load widens. A real becomes
+     * LEVIN_BF16 by rounding to nearest even. */
     LEVIN_FN_STORE
 };
 
@@ -124,8 +125,9 @@ typedef struct levin_window {
  * out. An *image* is [N,C,...] in shape, with one to three spatial axes, and dense in channels-last
  * order.
  *
- * Levin also offers an instruction with LEVIN_BF16 views where it says *or bf16*, and casts them if
- * that is declined. Sums are in fp32 all the same, and a result is rounded once. */
+ * A *fusion* is a form of an instruction that an accelerator may decline while it accepts the plain
+ * one. So is every form with *bf16* views, which Levin then casts; but MAP must take LEVIN_BF16.
+ * Sums are in fp32 all the same, and a result is rounded once. */
 enum {
     /* Primitives, which every graph may need. */
 
@@ -149,11 +151,11 @@ enum {
     LEVIN_INSTRUCTION_SCATTER_ADD,
     /* a[...,M,K], b[...,K,N], c[...,M,N] or none -> a b + c, row-major. The leading axes are alike.
      * In a and b, one of the last two strides is 1 and the other is at least the size of the axis
-     * that has it. Either may be LEVIN_BF16. The output is real or bf16. c is a row with strides of
-     * 0 on its other axes, real or of the output's type; or it is laid out like the output, and may
-     * be the very same view. A product of two axes may have a second, dense output: [M,1] for the
-     * sums of a's rows, or [1,N] for those of b's columns. An accelerator may decline c, and that.
-     */
+     * that has it. Each of a, b and the output is real or bf16.
+     * Fusion: c. It is a row with strides of 0 on its other axes, real or of the output's type; or
+     * it is laid out like the output, and may be the very same view.
+     * Fusion: where the views have two axes, a second, dense output: [M,1] for the sums of a's
+     * rows, or [1,N] for those of b's columns. */
     LEVIN_INSTRUCTION_MATMUL,
     /* image[N,C,...], row-major weight[O,C/groups,...] -> image[N,O,...], by `window`. Here and in
      * the next two, all views are real, or all bf16. */
@@ -165,14 +167,15 @@ enum {
     LEVIN_INSTRUCTION_CONVOLUTION_WEIGHT_GRADIENT,
 
     /* Composites. Levin replaces one that is declined by primitives. An accelerator that accepts
-     * one accepts its gradient too. */
+     * one accepts its gradient too, with all the views that go with that form. */
 
     /* x -> softmax along the last axis, whose stride is 1 in both. Each is real or bf16. */
     LEVIN_INSTRUCTION_SOFTMAX = 32,
     /* x, weight[C], bias[C] -> y, mean[C], biased variance[C], with `epsilon`. x and y are both
      * images, or both row-major [N,C,...] or [N,C]; the vectors are dense. x, y and their gradients
-     * are all real, or all bf16. If `activation` is LEVIN_FN_RELU, y is rectified, after a fourth
-     * input like x, if there is one, has been added. An accelerator may decline that. */
+     * are all real, or all bf16.
+     * Fusion: with an `activation`, which is LEVIN_FN_RELU, y is rectified. A fourth input like x,
+     * if there is one, is added before that. */
     LEVIN_INSTRUCTION_BATCH_NORM,
     /* y's gradient (laid out like x), x, weight, mean, variance -> those of x, weight and bias.
      * With an `activation`, the bias is a sixth input. If there was an addend, y is a seventh, and
@@ -189,9 +192,10 @@ enum {
     LEVIN_INSTRUCTION_ATTENTION_GRADIENT,
     /* x[...,C], weight[C] or none, bias[C] or none -> y[...,C], 1 / deviation[...,1], mean[...,1]
      * or none, with `epsilon`: a layer norm, or without the mean an RMS norm. All are row-major,
-     * and x and y are each real or bf16. A fourth output, here and in the next, is a bf16 copy of
-     * the first. A fourth input like x, real or bf16, is added to x, and that real sum is a fifth
-     * output. An accelerator may decline these. */
+     * and x and y are each real or bf16.
+     * Fusion, here and in the next: a fourth output, which is a bf16 copy of the first.
+     * Fusion: a fourth input like x, real or bf16, is added to x, and that real sum is a fifth
+     * output. */
     LEVIN_INSTRUCTION_NORM,
     /* y's gradient, x, weight, 1 / deviation, mean, c like x or none -> x's gradient plus c, and
      * the gradients of weight and bias. Each output may be absent, and each view of x's shape is
@@ -220,7 +224,8 @@ typedef struct levin_instruction {
     uint32_t input_count, output_count;
     const levin_view *inputs, *outputs;
 
-    /* Attributes; each code says which it has. */
+    /* Attributes. Each code says which it has, and the others may hold anything. A convolution also
+     * has `groups`, and every gradient but the norm's has those of its instruction. */
     const levin_step *steps;
     uint32_t step_count;
     int32_t reduction;

@@ -101,7 +101,7 @@ typedef struct levin_model {
      * The plugin reads the path from the run's option "model". */
     int32_t (*recognise)(void *self, const char *path);
     /* Optional. Writes the row-major values with which a parameter or a buffer starts, if it was
-     * declared to come from the model. `name` is its full name. */
+     * declared to come from the model: floats, or the buffer's type. `name` is its full name. */
     levin_status (*initial_values)(void *self, const char *name, void *values, levin_error *error);
     /* Optional, and called before `build`. The number of classes that the run's initial weights
      * were trained for, or 0 if the model cannot tell; and a class's name, or NULL. Levin compares

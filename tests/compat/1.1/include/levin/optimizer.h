@@ -29,7 +29,7 @@ typedef struct levin_update {
     float *average;             /* Only for a callback with LEVIN_CALLBACK_AVERAGES. */
     int64_t offset;             /* Of the run's first weight within its parameter. */
     uint32_t parameter;         /* Its index, in the order of declaration. */
-    int32_t is_shard;           /* Each weight goes to one rank. Otherwise every rank gets all. */
+    int32_t is_shard;           /* Only this rank updates the run. Otherwise every rank does. */
 } levin_update;
 
 /* Since 1.1. The fields of levin_update that replace an optimizer's options. */
@@ -51,8 +51,10 @@ typedef struct levin_optimizer {
     /* Since 1.1, and optional. Learns, before `states`, which LEVIN_OVERRIDE_* the run needs, and
      * returns those that it honours. Levin refuses the run if one is missing. */
     uint32_t (*overrides)(void *self, uint32_t needed);
-    /* Since 1.1, and optional. For an `update` that only queues one operation on vectors: gives
-     * that operation instead, so that Levin can queue those of many parameters at once. */
+    /* Since 1.1, and optional. For an `update` that only queues one scale-add, Adam or SGD
+     * operation, whose output is the run's weights: fills `op` with it, so that Levin can queue
+     * those of many parameters at once. Levin may call either slot. `op` arrives zeroed but for its
+     * size, and its `saved` is Levin's to set. */
     void (*describe)(void *self, const levin_update *update, levin_op *op);
 } levin_optimizer;
 

@@ -97,8 +97,10 @@ typedef struct levin_elf_note {
     levin_identity identity;
 } levin_elf_note;
 
-/* The oldest minor ABI under which a plugin works. One that cannot do without newer slots or codes
- * defines this before it includes any header, and an older Levin then refuses it by name. */
+/* The oldest minor ABI under which a plugin works; an older Levin refuses it by name. A plugin that
+ * uses anything marked "Since 1.1" defines this as 1 before it includes any header. Otherwise it
+ * also loads into Levin 1.0, which ignores its newer slots and flags and lacks the newer fields. It
+ * must then do without all those unless `host->abi_minor` is at least 1. */
 #ifndef LEVIN_TARGET_ABI_MINOR
 #define LEVIN_TARGET_ABI_MINOR 0
 #endif

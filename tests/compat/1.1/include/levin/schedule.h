@@ -2,7 +2,7 @@
  *
  * Levin does the warm-up, and counts in steps or in epochs as --lr-scheduler.interval says. A
  * schedule's options are --lr-scheduler.NAME, and the host's `option` also reads Levin's own of
- * that form, such as "min-lr". */
+ * that form, such as "min-lr". During the warm-up, the momentum is the optimizer's own. */
 #ifndef LEVIN_SCHEDULE_H
 #define LEVIN_SCHEDULE_H
 

@@ -5,8 +5,8 @@
  * entered once and left once: in rising order forward, and in falling order backward. A unit whose
  * weight is tied to a later one stays entered meanwhile, so several can be entered at a time.
  * A unit of the model that has both frozen and trainable parameters may appear as two, of one name:
- * the frozen one, and then the trainable one as its last user.
- * Units that are `rounded` leave their few other parameters to a first unit, which all others use.
+ * the frozen one, and then the trainable one as its last user. Where units are `rounded`, those of
+ * their parameters that are read as floats form an added first unit, which all others use.
  * Every rank sees the same calls in the same order, even a rank that has no samples, so every slot
  * from `setup` on may exchange with other ranks and block. */
 #ifndef LEVIN_STRATEGY_H
@@ -86,16 +86,19 @@ struct levin_workload {
     const levin_group *group;   /* NULL with LEVIN_LAUNCH_NONE. */
 
     /* Divides the gradients by the step's weight, clips them, and runs the optimizer. Call it once
-     * in each `step`, on every rank. It may exchange with the other ranks, and block. */
+     * in each `step`, on every rank, but see `updates_early` and `revise`. It may exchange with the
+     * other ranks, and block. */
     levin_status (*update)(const levin_workload *workload, int32_t holding,
                            const levin_slice *slices, uint32_t count, levin_error *error);
 
-    /* Since 1.1. By unit, or NULL; and all 0 for a strategy without `rounded_weights`: the model
-     * reads the unit's weights only as bf16. A visit's `weights` is then that many LEVIN_BF16, each
-     * the nearest to its float and a half the even one, aligned to 32 bytes. */
+    /* Since 1.1. By unit, or NULL: whether the model reads its weights only as bf16. It never does
+     * under a strategy without `rounded_weights`. For such a unit, frozen or not, `enter` must set
+     * `weights` to a copy of them: `count` LEVIN_BF16, rounded to nearest even and aligned to 32
+     * bytes. Slices, gradients, `read` and `write` still have floats. */
     const uint8_t *rounded;
-    /* Since 1.1. A step is one pass on one rank, and a unit's update needs no other gradient. So
-     * `update` may instead be called from `leave`, for the units that backward has finished. */
+    /* Since 1.1. A step is one pass on one rank, and a unit's update needs no other gradient. The
+     * strategy may then call `update` several times in a step, with LEVIN_SLICES_WHOLE, so that it
+     * gets each trainable unit once: in the unit's backward `leave`, a later one, or `step`. */
     int32_t updates_early;
     int32_t reserved;
 };
@@ -119,11 +122,12 @@ typedef struct levin_visit {
 
 /* Since 1.1. What a strategy promises, so that Levin can save time or memory. */
 enum {
-    /* `enter` and `leave` use the device only to queue operations, copies and exchanges, never
-     * through `native_stream`. The accelerator's `defer` then spans units. */
+    /* `enter` and `leave` use the device only through the accelerator's `forward` and `copy`, and
+     * the group's `start` and `wait`. The accelerator's `defer` then spans units. */
     LEVIN_STRATEGY_DEFERS = 1,
-    /* It only ever copies weights that the workload does not train, bit for bit, and does no
-     * arithmetic on them. Levin may then pack two bf16 weights into each float. */
+    /* It moves the weights of a unit that is not trainable, or of a workload that does not train,
+     * only bit for bit: never by a sum or a scale-add. Levin may then pack two bf16 weights into
+     * each of their floats. */
     LEVIN_STRATEGY_COPIES_FROZEN_BITS = 2
 };
 
@@ -159,14 +163,18 @@ typedef struct levin_strategy {
     /* Ends a step: completes the gradients and calls the workload's `update`. */
     levin_status (*step)(void *self, levin_error *error);
 
-    uint32_t flags; /* Since 1.1. */
+    /* Since 1.1, and optional. */
+
+    uint32_t flags; /* LEVIN_STRATEGY_DEFERS and LEVIN_STRATEGY_COPIES_FROZEN_BITS. */
     uint32_t reserved;
-    /* Since 1.1, and optional. Where it keeps the bf16 copy of a slice of a rounded unit. The
-     * workload's `update` brings that up to date; the strategy does so for any other change. */
+    /* Where, in the accelerator's memory, it keeps the bf16 copy of a slice of a `rounded` unit.
+     * The workload's `update` asks, and writes the new weights there. The strategy itself rounds
+     * what `write` gives it, and brings other ranks' shards to the copy. */
     uint16_t *(*rounded_weights)(void *self, const levin_slice *slice);
-    /* Since 1.1, and optional. Between steps, calls the workload's `update` as `step` does, for
-     * Levin to change the weights in place. The slices' gradients are scratch memory. Without it,
-     * such a change goes through `read` and `write`. */
+    /* Between steps, lets Levin change the weights and states in place: calls the workload's
+     * `update` once, with all of this rank's slices, and then passes the new weights on as `step`
+     * does. It reduces no gradients, and Levin overwrites them: they are scratch memory, which
+     * slices may share. Without it, such a change goes through `read` and `write`. */
     levin_status (*revise)(void *self, levin_error *error);
 } levin_strategy;
 

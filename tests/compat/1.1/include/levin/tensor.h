@@ -11,7 +11,9 @@
  * changed in place.
  *
  * Levin derives the gradients, and follows the batch axis through the graph to find how the loss
- * is weighted and whether samples are independent. Write the loss as for one whole batch. */
+ * is weighted and whether samples are independent. Write the loss as for one whole batch.
+ *
+ * Levin 1.0 has no `graph->ops`, so define LEVIN_TARGET_ABI_MINOR as 1; see plugin.h. */
 #ifndef LEVIN_TENSOR_H
 #define LEVIN_TENSOR_H
 
@@ -51,34 +53,43 @@ enum {
     LEVIN_BUFFER_NOT_EXPORTED = 2 /* Checkpoints have it, but exported weights do not. */
 };
 
-/* Members may be 0, but for the first three. */
+/* The next three structs may grow, and Levin refuses one that sets a field which it does not know.
+ * Each needs its `struct_size`, and the fields that its comment names; the others may be 0. */
+
+/* Needs the queries, keys and values. */
 typedef struct levin_attention {
+    uint32_t struct_size;
     levin_node queries, keys, values; /* [N,H,T,D], [N,G,S,D], [N,G,S,E], where G divides H. */
     levin_node mask; /* Broadcasts to [N,H,T,S]: true where a key is seen, or reals to add. */
-    int32_t causal;
-    int32_t reserved;
-    double scale;   /* 0 for 1 / sqrt(D). */
-    double dropout; /* Of the probabilities, in training. */
+    int32_t causal;  /* Query t sees keys 0 to t. */
+    double scale;    /* 0 for 1 / sqrt(D). */
+    double dropout;  /* Of the probabilities, in training. */
 } levin_attention;
 
-/* Members may be 0, but for `x` and `epsilon`. */
+/* Needs `x` and `epsilon`. */
 typedef struct levin_batch_norm {
+    uint32_t struct_size;
     levin_node x; /* [N,C,...]. */
     levin_node weight, bias;
     /* Buffers [C], which training updates and evaluation uses; or none, to use the batch's
      * statistics in both. With `frozen`, training also just uses them, and any node will do. */
     levin_node running_mean, running_variance;
     int32_t frozen;
-    double momentum, epsilon;
+    int32_t reserved;
+    double momentum; /* The batch's share in the running statistics; PyTorch's default is 0.1. */
+    double epsilon;
 } levin_batch_norm;
 
 enum { LEVIN_LOSS_MEAN, LEVIN_LOSS_SUM, LEVIN_LOSS_EACH };
 
+/* Needs the logits and labels. */
 typedef struct levin_classification {
+    uint32_t struct_size;
     levin_node logits, labels; /* [...,K], and integers [...]. */
     levin_node class_weights;  /* [K], or 0. */
     int32_t reduction;         /* LEVIN_LOSS_*. */
-    int64_t ignored_label;     /* PyTorch's default is -100. */
+    int32_t reserved;
+    const int64_t *ignored_label; /* PyTorch's ignore_index; NULL for its default, -100. */
     double smoothing;
 } levin_classification;
 

@@ -2,8 +2,11 @@
  *
  * The ABI grows by appending. A struct that may grow starts with `struct_size`, which whoever
  * fills it sets to its `sizeof`; it travels by pointer, and zero in a field means the behaviour
- * from before that field existed. Whoever reads a field that is newer than 1.0 first checks that
- * `struct_size` covers it. Every other struct is fixed for good. A `reserved` field is zero.
+ * from before that field existed. Every other struct is fixed for good. A `reserved` field is zero.
+ *
+ * Levin treats the fields past a plugin's `struct_size` as zero. The other way round, a plugin may
+ * read or write Levin's fields of a later minor than its LEVIN_TARGET_ABI_MINOR (see plugin.h) only
+ * where `struct_size` covers them. So it fills a struct of Levin's field by field, never whole.
  *
  * A constant keeps its value. A plugin is never given an element type or a code that is newer than
  * its headers, except where it can decline or ignore one: operations, instructions, events and
