@@ -182,6 +182,15 @@ def test_the_defaults_suit_fine_tuning_and_yield_to_the_user(levin):
     assert sizes("--model.context=200", "--accumulate-grad-batches=3")[1:3] == (6, 2)
 
 
+def test_a_fit_names_the_default_rate_once_and_only_if_it_is_used(levin):
+    fit = ["fit", Case(levin.folder, "mistral").model({}), "--data=a.bin", "--model.context=8", "--max-steps=1"]
+    (np.arange(200) % llamas.VOCAB).astype("<u2").tofile(levin.folder / "a.bin")
+    (levin.folder / "ds.json").write_text('{"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}')
+    assert levin.run(*fit, "--devices=2").stderr.count("default, --optimizer.lr=0.003\n") == 1
+    for options in (["--optimizer.lr=0.5"], ["--optimizer=sgd"], ["--strategy=deepspeed", "--strategy.config=ds.json"]):
+        assert "--optimizer.lr" not in levin.run(*fit, *options).stderr
+
+
 LLAMA_3_8B = {
     "model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
     "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192,

@@ -186,9 +186,14 @@ bool pretrained_trains(const pretrained *self)
 
 levin_status pretrained_default_rate(const pretrained *self, double rate, levin_error *error)
 {
-    const char *optimizer = self->host->run_option(self->host, "optimizer")->text;
+    const levin_host *host = self->host;
+    const char *optimizer = host->run_option(host, "optimizer")->text;
     if (!self->folder || strncasecmp(optimizer, "adam", strlen("adam")) != 0)
         return LEVIN_OK;
+    if (pretrained_trains(self) &&
+        host->run_option(host, "optimizer.lr")->source == LEVIN_FROM_DEFAULT)
+        levin_say(host, LEVIN_NOTE, "fine-tuning with this model's default, --optimizer.lr=%g",
+                  rate);
     return pretrained_default(self, "optimizer.lr", rate, error);
 }
 
