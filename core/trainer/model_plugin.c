@@ -1,4 +1,5 @@
 /* Chooses the plugin for --model, and identifies the file that the option may name. */
+#include "core/checkpoint/adapter.h"
 #include "core/checkpoint/hub.h"
 #include "core/trainer/plugin_set.h"
 #include "sdk/support/files.h"
@@ -74,6 +75,12 @@ levin_status plugin_set_find_model(plugin_set *self, const run_config *config, l
         return status;
     if (model_folder_has(text, MODEL_FOLDER_CONFIG))
         return refuse_folder(text, error);
+    if (model_folder_has(text, ADAPTER_CONFIG))
+        return levin_fail(error, LEVIN_INVALID,
+                          "--model=%s holds LoRA's adapters alone. Give the run that trained them "
+                          "to --ckpt-path, or merge them into their model: `levin export` without "
+                          "--adapter, or PEFT's merge_and_unload.",
+                          text);
     return levin_fail(error, LEVIN_INVALID,
                       "no model plugin recognises --model=%s. Save a PyTorch model with "
                       "torch.export.save; give weights alone to --init-weights. `levin plugins` "

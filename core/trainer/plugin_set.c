@@ -139,7 +139,8 @@ static void explain_missing(const plugin_context *context, const safetensors *ch
         return;
     levin_error_set(error, "%s needs the %s plugin '%s', which is not installed. %s%s.",
                     checkpoint->path, plugin_kind_name(kind), name,
-                    *folder ? "It came from --plugin-dir=" : "Give its folder with --plugin-dir",
+                    *folder ? "If it is still where it was, give --plugin-dir="
+                            : "Give its folder with --plugin-dir",
                     folder);
 }
 

@@ -112,6 +112,7 @@ def test_targets_choose_the_layers_and_the_adapter_folder_names_them(levin):
     assert config["target_modules"] == layers
     names = {f"base_model.model.{layer}.lora_{letter}.weight" for layer in layers for letter in "AB"}
     assert set(tensors.load(folder / "adapter_model.safetensors")) == names
+    assert "holds LoRA's adapters alone" in levin.refusal("fit", f"--model={folder}")
 
 
 @pytest.mark.parametrize(
