@@ -39,6 +39,7 @@ uninstall-shared-objects:
 	  rm -f '$(DESTDIR)$(plugindir)'/$$plugin; \
 	done
 	rmdir '$(DESTDIR)$(plugindir)' '$(DESTDIR)$(libdir)/levin' '$(DESTDIR)$(pkgincludedir)' \
-	  '$(DESTDIR)$(examplesdir)' '$(DESTDIR)$(manualdir)' '$(DESTDIR)$(docdir)' 2>/dev/null || :
+	  '$(DESTDIR)$(examplesdir)' '$(DESTDIR)$(docdir)'/docs/* '$(DESTDIR)$(docdir)/docs' \
+	  '$(DESTDIR)$(docdir)' 2>/dev/null || :
 
 .PHONY: remove-plugin-la-files uninstall-shared-objects
