@@ -39,12 +39,14 @@ levin_status data_module_find_plugin(data_module *self, int32_t part, levin_erro
         instance_choose(self->context, LEVIN_KIND_DATA, recognises, (void *)text, found, error);
     if (status != LEVIN_UNSUPPORTED)
         return status;
-    LEVIN_TRY(format_refuse_foreign(text, error));
-    return levin_fail(error, LEVIN_INVALID,
-                      "no data plugin recognises --%s=%s. `levin plugins` lists the formats.%s",
-                      option, text,
+    levin_error cause;
+    if (format_refuse_foreign(text, &cause) == LEVIN_OK)
+        levin_error_set(&cause,
+                        "no data plugin recognises --%s=%s. `levin plugins` lists the formats.",
+                        option, text);
+    return levin_fail(error, LEVIN_INVALID, "%s%s", cause.message,
                       registry_left_out(LEVIN_KIND_DATA, NULL)
-                          ? " This Levin was built without some; ./configure says which."
+                          ? " This Levin was built without some readers; ./configure says which."
                           : "");
 }
 
