@@ -24,7 +24,8 @@ DDP = {"strategy": "ddp", "devices": 2, "max_epochs": 2}
 
 
 def run_script(levin, *words, arguments=DDP, trouble=(), **run):
-    env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
+    # The ranks share standard error, and an unbuffered Python would mix their lines.
+    env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")} | {"PYTHONUNBUFFERED": ""}
     return levin.run(*words, SCRIPT, "levin", json.dumps(arguments), *trouble, program=sys.executable, env=env, **run)
 
 
