@@ -25,6 +25,13 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
+@pytest.fixture(autouse=True)
+def reseed(request):
+    """Restarts a module's generator RANDOM, so that a test's data does not depend on the tests before it."""
+    if generator := getattr(request.module, "RANDOM", None):
+        generator.bit_generator.state = type(generator.bit_generator)(0).state
+
+
 @pytest.fixture
 def levin(tmp_path):
     """The built command, run in a fresh folder. Whatever it leaves running is ended."""
