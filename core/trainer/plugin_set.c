@@ -3,6 +3,7 @@
 #include "core/config/defaults.h"
 #include "core/config/names.h"
 #include "core/trainer/schedule.h"
+#include "sdk/support/comma_list.h"
 #include "sdk/support/plural.h"
 
 #include <levin/callback.h>
@@ -114,9 +115,10 @@ static void warn_of_missing(const plugin_set *self, const safetensors *checkpoin
     const char *name = NULL, *folder = NULL;
     size_t count = 0;
     for (size_t i = 0; (name = metadata_used_plugin(checkpoint, kind, i, &folder)); i++) {
-        const size_t used = strlen(names);
-        if (!has_observer(self, kind, name) && strcmp(name, DEFAULT_PROGRESS_CALLBACK) != 0)
-            (void)snprintf(names + used, sizeof names - used, "%s%s", count++ ? ", " : "", name);
+        if (has_observer(self, kind, name) || strcmp(name, DEFAULT_PROGRESS_CALLBACK) == 0)
+            continue;
+        comma_list_add(names, sizeof names, name);
+        count++;
     }
     const char *flag = kind == LEVIN_KIND_LOGGER ? "logger" : "callbacks";
     if (count > 0 && !means_none(option))

@@ -1,5 +1,6 @@
 #include "plugins/models/common/pretrained.h"
 
+#include "sdk/support/comma_list.h"
 #include "sdk/support/integers.h"
 #include "sdk/support/shape.h"
 
@@ -133,10 +134,8 @@ static bool starts_anew(pretrained *self, const levin_parameter *parameter)
         (entry && (entry->rank != parameter->rank || entry->shape[0] == parameter->shape[0])))
         return false;
     json_object_del(self->unclaimed, parameter->name);
-    const size_t used = strlen(self->new_layers);
     if (parameter->rank > 1)
-        (void)snprintf(self->new_layers + used, sizeof self->new_layers - used, "%s%s",
-                       used ? ", " : "", parameter->name);
+        comma_list_add(self->new_layers, sizeof self->new_layers, parameter->name);
     return true;
 }
 
