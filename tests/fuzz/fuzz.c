@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <string.h>
 #include <unistd.h>
 
 static char folder[PATH_MAX];
@@ -42,4 +43,10 @@ int fuzz_accepted(levin_status status, const levin_error *error)
     REQUIRE(status == LEVIN_OK || status == LEVIN_INVALID || status == LEVIN_NO_MEMORY);
     REQUIRE(status == LEVIN_OK || error->message[0] != '\0');
     return status == LEVIN_OK;
+}
+
+void fuzz_say(const levin_host *host, int32_t level, const char *text)
+{
+    (void)host, (void)level;
+    REQUIRE(strlen(text) > 0);
 }

@@ -31,12 +31,6 @@ static levin_status set_option(const levin_host *host, const char *name, const c
     return options_set(host->user, name, text, LEVIN_FROM_PLUGIN, error);
 }
 
-static void say(const levin_host *host, int32_t level, const char *text)
-{
-    (void)host, (void)level;
-    REQUIRE(strlen(text) > 0);
-}
-
 /* Returns the folder. */
 static const char *write_folder(const uint8_t *data, size_t size)
 {
@@ -85,7 +79,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                              .option = own_option,
                              .run_option = run_option,
                              .set_option = set_option,
-                             .say = say};
+                             .say = fuzz_say};
     void *plugin = NULL;
     if (fuzz_accepted(entry->create(&host, &plugin, &error), &error) &&
         own_option(&host, "layers")->integer <= MOST_LAYERS)

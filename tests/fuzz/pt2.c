@@ -61,12 +61,6 @@ static const levin_value *model_option(const levin_host *host, const char *name)
     return strcmp(name, "model") == 0 ? host->user : &unset;
 }
 
-static void say(const levin_host *host, int32_t level, const char *text)
-{
-    (void)host, (void)level;
-    REQUIRE(strlen(text) > 0);
-}
-
 static void read_weights(const levin_model *table, void *plugin, const model_spec *spec)
 {
     static float values[STORAGE_BYTES];
@@ -88,7 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                              .run = &run,
                              .option = model_option,
                              .run_option = model_option,
-                             .say = say};
+                             .say = fuzz_say};
     const levin_plugin *entry = levin_plugin_entry_v1();
     const model_data fields = {.fields = FIELDS, .field_count = LEVIN_COUNT(FIELDS)};
     levin_error error = {""};
