@@ -40,6 +40,7 @@ static const struct pass *pass_to_dump(const compilation *self)
     ir_refuse(g, "there is no pass named '%s'. The passes are%s.", wanted, names + 1);
 }
 
+/* Ends with the pass `last`, or runs all if that is NULL. */
 static void run_passes_to(compilation *self, void (*last)(compilation *self))
 {
     program *compiled = self->program;
@@ -59,7 +60,7 @@ static void run_passes_to(compilation *self, void (*last)(compilation *self))
 
 static void run_passes(void *self)
 {
-    run_passes_to(self, pass_schedule);
+    run_passes_to(self, NULL);
 }
 
 static levin_status compile(source_model *source, const compile_options *options, program *compiled,
